@@ -1,0 +1,33 @@
+"""Where kernel-verify keeps things, and writes that never leave half a file."""
+
+import os
+import uuid
+from pathlib import Path
+
+from verify.errors import UsageError
+
+
+def cache_dir() -> Path:
+    """The folder for builds. Everything in it is keyed on content and can be deleted."""
+    if chosen := os.environ.get("KERNEL_VERIFY_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernel-verify"
+
+
+def findings_dir() -> Path:
+    """The folder for saved cases and reproducers."""
+    return Path(os.environ.get("KERNEL_VERIFY_DIR") or ".verify")
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace `path` in one step, so that a kill leaves the old file whole."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Where kernels run: on a GPU, or emulated on the CPU."""

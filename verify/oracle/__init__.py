@@ -1,0 +1,1 @@
+"""How far from the float64 reference a correct result can be."""

@@ -1,0 +1,161 @@
+// Types, strided index spaces and 16-byte accesses, for every op.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <kernel_verify/launcher.h>
+
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#define KV_INLINE __device__ __forceinline__
+#define KV_SHARED_INLINE __host__ __device__ __forceinline__
+
+enum class DType : int { Float32, Float64, Float16, BFloat16, Int64, Int32, Int16, Int8, UInt8, Bool };
+
+// Calls `body` with a value of the C++ type of a float dtype: [&](auto zero) { using T = decltype(zero); ... }
+template <class Body>
+void with_float_type(DType dtype, Body body) {
+  switch (dtype) {
+    case DType::Float64: return body(double{});
+    case DType::Float16: return body(__half{});
+    case DType::BFloat16: return body(__nv_bfloat16{});
+    default: return body(float{});
+  }
+}
+
+// The type in which values of T are computed.
+template <class T>
+using Acc = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+KV_INLINE float widen(float value) { return value; }
+KV_INLINE double widen(double value) { return value; }
+KV_INLINE float widen(__half value) { return __half2float(value); }
+KV_INLINE float widen(__nv_bfloat16 value) { return __bfloat162float(value); }
+
+template <class T>
+KV_INLINE T narrow(Acc<T> value) {
+  if constexpr (std::is_same_v<T, __half>) return __float2half_rn(value);
+  else if constexpr (std::is_same_v<T, __nv_bfloat16>) return __float2bfloat16_rn(value);
+  else return value;
+}
+
+// For a tensor whose dtype is known only at run time.
+template <class A>
+KV_INLINE A load_any(const void* data, DType dtype, int64_t at) {
+  switch (dtype) {
+    case DType::Float32: return A(static_cast<const float*>(data)[at]);
+    case DType::Float64: return A(static_cast<const double*>(data)[at]);
+    case DType::Float16: return A(widen(static_cast<const __half*>(data)[at]));
+    case DType::BFloat16: return A(widen(static_cast<const __nv_bfloat16*>(data)[at]));
+    case DType::Int64: return A(static_cast<const int64_t*>(data)[at]);
+    case DType::Int32: return A(static_cast<const int32_t*>(data)[at]);
+    case DType::Int16: return A(static_cast<const int16_t*>(data)[at]);
+    case DType::Int8: return A(static_cast<const int8_t*>(data)[at]);
+    default: return A(static_cast<const uint8_t*>(data)[at]);
+  }
+}
+
+template <class A>
+KV_INLINE void store_any(void* data, DType dtype, int64_t at, A value) {
+  switch (dtype) {
+    case DType::Float64: static_cast<double*>(data)[at] = value; break;
+    case DType::Float16: static_cast<__half*>(data)[at] = narrow<__half>(float(value)); break;
+    case DType::BFloat16: static_cast<__nv_bfloat16*>(data)[at] = narrow<__nv_bfloat16>(float(value)); break;
+    default: static_cast<float*>(data)[at] = float(value);
+  }
+}
+
+KV_SHARED_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+KV_SHARED_INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+KV_SHARED_INLINE bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }
+
+inline int multiprocessors() {
+  int device = 0, count = 1;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  return count;
+}
+
+constexpr int kMaxRank = 25;
+constexpr int64_t kMaxGrid = 0x7fffffff;
+
+template <int N>
+struct Offsets {
+  int64_t of[N];
+};
+
+// An index space and the strides of N tensors in it (verify/ops/layout.py). Axis 0 varies fastest.
+template <int N>
+struct Layout {
+  int64_t rank, count;
+  int64_t sizes[kMaxRank];
+  int64_t strides[N][kMaxRank];
+
+  // Where each tensor holds position `index` of the axes from `first` on.
+  KV_INLINE Offsets<N> locate(int64_t index, int first = 0) const {
+    Offsets<N> at{};
+#pragma unroll 1
+    for (int axis = first; axis < rank; ++axis) {
+      const int64_t rest = axis + 1 < rank ? index / sizes[axis] : 0;
+      const int64_t position = index - rest * sizes[axis];
+#pragma unroll
+      for (int n = 0; n < N; ++n) at.of[n] += position * strides[n][axis];
+      index = rest;
+    }
+    return at;
+  }
+};
+
+// How many elements make 16 bytes, the widest access.
+template <class T>
+constexpr int kWidth = 16 / sizeof(T);
+
+template <class T>
+struct alignas(16) Pack {
+  T at[kWidth<T>];
+};
+
+template <class T>
+KV_INLINE Pack<T> load_aligned(const T* address) {
+  return *reinterpret_cast<const Pack<T>*>(address);
+}
+
+template <class T>
+KV_INLINE void store_aligned(T* address, const Pack<T>& pack) {
+  *reinterpret_cast<Pack<T>*>(address) = pack;
+}
+
+// `length` elements, `stride` apart. Packs may hang over either end; whole aligned ones move in one access.
+template <class T>
+struct Line {
+  using Value = std::remove_const_t<T>;
+  static constexpr int kPack = kWidth<T>;
+  T* data;
+  int64_t stride, length;
+
+  KV_INLINE bool has(int64_t index) const { return uint64_t(index) < uint64_t(length); }
+
+  KV_INLINE bool is_whole(int64_t first) const {
+    return stride == 1 && first >= 0 && first + kPack <= length && is_aligned(data + first);
+  }
+
+  // How far before element 0 the aligned packs begin.
+  KV_INLINE int lead() const { return stride == 1 ? int(reinterpret_cast<uintptr_t>(data) % 16 / sizeof(T)) : 0; }
+
+  KV_INLINE Pack<Value> load(int64_t first, Acc<Value> fill = 0) const {
+    if (is_whole(first)) return load_aligned(data + first);
+    Pack<Value> pack;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) pack.at[i] = has(first + i) ? data[(first + i) * stride] : narrow<Value>(fill);
+    return pack;
+  }
+
+  KV_INLINE void store(int64_t first, const Pack<Value>& pack) const {
+    if (is_whole(first)) return store_aligned(data + first, pack);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i)
+      if (has(first + i)) data[(first + i) * stride] = pack.at[i];
+  }
+};

@@ -1,0 +1,64 @@
+"""Strided index spaces and accumulator types, for every op."""
+
+from collections.abc import Iterable
+
+import torch
+import triton
+import triton.language as tl
+
+from verify.ops.layout import Layout
+
+Axes = tuple[tuple[int, ...], ...]
+
+# Triton specialises on the integers inside a tuple whatever it is told. Doubled and added to this, every one is an
+# odd 64-bit number, and all layouts of one rank share their code.
+_BIAS = tl.constexpr(2**40 + 1)
+_USUAL_RANK = 4
+
+
+def hidden(numbers: Iterable[int]) -> tuple[int, ...]:
+    return tuple(2 * number + _BIAS.value for number in numbers)
+
+
+@triton.jit
+def shown(number):
+    return (number - _BIAS) >> 1
+
+
+def axes_of(layout: Layout, which: Iterable[int] | None = None) -> Axes:
+    """Each axis as its size and every tensor's stride, for `locate`. Low ranks are padded, to share their code."""
+    every = list(zip(layout.sizes, *layout.strides, strict=True))
+    axes = every if which is None else [every[axis] for axis in which]
+    padding = [(1,) + (0,) * len(layout.strides)] * (_USUAL_RANK - len(axes))
+    return tuple(hidden(axis) for axis in axes + padding)
+
+
+@triton.jit
+def locate(index, axes, TENSOR: tl.constexpr):
+    """Where tensor number TENSOR holds position `index` of `axes`."""
+    if shown(axes[1][0]) == 1:  # only padding follows, and division is slow
+        offset = index * shown(axes[0][TENSOR + 1])
+    else:
+        offset = index * 0
+        for axis in tl.static_range(len(axes)):
+            size = shown(axes[axis][0])
+            rest = index // size
+            offset += (index - rest * size) * shown(axes[axis][TENSOR + 1])
+            index = rest
+    return offset
+
+
+@triton.jit
+def multiple(number, OF: tl.constexpr):
+    """`number`, which is a multiple of OF, in a form that tells the compiler so."""
+    return number // OF * OF
+
+
+@triton.jit
+def widen(values):
+    return values if values.dtype == tl.float64 else values.to(tl.float32)
+
+
+def pack_width(dtype: torch.dtype) -> int:
+    """How many elements make 16 bytes, the widest access."""
+    return 16 // dtype.itemsize

@@ -1,0 +1,98 @@
+"""Finds the launchers, and launches kernels with few compiles and little work on the host."""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import triton
+
+from verify.modes import observation
+from verify.modes.device import current_mode
+from verify.ops import dispatch
+from verify.ops.binding import Backend, Function
+
+
+class TritonBackend(Backend):
+    def bind(self, op: str) -> Function:
+        # Importing a submodule later would put it in the place of the function of the same name.
+        importlib.import_module(f"{self.package}.{op}")
+        return super().bind(op)
+
+
+def _find(op: str, name: str) -> Function:
+    launcher = getattr(importlib.import_module(f"{__package__}.{op}"), name)
+    if current_mode() == "gpu":
+        return launcher
+    from verify.modes.triton import emulating
+
+    def emulated(*args: Any) -> None:
+        with emulating():
+            launcher(*args)
+
+    return emulated
+
+
+BACKEND = TritonBackend("kernels_triton", _find)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Triton compiles anew for each pattern of aligned pointers and of integers that are 1 or a multiple of 16.
+
+    A kernel here has two forms instead: one for when all its bulk pointers are aligned, and one that assumes nothing.
+    """
+
+    aligned: Any
+    general: Any
+
+
+def kernel(*bulk: str) -> Callable[[Function], Kernel]:
+    """In place of `triton.jit`. Annotate numbers as `tl.int64` or `tl.float64`, so that their type is fixed too."""
+
+    def decorate(function: Function) -> Kernel:
+        parameters = inspect.signature(function).parameters
+        names = [name for name, each in parameters.items() if "constexpr" not in str(each.annotation)]
+        others = [name for name in names if name not in bulk]
+        return Kernel(triton.jit(function, do_not_specialize=others), triton.jit(function, do_not_specialize=names))
+
+    return decorate
+
+
+def all_aligned(*tensors: torch.Tensor | None) -> bool:
+    bits = 0
+    for tensor in tensors:
+        if tensor is not None:
+            bits |= tensor.data_ptr()
+    return not bits % 16
+
+
+class Launch:
+    """A launch with all but its leading arguments settled, to be cached on whatever settled them.
+
+    That must include the dtypes, which arguments are None, and for an aligned kernel the alignment, because later
+    calls go straight to the code that the first one compiled.
+    """
+
+    def __init__(self, function: Any, programs: int, *settled: Any, num_warps: int = 4) -> None:
+        self._function, self._grid, self._settled, self._warps = function, (programs, 1, 1), settled, num_warps
+        self._compiled: dict[int, Function] = {}
+
+    def __call__(self, *leading: Any) -> None:
+        if not self._grid[0]:
+            return
+        if observation.current() is not None or not leading[0].is_cuda:
+            self._through_jit(leading)
+        elif runner := self._compiled.get(gpu := dispatch.current_gpu()):
+            runner(*leading, *self._settled, stream=dispatch.current_stream(gpu))
+        else:
+            self._compiled[gpu] = self._through_jit(leading)[self._grid]
+
+    def _through_jit(self, leading: tuple[Any, ...]) -> Any:
+        return self._function[self._grid](*leading, *self._settled, num_warps=self._warps)
+
+
+planned = functools.lru_cache(maxsize=4096)

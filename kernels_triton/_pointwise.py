@@ -1,0 +1,131 @@
+"""out = function(x, y, a, b) elementwise, for tensors x and y and numbers a and b. Unary ops pass None for y."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from kernels_triton._common import axes_of, hidden, locate, multiple, pack_width, shown
+from kernels_triton._launch import Launch, all_aligned, kernel, planned
+from verify.ops.pointwise import Loop
+
+FLAT_PACKS = 256
+PACKS = 512
+TILE_SIDE = tl.constexpr(64)
+
+
+@triton.jit
+def _compute(out, x, y, a, b, mask, FUNCTION: tl.constexpr):
+    wide: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
+    first = tl.load(x, mask, other=0).to(wide)
+    second = first if y is None else tl.load(y, mask, other=0).to(wide)
+    tl.store(out, FUNCTION(first, second, a, b).to(out.dtype.element_ty), mask)
+
+
+@kernel("out", "x", "y")
+def _flat_kernel(out, x, y, a: tl.float64, b: tl.float64, count: tl.int64, FUNCTION: tl.constexpr, BLOCK: tl.constexpr):
+    first = tl.program_id(0).to(tl.int64) * BLOCK
+    at = first + tl.arange(0, BLOCK)
+    # A mask of unknown length would split the 16-byte accesses, so only the last program has one.
+    if first + BLOCK <= count:
+        _compute(out + at, x + at, None if y is None else y + at, a, b, tl.full([BLOCK], True, tl.int1), FUNCTION)
+    else:
+        _compute(out + at, x + at, None if y is None else y + at, a, b, at < count, FUNCTION)
+
+
+@triton.jit
+def _address(
+    data, plane, row, column, across, down, outer, TENSOR: tl.constexpr, KIND: tl.constexpr, PACK: tl.constexpr
+):
+    start = locate(plane, outer, TENSOR)
+    if KIND == "rows":
+        return data + multiple(start, PACK) + row * multiple(shown(down[TENSOR]), PACK) + column
+    elif KIND == "columns":
+        return data + multiple(start, PACK) + column * multiple(shown(across[TENSOR]), PACK) + row
+    else:
+        return data + start + row * shown(down[TENSOR]) + column * shown(across[TENSOR])
+
+
+@kernel("out", "x", "y")
+def _tile_kernel(
+    out, x, y, a: tl.float64, b: tl.float64, width: tl.int64, height: tl.int64, across, down, outer, shift: tl.int32,
+    FUNCTION: tl.constexpr, X: tl.constexpr, Y: tl.constexpr, PACK: tl.constexpr, PACKS: tl.constexpr,
+):  # fmt: skip
+    """A program takes a tile of two axes, 2**shift packs wide. X and Y tell along which an input is contiguous."""
+    tile_width, tile_height = PACK << shift, PACKS >> shift
+    tiles_wide, tiles_high = tl.cdiv(width, tile_width), tl.cdiv(height, tile_height)
+    tile = tl.program_id(0).to(tl.int64)
+    left, top = tile % tiles_wide * tile_width, tile // tiles_wide % tiles_high * tile_height
+    plane = tile // tiles_wide // tiles_high
+    if X == "columns" or Y == "columns":
+        row = multiple(top, TILE_SIDE) + tl.arange(0, TILE_SIDE)[:, None]
+        column = multiple(left, TILE_SIDE) + tl.arange(0, TILE_SIDE)[None, :]
+        height = multiple(height, PACK)
+    else:
+        pack = tl.arange(0, PACKS)[:, None]
+        row = top + (pack >> shift)
+        column = multiple(left, PACK) + (pack & (1 << shift) - 1) * PACK + tl.arange(0, PACK)[None, :]
+    mask = (row < height) & (column < multiple(width, PACK))
+    out = _address(out, plane, row, column, across, down, outer, 0, "rows" if PACK > 1 else "any", PACK)
+    x = _address(x, plane, row, column, across, down, outer, 1, X, PACK)
+    if y is not None:
+        y = _address(y, plane, row, column, across, down, outer, 2, Y, PACK)
+    _compute(out, x, y, a, b, mask, FUNCTION)
+
+
+def _kind(loop: Loop, tensor: int, pack: int) -> str:
+    axis = int(0 < tensor == loop.transposed)
+    strides = loop.strides[tensor]
+    others = (loop.sizes[axis], *strides[:axis], *strides[axis + 1 :])
+    return ("rows", "columns")[axis] if strides[axis] == 1 and not any(each % pack for each in others) else "any"
+
+
+def _tiled(function: Any, loop: Loop, pack: int) -> Launch:
+    kinds = [_kind(loop, tensor, pack) for tensor in range(len(loop.strides))]
+    if pack == 1 or kinds[0] == "any":
+        pack, kinds = 1, ["any"] * len(kinds)
+    # The longest of the other axes fills a tile best.
+    others = sorted(range(1, len(loop.sizes)), key=lambda axis: -loop.sizes[axis])
+    second = 1 if loop.transposed else others[0] if others else 0
+    width, height = loop.sizes[0], loop.sizes[second] if second else 1
+    if loop.transposed:
+        packs, packs_wide = TILE_SIDE.value**2 // pack if "columns" in kinds else PACKS, TILE_SIDE.value // pack
+    else:
+        packs, packs_wide = PACKS, min(PACKS, triton.next_power_of_2(width // pack))
+    tiles = triton.cdiv(width, packs_wide * pack) * triton.cdiv(height, packs // packs_wide)
+    return Launch(
+        _tile_kernel.aligned if pack > 1 else _tile_kernel.general,
+        tiles * (loop.count // (width * height)),
+        width,
+        height,
+        hidden(strides[0] for strides in loop.strides),
+        hidden(strides[second] for strides in loop.strides),
+        axes_of(loop, sorted(set(others) - {second})),
+        packs_wide.bit_length() - 1,
+        function.jitted,
+        kinds[1],
+        kinds[-1],
+        pack,
+        packs,
+    )
+
+
+class Pointwise:
+    """Decorates the function of one element, and launches it."""
+
+    def __init__(self, function: Any) -> None:
+        self.jitted = triton.jit(function)
+
+    def __call__(self, out: Tensor, x: Tensor, y: Tensor | None, loop: Loop, a: float = 0.0, b: float = 0.0) -> None:
+        _plan(self, loop, all_aligned(out, x, y), out.dtype, x.dtype, y is None or y.dtype)(out, x, y, a, b)
+
+
+@planned
+def _plan(function: Pointwise, loop: Loop, aligned: bool, dtype: torch.dtype, *_input_dtypes: object) -> Launch:
+    pack = pack_width(dtype)
+    if not loop.count or (aligned and set(loop.strides) == {(1,)}):
+        block = FLAT_PACKS * pack
+        return Launch(_flat_kernel.aligned, triton.cdiv(loop.count, block), loop.count, function.jitted, block)
+    return _tiled(function, loop, pack if aligned else 1)

@@ -1,0 +1,26 @@
+"""relu. Both comparisons are false for NaN, which therefore passes, as in torch."""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from kernels_triton._pointwise import Pointwise
+from verify.ops.pointwise import Loop
+
+
+@Pointwise
+def _relu(x, _y, _a, _b):
+    return tl.where(x <= 0, 0.0, x)
+
+
+@Pointwise
+def _relu_gradient(grad, out, _a, _b):
+    return tl.where(out <= 0, 0.0, grad)
+
+
+def relu_forward(out: Tensor, x: Tensor, _dtype: torch.dtype, loop: Loop) -> None:
+    _relu(out, x, None, loop)
+
+
+def relu_backward(dx: Tensor, grad: Tensor, out: Tensor, _dtype: torch.dtype, loop: Loop) -> None:
+    _relu_gradient(dx, grad, out, loop)

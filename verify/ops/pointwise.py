@@ -1,0 +1,85 @@
+"""What the elementwise ops share: their outputs and their loops."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from verify.ops.arguments import FLOATS, UnsupportedDtype, require_float
+from verify.ops.layout import Layout, broadcast_strides, memory_order, merged
+
+_OPERANDS = FLOATS | {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+_LEAST_TILE_SIDE = 16  # a thinner transpose leaves most of a tile empty
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Layout):
+    """A layout of an output and then its inputs, in the output's memory order."""
+
+    transposed: int = 0  # the tensor that is contiguous along axis 1 instead of axis 0; 0 for none
+
+    @functools.cached_property
+    def packed(self) -> bytes:
+        """As `Loop<inputs>` in pointwise.cuh."""
+        return super().packed + self.transposed.to_bytes(8, "little")
+
+
+@functools.lru_cache(maxsize=4096)
+def loop(*geometry: Any) -> Loop:
+    """From the shape and the strides of the output, then those of each input."""
+    shape = geometry[0]
+    strides = [broadcast_strides(*pair, len(shape)) for pair in zip(geometry[::2], geometry[1::2], strict=True)]
+    layout = merged(shape, strides, memory_order(strides[0], range(len(shape))))
+    for position, steps in enumerate(layout.strides[1:], start=1):
+        if steps[0] > 1 and 1 in steps and min(layout.sizes[0], layout.sizes[steps.index(1)]) >= _LEAST_TILE_SIDE:
+            order = dict.fromkeys((0, steps.index(1), *range(len(steps))))
+            sizes, *moved = (tuple(row[axis] for axis in order) for row in (layout.sizes, *layout.strides))
+            return Loop(sizes, tuple(moved), position)
+    return Loop(layout.sizes, layout.strides)
+
+
+def unary_loop(out: Tensor, x: Tensor) -> Loop:
+    shape = out.shape
+    return loop(shape, out.stride(), shape, x.stride())
+
+
+def binary_loop(out: Tensor, x: Tensor, y: Tensor) -> Loop:
+    return loop(out.shape, out.stride(), x.shape, x.stride(), y.shape, y.stride())
+
+
+def promoted(op: str, x: Tensor, y: Tensor) -> torch.dtype:
+    dtype = x.dtype
+    if dtype is not y.dtype:
+        if x.dtype not in _OPERANDS or y.dtype not in _OPERANDS:
+            raise UnsupportedDtype(f'"{op}" not implemented for {x.dtype} with {y.dtype}')
+        # torch.result_type is no operator that a tracer can record.
+        ranked = [each.dtype for each in (x, y) if each.dim() and each.is_floating_point()]
+        dtype = ranked[0] if len(ranked) == 1 and not (x.dim() and y.dim()) else torch.promote_types(dtype, y.dtype)
+    require_float(op, dtype)
+    return dtype
+
+
+def broadcast_shape(x: Tensor, y: Tensor) -> tuple[int, ...]:
+    rank = max(x.dim(), y.dim())
+    shape = []
+    for axis, (a, b) in enumerate(zip(*((1,) * (rank - t.dim()) + tuple(t.shape) for t in (x, y)), strict=True)):
+        if a != 1 and b != 1 and a != b:
+            raise RuntimeError(
+                f"The size of tensor a ({a}) must match the size of tensor b ({b}) at non-singleton dimension {axis}"
+            )
+        shape.append(b if a == 1 else a)
+    return tuple(shape)
+
+
+def binary_output(op: str, x: Tensor, y: Tensor) -> Tensor:
+    """Broadcast and promoted, in the memory order of the first operand that has the whole shape."""
+    dtype = promoted(op, x, y)
+    if x.dim() == y.dim() and x.shape == y.shape:
+        return torch.empty_like(x) if dtype is x.dtype else torch.empty_like(x, dtype=dtype)
+    shape = broadcast_shape(x, y)
+    for operand in (x, y):
+        if operand.dim() == len(shape) and operand.shape == shape:
+            return torch.empty_like(operand, dtype=dtype)
+    return x.new_empty(shape, dtype=dtype)

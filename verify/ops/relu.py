@@ -1,0 +1,69 @@
+"""relu: max(x, 0), which keeps NaN. Its derivative at 0 is 0."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from verify.cases.specs import form
+from verify.ops.arguments import require_float, require_same_dtype, require_tensors
+from verify.ops.binding import Backend, Function, Primitive
+from verify.ops.contract import Contract, Workload
+from verify.ops.pointwise import binary_loop, unary_loop
+
+
+def _allocate(x: Tensor) -> Tensor:
+    require_float("relu", x.dtype)
+    return torch.empty_like(x)
+
+
+def _launch(backend: Backend, out: Tensor, x: Tensor) -> None:
+    backend.launcher("relu", "relu_forward")(out, x, x.dtype, unary_loop(out, x))
+
+
+def _allocate_gradient(grad: Tensor, out: Tensor) -> Tensor:
+    require_same_dtype("relu_backward", grad, out)
+    return torch.empty_like(out)
+
+
+def _launch_gradient(backend: Backend, dx: Tensor, grad: Tensor, out: Tensor) -> None:
+    backend.launcher("relu", "relu_backward")(dx, grad, out, dx.dtype, binary_loop(dx, grad, out))
+
+
+def _backward(backend: Backend, ctx: Any, grad: Tensor) -> Tensor:
+    return backend.operator(RELU_BACKWARD)(grad, *ctx.saved_tensors)
+
+
+RELU = Primitive(
+    "relu(Tensor x) -> Tensor", _allocate, _launch, lambda ctx, out, x: ctx.save_for_backward(out), _backward
+)
+RELU_BACKWARD = Primitive(
+    "relu_backward(Tensor grad, Tensor out) -> Tensor",
+    _allocate_gradient,
+    _launch_gradient,
+    lambda ctx, dx, grad, out: ctx.save_for_backward(out),
+    lambda backend, ctx, grad: (_backward(backend, ctx, grad), None),
+)
+
+
+def bind(backend: Backend) -> Function:
+    call = backend.operator(RELU)
+
+    def relu(input: Tensor) -> Tensor:
+        """As `torch.relu`."""
+        require_tensors("relu", input)
+        return call(input)
+
+    return relu
+
+
+def reference(input: Tensor) -> Tensor:
+    return torch.relu(input)
+
+
+CONTRACT = Contract(
+    "relu",
+    reference,
+    forms=(form("... n"), form("m n"), form("")),
+    workloads=(Workload("8192x8192", form("8192 8192"), "float32"),),
+)

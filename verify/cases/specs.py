@@ -16,6 +16,7 @@ LAYOUTS = (
     "padded",
     "offset",
     "expanded",
+    "sliced",
     "permuted",
     "channels-last",
     "unit-stride",

@@ -1,0 +1,143 @@
+"""The fixed list that opens every search, so that no verdict hangs on a lucky seed."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from verify.cases import regimes
+from verify.cases.case import Case
+from verify.cases.layouts import geometry
+from verify.cases.shapes import BATCH_AXES
+from verify.cases.signature import Signature
+from verify.cases.specs import LAYOUTS, Choice
+
+_SMALL = (5, 7, 3, 6, 4, 2)
+_ROUND = (32, 64, 16, 8, 8, 8)
+_RAGGED = (67, 131, 37, 9, 5, 3)
+_PAST_GRID = 70_001  # past the 65,535 blocks of a grid's y and z, and past 48 KB of shared memory
+_PAST_BLOCK = 2**20 + 1  # past Triton's largest block
+
+
+@dataclass(frozen=True)
+class _Planner:
+    signature: Signature
+    form: int
+    max_elements: int
+
+    def sized(self, pattern: tuple[int, ...], rank: int = 1) -> Case:
+        call = self.signature.calls[self.form]
+        names = (*BATCH_AXES[: rank * call.batched], *call.names)
+        case = self.signature.blank(self.form).with_sizes(dict(zip(names, itertools.cycle(pattern))))
+        case = case.with_args(lambda arg: arg.shape is not None, grad=True)
+        return self.signature.capped(case, self.max_elements)
+
+    def along(self, name: str, size: int, others: int) -> Case:
+        case = self.sized((others,))
+        return self.signature.capped(case.with_sizes({**case.sizes, name: size}), max(4 * size, 64), keep=name)
+
+    def basics(self) -> Iterator[Case]:
+        for index, dtype in enumerate(self.signature.dtypes):
+            if self.form == 0:
+                yield replace(self.sized(_SMALL), dtype=dtype, probes=("repeat",))
+            if self.form == 0 or (self.form + index) % 2:
+                yield replace(self.sized(_ROUND), dtype=dtype)
+            else:
+                yield replace(self.sized(_RAGGED if index > 1 else _SMALL), dtype=dtype)
+        if "float64" in self.signature.dtypes:
+            yield replace(self.sized((3, 2)), dtype="float64", probes=("gradcheck",))
+        for slot in self.signature.calls[self.form].slots:
+            for index in range(1, min(len(slot.spec.values), 8) if isinstance(slot.spec, Choice) else 0):
+                yield self.sized(_SMALL).with_arg(slot.name, choice=index, shown="")
+            for regime in ("extras", "all-extras"):
+                if regime in slot.regimes(self.signature.dtypes[0]):
+                    yield self.sized(_SMALL).with_arg(slot.name, regime=regime)
+
+    def layouts(self) -> Iterator[Case]:
+        for layout in LAYOUTS[1:]:
+            # Kernels take vector paths only at round sizes, and that is where alignment matters.
+            pattern = {"offset": _ROUND, "padded": _ROUND, "unit-stride": (1, 5), "far": (3, 16, 4)}.get(layout, _SMALL)
+            case = self.sized(pattern, rank=3 if layout in ("permuted", "channels-last") else 1)
+            moved = [
+                arg.name
+                for arg in case.tensors
+                if geometry(arg.shape or (), layout) != geometry(arg.shape or (), "contiguous")
+            ]
+            if layout in ("transposed", "stepped", "far"):
+                yield from (case.with_arg(name, layout=layout) for name in moved[:4])
+            if moved and not (layout in ("stepped", "far") and len(moved) <= 4):
+                yield case.with_tensors(layout=layout)
+        for layout in ("expanded", "transposed", "stepped", "offset", "sliced", "far"):
+            yield replace(self.sized(_ROUND if layout == "offset" else _SMALL), upstream=(layout,))
+        yield self.sized((5, 1, 3)).with_tensors(layout="unit-stride")
+        yield self.sized((16,)).with_tensors(layout="transposed")
+        for first, second in itertools.pairwise(self.sized(_SMALL).tensors[:3]):
+            yield self.sized(_SMALL).with_arg(second.name, same_as=first.name)
+
+    def values(self) -> Iterator[Case]:
+        small, dtypes = self.sized(_SMALL), self.signature.dtypes
+        for regime in (*list(regimes.FINITE)[1:], *regimes.NON_FINITE, "ends"):
+            yield small.with_tensors(regime=regime)
+        for arg, regime in itertools.product(small.tensors[:3], regimes.NON_FINITE):
+            yield small.with_arg(arg.name, regime=regime)
+        for dtype, regime in itertools.product(dtypes[1:], ("huge", "large-mean", "small", "large", "nan")):
+            if dtype == "float16" or regime in ("large", "nan"):
+                yield replace(small, dtype=dtype).with_tensors(regime=regime)
+
+    def gradients(self) -> Iterator[Case]:
+        small = self.sized(_SMALL)
+        yield small.with_tensors(grad=False)
+        yield replace(small, no_grad=True)
+        for arg in small.tensors[:4]:
+            yield small.with_tensors(grad=False).with_arg(arg.name, grad=True)
+
+    def sizes(self) -> Iterator[Case]:
+        small, dtypes = self.sized(_SMALL), self.signature.dtypes
+        yield self.sized((1,))
+        yield from (self.sized(_SMALL, rank) for rank in (0, 2, 3))
+        for name, size in itertools.product(small.sizes, (0, 1)):
+            yield small.with_sizes({**small.sizes, name: size})
+        yield replace(self.sized(_RAGGED), probes=("repeat", "stream"))
+        yield replace(self.sized(_RAGGED), dtype=dtypes[-1], probes=("repeat",))
+        for name in small.sizes:
+            yield replace(self.along(name, 1025, 3), probes=("repeat",))
+            for regime in ("masked", "ties", "negative"):
+                yield self.along(name, 2500, 2).with_tensors(regime=regime)
+            for dtype in dtypes[-2:]:  # sums of one sign show a narrow accumulator
+                long = self.along(name, 4104, 2).with_tensors(regime="positive")
+                yield replace(long, dtype=dtype, upstream_regime="positive")
+
+    def extremes(self, length: int) -> Iterator[Case]:
+        for name in self.sized(_SMALL).sizes:
+            case = self.along(name, length, 2 if length < _PAST_BLOCK else 1).with_tensors(regime="sparse")
+            yield replace(case, upstream_regime="sparse") if length < _PAST_BLOCK else case.with_tensors(grad=False)
+
+    def huge(self) -> Iterator[Case]:
+        """Past 2^31 real elements, in the narrowest dtype: many rows of 4,096, or one long axis."""
+        least = self.sized((1,)).with_tensors(grad=False, regime="normal")
+        least = replace(least, dtype=min(self.signature.dtypes, key=lambda name: name[-2:]), probes=("huge",))
+        names = list(least.sizes)
+        for first, second in [*itertools.permutations(names, 2), *((name, name) for name in names)]:
+            wide = self.signature.resolve(least.with_sizes({**least.sizes, second: 4096, first: 1024}))
+            rows = (2**31 + 2**22) * 1024 // max(wide.elements, 1)
+            case = self.signature.resolve(wide.with_sizes({**wide.sizes, first: rows}))
+            if 2**31 < case.elements < 2**31 + 2**26 and (first == second or rows < 2**21):
+                yield case
+                return
+
+
+def opening_cases(signature: Signature, max_elements: int, *, huge: bool) -> list[Case]:
+    """Cheap cases first. The first form gets each layout, regime and size; the others get the basics."""
+    planners = [_Planner(signature, form, max_elements) for form in range(len(signature.calls))]
+    first = planners[0]
+    listed = [
+        *first.basics(),
+        *first.layouts(),
+        *first.values(),
+        *first.gradients(),
+        *(case for planner in planners[1:] for case in planner.basics()),
+        *first.sizes(),
+        *first.extremes(_PAST_GRID),
+        *first.extremes(_PAST_BLOCK),
+        *(first.huge() if huge else ()),
+    ]
+    return list(dict.fromkeys(map(signature.resolve, listed)))

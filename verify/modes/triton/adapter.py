@@ -1,0 +1,225 @@
+"""Every use of a name that Triton does not promise to keep. Written against Triton 3.6 to 3.8."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import triton
+from triton import knobs
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir, nvidia, passes
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptx_version_from_options
+from triton.compiler import ASTSource, CompiledKernel, make_backend
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import _allocation
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.driver import driver
+from triton.runtime.errors import OutOfResources, PTXASError, TritonError
+from triton.runtime.jit import JITFunction, create_function_from_signature
+
+__all__ = ["CompileTimeAssertionFailure", "JITFunction", "OutOfResources", "TritonError"]
+
+ARCH = 90  # the GPU that is emulated: an H100
+PROPERTIES = {
+    **{"max_shared_mem": 232448, "max_num_regs": 65536, "warpSize": 32, "multiprocessor_count": 132},
+    **{"sm_clock_rate": 1980000, "mem_clock_rate": 2619000, "mem_bus_width": 5120},
+}
+LIBRARY = os.path.dirname(triton.__file__) + os.sep
+SKIPPED_BY_TUNER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+compile_and_launch = JITFunction.run
+compile_for_device = JITFunction._do_compile
+load_on_device = CompiledKernel._init_handles
+tune_and_launch = Autotuner.run
+
+_ABSENT = object()
+_binders: dict[int, Callable[..., Any]] = {}
+_compiled_forms: dict[int, tuple[Any, dict[str, Any]]] = {}
+Patch = tuple[Any, str, Any]  # an object or a dict, a name in it, and the value to put there
+
+
+def apply(patches: list[Patch]) -> list[Patch]:
+    """Make the changes, and return those that undo them."""
+    undo = []
+    for owner, name, value in patches:
+        undo.append((owner, name, (owner if isinstance(owner, dict) else vars(owner)).get(name, _ABSENT)))
+        if isinstance(owner, dict):
+            owner.pop(name) if value is _ABSENT else owner.update({name: value})
+        else:
+            delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
+    return undo[::-1]
+
+
+@contextlib.contextmanager
+def patched(patches: list[Patch]) -> Iterator[None]:
+    undo = apply(patches)
+    try:
+        yield
+    finally:
+        apply(undo)
+
+
+def stand_in_driver(arch: int = ARCH) -> Patch:
+    """Answers the questions that wrappers and the front end ask about the device."""
+    import torch
+
+    answers = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", arch, 32),
+        get_active_torch_device=lambda: torch.device("cpu"),
+        get_current_device=lambda: 0,
+        set_current_device=lambda device: None,
+        get_current_stream=lambda device=None: 0,
+        get_device_capability=lambda device=None: divmod(arch, 10),
+        get_device_interface=lambda: torch.cuda,
+        is_active=lambda: True,
+        utils=SimpleNamespace(get_device_properties=lambda device: dict(PROPERTIES)),
+    )
+    return driver, "_active", answers
+
+
+NO_INTERPRETER: Patch = (vars(knobs.runtime), "interpret", False)
+
+
+def routes(launch: Any, tune: Any, compile: Any = compile_for_device, load: Any = load_on_device) -> list[Patch]:
+    """Send every kernel's launch through our functions, whenever the kernel was decorated."""
+    patches = [(JITFunction, "run", launch), (JITFunction, "_do_compile", compile), (Autotuner, "run", tune)]
+    return [*patches, (CompiledKernel, "_init_handles", load), NO_INTERPRETER]
+
+
+def interpreted_class() -> type | None:
+    """The class of kernels that were decorated under TRITON_INTERPRET, if there may be any."""
+    return getattr(sys.modules.get("triton.runtime.interpreter"), "InterpretedFunction", None)
+
+
+def _find_interpreted() -> None:
+    kind = interpreted_class()
+    for function in [each for each in gc.get_objects() if type(each) is kind and id(each) not in _compiled_forms]:
+        _compiled_forms[id(function)] = function, vars(JITFunction(function.fn, **function.kwargs))
+
+
+def launch_interpreted(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    """Launch an interpreted kernel as a compiled one. Its helpers are likely to be interpreted too."""
+    if id(kernel) not in _compiled_forms:
+        _find_interpreted()
+    with interpreted_as_compiled():
+        return kernel.run(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def interpreted_as_compiled() -> Iterator[None]:
+    """Turn interpreted functions into compiled ones in place, because kernels refer to each other by identity."""
+    if not _compiled_forms and interpreted_class():
+        _find_interpreted()
+    swapped = [(each, vars(each), form) for each, form in _compiled_forms.values() if type(each) is not JITFunction]
+    tensor = triton.language.tensor
+    standard = [each for each, _, _ in swapped if each.fn.__module__ == "triton.language.standard"]
+    with patched([(tensor, each.__name__, each) for each in standard if hasattr(tensor, each.__name__)]):
+        for function, _, form in swapped:
+            function.__class__, function.__dict__ = JITFunction, form
+        try:
+            yield
+        finally:
+            for function, own, _ in swapped:
+                function.__class__, function.__dict__ = interpreted_class(), own
+
+
+def allocate_scratch(size: int) -> None:
+    """A kernel that makes tensor descriptors fails to launch unless `triton.set_allocator` was called."""
+    _allocation._allocator.get()(size, 128, 0)
+
+
+def cuobjdump() -> str:
+    return str(knobs.nvidia.cuobjdump.path)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kernel with its arguments bound."""
+
+    kernel: Any
+    arguments: dict[str, Any]
+    kinds: list[tuple[Any, Any]]  # for each argument its type, and its value if constexpr or else its divisibility
+    options: dict[str, Any]
+
+    @classmethod
+    def bind(cls, kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        if id(kernel) not in _binders:
+            backend = make_backend(GPUTarget("cuda", ARCH, 32))
+            _binders[id(kernel)] = create_function_from_signature(kernel.signature, kernel.params, backend)
+            weakref.finalize(kernel, _binders.pop, id(kernel))
+        arguments, kinds, options = _binders[id(kernel)](*args, **kwargs)
+        options["debug"] = bool(options.get("debug", kernel.debug) or knobs.runtime.debug)
+        return cls(kernel, arguments, kinds, options)
+
+    def changed_global(self) -> str | None:
+        values = self.kernel.used_global_vals.items()
+        return next((name for (name, _), (value, scope) in values if scope.get(name, _ABSENT) != value), None)
+
+    def _source(self, arch: int, exact: bool) -> tuple[Any, Any, Any]:
+        backend = make_backend(GPUTarget("cuda", arch, 32))
+        # Without `debug` the overflow checks are dead code, which only slows the front end.
+        given = self.options if exact or self.options["debug"] else {**self.options, "sanitize_overflow": False}
+        options, signature, constants, hints = self.kernel._pack_args(backend, given, self.arguments, self.kinds, given)
+        return ASTSource(self.kernel, signature, constants, hints if exact else None), backend, options
+
+    def fingerprint(self, exact: bool) -> str:
+        """All that the compiler's output depends on. Unless `exact`, only what changes the kernel's meaning."""
+        source, _, options = self._source(ARCH, exact)
+        settings = (options.num_warps, options.num_stages, options.num_ctas) if exact else options.debug
+        environment = (sorted(get_cache_invalidating_env_vars().items()), knobs.language.fp32_default)
+        kinds = [type(value).__name__ for value in source.constants.values()]
+        return str(
+            (triton.__version__, self.kernel.fn.__code__.co_filename, source.hash(), kinds, settings, environment)
+        )
+
+    def _front_end(self, exact: bool) -> tuple[Any, Any, Any]:
+        source, backend, options = self._source(ARCH, exact)
+        context = ir.context()
+        ir.load_dialects(context)
+        backend.load_dialects(context)
+        hooks = backend.get_codegen_implementation(options), backend.get_module_map()
+        module = source.make_ir(backend.target, options, *hooks, context)
+        module.context = context
+        return module, backend, options
+
+    def generic_ir(self) -> str:
+        module, _, _ = self._front_end(exact=False)
+        manager = ir.pass_manager(module.context)
+        passes.common.add_inliner(manager)
+        if hasattr(passes.ttir, "add_rewrite_tensor_pointer"):  # later front ends do this themselves
+            passes.ttir.add_rewrite_tensor_pointer(manager)
+        passes.common.add_canonicalizer(manager)
+        passes.ttir.add_combine(manager)  # changes results: it turns a sum of products into a tf32 dot
+        passes.common.add_cse(manager)
+        passes.common.add_licm(manager)
+        passes.common.add_symbol_dce(manager)
+        manager.run(module, "make_ttir")
+        # There is no switch for the generic form, but MLIR falls back on it for a module that is not valid.
+        builder = ir.builder(module.context)
+        unfinished = builder.get_or_insert_function(module, "_", builder.get_function_ty([], []), "private", False)
+        module.push_back(unfinished)
+        unfinished.add_entry_block()
+        return str(module.str())
+
+    def shared_bytes(self) -> int:
+        """Runs the compiler as far as it lays out shared memory. What follows can take minutes on large blocks."""
+        module, backend, options = self._front_end(exact=True)
+        module = backend.make_ttgir(backend.make_ttir(module, {}, options, ARCH), {}, options, ARCH)
+        manager = ir.pass_manager(module.context)
+        passes.ttgpuir.add_combine_tensor_select_and_if(manager)
+        passes.convert.add_scf_to_cf(manager)
+        nvidia.passes.ttgpuir.add_allocate_shared_memory_nv(manager, ARCH, get_ptx_version_from_options(options, ARCH))
+        manager.run(module, "make_llir")
+        return int(module.get_int_attr("ttg.shared"))
+
+    def compile(self, arch: int) -> Any:
+        with patched([stand_in_driver(arch), NO_INTERPRETER]), interpreted_as_compiled():
+            source, backend, options = self._source(arch, exact=True)
+            return triton.compile(source, target=backend.target, options=vars(options))

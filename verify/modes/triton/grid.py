@@ -1,0 +1,102 @@
+"""Runs the programs of a launch: many at once, in a seeded order, within a budget."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from verify.modes import clock
+from verify.modes.observation import Fault, KernelFault
+from verify.modes.triton import flow, races
+from verify.modes.triton.formats import Array
+from verify.modes.triton.machine import Abandoned, Frame, Run, Running
+from verify.modes.triton.memory import address, origin
+from verify.modes.triton.program import Program
+
+_LANES_AT_ONCE = 1 << 16  # more would fall out of the processor's cache
+_RESIDENT = 132 * 32  # the most programs that an H100 holds at a time
+_SHUFFLED = 1 << 10  # a GPU starts programs roughly in order
+
+
+def _batches(total: int, size: int, schedule: int) -> Iterator[Array]:
+    window = max(size, _SHUFFLED)
+    generator = np.random.default_rng(abs(schedule)) if schedule else None
+    for start in range(0, total, window):
+        programs = np.arange(start, min(start + window, total))
+        if generator:
+            generator.shuffle(programs)
+        for first in range(0, len(programs), size):
+            yield programs[first : first + size]
+
+
+def _shared(program: Program, arguments: list[Array], run: Run) -> frozenset[int]:
+    """The pointer arguments into a storage that the kernel may write to."""
+    storages = {
+        position: address(run.memory.region(origin(int(value.flat[0]))).start)
+        for position, (kind, value) in enumerate(zip(program.parameters, arguments, strict=True))
+        if kind.element in ("ptr", "descriptor")
+    }
+    targets = {start for position, start in storages.items() if {position, flow.ANYWHERE} & program.written}
+    return frozenset({flow.ANYWHERE, *(position for position, start in storages.items() if start in targets)})
+
+
+def _resume(waiting: list[Running], run: Run, program: Program) -> list[Running]:
+    """Give each waiting program one more try, and return those that still wait."""
+    version = run.memory.version
+    tries = [next(running, None) for running in waiting]
+    if all(tries) and version == run.memory.version:
+        where = next(op.where for op in program.ops if op.name == "scf.while" and flow.polls(op, program.module))
+        message = "the kernel hangs: every running program waits for something that none of them will do"
+        raise KernelFault(Fault("crash", "deadlock", message, where))
+    if None in tries:
+        run.progress()
+    return [running for running, idle in zip(waiting, tries, strict=True) if idle is not None]
+
+
+def _start(program: Program, arguments: list[Array], run: Run, programs: Array) -> Running:
+    return program.body(Frame(run, programs, program.constants.copy()), arguments)
+
+
+def _run_all(program: Program, arguments: list[Array], run: Run, schedule: int) -> None:
+    total, started = math.prod(run.grid), 0
+    waiting: list[Running] = []
+    for programs in _batches(total, 1 if program.waits else max(1, _LANES_AT_ONCE // program.lanes), schedule):
+        # Give up as soon as the programs so far show that the rest will not fit.
+        if started and run.cost > run.allowance * max(started / total, 0.05):
+            raise Abandoned
+        running = _start(program, arguments, run, programs)
+        if next(running, None) is not None:
+            waiting.append(running)
+        started += len(programs)
+        while len(waiting) >= _RESIDENT:
+            waiting = _resume(waiting, run, program)
+        clock.advancing()
+    while waiting:
+        waiting = _resume(waiting, run, program)
+
+
+def _run_ends(program: Program, arguments: list[Array], run: Run, budget: float) -> None:
+    """Only the corners of the grid, which is where offsets are largest and masks matter."""
+    x, y, z = run.grid
+    corners = sorted({i + x * (j + y * k) for i in (0, x - 1) for j in (0, y - 1) for k in (0, z - 1)})
+    run.shared, run.touches, run.open_loops, run.allowance = frozenset(), [], 0, run.cost + budget / 4
+    with contextlib.suppress(Abandoned):
+        next(_start(program, arguments, run, np.array(corners)), None)
+
+
+def execute(program: Program, arguments: list[Array], run: Run) -> None:
+    observation = run.observation
+    if observation is None:
+        return _run_all(program, arguments, run, 0)
+    try:
+        if not observation.partial:
+            if run.sanitize and math.prod(run.grid) > 1:
+                run.shared = _shared(program, arguments, run)
+            with contextlib.suppress(Abandoned):
+                _run_all(program, arguments, run, observation.conditions.schedule)
+                return races.search(run, program.ops)
+            observation.partial = True
+        _run_ends(program, arguments, run, observation.conditions.budget)
+    finally:
+        observation.cost += run.cost

@@ -1,0 +1,189 @@
+"""`kernel[grid](...)` with no GPU."""
+
+import contextlib
+import math
+import operator
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from verify.modes import observation
+from verify.modes.observation import CannotEmulate, Fault, KernelFault
+from verify.modes.triton import adapter, compiler, formats, grid, ir, record
+from verify.modes.triton.adapter import Call
+from verify.modes.triton.formats import Array
+from verify.modes.triton.machine import Run
+from verify.modes.triton.memory import Memory
+from verify.modes.triton.program import Program
+
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_MOST_THREADS = 1024
+_KEPT = 1500  # programs; a kernel that recompiles for every size must not fill memory
+_LAUNCH_COST = 2e-4
+_programs: OrderedDict[Hashable, Program] = OrderedDict()
+_shared_bytes: weakref.WeakKeyDictionary[Program, dict[str, int]] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def _our_errors(kernel: Any) -> Iterator[None]:
+    """A failure of the emulator says nothing about the kernel."""
+    try:
+        yield
+    except (KernelFault, CannotEmulate, MemoryError):
+        raise
+    except Exception as error:
+        raise CannotEmulate(f"{kernel.__name__}, on which the emulator failed with {error!r}") from error
+
+
+@contextlib.contextmanager
+def _tritons_errors(kernel: Any) -> Iterator[None]:
+    try:
+        yield
+    except (KernelFault, CannotEmulate, MemoryError):
+        raise
+    except Exception as error:
+        raise compiler.refusal(kernel, error) from error
+
+
+def _program(call: Call) -> Program:
+    kinds = tuple(compiler.identity(*kind) for kind in call.kinds)
+    key = (call.kernel.cache_key, call.kernel.fn.__code__.co_filename, kinds, str(call.options))
+    if key not in _programs:
+        text = compiler.on_disk(call, call.generic_ir, exact=False)
+        with _our_errors(call.kernel):
+            _programs[key] = Program(ir.parse(text, adapter.LIBRARY), call.options.get("enable_fp_fusion") is not False)
+        if len(_programs) > _KEPT:
+            _programs.popitem(last=False)
+    _programs.move_to_end(key)
+    if name := call.changed_global():
+        raise RuntimeError(f"the global variable {name} has changed since the kernel was compiled")
+    return _programs[key]
+
+
+def _check_resources(call: Call, program: Program) -> None:
+    if (threads := 32 * (call.options.get("num_warps") or 4)) > _MOST_THREADS:
+        raise adapter.OutOfResources(threads, _MOST_THREADS, "threads")
+    known, limit = _shared_bytes.setdefault(program, {}), adapter.PROPERTIES["max_shared_mem"]
+    if "bound" not in known:
+        known["bound"] = compiler.shared_bound(program.ops, call.options.get("num_stages") or 3)
+    if known["bound"] > limit:
+        if (key := str(call.kinds)) not in known:
+            known[key] = int(compiler.on_disk(call, call.shared_bytes, exact=True))
+        if known[key] > limit:
+            raise adapter.OutOfResources(known[key], limit, "shared memory")
+
+
+def _dimensions(kernel: Any, given: Any) -> tuple[int, int, int]:
+    try:
+        x, y, z = (operator.index(given[axis]) if axis < max(len(given), 1) else 1 for axis in range(3))
+    except (TypeError, IndexError):
+        message = f"{kernel.__name__}: the grid must be a tuple of integers, not {given!r}"
+        raise KernelFault(Fault("launch", "failed launch", message, compiler.where(kernel))) from None
+    for axis, (length, limit) in enumerate(zip((x, y, z), _GRID_LIMITS, strict=True)):
+        if length > limit and min(x, y, z) > 0:
+            message = (
+                f"{kernel.__name__}: the grid has {length:,} programs along axis {axis}, and the limit is {limit:,}"
+            )
+            raise KernelFault(Fault("launch", "grid too large", message, compiler.where(kernel)))
+    return max(x, 0), max(y, 0), max(z, 0)
+
+
+def _flatten(memory: Memory, name: str, kind: Any, value: Any) -> Iterator[Any]:
+    """The parameters that one argument becomes."""
+    if isinstance(kind, tuple):
+        for index, (inner, item) in enumerate(zip(kind, value, strict=True)):
+            yield from _flatten(memory, f"{name}[{index}]", inner, item)
+    elif kind.startswith("*"):
+        tensor = value if hasattr(value, "untyped_storage") else getattr(value, "base", None)
+        yield memory.adopt(np.array([value or 0]))[0] if tensor is None else memory.pointer(name, tensor)
+    elif kind.startswith("tensordesc"):
+        yield [memory.pointer(name, value.base), value.padding == "nan", *value.shape, *value.strides]
+        yield from (*value.shape, *value.strides)
+    elif kind != "constexpr":
+        yield value
+
+
+def _scalar(value: Any, element: str) -> Array:
+    if element[0] in "fb":
+        return formats.rounded(np.array([value], np.float64), element)
+    return np.array([value]).astype(formats.held(element))
+
+
+def _run(call: Call, program: Program, binary: compiler.Binary, dimensions: tuple[int, int, int]) -> None:
+    watcher = observation.current()
+    memory = Memory(watcher)
+    named = zip(call.arguments.items(), call.kinds, strict=True)
+    flat = (item for (name, value), (kind, _) in named for item in _flatten(memory, name, kind, value))
+    sanitize, budget = (watcher.conditions.sanitize, watcher.conditions.budget) if watcher else (False, math.inf)
+    with np.errstate(all="ignore"):
+        arguments = [_scalar(value, kind.element) for value, kind in zip(flat, program.parameters, strict=True)]
+        grid.execute(program, arguments, Run(dimensions, memory, watcher, binary, sanitize, budget, _LAUNCH_COST))
+
+
+class EmulatedKernel:
+    """Stands in for the compiled kernel that a launch or `warmup` returns. Its figures are the real compiler's."""
+
+    def __init__(self, binary: compiler.Binary) -> None:
+        self._binary = binary
+
+    def _init_handles(self) -> None:
+        """There is no device to load the binary on."""
+
+    @property
+    def n_regs(self) -> int:
+        return self._binary.resources.registers
+
+    @property
+    def n_spills(self) -> int:
+        return self._binary.resources.spills // 4
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("run", "function"):
+            raise CannotEmulate("a launch through a compiled kernel's own `run`")
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._binary.compiled, name)
+
+    def __getitem__(self, dimensions: Any) -> Callable[..., Any]:
+        call = self._binary.call
+
+        def launch(*args: Any, stream: Any = None) -> None:
+            # What the binary was compiled for stays as it was, whatever is passed now.
+            arguments = dict(zip(call.arguments, (*args, *list(call.arguments.values())[len(args) :]), strict=True))
+            fixed = {
+                name: call.arguments[name]
+                for name, kind in zip(arguments, call.kinds, strict=True)
+                if kind[0] == "constexpr"
+            }
+            _launch(Call(call.kernel, arguments | fixed, call.kinds, call.options), dimensions)
+
+        return launch
+
+
+def _launch(call: Call, given: Any) -> EmulatedKernel:
+    kernel, binary = call.kernel, compiler.Binary(call)
+    with _tritons_errors(kernel):
+        program = _program(call)
+        _check_resources(call, program)
+    dimensions = _dimensions(kernel, given(call.arguments) if callable(given) else given)
+    record.launched(call, dimensions)
+    if programs := math.prod(dimensions):
+        if program.makes_descriptors:
+            with _tritons_errors(kernel):
+                adapter.allocate_scratch(128 * programs)
+        with _our_errors(kernel):
+            _run(call, program, binary, dimensions)
+    return EmulatedKernel(binary)
+
+
+def emulate(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> EmulatedKernel:
+    if kernel.is_gluon():
+        raise CannotEmulate(f"the Gluon kernel {kernel.__name__}")
+    for hook in kernel.pre_run_hooks:
+        hook(*args, **kwargs)
+    with _tritons_errors(kernel):
+        call = Call.bind(kernel, args, kwargs)
+    return EmulatedKernel(compiler.Binary(call)) if warmup else _launch(call, grid)

@@ -1,0 +1,142 @@
+"""NVIDIA's math library, and the inline PTX that kernels use in its place."""
+
+import math
+import re
+import statistics
+from collections.abc import Callable
+
+import numpy as np
+
+from verify.modes.observation import CannotEmulate
+from verify.modes.triton import formats
+from verify.modes.triton.arithmetic import Builder, Function, fused_multiply_add, lane_by_lane, multiply_high
+from verify.modes.triton.formats import Array, unsigned
+from verify.modes.triton.ir import Op
+
+
+def _total(function: Callable[[float], float], otherwise: Callable[[float], float]) -> Function:
+    """Where Python raises, C returns an infinity or NaN."""
+
+    def guarded(x: float) -> float:
+        try:
+            return function(x)
+        except (ValueError, OverflowError):
+            return otherwise(x)
+
+    return lane_by_lane(guarded)
+
+
+def _inverse_erf(y: float) -> float:
+    if abs(y) < 1e-3:  # 1 - y would lose the digits of a small y
+        z = y * math.sqrt(math.pi) / 2
+        return z + z**3 / 3 + 7 * z**5 / 30
+    return math.copysign(statistics.NormalDist().inv_cdf((1 - abs(y)) / 2), y) / math.sqrt(2)
+
+
+def _round_away(x: Array) -> Array:
+    whole = np.trunc(x)
+    return whole + np.copysign(abs(x - whole) >= 0.5, x)
+
+
+def _leading_zeros(x: Array) -> Array:
+    bits = unsigned(x)
+    for shift in (1, 2, 4, 8, 16, 32):
+        bits = bits | (bits >> shift)
+    return np.bitwise_count(~bits)
+
+
+_erfc = lane_by_lane(math.erfc)
+_AS_IN_NUMPY = "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt cbrt floor ceil trunc rint hypot"
+_REAL: dict[str, Function] = {
+    **{name: getattr(np, name) for name in f"{_AS_IN_NUMPY} fabs fmod fmax fmin copysign ldexp isnan isinf".split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "divide": np.divide},
+    **{"pow": np.power, "powi": np.power, "scalbn": np.ldexp, "nearbyint": np.rint, "round": _round_away},
+    **{"finite": np.isfinite, "isfinite": np.isfinite, "signbit": np.signbit, "rcp": np.reciprocal},
+    **{"llrint": np.rint, "llround": _round_away, "erf": lane_by_lane(math.erf), "erfc": _erfc},
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "rcbrt": lambda x: 1 / np.cbrt(x),
+    "rhypot": lambda x, y: 1 / np.hypot(x, y),
+    "exp10": lambda x: 10.0**x,
+    "sinpi": lambda x: np.sin(np.pi * np.fmod(x, 2)),
+    "cospi": lambda x: np.cos(np.pi * np.fmod(x, 2)),
+    "fdim": lambda x, y: np.maximum(x - y, 0),
+    "saturate": lambda x: np.fmin(np.fmax(x, 0), 1),
+    "normcdf": lambda x: _erfc(-x / math.sqrt(2)) / 2,
+    "erfinv": _total(_inverse_erf, lambda x: x * math.inf if abs(x) == 1 else math.nan),
+    "lgamma": _total(math.lgamma, lambda x: math.inf),
+    "tgamma": _total(math.gamma, lambda x: math.nan if x < 0 else math.copysign(math.inf, x)),
+}
+_ON_BITS: dict[str, Function] = {
+    **dict.fromkeys(("abs", "llabs"), np.abs),
+    **dict.fromkeys(("clz", "clzll"), _leading_zeros),
+    **dict.fromkeys(("popc", "popcll"), lambda x: np.bitwise_count(unsigned(x))),
+    **dict.fromkeys(("ffs", "ffsll"), lambda x: np.bitwise_count(unsigned(x ^ (x - 1))) * (x != 0)),
+    **dict.fromkeys(("umulhi", "umul64hi"), lambda a, b: multiply_high(unsigned(a), unsigned(b))),
+    **dict.fromkeys(("nextafter", "nextafterf"), np.nextafter),
+    **dict.fromkeys(("fma", "fmaf", "fma_rn", "fmaf_rn"), fused_multiply_add),
+    "mulhi": lambda a, b: np.multiply(a, b, dtype=np.int64) >> 32,
+}
+_TO_WHOLE = {"rn": np.rint, "rz": np.trunc, "rd": np.floor, "ru": np.ceil}
+_PTX = {"ex2": "exp2", "lg2": "log2", "abs": "fabs", "max": "fmax", "min": "fmin"}
+
+
+def _real(name: str, element: str) -> Function:
+    function = _REAL[name]
+
+    def call(*operands: Array) -> Array:
+        return formats.rounded(function(*(x.astype("f8") if x.dtype.kind == "f" else x for x in operands)), element)
+
+    return call
+
+
+def _library_call(op: Op) -> Function:
+    symbol, element = op.text("symbol"), op.type.element
+    name, dtype = symbol.removeprefix("__nv_").removeprefix("fast_"), formats.held(element)
+    if name in _ON_BITS:
+        return lambda *operands: _ON_BITS[name](*operands).astype(dtype)
+    if "_as_" in name:
+        return lambda x: x.view(dtype)
+    if match := re.fullmatch(r"(?:float|double)2(u?)(?:int|ll)_(r[nzdu])", name):
+        target, to_whole = np.dtype(f"{match[1] or 'i'}{dtype.itemsize}"), _TO_WHOLE[match[2]]
+        return lambda x: formats.to_integer(to_whole(x), target).view(dtype)
+    if re.fullmatch(r"(u?int|u?ll|double)2(float|double)_rn", name):
+        return lambda x: (unsigned(x) if name.startswith("u") else x).astype(dtype)
+    # The precision shows as a last letter, or as the first letter of a name with a rounding mode.
+    for stem in (name, re.sub("[fd]$", "", name), re.sub(r"^[fd](\w+)_rn$", r"\1", name)):
+        if stem in _REAL:
+            return _real(stem, element)
+    raise CannotEmulate(f"the library function {symbol} ({op.where})")
+
+
+def is_fence(op: Op) -> bool:
+    """Inline assembly that only orders memory or waits. Its result means nothing."""
+    pattern = r"\s*((membar|fence|griddepcontrol|nanosleep|bar\.sync)[^;$]*;?\s*)+"
+    return op.name == "tt.elementwise_inline_asm" and bool(re.fullmatch(pattern, op.text("asm_string")))
+
+
+def _assembly(op: Op) -> Function:
+    text, element = " ".join(op.text("asm_string").split()), op.type.element
+    if is_fence(op):
+        return lambda *operands: np.zeros([1] * (len(op.type.shape) + 1), formats.held(element))
+    match = re.fullmatch(r"\{? ?(\w+)([\w.]*) \$0((?: ?, ?\$\d)+) ?;? ?\}?", text)
+    if match and len(op.results) == 1 and op.integer("packed_element") == 1:
+        name, (*modifiers, kind) = _PTX.get(match[1], match[1]), match[2].split(".")
+        order = [int(number) - 1 for number in re.findall(r"\d", match[3])]
+        alike = all(value.type.element == element for value in op.operands)
+        function: Function | None = None
+        if alike and name == "mov":
+            function = np.positive
+        elif alike and kind == element and set(modifiers) <= {"", "approx", "ftz", "full", "rn"}:
+            if name == "fma":
+                function = lambda *operands: formats.rounded(fused_multiply_add(*operands), element)  # noqa: E731
+            elif name in _REAL:
+                function = _real(name, element)
+        elif match[1] + match[2] == "cvt.rna.tf32.f32":
+            function = lambda x: ((unsigned(x) + 0x1000) & 0xFFFFE000).view(formats.held(element))  # noqa: E731
+        if function:
+            return lambda *operands: function(*(operands[index] for index in order))
+    raise CannotEmulate(f"inline PTX `{text[:60]}` ({op.where})")
+
+
+BUILDERS: dict[str, Builder] = {"tt.extern_elementwise": _library_call, "tt.elementwise_inline_asm": _assembly}

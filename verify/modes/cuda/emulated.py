@@ -1,0 +1,104 @@
+"""Builds CUDA source with g++, against the emulator."""
+
+import functools
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from verify.modes.cuda import toolchain
+from verify.modes.cuda.rewrite import rewrite
+
+EMULATOR = Path(__file__).parent / "emulator"
+HEADERS = EMULATOR / "include"
+
+# Hooks before every access. They are the emulator's own: see runtime/hooks.h.
+HOOK_FLAGS = (
+    "-fsanitize=thread",
+    "--param=tsan-distinguish-volatile=1",
+    "--param=tsan-instrument-func-entry-exit=0",
+    # These would add accesses that the source does not make, or lose the order of its lines.
+    *("-fno-tree-loop-im", "-fno-tree-cselim", "-fno-hoist-adjacent-loads", "-fno-reorder-blocks"),
+)
+
+# Headers that add nothing to cuda_runtime.h.
+_ALIASES = (
+    *("cuda.h", "cuda_runtime_api.h", "device_launch_parameters.h", "device_functions.h", "device_atomic_functions.h"),
+    *("math_constants.h", "math_functions.h", "vector_types.h", "vector_functions.h", "driver_types.h"),
+    *("builtin_types.h", "cuda_profiler_api.h"),
+)
+
+
+@functools.cache
+def device_flags() -> tuple[str, ...]:
+    """What makes g++ treat source as nvcc does: integers wrap, types may be punned, and products are fused."""
+    cpu = Path("/proc/cpuinfo").read_text().split() if platform.machine() == "x86_64" else []
+    return (
+        *("-fPIC", "-fvisibility=hidden", "-fno-gnu-unique", "-fno-plt", "-g1", "-w", "-Wno-narrowing"),
+        *("-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-ffp-contract=fast", "-fexpensive-optimizations"),
+        *("-fsanitize=alignment", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-ftrack-macro-expansion=0"),
+        *("-fno-reorder-blocks-and-partition", "-fno-optimize-sibling-calls", "-fdiagnostics-plain-output"),
+        *(f"-m{feature}" for feature in ("fma", "f16c") if feature in cpu),
+    )
+
+
+@functools.cache
+def _own_files() -> list[bytes]:
+    files = [
+        *sorted(EMULATOR.rglob("*.h")),
+        *EMULATOR.rglob("*.cpp"),
+        Path(__file__),
+        Path(__file__).with_name("rewrite.py"),
+    ]
+    return [path.read_bytes() for path in files]
+
+
+@functools.cache
+def runtime_library() -> Path:
+    """The emulator's runtime. Its path is a key for the compiler and for all of the emulator's own source."""
+
+    def make(folder: Path) -> None:
+        flags = ["-std=c++17", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-fno-semantic-interposition"]
+        flags += ["-fno-strict-aliasing", "-fcf-protection=none", "-fno-plt", f"-I{HEADERS}"]
+        toolchain.run(folder, [toolchain.gxx(), *flags, EMULATOR / "runtime/emulator.cpp", "-o", "emulator.so", "-ldl"])
+        (folder / "include").mkdir(exist_ok=True)
+        for name in _ALIASES:
+            (folder / "include" / name).write_text("#include <cuda_runtime.h>\n")
+
+    key = [toolchain.version(toolchain.gxx()), platform.machine(), *_own_files()]
+    return toolchain.cached("the CUDA emulator", key, make) / "emulator.so"
+
+
+def include_flags() -> list[str]:
+    return [
+        f"-isystem{folder}" for folder in (HEADERS, runtime_library().with_name("include"), toolchain.PUBLIC_HEADERS)
+    ]
+
+
+def link_library(folder: Path, units: Sequence[tuple[Path, Sequence[str]]], link_flags: Sequence[str] = ()) -> None:
+    """Make library.so in `folder` from source files, each with its flags."""
+    gxx = toolchain.gxx()
+    texts = [folder / f"unit{number}.ii" for number in range(len(units))]
+    steps = list(zip(units, texts, strict=True))
+    toolchain.run(folder, *([gxx, *flags, "-E", "-xc++", source, "-o", text] for (source, flags), text in steps))
+    for text in texts:
+        text.write_text(rewrite(text.read_text("utf-8", "surrogateescape")), "utf-8", "surrogateescape")
+    toolchain.run(folder, *([gxx, *flags, "-c", text] for (_, flags), text in steps))
+    objects = [text.with_suffix(".o") for text in texts]
+    wraps = "-Wl,--wrap=__assert_fail,--wrap=malloc,--wrap=_Znam"
+    toolchain.run(folder, [gxx, "-shared", *objects, runtime_library(), wraps, *link_flags, "-o", "library.so"])
+    for leftover in (*texts, *objects):
+        leftover.unlink()
+
+
+def build(source: Path, *, hooked: bool) -> Path:
+    """A library for a .cu file that includes no torch header. Hooks let the emulator see and count accesses."""
+    files = toolchain.with_headers([source], [toolchain.PUBLIC_HEADERS])
+    # The lanes of a warp are kept in step at volatile accesses, which takes the hooks.
+    hooked = hooked or any(re.search(rb"(?<!asm )\bvolatile\b", content) for content in files.values())
+    flags = ["-std=c++17", *device_flags(), *(("-O1", *HOOK_FLAGS) if hooked else ("-O2",))]
+
+    def make(folder: Path) -> None:
+        link_library(folder, [(source.resolve(), [*flags, *include_flags(), "-include", "cuda_runtime.h"])])
+
+    return toolchain.cached(source.name, [runtime_library(), flags, *files.values()], make) / "library.so"

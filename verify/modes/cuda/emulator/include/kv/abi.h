@@ -1,0 +1,62 @@
+// The calls that a compiled kernel makes into the emulator's runtime.
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+struct uint3 {
+  unsigned x, y, z;
+};
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
+  constexpr operator uint3() const { return {x, y, z}; }
+};
+
+typedef struct CUstream_st* cudaStream_t;
+
+#pragma GCC visibility push(default)
+namespace kv {
+
+struct Config {
+  dim3 grid, block;
+  size_t shared_bytes;
+  cudaStream_t stream;
+  Config(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stream = nullptr)
+      : grid(grid), block(block), shared_bytes(shared_bytes), stream(stream) {}
+};
+
+enum class Reduction { add, min, max, bit_and, bit_or, bit_xor };
+enum class Atomic { accumulate, select, swap };  // add and its like; min, max, and, or; exchange and compare-and-swap
+
+// Host side. A call that returns false has left a Python exception behind, for `restore_exception`.
+bool launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes);
+bool transfer(const char* name, void* to, const void* from, int fill, size_t bytes, cudaStream_t stream, bool queued);
+void restore_exception();
+void allow_shared_bytes(const void* kernel, int bytes);
+void order_stream(cudaStream_t stream);
+cudaStream_t current_stream();
+int& last_error();
+
+// A launch first calls its kernel with `probing` set, and the kernel only describes itself.
+extern bool probing;
+bool describe(const char* name, unsigned max_threads = 0, unsigned min_blocks = 0, unsigned cluster = 0);
+
+// Device side.
+void* place_shared(const char* name, size_t bytes);  // zero bytes: the launch's dynamic shared memory
+bool use_shared(const volatile void* variable);
+int barrier(int vote, int line);  // returns the number of true votes
+unsigned lane();
+unsigned converged_lanes();
+uint64_t shuffle(unsigned mask, uint64_t value, unsigned source);
+unsigned match(unsigned mask, uint64_t value, uint64_t wanted);
+int64_t reduce(unsigned mask, int64_t value, Reduction how);
+void fence();
+void before_atomic(const volatile void* address, size_t bytes, Atomic kind);
+void after_atomic(bool changed);
+[[noreturn]] void trap();
+[[noreturn]] void unsupported(const char* what);
+
+}  // namespace kv
+#pragma GCC visibility pop

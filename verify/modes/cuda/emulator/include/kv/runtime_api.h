@@ -1,0 +1,169 @@
+// The runtime calls that launchers use. The device has an H100's limits and four multiprocessors.
+// They are C++ functions, so that none binds to the real runtime, which torch has loaded.
+#pragma once
+#include <kv/launch.h>
+
+enum cudaError {
+  cudaSuccess = 0, cudaErrorInvalidValue = 1, cudaErrorMemoryAllocation = 2, cudaErrorInvalidConfiguration = 9,
+  cudaErrorInvalidDevice = 101, cudaErrorNotReady = 600, cudaErrorIllegalAddress = 700, cudaErrorLaunchFailure = 719,
+  cudaErrorNotSupported = 801, cudaErrorUnknown = 999,
+};
+enum cudaMemcpyKind {
+  cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault,
+};
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaFuncAttributePreferredSharedMemoryCarveout };
+enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1, cudaFuncCachePreferEqual };
+enum { cudaSharedmemCarveoutDefault = -1, cudaSharedmemCarveoutMaxL1, cudaSharedmemCarveoutMaxShared = 100 };
+enum { cudaStreamDefault = 0, cudaStreamNonBlocking = 1, cudaEventDefault = 0, cudaEventDisableTiming = 2 };
+typedef cudaError cudaError_t;
+typedef struct CUevent_st* cudaEvent_t;
+#define cudaStreamLegacy ((cudaStream_t)1)
+#define cudaStreamPerThread ((cudaStream_t)2)
+
+struct cudaDeviceProp {
+  char name[256] = "emulated GPU";
+  size_t totalGlobalMem = 80ul << 30, totalConstMem = 65536;
+  size_t sharedMemPerBlock = 49152, sharedMemPerBlockOptin = 232448, sharedMemPerMultiprocessor = 233472;
+  int major = 9, minor = 0, multiProcessorCount = 4, warpSize = 32, l2CacheSize = 50 << 20;
+  int maxThreadsPerBlock = 1024, maxThreadsPerMultiProcessor = 2048, maxBlocksPerMultiProcessor = 32;
+  int regsPerBlock = 65536, regsPerMultiprocessor = 65536, cooperativeLaunch = 0;
+  int maxThreadsDim[3] = {1024, 1024, 64}, maxGridSize[3] = {INT_MAX, 65535, 65535};
+};
+
+#define KV_DEVICE_ATTRIBUTES(X)                                                                                   \
+  X(MaxThreadsPerBlock, maxThreadsPerBlock) X(WarpSize, warpSize) X(MultiProcessorCount, multiProcessorCount)     \
+  X(MaxBlockDimX, maxThreadsDim[0]) X(MaxBlockDimY, maxThreadsDim[1]) X(MaxBlockDimZ, maxThreadsDim[2])           \
+  X(MaxGridDimX, maxGridSize[0]) X(MaxGridDimY, maxGridSize[1]) X(MaxGridDimZ, maxGridSize[2])                    \
+  X(MaxSharedMemoryPerBlock, sharedMemPerBlock) X(MaxSharedMemoryPerBlockOptin, sharedMemPerBlockOptin)           \
+  X(MaxSharedMemoryPerMultiprocessor, sharedMemPerMultiprocessor) X(MaxRegistersPerBlock, regsPerBlock)           \
+  X(MaxThreadsPerMultiProcessor, maxThreadsPerMultiProcessor) X(MaxBlocksPerMultiprocessor, maxBlocksPerMultiProcessor) \
+  X(ComputeCapabilityMajor, major) X(ComputeCapabilityMinor, minor) X(L2CacheSize, l2CacheSize)                   \
+  X(CooperativeLaunch, cooperativeLaunch)
+#define KV_NAME(name, field) cudaDevAttr##name,
+enum cudaDeviceAttr { KV_DEVICE_ATTRIBUTES(KV_NAME) };
+#undef KV_NAME
+
+namespace kv {
+
+inline cudaError_t failed(cudaError_t error) { return cudaError_t(last_error() = error); }
+
+template <class T, class Value>
+cudaError_t answer(T* result, Value value) {
+  *result = T(value);
+  return cudaSuccess;
+}
+
+KV_INLINE cudaError_t transferred(const char* name, void* to, const void* from, int fill, size_t bytes,
+                                  cudaStream_t stream, bool queued) {
+  if (!transfer(name, to, from, fill, bytes, stream, queued)) abandon();
+  return cudaSuccess;
+}
+
+}  // namespace kv
+
+inline cudaError_t cudaPeekAtLastError() { return cudaError_t(kv::last_error()); }
+inline cudaError_t cudaGetLastError() {
+  const cudaError_t error = cudaPeekAtLastError();
+  kv::last_error() = cudaSuccess;
+  return error;
+}
+inline const char* cudaGetErrorString(cudaError_t error) {
+  switch (error) {
+    case cudaSuccess: return "no error";
+    case cudaErrorInvalidValue: return "invalid argument";
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorInvalidConfiguration: return "invalid configuration argument";
+    case cudaErrorInvalidDevice: return "invalid device ordinal";
+    case cudaErrorNotSupported: return "operation not supported";
+    default: return "unknown error";
+  }
+}
+inline const char* cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
+
+inline cudaError_t cudaGetDevice(int* device) { return kv::answer(device, 0); }
+inline cudaError_t cudaGetDeviceCount(int* count) { return kv::answer(count, 1); }
+// A tensor on the CPU says that its device is -1.
+inline cudaError_t cudaSetDevice(int device) { return device > 0 ? kv::failed(cudaErrorInvalidDevice) : cudaSuccess; }
+inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) { return kv::answer(properties, cudaDeviceProp()); }
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+#define KV_VALUE(name, field) int(cudaDeviceProp().field),
+  const int values[] = {KV_DEVICE_ATTRIBUTES(KV_VALUE)};
+#undef KV_VALUE
+  return kv::answer(value, values[attribute]);
+}
+
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute attribute, int value) {
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
+  if (size_t(value) > cudaDeviceProp().sharedMemPerBlockOptin) return kv::failed(cudaErrorInvalidValue);
+  kv::allow_shared_bytes((const void*)kernel, value);
+  return cudaSuccess;
+}
+template <class Kernel>
+cudaError_t cudaFuncSetCacheConfig(Kernel*, cudaFuncCache) { return cudaSuccess; }
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int threads, size_t shared_bytes) {
+  const size_t by_memory = cudaDeviceProp().sharedMemPerMultiprocessor / (shared_bytes + 1024);
+  return kv::answer(blocks, min(min(32, 2048 / max(threads, 1)), int(by_memory)));
+}
+template <class Kernel>
+cudaError_t cudaOccupancyMaxPotentialBlockSize(int* blocks, int* threads, Kernel, size_t = 0, int limit = 0) {
+  *threads = limit > 0 ? min(limit, 1024) : 1024;
+  return kv::answer(blocks, cudaDeviceProp().multiProcessorCount * (2048 / *threads));
+}
+
+// Work is done by the time its launch returns, so there is nothing to wait for.
+inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return kv::answer(stream, malloc(1)); }
+inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
+inline cudaError_t cudaStreamDestroy(cudaStream_t stream) { return free(stream), cudaSuccess; }
+inline cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t, unsigned = 0) { return kv::order_stream(stream), cudaSuccess; }
+inline cudaError_t cudaEventCreate(cudaEvent_t* event, unsigned = 0) { return kv::answer(event, 1); }
+inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return cudaEventCreate(event); }
+inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t = nullptr) { return cudaSuccess; }
+inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
+inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
+inline cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) { return kv::answer(milliseconds, 1); }
+
+template <class T>
+cudaError_t cudaMalloc(T** address, size_t bytes) {
+  if (posix_memalign((void**)address, 256, bytes)) return kv::failed(cudaErrorMemoryAllocation);
+  memset((void*)*address, 0xff, bytes);  // NaN, so that a read before the first write shows
+  return cudaSuccess;
+}
+template <class T> cudaError_t cudaMallocAsync(T** address, size_t bytes, cudaStream_t) { return cudaMalloc(address, bytes); }
+template <class T> cudaError_t cudaMallocManaged(T** address, size_t bytes, unsigned = 1) { return cudaMalloc(address, bytes); }
+template <class T> cudaError_t cudaMallocHost(T** address, size_t bytes) { return cudaMalloc(address, bytes); }
+inline cudaError_t cudaFree(void* address) { return free(address), cudaSuccess; }
+inline cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return cudaFree(address); }
+inline cudaError_t cudaFreeHost(void* address) { return cudaFree(address); }
+
+KV_INLINE cudaError_t cudaMemset(void* to, int value, size_t bytes) {
+  return kv::transferred("cudaMemset", to, nullptr, value, bytes, nullptr, true);
+}
+KV_INLINE cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream = nullptr) {
+  return kv::transferred("cudaMemsetAsync", to, nullptr, value, bytes, stream, true);
+}
+KV_INLINE cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  return kv::transferred("cudaMemcpy", to, from, 0, bytes, nullptr, kind == cudaMemcpyDeviceToDevice);
+}
+KV_INLINE cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream = nullptr) {
+  return kv::transferred("cudaMemcpyAsync", to, from, 0, bytes, stream, true);
+}
+template <class T>
+cudaError_t cudaMemcpyToSymbol(T& symbol, const void* from, size_t bytes, size_t offset = 0, cudaMemcpyKind = {}) {
+  if (offset + bytes > sizeof symbol) return kv::failed(cudaErrorInvalidValue);
+  return kv::transferred("cudaMemcpyToSymbol", (char*)&symbol + offset, from, 0, bytes, nullptr, false);
+}
+template <class T>
+cudaError_t cudaMemcpyToSymbolAsync(T& symbol, const void* from, size_t bytes, size_t offset = 0, cudaMemcpyKind = {},
+                                    cudaStream_t = nullptr) {
+  return cudaMemcpyToSymbol(symbol, from, bytes, offset);
+}
+template <class T>
+cudaError_t cudaMemcpyFromSymbol(void* to, T& symbol, size_t bytes, size_t offset = 0, cudaMemcpyKind = {}) {
+  if (offset + bytes > sizeof symbol) return kv::failed(cudaErrorInvalidValue);
+  return kv::transferred("cudaMemcpyFromSymbol", to, (const char*)&symbol + offset, 0, bytes, nullptr, false);
+}
+template <class T> cudaError_t cudaGetSymbolAddress(void** address, T& symbol) { return kv::answer(address, &symbol); }

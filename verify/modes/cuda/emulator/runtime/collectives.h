@@ -1,0 +1,89 @@
+// Where threads meet: barriers, warp operations, and loops that poll memory.
+#pragma once
+#include "block.h"
+
+namespace kv {
+
+inline Warp& own_warp() { return block.warps[current->number / 32]; }
+inline unsigned own_bit() { return 1u << current->number % 32; }
+
+// Waits for the lanes of `mask`, or with none for those that are at the same place. Returns the lanes that met.
+inline unsigned meet(unsigned mask, uint64_t value, Address site) {
+  Warp& warp = own_warp();
+  warp.posted[current->number % 32] = value;
+  warp.waiting |= own_bit();
+  current->mask = mask;
+  current->site = site;
+  wait();
+  return current->group;
+}
+
+// A lane outside its own mask takes no part.
+inline unsigned meet_named(unsigned mask, uint64_t value, Address site) { return mask & own_bit() ? meet(mask, value, site) : 0; }
+
+// The thread looked at memory and changed nothing. It may be waiting for another, which then has to run.
+inline void poll(Address site) {
+  if (++block.idle_polls > 1 << 22) {
+    if (run.blocks_remain) fail("unsupported", "", "a block that waits for another block", site);
+    fail("crash", "endless wait", who() + " waits for a value that no thread is left to write", site);
+  }
+  if (++current->polls % 64) return;
+  block.warp_yields = true;
+  meet(0, 0, site);
+}
+
+unsigned lane() { return current->number % 32; }
+
+unsigned converged_lanes() { return meet(0, 0, KV_CALLER); }
+
+// What a lane that takes no part yields is undefined. It is zero here, the value that does least harm.
+uint64_t shuffle(unsigned mask, uint64_t value, unsigned source) {
+  return meet_named(mask, value, KV_CALLER) >> source & 1 ? own_warp().shown[source] : 0;
+}
+
+unsigned match(unsigned mask, uint64_t value, uint64_t wanted) {
+  const unsigned group = meet_named(mask, value, KV_CALLER);
+  unsigned equal = 0;
+  for (unsigned lane = 0; lane < 32; ++lane) equal |= unsigned(own_warp().shown[lane] == wanted) << lane;
+  return equal & group;
+}
+
+int64_t reduce(unsigned mask, int64_t value, Reduction how) {
+  for (unsigned rest = meet_named(mask, value, KV_CALLER) & ~own_bit(); rest; rest &= rest - 1) {
+    const int64_t other = own_warp().shown[__builtin_ctz(rest)];
+    switch (how) {
+      case Reduction::add: value += other; break;
+      case Reduction::min: value = std::min(value, other); break;
+      case Reduction::max: value = std::max(value, other); break;
+      case Reduction::bit_and: value &= other; break;
+      case Reduction::bit_or: value |= other; break;
+      case Reduction::bit_xor: value ^= other; break;
+    }
+  }
+  return value;
+}
+
+// Threads that have returned count as arrived, as they do on the device. Barriers are told apart by their source
+// line, since the compiler may copy one to several addresses.
+int barrier(int vote, int line) {
+  current->site = KV_CALLER;
+  if (!block.first_at_barrier) {
+    block.first_at_barrier = current;
+    block.barrier_line = line;
+  } else if (line != block.barrier_line && run.settings.sanitize && is_new("barrier divergence", current->site)) {
+    note("races", "barrier divergence", who() + " waits at this barrier while " + thread_name(*block.first_at_barrier) + " waits at another",
+         current->site, block.first_at_barrier->site);
+  }
+  block.votes += vote != 0;
+  own_warp().at_barrier |= own_bit();
+  wait();
+  return block.votes_counted;
+}
+
+void fence() { ordering::fence(); }
+
+void trap() { fail("crash", "trap", who() + " hit a trap", KV_CALLER); }
+
+void unsupported(const char* what) { fail("unsupported", "", what, KV_CALLER); }
+
+}  // namespace kv

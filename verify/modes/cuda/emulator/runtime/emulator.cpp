@@ -1,0 +1,174 @@
+// The emulator's runtime, as one translation unit: launches, and the calls that Python makes.
+#include <unwind.h>
+
+#include <mutex>
+#include <numeric>
+
+#include "python.h"
+#include "signals.h"
+
+namespace kv {
+
+bool probing;
+
+namespace {
+
+constexpr size_t default_shared_bytes = 48 << 10, most_shared_bytes = 227 << 10;
+constexpr uint64_t heartbeat = 20'000'000;  // see `cost`
+
+std::mutex one_launch;
+std::unordered_map<Address, int> allowed_shared_bytes;
+std::set<cudaStream_t> ordered_streams;
+
+struct Session {
+  python::Unlocked unlocked;
+  std::lock_guard<std::mutex> lock{one_launch};
+
+  Session() {
+    run = {};
+    problems.clear();
+    bounds::views.clear();
+    launching = true;
+  }
+
+  ~Session() { launching = false; }
+
+  bool finish() {
+    for (const Problem& p : problems)
+      python::call("problem", "yyyKKi", p.check.c_str(), p.kind.c_str(), p.message.c_str(), p.site, p.other_site, int(p.fatal));
+    python::call("end", "Ki", run.spent, int(run.partial));
+    return !python::raised();
+  }
+};
+
+void check_stream(cudaStream_t stream, Address site) {
+  if (!ordered_streams.count(stream)) python::call("queued", "yKK", run.name, stream, site);
+}
+
+void run_checked_block(uint64_t number, bool may_retry, int& retries) {
+  in_long_block = false;
+  run.next_review = run.settings.budget ? run.spent + run.settings.budget : UINT64_MAX;
+  unwritten::begin_block(run.settings.sanitize && may_retry);
+  shared::begin_block(unwritten::usual_poison);
+  run_block(number);
+  if (unwritten::suspected()) retries += unwritten::retry(number) ? 1000 : 1;
+}
+
+void run_grid() {
+  const uint64_t count = uint64_t(kv_grid_size.x) * kv_grid_size.y * kv_grid_size.z, budget = run.settings.budget;
+  // Other schedules visit the blocks with a step that is coprime to their count.
+  const uint64_t seed = run.settings.schedule;
+  uint64_t number = seed ? mix(seed) % count : 0, step = seed ? mix(~seed) % count : 1, last_beat = 0;
+  while (std::gcd(step, count) != 1) ++step;
+  bool first_ran = false, last_ran = false;
+  int retries = 0;
+  for (uint64_t done = 0; done < count && !run.stopped; ++done, number = (number + step) % count) {
+    if (budget && run.spent > budget / 8 && double(run.spent) / done * count > budget) {
+      run.partial = true;
+      // What these would read from the blocks that were skipped is not there, so only bounds mean anything.
+      races::watching = false;
+      if (!first_ran) run_checked_block(0, false, retries);
+      if (!last_ran && !run.stopped) run_checked_block(count - 1, false, retries);
+      return;
+    }
+    run.blocks_remain = done + 1 < count;
+    run_checked_block(number, retries < (number == count - 1 ? 1000 : 2), retries);
+    first_ran |= number == 0;
+    last_ran |= number == count - 1;
+    if (run.spent - last_beat > heartbeat) {
+      last_beat = run.spent;
+      run.stopped |= !python::call("advancing", "");
+    }
+  }
+}
+
+}  // namespace
+
+bool describe(const char* name, unsigned max_threads, unsigned, unsigned) {
+  run.name = name;
+  run.max_threads = max_threads;
+  run.kernel = Address(_Unwind_FindEnclosingFunction(__builtin_return_address(0)));
+  return true;
+}
+
+bool launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes) {
+  if (launching) unsupported("a launch from within a kernel");
+  Session session;
+  run.body = thread, run.frame = frame, run.frame_bytes = frame_bytes;
+  probing = true;
+  thread(frame);
+  probing = false;
+  const auto allowed = allowed_shared_bytes.find(run.kernel);
+  const bool opted_in = allowed != allowed_shared_bytes.end();
+  const dim3 grid = config.grid, size = config.block;
+  check_stream(config.stream, KV_CALLER);
+  if (python::call("begin", "y(III)(III)KKIK", run.name, grid.x, grid.y, grid.z, size.x, size.y, size.z, config.shared_bytes,
+                   opted_in ? size_t(allowed->second) : default_shared_bytes, run.max_threads, KV_CALLER)) {
+    kv_grid_size = grid, kv_block_size = size;
+    run.threads = size.x * size.y * size.z;
+    run.dynamic_bytes = config.shared_bytes;
+    run.shared_limit = opted_in ? most_shared_bytes : default_shared_bytes;
+    written = {~Address(0), 0};
+    number_threads();
+    shared::begin_launch();
+    ordering::begin_launch();
+    if (run.settings.sanitize) bounds::learn_arguments(), races::begin_launch();
+    SignalGuard guard;
+    run_grid();
+  }
+  return session.finish();
+}
+
+bool transfer(const char* name, void* to, const void* from, int fill, size_t bytes, cudaStream_t stream, bool queued) {
+  if (!bytes) return true;
+  Session session;
+  const void* pointers[] = {to, from};
+  run.name = name, run.frame = pointers, run.frame_bytes = sizeof pointers;
+  if (queued) check_stream(stream, KV_CALLER);
+  if (!python::call("prepare", "")) return session.finish();
+  if (run.settings.sanitize) {
+    bounds::learn_arguments();
+    bounds::check(Address(to), bytes, true, KV_CALLER);
+    if (from) bounds::check(Address(from), bytes, false, KV_CALLER);
+  }
+  if (!problems.empty()) problems.back().fatal = true;
+  else if (from) memmove(to, from, bytes);
+  else memset(to, fill, bytes);
+  return session.finish();
+}
+
+void allow_shared_bytes(const void* kernel, int bytes) { allowed_shared_bytes[Address(kernel)] = bytes; }
+
+void order_stream(cudaStream_t stream) {
+  if (stream) ordered_streams.insert(stream);
+}
+
+cudaStream_t current_stream() { return reinterpret_cast<cudaStream_t>(python::call("stream", "")); }
+
+int& last_error() {
+  thread_local int error;
+  return error;
+}
+
+}  // namespace kv
+
+KV_HOOK void kv_attach(void* supervisor) { kv::python::supervisor = supervisor; }
+
+KV_HOOK void kv_raise() { kv::restore_exception(); }
+
+KV_HOOK void kv_configure(uint64_t budget, uint64_t schedule, bool sanitize) { kv::run.settings = {budget, schedule, sanitize}; }
+
+// `numbers`: the storage's start and end, the view's start and end, bytes an element and a run, then size and stride of each axis.
+KV_HOOK void kv_add_view(const char* name, const uint64_t* numbers, size_t count) {
+  kv::bounds::View view{name, {numbers[0], numbers[1]}, {numbers[2], numbers[3]}, numbers[4], numbers[5]};
+  for (size_t i = 6; i < count; i += 2) view.axes.push_back({numbers[i], numbers[i + 1]});
+  kv::bounds::views.push_back(std::move(view));
+}
+
+// The file and the offset of a place in compiled code.
+KV_HOOK const char* kv_locate(void* site, uint64_t* offset) {
+  Dl_info library;
+  if (!dladdr(site, &library)) return nullptr;
+  *offset = uintptr_t(site) - uintptr_t(library.dli_fbase);
+  return library.dli_fname;
+}

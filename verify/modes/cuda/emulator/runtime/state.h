@@ -1,0 +1,116 @@
+// The launch under way. There is one at a time, and one thread of it runs at a time.
+#pragma once
+#include <kv/abi.h>
+
+#include <algorithm>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#define KV_PUBLIC __attribute__((visibility("default")))
+#define KV_CALLER (reinterpret_cast<uintptr_t>(__builtin_return_address(0)) - 1)
+
+extern "C" {
+KV_PUBLIC uint3 kv_thread_index, kv_block_index, kv_block_size, kv_grid_size;
+}
+
+namespace kv {
+
+using Address = uintptr_t;
+
+// Nanoseconds of a nominal core. Work is counted in these and never timed.
+namespace cost {
+constexpr uint64_t block = 100, thread = 15, wait = 25, access = 12, atomic = 25;
+}
+
+struct Thread {
+  void* stack_pointer;  // null until the thread starts
+  char* stack;
+  uint3 index;
+  unsigned number;
+  unsigned mask;     // of the warp operation that it waits at; zero if it waits to converge
+  unsigned group;    // the lanes that it was released with
+  Address site;      // where it waits
+  unsigned polls;    // looks at memory that nobody changed
+  uint32_t synced, fenced, acquired;  // ticks of its last warp operation, fence, and atomic or volatile access
+};
+
+struct Problem {
+  std::string check;  // as in observation.Fault, or "unsupported", "gap"
+  std::string kind, message;
+  Address site, other_site;
+  bool fatal;
+};
+
+struct Settings {
+  uint64_t budget;
+  uint64_t schedule;
+  bool sanitize;
+};
+
+struct Launch {
+  Settings settings;
+  void (*body)(void*);
+  void* frame;
+  size_t frame_bytes;
+  const char* name;
+  Address kernel;
+  unsigned max_threads, threads;
+  size_t dynamic_bytes, shared_limit;
+  uint64_t spent;        // see `cost`
+  uint64_t next_review;  // the value of `spent` at which a long block is looked at again
+  bool progressed;       // since the last review, a thread ended or wrote to new memory
+  bool blocks_remain, stopped, partial;
+};
+
+inline Launch run;
+inline Thread threads[1024];
+inline Thread* current;  // null in host code
+inline std::vector<Problem> problems;
+
+// Goes up whenever another thread runs or threads synchronise, and so dates every access.
+inline uint32_t tick;
+
+__attribute__((format(printf, 1, 2))) inline std::string text(const char* format, ...) {
+  char buffer[512];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(buffer, sizeof buffer, format, arguments);
+  va_end(arguments);
+  return buffer;
+}
+
+inline std::string coordinates(uint3 index, uint3 size) {
+  if (size.z > 1) return text("(%u, %u, %u)", index.x, index.y, index.z);
+  return size.y > 1 ? text("(%u, %u)", index.x, index.y) : text("%u", index.x);
+}
+
+inline std::string thread_name(const Thread& thread) { return "thread " + coordinates(thread.index, kv_block_size); }
+
+inline std::string who() {
+  if (!current) return run.name;
+  return text("%s of block %s of %s", thread_name(*current).c_str(), coordinates(kv_block_index, kv_grid_size).c_str(), run.name);
+}
+
+// Lets a caller skip the wording of a problem that would be dropped.
+inline bool is_new(const char* kind, Address site) {
+  if (problems.size() >= 16) return false;
+  return std::none_of(problems.begin(), problems.end(), [&](auto& seen) { return seen.site == site && seen.kind == kind; });
+}
+
+inline void note(const char* check, const char* kind, std::string message, Address site, Address other_site = 0) {
+  if (is_new(kind, site)) problems.push_back({check, kind, std::move(message), site, other_site, false});
+}
+
+[[noreturn]] void leave_block();
+
+// Ends the launch from within a thread.
+[[noreturn]] inline void fail(const char* check, const char* kind, std::string message, Address site) {
+  problems.push_back({check, kind, std::move(message), site, 0, true});
+  run.stopped = true;
+  leave_block();
+}
+
+}  // namespace kv

@@ -1,0 +1,118 @@
+"""Loads a .cu file that exports launchers with KV_EXPORT, for the GPU or for the emulator."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from verify.errors import UsageError
+from verify.modes import observation
+from verify.modes.cuda import emulated, native, runtime, torch_internals
+from verify.modes.device import current_mode
+from verify.modes.observation import Fault, KernelFault
+
+Launcher = Callable[..., None]
+_Call = Callable[[bytes], bytes | None]
+
+
+class _Parameter(ctypes.Structure):
+    _fields_ = (("code", ctypes.c_int), ("bytes", ctypes.c_int))
+
+
+class _Export(ctypes.Structure):
+    _fields_ = (
+        # Keeping the interpreter's lock is cheaper than a launch is long.
+        ("call", ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)),
+        ("parameters", ctypes.POINTER(_Parameter)),
+        ("count", ctypes.c_size_t),
+    )
+
+
+def _spelled_out(signature: str) -> str:
+    """ "2P q" as "PPq"."""
+    return re.sub(r"(\d+)([^\ds])", lambda run: run[2] * int(run[1]), signature.replace(" ", ""))
+
+
+def _bind(binary: Path, source: Path, name: str, signature: str) -> _Call:
+    describe = getattr(ctypes.PyDLL(str(binary)), f"kv_export_{name}", None)
+    if describe is None:
+        raise UsageError(f"{source.name} has no KV_EXPORT({name})")
+    describe.restype = ctypes.POINTER(_Export)
+    export = describe().contents
+    exported = "".join(
+        f"{each.bytes}s" if chr(each.code) == "s" else chr(each.code) for each in export.parameters[: export.count]
+    )
+    if exported != _spelled_out(signature):
+        raise UsageError(f"{name} in {source.name} takes {exported!r}, but is called with {signature!r}")
+    return export.call
+
+
+def _launch_error(name: str, source: Path, error: bytes) -> KernelFault:
+    return KernelFault(Fault("launch", "failed launch", f"{name} failed: {error.decode()}", source.name))
+
+
+@dataclass(frozen=True)
+class _NativeLibrary:
+    source: Path
+    binary: Path
+
+    def launcher(self, name: str, signature: str) -> Launcher:
+        """`signature` holds a code of the struct module for each parameter."""
+        call, pack = _bind(self.binary, self.source, name, signature), struct.Struct(signature).pack
+
+        def launch(*arguments: object) -> None:
+            if error := call(pack(*arguments)):
+                raise _launch_error(name, self.source, error)
+
+        return launch
+
+
+@dataclass(frozen=True)
+class _EmulatedLibrary:
+    source: Path
+
+    def launcher(self, name: str, signature: str) -> Launcher:
+        pack = struct.Struct(signature).pack
+
+        @functools.cache
+        def bound(hooked: bool) -> _Call:
+            return _bind(_emulated_binary(self.source, hooked), self.source, name, signature)
+
+        def launch(*arguments: object) -> None:
+            if error := bound(observation.current() is not None)(pack(*arguments)):
+                runtime.raise_pending()
+                raise _launch_error(name, self.source, error)
+
+        bound(observation.current() is not None)
+        return launch
+
+
+Library = _NativeLibrary | _EmulatedLibrary
+
+
+@functools.cache
+def _emulated_binary(source: Path, hooked: bool) -> Path:
+    runtime.attach()
+    return emulated.build(source, hooked=hooked)
+
+
+@functools.cache
+def load(source: Path) -> Library:
+    """Build `source` unless the cache has it: with nvcc for this machine's GPUs, or else with g++ for the emulator."""
+    if current_mode() == "cpu":
+        return _EmulatedLibrary(source)
+    capabilities = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
+    arches = [f"sm_{major}{minor}" for major, minor in sorted(capabilities)]
+    return _NativeLibrary(source, native.build(source, *arches) / "library.so")
+
+
+def current_stream(device: torch.device) -> int:
+    """The handle to pass to a launcher as its stream."""
+    return torch_internals.raw_stream(device) if current_mode() == "gpu" else runtime.current_stream()

@@ -1,0 +1,32 @@
+"""Names the source line of a place in an emulated library."""
+
+import functools
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+# Source that was given as a string: the file it was written to, and where each of its lines stands in the user's file.
+origins: dict[str, dict[int, str]] = {}
+
+_NOT_THE_USERS = re.compile(
+    r"/emulator/(include|torch|runtime)/|/kernel_verify/launcher\.h|/torch/include/|^/usr/(include|lib)/"
+)
+
+
+def name(file: str, line: int) -> str:
+    return origins.get(file, {}).get(line) or f"{Path(file).name}:{line}"
+
+
+@functools.cache
+def _frames(library: str, offset: int) -> list[tuple[str, int]]:
+    if not shutil.which("addr2line"):
+        return []
+    command = ["addr2line", "--inlines", "--exe", library, hex(offset)]
+    output = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stdout
+    return [(file, int(line)) for file, line in re.findall(r"^(.+?):([1-9]\d*)", output, re.MULTILINE)]
+
+
+def where(library: str, offset: int) -> str:
+    """The innermost line that the user wrote: "softmax.cu:14". Empty if there is none."""
+    return next((name(*frame) for frame in _frames(library, offset) if not _NOT_THE_USERS.search(frame[0])), "")

@@ -1,0 +1,175 @@
+"""Turns preprocessed CUDA into C++ for the emulator. Every line stays where it was."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+# An edit replaces text[start:end].
+Edit = tuple[int, int, str]
+
+_LINE_MARKER = re.compile(r'^# \d+ ".*"((?: \d)*)$', re.MULTILINE)
+_OPAQUE = re.compile(
+    r"""^\#.*|R"(\w*)\((?s:.*?)\)\1"|"(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])+'""", re.MULTILINE
+)
+_ATTRIBUTE = re.compile(r"\b(?:__attribute__|alignas|__launch_bounds__|__cluster_dims__)\s*\(")
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+
+
+def rewrite(preprocessed: str) -> str:
+    return "".join(text if system else _rewrite_own(text) for system, text in _stretches(preprocessed))
+
+
+def _stretches(text: str) -> Iterator[tuple[bool, str]]:
+    """The text in pieces, each with whether it comes from system headers."""
+    start, system = 0, False
+    for marker in _LINE_MARKER.finditer(text):
+        if ("3" in marker[1]) != system:
+            yield system, text[start : marker.start()]
+            start, system = marker.start(), not system
+    yield system, text[start:]
+
+
+def _rewrite_own(text: str) -> str:
+    for edits_of in (_assembly, _kernels, _shared_variables, _launches, _qualifiers):
+        # The passes search a copy in which strings and directives are blank.
+        code = _OPAQUE.sub(lambda found: re.sub(".", " ", found[0]), text)
+        pieces, done = [], 0
+        for start, end, replacement in edits_of(code, text):
+            pieces += [text[done:start], replacement, *re.findall(r"\n(?:#.*\n)*", text[start:end])]
+            done = end
+        text = "".join([*pieces, text[done:]])
+    return text
+
+
+def _after_group(code: str, opening: int) -> int:
+    """The position after the bracket that closes the one at `opening`."""
+    depth = 0
+    for bracket in re.compile(r"[()\[\]{}]").finditer(code, opening):
+        depth += 1 if bracket[0] in _CLOSERS else -1
+        if depth == 0:
+            return bracket.end()
+    return len(code)
+
+
+def _find(code: str, start: int, wanted: str) -> int:
+    """The next match of the pattern `wanted` outside brackets."""
+    pattern = re.compile(rf"({wanted})|[(\[{{]")
+    while (found := pattern.search(code, start)) and not found[1]:
+        start = _after_group(code, found.start())
+    return found.start() if found else len(code)
+
+
+def _statement_start(code: str, position: int) -> int:
+    return max(code.rfind(mark, 0, position) for mark in ";{}") + 1
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"\n(?:#.*\n)*", " ", text)
+
+
+def _assembly(code: str, text: str) -> Iterator[Edit]:
+    """Inline PTX stops a launch that reaches it, and no other."""
+    for found in re.finditer(r"\b(?:asm|__asm|__asm__)\s*(?:(?:volatile|__volatile__)\s*)?\(", code):
+        end = _after_group(code, found.end() - 1)
+        if instruction := re.match(r'\s*(?:R?"\(?(?:\\[nt]|[\s{"])*)([^\s"\\;][\w.:]*)', text[found.end() : end]):
+            if not instruction[1].startswith((":", ")")):
+                stop = "trap()" if instruction[1] == "trap" else f'unsupported("inline PTX ({instruction[1]})")'
+                yield found.start(), end, f"kv::{stop}"
+
+
+def _kernels(code: str, text: str) -> Iterator[Edit]:
+    """A kernel keeps its own address, and begins by telling a launch its name and bounds."""
+    for found in re.finditer(r"\b__global__\b", code):
+        yield found.start(), found.end(), "__attribute__((noipa))"
+        body = _find(code, found.end(), "[{;]")
+        if code[body : body + 1] == "{":
+            head = code[_statement_start(code, found.start()) : body]
+            bounds = re.search(r"\b__launch_bounds__\s*\(", head)
+            limits = f", {head[bounds.end() : _after_group(head, bounds.end() - 1) - 1]}" if bounds else ""
+            if "__cluster_dims__" in head:
+                yield body + 1, body + 1, 'if (!kv::probing) kv::unsupported("thread block clusters");'
+            yield body + 1, body + 1, f"if (kv::probing && kv::describe(__func__{_one_line(limits)})) return;"
+
+
+def _qualifiers(code: str, text: str) -> Iterator[Edit]:
+    for found in re.finditer(r"\b(?:__launch_bounds__|__cluster_dims__)\s*\(|(?<!\()\b__noinline__\b", code):
+        yield found.start(), _after_group(code, found.end() - 1) if found[0].endswith("(") else found.end(), ""
+
+
+def _declarators(declaration: str) -> Iterator[tuple[int, int]]:
+    """Where each declared name stands."""
+    flat = declaration
+    for innermost in (r"[(\[{][^()\[\]{}]*[)\]}]", r"<[^<>]*>"):
+        while (blanked := re.sub(innermost, lambda group: " " * len(group[0]), flat)) != flat:
+            flat = blanked
+    return (name.span(1) for name in re.finditer(r"(\w+)\s*(?:,|$)", flat))
+
+
+def _shared_variables(code: str, text: str) -> Iterator[Edit]:
+    """The declaration becomes a typedef, and each name a static reference, which no lambda would copy."""
+    serial = itertools.count()
+    for found in re.finditer(r"\b__shared__\b", code):
+        start = _statement_start(code, found.start())
+        if label := re.match(r"\s*(?:case\b[^:]*|default\s*):(?!:)", code[start : found.start()]):
+            start += label.end()
+        start = found.start() - len(code[start : found.start()].lstrip())
+        end = _find(code, found.end(), ";")
+        declaration = _one_line(code[start:end])
+        dynamic = re.search(r"\bextern\b", declaration)
+        declaration = re.sub(r"\b(?:extern|static|__shared__)\b", "", declaration)
+        while attribute := _ATTRIBUTE.search(declaration):
+            declaration = (
+                declaration[: attribute.start()] + declaration[_after_group(declaration, attribute.end() - 1) :]
+            )
+        references = ""
+        for first, last in reversed(list(_declarators(declaration))):
+            name = declaration[first:last]
+            alias = f"kv_{name}_{next(serial)}"
+            declaration = declaration[:first] + alias + declaration[last:]
+            size = "0" if dynamic else f"sizeof({alias})"
+            references += f'; static {alias}& {name} = *({alias}*)kv::place_shared("{name}", {size})'
+            references += f"; const bool {alias}_used = kv::use_shared(&{name})"
+        yield start, end, f"typedef {declaration}{references}"
+
+
+def _callee_start(code: str, end: int) -> int:
+    """Where the expression that names a kernel starts: `ns::kernel<T, (N > 1)>`, `(*pointer)` or `table[i]`."""
+    position = end
+    while True:
+        position = len(code[:position].rstrip())
+        last = code[position - 1 : position]
+        if last and last in ")]>":
+            opener, depth, nested = {")": "(", "]": "[", ">": "<"}[last], 0, 0
+            while position > 0:
+                position -= 1
+                if last == ">":
+                    nested += (code[position] == ")") - (code[position] == "(")
+                depth += 0 if nested else (code[position] == last) - (code[position] == opener)
+                if depth == 0:
+                    break
+            if last == ")":
+                return position
+            continue
+        while position > 0 and (code[position - 1].isalnum() or code[position - 1] == "_"):
+            position -= 1
+        joint = re.search(r"(\w+|>)?\s*(::|\.|->)\s*(?:template\s*)?$", code[max(position - 200, 0) : position])
+        if not joint:
+            return position
+        position -= len(joint.string) - joint.start(2)
+        if joint[1] in (None, "else", "return", "do"):
+            return position
+
+
+def _launches(code: str, text: str) -> Iterator[Edit]:
+    for found in re.finditer(r"(?<!operator)<<\s*<", code):
+        start = _callee_start(code, found.start())
+        close = _find(code, found.end(), r">\s*>\s*>\s*\(")
+        opening = code.find("(", close)
+        if opening < 0:
+            continue
+        callee = _one_line(text[start : found.start()])
+        yield start, found.end(), f"kv::launcher([=](const auto&... kv_args) {{ {callee}(kv_args...); }}, kv::Config("
+        yield close, opening, "))"
+        # NULL would be passed on as an integer.
+        for null in re.compile(r"\b__null\b").finditer(code, opening, _after_group(code, opening)):
+            yield null.start(), null.end(), "nullptr"

@@ -1,0 +1,158 @@
+"""The Python side of the emulator: it sets up each launch, and writes what happened to the observation."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import functools
+import math
+import os
+from typing import TYPE_CHECKING, Any
+
+from verify.modes import clock, observation
+from verify.modes.cuda import emulated, limits, lines
+from verify.modes.observation import CannotEmulate, Fault, Gap, KernelFault, Launch
+
+if TYPE_CHECKING:
+    import torch
+
+_NANOSECONDS = 1e9
+
+
+def current_stream() -> int:
+    seen = observation.current()
+    return seen.conditions.stream if seen else 0
+
+
+def _geometry(tensor: torch.Tensor) -> list[int]:
+    """The numbers that kv_add_view takes."""
+    storage, width, start = tensor.untyped_storage(), tensor.element_size(), tensor.data_ptr()
+    run = extent = width if tensor.numel() else 0
+    axes: list[int] = []
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)) if run else ():
+        if size == 1:
+            continue
+        step = stride * width
+        reach = extent + (size - 1) * step
+        if step < extent or (step == run and not axes):
+            # Axes that touch are one run. Where they interleave, the gaps are given up.
+            if step:
+                run, axes = reach, []
+        else:
+            axes = [size, step, *axes]
+        extent = reach
+    return [storage.data_ptr(), storage.data_ptr() + storage.nbytes(), start, start + extent, width, run, *axes]
+
+
+def _fail(fault: Fault) -> None:
+    # Recorded as well as raised, since the caller may catch every exception.
+    observation.report(fault)
+    raise KernelFault(fault)
+
+
+class Supervisor:
+    """The runtime calls these methods by name. Each returns a number."""
+
+    def __init__(self, library: ctypes.PyDLL) -> None:
+        self._library = library
+
+    def _where(self, site: int) -> str:
+        offset = ctypes.c_uint64()
+        file = self._library.kv_locate(site, ctypes.byref(offset))
+        return lines.where(os.fsdecode(file), offset.value) if file else ""
+
+    def _add_view(self, name: str, tensor: torch.Tensor) -> None:
+        try:
+            numbers = array.array("Q", _geometry(tensor))
+        except (RuntimeError, NotImplementedError):  # sparse, or otherwise with no memory of its own
+            return
+        if numbers[0]:
+            self._library.kv_add_view(name.encode(), *numbers.buffer_info())
+
+    def stream(self) -> int:
+        return current_stream()
+
+    def advancing(self) -> int:
+        clock.advancing()
+        return 1
+
+    def queued(self, name: bytes, stream: int, site: int) -> int:
+        if current_stream() not in (0, stream):
+            used = "the default stream" if stream <= 2 else "another stream"
+            message = f"{name.decode()} runs on {used}, not on torch's current stream"
+            observation.report(Fault("streams", "wrong stream", message, self._where(site)))
+        return 0
+
+    def prepare(self) -> int:
+        seen = observation.current()
+        if seen is None:
+            return 1
+        if seen.partial:  # what this launch would read, indices too, was never computed
+            return 0
+        conditions = seen.conditions
+        budget = max(int(min(conditions.budget * _NANOSECONDS, 2**62)), 1)
+        self._library.kv_configure(budget, conditions.schedule % 2**64, conditions.sanitize)
+        if conditions.sanitize:
+            for name, tensor in seen.arguments:
+                self._add_view(name, tensor)
+            for tensor in seen.allocations:
+                dtype = str(tensor.dtype).removeprefix("torch.")
+                self._add_view(f"the {tuple(tensor.shape)} {dtype} tensor that the call allocated", tensor)
+        return 1
+
+    def begin(
+        self, name: bytes, grid: limits.Triple, block: limits.Triple, shared: int, limit: int, bound: int, site: int
+    ) -> int:
+        """Returns whether to run the launch."""
+        seen = observation.current()
+        if seen is not None:
+            sizes = dict.fromkeys(size for size in (math.prod(block), *block) if size > 1)
+            seen.launches.append(Launch("cuda", name.decode(), grid, tuple(sizes)))
+        if broken := limits.violation(grid, block, shared, limit, bound):
+            kind, ending = broken
+            # After a partial launch, a count that the host read back may be zero for that reason alone.
+            if not (seen and seen.partial and kind == "empty launch"):
+                _fail(Fault("launch", kind, f"{name.decode()} is launched with {ending}", self._where(site)))
+        return self.prepare()
+
+    def problem(self, check: bytes, kind: bytes, words: bytes, site: int, other_site: int, fatal: int) -> int:
+        where, message = self._where(site), words.decode(errors="replace")
+        if check == b"unsupported":
+            raise CannotEmulate(f"the CUDA emulator cannot run {message}" + (f" ({where})" if where else ""))
+        if check == b"gap":
+            if (seen := observation.current()) and (gap := Gap(kind.decode(), message)) not in seen.gaps:
+                seen.gaps.append(gap)
+            return 0
+        if (other := self._where(other_site)) and other != where:
+            message += f"; the other is at {other}"
+        named: Any = check.decode()
+        (_fail if fatal else observation.report)(Fault(named, kind.decode(), message, where))
+        return 0
+
+    def end(self, nanoseconds: int, partial: int) -> int:
+        if seen := observation.current():
+            seen.cost += nanoseconds / _NANOSECONDS
+            seen.partial |= bool(partial)
+        return self.advancing()
+
+
+@functools.cache
+def attach() -> tuple[ctypes.PyDLL, Supervisor]:
+    """Load the runtime. This comes before any library that was built against it."""
+    library = ctypes.PyDLL(str(emulated.runtime_library()))
+    for function, parameters, result in (
+        (library.kv_attach, [ctypes.py_object], None),
+        (library.kv_raise, [], None),
+        (library.kv_configure, [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_bool], None),
+        (library.kv_add_view, [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t], None),
+        (library.kv_locate, [ctypes.c_void_p, ctypes.c_void_p], ctypes.c_char_p),
+    ):
+        function.argtypes, function.restype = parameters, result  # type: ignore[assignment]
+    supervisor = Supervisor(library)
+    library.kv_attach(supervisor)
+    return library, supervisor
+
+
+def raise_pending() -> None:
+    """Raise the exception that ended this thread's last launch, if one did."""
+    attach()[0].kv_raise()

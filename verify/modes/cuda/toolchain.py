@@ -1,0 +1,135 @@
+"""Finds the compilers, and runs builds into a cache that is keyed on content."""
+
+import functools
+import hashlib
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import filelock
+import ninja
+
+from verify.errors import UsageError
+from verify.files import cache_dir
+from verify.modes import clock
+
+FORMAT = 1
+PUBLIC_HEADERS = Path(__file__).parent / "include"
+Command = Sequence[str | Path]
+
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+
+
+class BuildError(RuntimeError):
+    """A compiler rejected its input. The message is its output."""
+
+
+@functools.cache
+def find_nvcc() -> Path | None:
+    """nvcc from CUDA_HOME, the PATH, the `nvcc` extra or /usr/local/cuda, in that order."""
+    wheels = importlib.util.find_spec("nvidia")
+    candidates = [
+        *(Path(home, "bin/nvcc") for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))),
+        *([Path(found)] if (found := shutil.which("nvcc")) else []),
+        *(
+            path
+            for root in (wheels and wheels.submodule_search_locations) or ()
+            for path in Path(root).glob("*/bin/nvcc")
+        ),
+        Path("/usr/local/cuda/bin/nvcc"),
+    ]
+    return next((path for path in candidates if os.access(path, os.X_OK)), None)
+
+
+def nvcc() -> Path:
+    if found := find_nvcc():
+        return found
+    raise UsageError(
+        "CUDA source needs nvcc, and none was found. Install it with `pip install 'kernel-verify[nvcc]'`, "
+        "or set CUDA_HOME to a CUDA toolkit."
+    )
+
+
+@functools.cache
+def gxx() -> Path:
+    if found := shutil.which("g++"):
+        return Path(found)
+    raise UsageError("with no GPU, CUDA source is built by g++ 11 or newer, and there is no g++ on the PATH")
+
+
+@functools.cache
+def version(compiler: Path) -> str:
+    return subprocess.run([compiler, "--version"], capture_output=True, text=True, check=False).stdout
+
+
+def with_headers(sources: Iterable[Path], folders: Sequence[Path]) -> dict[Path, bytes]:
+    """The content of `sources` and of all they include from their own folders or from `folders`."""
+    found: dict[Path, bytes] = {}
+    waiting = list(sources)
+    while waiting:
+        path = waiting.pop().resolve()
+        if path in found:
+            continue
+        try:
+            found[path] = path.read_bytes()
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        for name in _INCLUDE.findall(found[path]):
+            waiting += [near for folder in (path.parent, *folders) if (near := folder / os.fsdecode(name)).is_file()]
+    return found
+
+
+def folder_for(name: str, key: Iterable[object]) -> Path:
+    digest = hashlib.sha256(repr([FORMAT, *key]).encode(errors="backslashreplace")).hexdigest()[:20]
+    return cache_dir().resolve() / "cuda" / f"{re.sub(r'[^A-Za-z0-9_]', '_', name)}-{digest}"
+
+
+def lock(folder: Path) -> filelock.BaseFileLock:
+    """Held by the operating system, so it ends with a process that is killed."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"cannot write {folder}: {error.strerror}. Set KERNEL_VERIFY_CACHE to another place."
+        ) from None
+    return filelock.FileLock(folder.with_suffix(".flock"))
+
+
+def cached(name: str, key: Iterable[object], make: Callable[[Path], object]) -> Path:
+    """The folder that `make` has filled for this key, now or earlier."""
+    folder = folder_for(name, key)
+    finished = folder / "finished"
+    if not finished.exists():
+        with clock.paused(f"compiling {name}"), lock(folder):
+            if not finished.exists():
+                make(folder)
+                finished.touch()
+    return folder
+
+
+def run(folder: Path, *commands: Command) -> str:
+    """Run independent commands side by side in `folder`, and return what they print."""
+    rules = ["rule run\n  command = $line\n"]
+    for number, command in enumerate(commands):
+        rules.append(f"build step{number}: run\n  line = {shlex.join(map(str, command)).replace('$', '$$')}\n")
+    (folder / "build.ninja").write_text("".join(rules))
+    program = shutil.which("ninja", path=ninja.BIN_DIR or None) or "ninja"
+    done = subprocess.run(
+        [program, "--quiet"],
+        cwd=folder,
+        env={**os.environ, "LC_ALL": "C"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        raise BuildError(re.sub(r"^(FAILED: .*\n.*|ninja: .*)\n", "", done.stdout, flags=re.MULTILINE))
+    return done.stdout

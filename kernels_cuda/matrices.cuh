@@ -1,0 +1,17 @@
+// Products of plain matrices, for matmul and linear: by wgmma where Hopper's copy engine can read them, else tiled.
+#pragma once
+#include "product_launch.cuh"
+
+#ifndef KV_EMULATED
+#include "product_hopper_launch.cuh"
+#endif
+
+template <class T>
+void multiply_matrices(const Operands<T>& t, const Product& p, bool tf32, cudaStream_t stream) {
+#ifndef KV_EMULATED
+  if constexpr (kBuiltFor[0] == 900 && sizeof(T) == 2) {
+    if (hopper::launch(t, p, stream)) return;
+  }
+#endif
+  launch_tiled<false>(t, p, tf32, stream);
+}

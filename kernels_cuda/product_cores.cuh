@@ -1,0 +1,140 @@
+// The arithmetic of the tiled product. A core names its tile, lays out the operands' panels in shared memory,
+// multiplies them into registers, and hands its sums back a slab of columns at a time.
+#pragma once
+#include "product_stage.cuh"
+
+// Plain fused multiply-adds: each thread owns Quads x Quads squares of 4 x 4 sums.
+template <class T, int Rows, int Columns, int Depth, int Quads, int Resident>
+struct FmaCore {
+  using Value = T;
+  static constexpr int kRows = Rows, kColumns = Columns, kDepth = Depth, kResident = Resident, kSlabs = Quads;
+  static constexpr int kSide = 4 * Quads, kAcross = Columns / kSide, kThreads = Rows / kSide * kAcross;
+
+  struct alignas(16) Quad {
+    Acc<T> values[4];
+  };
+
+  template <int Count>
+  struct Panel {
+    Quad quads[Depth][Count / 4 + 1];  // the spare one spreads a column over the banks
+
+    KV_INLINE void put(int row, int depth, T value) { (&quads[depth][0].values[0])[row] = widen(value); }
+    KV_INLINE void put_run(int row, int depth, const Pack<T> run) {
+#pragma unroll
+      for (int i = 0; i < kWidth<T>; ++i) put(row, depth + i, run.at[i]);
+    }
+  };
+
+  Acc<T> sums[kSide][kSide] = {};
+
+  KV_INLINE void multiply(const Panel<Rows>& a, const Panel<Columns>& b) {
+#pragma unroll
+    for (int k = 0; k < Depth; ++k) {
+      Quad left[Quads], right[Quads];
+#pragma unroll
+      for (int q = 0; q < Quads; ++q) {
+        left[q] = a.quads[k][q * (Rows / kSide) + threadIdx.x / kAcross];
+        right[q] = b.quads[k][q * kAcross + threadIdx.x % kAcross];
+      }
+#pragma unroll
+      for (int i = 0; i < kSide; ++i) {
+#pragma unroll
+        for (int j = 0; j < kSide; ++j) sums[i][j] += left[i / 4].values[i % 4] * right[j / 4].values[j % 4];
+      }
+    }
+  }
+
+  template <class Slab>
+  KV_INLINE void spill(int index, Slab& slab) const {
+#pragma unroll
+    for (int i = 0; i < kSide; ++i) {
+      const int row = i / 4 * (Rows / Quads) + threadIdx.x / kAcross * 4 + i % 4;
+#pragma unroll
+      for (int j = 0; j < kSide; ++j) {
+        if (j / 4 == index) slab[row][threadIdx.x % kAcross * 4 + j % 4] = sums[i][j];
+      }
+    }
+  }
+};
+
+#ifndef KV_EMULATED
+constexpr int kBuiltFor[] = {__CUDA_ARCH_LIST__};
+
+KV_INLINE unsigned shared_address(const void* pointer) { return unsigned(__cvta_generic_to_shared(pointer)); }
+
+// Tensor cores by mma.sync, from sm_80 on. With T = float the operands are rounded to tf32.
+template <class T, int Rows, int Columns, int WarpRows, int WarpColumns, int Resident>
+struct MmaCore {
+  using Value = T;
+  static constexpr int kRows = Rows, kColumns = Columns, kDepth = 64 / sizeof(T), kResident = Resident, kSlabs = 1;
+  static constexpr int kAcross = Columns / WarpColumns, kThreads = 32 * (Rows / WarpRows) * kAcross;
+  static constexpr int kRun = kWidth<T>;
+
+  template <int Count>
+  struct Panel {
+    Pack<T> runs[Count][5];  // the spare one puts the eight rows of an ldmatrix in different banks
+
+    KV_INLINE void put(int row, int depth, T value) { (&runs[row][0].at[0])[depth] = value; }
+    KV_INLINE void put_run(int row, int depth, const Pack<T> run) {
+      *reinterpret_cast<uint4*>(&runs[row][depth / kRun]) = as<uint4>(run);
+    }
+  };
+
+  float sums[WarpRows / 16][WarpColumns / 8][4] = {};
+
+  static KV_INLINE void load(unsigned (&to)[4], const Pack<T>& run) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(&run))
+                 : "memory");
+    if constexpr (sizeof(T) == 4) {
+      for (unsigned& word : to) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+    }
+  }
+
+  static KV_INLINE void mma(float (&sum)[4], const unsigned (&a)[4], const unsigned* b) {
+#define KV_MMA(shape, type)                                             \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type           \
+      ".f32 "                                                           \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])          \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+    if constexpr (sizeof(T) == 4) KV_MMA("m16n8k8", "tf32");
+    else if constexpr (std::is_same_v<T, __half>) KV_MMA("m16n8k16", "f16");
+    else KV_MMA("m16n8k16", "bf16");
+#undef KV_MMA
+  }
+
+  KV_INLINE void multiply(const Panel<Rows>& a, const Panel<Columns>& b) {
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int row = warp / kAcross * WarpRows + lane % 16;
+    const int column = warp % kAcross * WarpColumns + lane / 16 * 8 + lane % 8;
+#pragma unroll
+    for (int run = 0; run < 4; run += 2) {
+      unsigned left[4], right[WarpColumns / 16][4];
+#pragma unroll
+      for (int j = 0; j < WarpColumns / 16; ++j) load(right[j], b.runs[column + 16 * j][run + lane / 8 % 2]);
+#pragma unroll
+      for (int i = 0; i < WarpRows / 16; ++i) {
+        load(left, a.runs[row + 16 * i][run + lane / 16]);
+#pragma unroll
+        for (int j = 0; j < WarpColumns / 8; ++j) mma(sums[i][j], left, right[j / 2] + j % 2 * 2);
+      }
+    }
+  }
+
+  template <class Slab>
+  KV_INLINE void spill(int, Slab& slab) const {
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int row = warp / kAcross * WarpRows + lane / 4, column = warp % kAcross * WarpColumns + lane % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < WarpRows / 16; ++i) {
+#pragma unroll
+      for (int j = 0; j < WarpColumns / 8; ++j) {
+#pragma unroll
+        for (int e = 0; e < 4; ++e) slab[row + 16 * i + e / 2 * 8][column + 8 * j + e % 2] = sums[i][j][e];
+      }
+    }
+  }
+};
+#endif

@@ -1,0 +1,67 @@
+// Chooses a core for a tiled product and launches it.
+#pragma once
+#include "product_tiled.cuh"
+
+template <class T>
+__global__ void sum_parts(const Operands<T> t, const __grid_constant__ Product p) {
+  const int64_t count = p.batch.size * p.rows.size * p.columns.size;
+  int64_t index = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (index >= count) return;
+  Acc<T> sum = 0;
+#pragma unroll 8
+  for (int64_t split = 0; split < p.splits; ++split) sum += t.parts[split * count + index];
+  Step at = locate(p, p.columns, take_digit(index, p.columns.size), p.origin);
+  at = locate(p, p.rows, take_digit(index, p.rows.size), at);
+  at = locate(p, p.batch, index, at);
+  finish(t, at.out, at.bias, sum);
+}
+
+inline int64_t tile_count(const Product& p, int rows, int columns) {
+  return ceil_div(p.rows.size, rows) * ceil_div(p.columns.size, columns) * p.batch.size * p.splits;
+}
+
+template <class Core, bool Windowed, class T>
+void launch_core(const Operands<T>& t, const Product& p, cudaStream_t stream) {
+  const auto out_stride = [&](const Axis& axis) { return axis.count ? p.digits[axis.first].step.out : INT64_MAX; };
+  const Schedule s{ceil_div(p.rows.size, Core::kRows),
+                   ceil_div(p.columns.size, Core::kColumns),
+                   tile_count(p, Core::kRows, Core::kColumns),
+                   ceil_div(ceil_div(p.depth.size, p.splits), Core::kDepth) * Core::kDepth,
+                   lanes_for(p.a, t.a),
+                   lanes_for(p.b, t.b),
+                   !t.parts && out_stride(p.rows) < out_stride(p.columns)};
+  constexpr size_t kBytes = TileMemory<Core>::kBytes;
+  if (kBytes > 48 << 10) {
+    cudaFuncSetAttribute(tiled_product<Core, Windowed>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes);
+  }
+  const int64_t layers = ceil_div(s.tiles, kMaxGrid);
+  const dim3 grid(unsigned(ceil_div(s.tiles, layers)), unsigned(layers));
+  tiled_product<Core, Windowed><<<grid, Core::kThreads, kBytes, stream>>>(t, p, s);
+  if (t.parts)
+    sum_parts<T><<<unsigned(ceil_div(p.batch.size * p.rows.size * p.columns.size, 128)), 128, 0, stream>>>(t, p);
+}
+
+template <bool Windowed, class T>
+void launch_fma(const Operands<T>& t, const Product& p, cudaStream_t stream) {
+  if constexpr (std::is_same_v<T, float>) {
+    using Large = FmaCore<T, 128, 128, 16, 2, 2>;
+    // Large tiles pay where they are more than half full and reach a third of the multiprocessors.
+    const bool full = 2 * p.rows.size > Large::kRows && 2 * p.columns.size > Large::kColumns;
+    if (full && 3 * tile_count(p, Large::kRows, Large::kColumns) > multiprocessors()) {
+      return launch_core<Large, Windowed>(t, p, stream);
+    }
+  }
+  launch_core<FmaCore<T, 32, 32, 16, 1, 4>, Windowed>(t, p, stream);
+}
+
+template <bool Windowed, class T>
+void launch_tiled(const Operands<T>& t, const Product& p, [[maybe_unused]] bool tf32, cudaStream_t stream) {
+#ifdef KV_EMULATED
+  launch_fma<Windowed>(t, p, stream);
+#else
+  if constexpr (kBuiltFor[0] >= 800 && sizeof(T) <= 4) {
+    if (sizeof(T) == 2 || tf32) return launch_core<MmaCore<T, 128, 64, 32, 32, 2>, Windowed>(t, p, stream);
+  }
+  if constexpr (kBuiltFor[0] < 800 || sizeof(T) >= 4) launch_fma<Windowed>(t, p, stream);
+#endif
+}

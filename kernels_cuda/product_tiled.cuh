@@ -1,0 +1,142 @@
+// The tiled product for any layout and any card. The next panels are fetched while a core multiplies these.
+#pragma once
+#include "product_cores.cuh"
+
+struct Schedule {
+  int64_t row_tiles, column_tiles, tiles, depth_each;
+  Lanes a, b;
+  bool store_across_rows;
+};
+
+struct alignas(16) Target {
+  int64_t out, bias;
+};
+
+template <class Core>
+struct TileMemory {
+  struct Reading {
+    typename Core::template Panel<Core::kRows> a[2];
+    typename Core::template Panel<Core::kColumns> b[2];
+    // Each thread locates one depth, which serves several steps.
+    Place rows[Core::kRows], columns[Core::kColumns], a_depths[Core::kThreads], b_depths[Core::kThreads];
+  };
+  struct Writing {
+    Target rows[Core::kRows], columns[Core::kColumns];
+    Acc<typename Core::Value> slab[Core::kRows][Core::kColumns / Core::kSlabs + 1];
+  };
+  static constexpr size_t kBytes = sizeof(Reading) > sizeof(Writing) ? sizeof(Reading) : sizeof(Writing);
+};
+
+// Where a block works: `corner` is its batch, the rest are first indices, and `end` is the end of its depths.
+struct Tile {
+  Step corner;
+  int64_t part, row, column, depth, end;
+};
+
+template <class Core, bool Windowed, class T>
+KV_INLINE void accumulate(Core& core, const Operands<T>& t, const Product& p, const Schedule& s, const Tile& tile,
+                          typename TileMemory<Core>::Reading& shared) {
+  const int thread = threadIdx.x;
+  for (int i = thread; i < Core::kRows + Core::kColumns; i += Core::kThreads) {
+    const bool row = i < Core::kRows;
+    const Axis& axis = row ? p.rows : p.columns;
+    const int64_t index = row ? tile.row + i : tile.column + i - Core::kRows;
+    const Step at = locate(p, axis, index < axis.size ? index : 0, tile.corner);
+    if (row) shared.rows[i] = {at.a, index < axis.size ? unsigned(at.y) : kOutside, unsigned(at.x)};
+    else shared.columns[i - Core::kRows] = {at.b, index < axis.size ? 0 : kOutside, 0};
+  }
+  Stage<T, Core::kRows, Core::kDepth, Core::kThreads, Windowed> a{t.a, shared.rows, s.a, p.height, p.width};
+  Stage<T, Core::kColumns, Core::kDepth, Core::kThreads, false> b{t.b, shared.columns, s.b};
+  const int64_t length = tile.end - tile.depth;
+  int buffer = 0;
+  for (int64_t done = 0; done < length + Core::kDepth; done += Core::kDepth, buffer ^= 1) {
+    const int entry = int(done) & (Core::kThreads - 1);
+    if (done < length) {
+      if (entry == 0) {
+        const bool inside = done + thread < length;
+        const Step at = inside ? locate(p, p.depth, tile.depth + done + thread) : Step{};
+        shared.a_depths[thread] = {at.a, unsigned(at.y), inside ? unsigned(at.x) : kOutside};
+        shared.b_depths[thread] = {at.b, 0, inside ? 0 : kOutside};
+        __syncthreads();
+      }
+      a.fetch(shared.a_depths + entry);
+      b.fetch(shared.b_depths + entry);
+    }
+    if (done > 0) core.multiply(shared.a[buffer ^ 1], shared.b[buffer ^ 1]);
+    if (done < length) {
+      a.put(shared.a[buffer]);
+      b.put(shared.b[buffer]);
+    }
+    __syncthreads();
+  }
+}
+
+// One sum again, without the terms outside the image. It stops at the first NaN, which mostly comes early.
+template <class T>
+KV_INLINE Acc<T> sum_inside(const Operands<T>& t, const Product& p, const Tile& tile, int row, int column) {
+  const Step start = locate(p, p.columns, tile.column + column, locate(p, p.rows, tile.row + row, tile.corner));
+  Acc<T> sum = 0;
+  for (int64_t k = tile.depth; k < tile.end && sum == sum; ++k) {
+    const Step at = locate(p, p.depth, k, start);
+    if (unsigned(at.y) < p.height && unsigned(at.x) < p.width) sum += widen(t.a[at.a]) * widen(t.b[at.b]);
+  }
+  return sum;
+}
+
+template <class T>
+KV_INLINE void finish(const Operands<T>& t, int64_t out, int64_t bias, Acc<T> sum) {
+  t.out[out] = narrow<T>(t.bias ? sum + widen(t.bias[bias]) : sum);
+}
+
+// The sums pass through shared memory, so that neighbouring threads write neighbouring elements in any layout.
+template <class Core, bool Windowed, class T>
+KV_INLINE void write(const Core& core, const Operands<T>& t, const Product& p, const Schedule& s, const Tile& tile,
+                     typename TileMemory<Core>::Writing& shared) {
+  constexpr int kRows = Core::kRows, kWide = Core::kColumns / Core::kSlabs;
+  const int rows = p.rows.size - tile.row < kRows ? int(p.rows.size - tile.row) : kRows;
+  const int columns =
+      p.columns.size - tile.column < Core::kColumns ? int(p.columns.size - tile.column) : Core::kColumns;
+  for (int i = threadIdx.x; i < rows + columns; i += Core::kThreads) {
+    const Step at =
+        i < rows ? locate(p, p.rows, tile.row + i, tile.corner) : locate(p, p.columns, tile.column + i - rows);
+    (i < rows ? shared.rows[i] : shared.columns[i - rows]) = {at.out, at.bias};
+  }
+#pragma unroll 1
+  for (int slab = 0; slab < Core::kSlabs; ++slab) {
+    core.spill(slab, shared.slab);
+    __syncthreads();
+#pragma unroll 2
+    for (unsigned i = threadIdx.x; i < kRows * kWide; i += Core::kThreads) {
+      const int row = s.store_across_rows ? i % kRows : i / kWide;
+      const int within = s.store_across_rows ? i / kRows : i % kWide, column = slab * kWide + within;
+      if (row >= rows || column >= columns) continue;
+      Acc<T> sum = shared.slab[row][within];
+      if (Windowed && p.omit_outside && sum != sum) sum = sum_inside(t, p, tile, row, column);
+      if (t.parts) {
+        t.parts[(tile.part * p.rows.size + tile.row + row) * p.columns.size + tile.column + column] = sum;
+      } else {
+        const Target down = shared.rows[row], across = shared.columns[column];
+        finish(t, down.out + across.out, down.bias + across.bias, sum);
+      }
+    }
+    __syncthreads();
+  }
+}
+
+template <class Core, bool Windowed>
+__global__ void __launch_bounds__(Core::kThreads, Core::kResident)
+    tiled_product(const Operands<typename Core::Value> t, const __grid_constant__ Product p, const Schedule s) {
+  extern __shared__ uint4 tile_memory[];
+  int64_t part = blockIdx.x + int64_t(blockIdx.y) * gridDim.x;
+  if (part >= s.tiles) return;
+  const TileIndex index = banded(take_digit(part, s.row_tiles * s.column_tiles), s.row_tiles, s.column_tiles, 8);
+  int64_t split = part;
+  const Step corner = locate(p, p.batch, take_digit(split, p.batch.size), p.origin);
+  const int64_t depth = split * s.depth_each,
+                end = depth + s.depth_each < p.depth.size ? depth + s.depth_each : p.depth.size;
+  const Tile tile{corner, part, index.row * Core::kRows, index.column * Core::kColumns, depth, end};
+  Core core;
+  accumulate<Core, Windowed>(core, t, p, s, tile, *reinterpret_cast<typename TileMemory<Core>::Reading*>(tile_memory));
+  __syncthreads();
+  write<Core, Windowed>(core, t, p, s, tile, *reinterpret_cast<typename TileMemory<Core>::Writing*>(tile_memory));
+}

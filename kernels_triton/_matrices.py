@@ -1,0 +1,142 @@
+"""Products of plain matrices with any strides, for matmul and linear."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+
+from kernels_triton._common import hidden, locate, multiple, pack_width, shown, widen
+from kernels_triton._launch import kernel
+from kernels_triton._matrices_hopper import mapped_launch
+from kernels_triton._product import (
+    BIAS,
+    OUT,
+    SIZE,
+    SMALL,
+    A,
+    B,
+    Card,
+    Tiling,
+    add_product,
+    banded,
+    digits_of,
+    launch_tiles,
+    product_launcher,
+    worth_tuning,
+    zero_sums,
+)
+from verify.ops.binding import Function
+from verify.ops.product import UNIT, Digit, Product, size_of
+
+MEDIUM = {2: Tiling(64, 64, 64, 4, 3), 4: Tiling(64, 64, 32, 4, 3), 8: Tiling(64, 64, 16, 4, 3)}
+LARGE = {2: Tiling(128, 128, 64, 8, 3), 4: Tiling(128, 128, 16, 8, 3)}
+
+
+@triton.jit
+def _addresses(data, start, row, column, down, across, TENSOR: tl.constexpr, UNIT: tl.constexpr, PACK: tl.constexpr):
+    """UNIT names the side that has stride 1, if one has. Every other offset is a multiple of PACK."""
+    rows = row if UNIT == "rows" else row * multiple(shown(down[TENSOR]), PACK)
+    columns = column if UNIT == "columns" else column * multiple(shown(across[TENSOR]), PACK)
+    return data + multiple(start, PACK) + rows[:, None] + columns[None, :]
+
+
+@triton.jit
+def _inside(row, column, height, width, UNIT: tl.constexpr, PACK: tl.constexpr):
+    height = multiple(height, PACK if UNIT == "rows" else 1)
+    width = multiple(width, PACK if UNIT == "columns" else 1)
+    return (row < height)[:, None] & (column < width)[None, :]
+
+
+@kernel("out", "a", "b")
+def _matrices_kernel(
+    out, a, b, bias, rows, columns, depth, batch, outer, shares, batches: tl.int64, outers: tl.int64, first: tl.int64,
+    A_UNIT: tl.constexpr, A_PACK: tl.constexpr, B_UNIT: tl.constexpr, B_PACK: tl.constexpr,
+    OUT_UNIT: tl.constexpr, OUT_PACK: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr, TF32: tl.constexpr,
+):  # fmt: skip
+    """`depth` is the fastest digit of the depth and `outer` the others. `shares` cuts one of them into parts."""
+    m, n, k = shown(rows[SIZE]), shown(columns[SIZE]), shown(depth[SIZE])
+    row_tiles, column_tiles = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
+    program = first + tl.program_id(0)
+    row_tile, column_tile = banded(program % (row_tiles * column_tiles), row_tiles, column_tiles)
+    matrix, part = program // (row_tiles * column_tiles) % batches, program // (row_tiles * column_tiles * batches)
+    row, column = row_tile * ROWS + tl.arange(0, ROWS), column_tile * COLUMNS + tl.arange(0, COLUMNS)
+    k_first = multiple(part * shown(shares[0]), DEPTH)
+    k_count = tl.minimum(k - k_first, shown(shares[1]))
+    outer_first = part * shown(shares[2])
+
+    sums = zero_sums(a, ROWS, COLUMNS)
+    along = tl.arange(0, DEPTH)
+    for index in range(outer_first, tl.minimum(outer_first + shown(shares[3]), outers)):
+        a_start = locate(matrix, batch, A - 1) + locate(index, outer, A - 1)
+        b_start = locate(matrix, batch, B - 1) + locate(index, outer, B - 1)
+        left = _addresses(a, a_start, row, k_first + along, rows, depth, A, A_UNIT, A_PACK)
+        right = _addresses(b, b_start, k_first + along, column, depth, columns, B, B_UNIT, B_PACK)
+        for done in tl.range(0, k_count, DEPTH, num_stages=STAGES):
+            some = tl.minimum(k_count - done, DEPTH).to(tl.int32)
+            x = tl.load(left, _inside(row, along, m, some, A_UNIT, A_PACK), other=0)
+            y = tl.load(right, _inside(along, column, some, n, B_UNIT, B_PACK), other=0)
+            sums = add_product(sums, x, y, TF32)
+            left += DEPTH * shown(depth[A])
+            right += DEPTH * shown(depth[B])
+
+    if bias is not None:
+        terms = _addresses(bias, locate(matrix, batch, BIAS - 1), row, column, rows, columns, BIAS, "", 1)
+        sums += widen(tl.load(terms, _inside(row, column, m, n, "", 1), other=0))
+    start = part * batches * m * n + locate(matrix, batch, OUT - 1)
+    results = _addresses(out, start, row, column, rows, columns, OUT, OUT_UNIT, OUT_PACK)
+    tl.store(results, sums.to(out.dtype.element_ty), _inside(row, column, m, n, OUT_UNIT, OUT_PACK))
+
+
+def _unit(product: Product, tensor: str, down: Digit, across: Digit, pack: int) -> tuple[str, int]:
+    """Which side of a tensor's matrices is contiguous, and how many elements one access may take along it."""
+    others = [getattr(digit, tensor) for digit in product.batch + product.depth[1:]]
+    for name, unit, other in (("columns", across, down), ("rows", down, across)):
+        if getattr(unit, tensor) == 1:
+            return name, pack if math.gcd(pack, unit.size, getattr(other, tensor), *others) == pack else 1
+    return "", 1
+
+
+def _tiling(product: Product, dtype: torch.dtype, packed: bool, card: Card) -> Tiling:
+    shorter = min(size_of(product.rows), size_of(product.columns))
+    large = LARGE.get(dtype.itemsize)
+    # Large tiles pay where they are more than half full and reach a third of the multiprocessors.
+    if large and packed and 2 * shorter > large.rows and 3 * large.count(product) > card.multiprocessors:
+        return large
+    return MEDIUM[dtype.itemsize]
+
+
+def _plan(product: Product, dtype: torch.dtype, aligned: bool, tf32: bool, card: Card) -> Function:
+    rows, columns, depth = ((*digits, UNIT)[0] for digits in (product.rows, product.columns, product.depth))
+    function, tiling, units = _matrices_kernel.general, SMALL, [("", 1)] * 3
+    if worth_tuning(product) and max(rows.size, columns.size) > SMALL.rows:
+        pack = pack_width(dtype) if aligned else 1
+        sides = (("a", rows, depth), ("b", depth, columns), ("out", rows, columns))
+        units = [_unit(product, *each, pack) for each in sides]
+        packs = [each[1] > 1 for each in units]
+        if all(packs) and (mapped := mapped_launch(product, dtype, card)):
+            return mapped
+        function = _matrices_kernel.aligned if aligned else function
+        tiling = _tiling(product, dtype, packs[0] and packs[1], card)
+
+    outers = size_of(product.depth[1:])
+    if outers > triton.cdiv(depth.size, tiling.depth):
+        each = triton.cdiv(outers, product.splits)
+        shares = 0, depth.size, each, each
+    else:
+        each = triton.cdiv(depth.size, product.splits * tiling.depth) * tiling.depth
+        shares = each, each, 0, outers
+    layout = (
+        *digits_of((rows, columns, depth), 3, BIAS.value + 1),
+        digits_of(product.batch, 3, BIAS.value + 1),
+        digits_of(product.depth[1:], 3, B.value + 1),
+        hidden(shares),
+        size_of(product.batch),
+        outers,
+    )
+    constants = (*units[0], *units[1], *units[2], tiling.rows, tiling.columns, tiling.depth, tiling.stages, tf32)
+    return launch_tiles(function, tiling.count(product), layout, constants, tiling.warps)
+
+
+multiply_matrices = product_launcher(_plan)

@@ -1,0 +1,145 @@
+"""What the kernels for a `Product` share: the order of tiles, the dot, and a depth that is cut into parts."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from kernels_triton._common import Axes, hidden, locate, widen
+from kernels_triton._launch import Launch, all_aligned, kernel, planned
+from verify.ops.binding import Function
+from verify.ops.product import UNIT, Axis, Digit, Product, size_of
+
+# The fields of a `Digit`.
+SIZE, A, B, OUT, BIAS, Y, X = (tl.constexpr(index) for index in range(len(Digit._fields)))
+
+# Below this many multiply-adds a launch is all overhead, so one compiled kernel serves every layout.
+_LEAST_TUNED_WORK = 2**21
+_SUMS = 128
+_MAX_GRID = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+
+    def count(self, product: Product) -> int:
+        across = triton.cdiv(size_of(product.rows), self.rows) * triton.cdiv(size_of(product.columns), self.columns)
+        return across * size_of(product.batch) * product.splits
+
+
+SMALL = Tiling(32, 32, 32, 4, 1)
+
+
+@dataclass(frozen=True)
+class Card:
+    multiprocessors: int
+    hopper: bool  # has the tensor copy engine, and over 200 KiB of shared memory a block
+
+
+@functools.cache
+def card(gpu: int) -> Card:
+    if gpu < 0:
+        return Card(4, True)  # so few that small problems take the paths of large ones under emulation
+    properties = torch.cuda.get_device_properties(gpu)
+    return Card(properties.multi_processor_count, properties.major == 9)
+
+
+def worth_tuning(product: Product) -> bool:
+    return product.outputs * size_of(product.depth) >= _LEAST_TUNED_WORK
+
+
+def digits_of(digits: Iterable[Digit], least: int, fields: int) -> Axes:
+    """The first `fields` of each digit. Short axes are padded, to share their code."""
+    given = list(digits)
+    return tuple(hidden(digit[:fields]) for digit in given + [UNIT] * (least - len(given)))
+
+
+def launch_tiles(function: Any, tiles: int, layout: tuple, constants: tuple, warps: int) -> Function:
+    """One program for each tile, in as many grids as that takes. The number of a grid's first tile follows `layout`."""
+    grids = [
+        Launch(function, min(tiles - first, _MAX_GRID), *layout, first, *constants, num_warps=warps)
+        for first in range(0, tiles, _MAX_GRID)
+    ]
+    return grids[0] if len(grids) == 1 else lambda *tensors: [grid(*tensors) for grid in grids]
+
+
+@triton.jit
+def banded(tile, row_tiles, column_tiles):
+    """Tiles that run together lie in a band of rows, so that they find each other's operands in L2."""
+    BAND: tl.constexpr = 16
+    first = tile // (BAND * column_tiles) * BAND
+    within = tile % (BAND * column_tiles)
+    height = tl.minimum(row_tiles - first, BAND)
+    return first + within % height, within // height
+
+
+@triton.jit
+def zero_sums(operand, HEIGHT: tl.constexpr, WIDTH: tl.constexpr):
+    return tl.zeros([HEIGHT, WIDTH], tl.float64 if operand.dtype.element_ty == tl.float64 else tl.float32)
+
+
+@triton.jit
+def add_product(sums, left, right, TF32: tl.constexpr):
+    return tl.dot(left, right, sums, input_precision="tf32" if TF32 else "ieee", out_dtype=sums.dtype)
+
+
+@kernel()
+def _sum_parts_kernel(out, parts, bias, count: tl.int64, splits: tl.int64, first: tl.int64, axes, BLOCK: tl.constexpr):
+    PARTS: tl.constexpr = 16
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    sums = zero_sums(parts, PARTS, BLOCK)
+    for start in range(0, splits, PARTS):
+        part = start + tl.arange(0, PARTS)[:, None]
+        sums += tl.load(parts + part * count + index[None, :], (part < splits) & (index[None, :] < count), other=0)
+    total = tl.sum(sums, 0)
+    if bias is not None:
+        total += widen(tl.load(bias + locate(index, axes, BIAS - 1), index < count, other=0))
+    tl.store(out + first + locate(index, axes, OUT - 1), total.to(out.dtype.element_ty), index < count)
+
+
+def _into_parts(product: Product) -> Product:
+    """The same product, written to a contiguous [batch, rows, columns] with no bias."""
+    stride = 1
+    axes: list[Axis] = []
+    for digits in (product.columns, product.rows, product.batch):
+        axes.append(())
+        for digit in digits:
+            axes[-1] += (digit._replace(out=stride, bias=0),)
+            stride *= digit.size
+    return replace(product, columns=axes[0], rows=axes[1], batch=axes[2], origin=product.origin._replace(out=0))
+
+
+def product_launcher(plan: Callable[[Product, torch.dtype, bool, bool, Card], Function]) -> Function:
+    """The launcher of any product, from `plan(product, dtype, aligned, tf32, card)`, which launches its tiles."""
+
+    @planned
+    def launches(product: Product, dtype: torch.dtype, aligned: bool, tf32: bool, gpu: int, _biased: bool) -> tuple:
+        if product.splits == 1:
+            return plan(product, dtype, aligned, tf32, card(gpu)), None
+        count, axes = product.outputs, digits_of(product.columns + product.rows + product.batch, 5, BIAS.value + 1)
+        settled = count, product.splits, product.origin.out, axes, _SUMS
+        total = Launch(_sum_parts_kernel.general, triton.cdiv(count, _SUMS), *settled)
+        return plan(_into_parts(product), dtype, aligned, tf32, card(gpu)), total
+
+    def launch(
+        out: Tensor, parts: Tensor | None, a: Tensor, b: Tensor, bias: Tensor | None, dtype: torch.dtype,
+        product: Product, tf32: bool,
+    ) -> None:  # fmt: skip
+        tiles, total = launches(product, dtype, all_aligned(out, a, b), tf32, out.get_device(), bias is not None)
+        if total is None:
+            tiles(out, a, b, bias)
+        else:
+            tiles(parts, a, b, None)
+            total(out, parts, bias)
+
+    return launch

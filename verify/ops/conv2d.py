@@ -1,0 +1,202 @@
+"""conv2d, as an implicit matrix product. So are its two gradients, and the derivatives of each are the other two."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from verify.cases.specs import SizeOf, choice, form, sizes, tensor
+from verify.ops.arguments import autocast_lower, require_same_dtype, require_tensors
+from verify.ops.binding import Backend, Function, Primitive
+from verify.ops.contract import Contract, Workload
+from verify.ops.convolution import Convolution, input_products, output_product, output_shape, weight_product
+from verify.ops.product import Product, matmul_allows_tf32, multiply
+from verify.ops.sum import sum_to_shape
+from verify.ops.windows import Pair, empty_images, is_channels_last, pair
+
+# The padding is above, left, below, right.
+_SETTINGS = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups"
+
+
+def _allocate(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    require_same_dtype("conv2d", x, weight, bias)
+    shape = output_shape(x.shape, weight.shape, *settings)
+    if bias is not None and (bias.dim() != 1 or bias.shape[0] != weight.shape[0]):
+        raise RuntimeError(
+            f"Given weight of size {list(weight.shape)}, expected bias to be 1-dimensional with {weight.shape[0]} "
+            f"elements, but got bias of size {list(bias.shape)} instead"
+        )
+    return empty_images(x, shape, is_channels_last(x) or is_channels_last(weight))
+
+
+def _allocate_gradient(like: Tensor, grad: Tensor, x: Tensor, weight: Tensor, *settings: Any) -> Tensor:
+    require_same_dtype("conv2d", grad, x, weight)
+    if grad.shape != output_shape(x.shape, weight.shape, *settings):
+        raise RuntimeError(f"conv2d(): a gradient of shape {list(grad.shape)} is not of the output's shape")
+    return torch.empty_like(like)
+
+
+def _convolution(x: Tensor, weight: Tensor, y: Tensor, *settings: Any) -> Convolution:
+    stride, padding, dilation, groups = settings
+    tensors = (x.shape, x.stride(), weight.shape, weight.stride(), y.shape, y.stride())
+    return Convolution(*tensors, tuple(stride), tuple(padding[:2]), tuple(dilation), groups)
+
+
+def _multiply(backend: Backend, product: Product, out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:
+    # torch lets convolutions use tf32 by default. Here they do so only when matrix products may as well.
+    tf32 = matmul_allows_tf32(out) and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    multiply(backend.launcher("conv2d", "conv2d_product"), product, out, a, b, bias, tf32)
+
+
+def _launch(backend: Backend, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> None:
+    product = output_product(_convolution(x, weight, out, *settings), 0 if bias is None else bias.stride(0))
+    _multiply(backend, product, out, x, weight, bias)
+
+
+def _launch_input(backend: Backend, dx: Tensor, grad: Tensor, _x: Tensor, weight: Tensor, *settings: Any) -> None:
+    products = input_products(_convolution(dx, weight, grad, *settings))
+    if sum(product.outputs for product in products) < dx.numel():
+        dx.zero_()  # the stride steps over some pixels
+    for product in products:
+        _multiply(backend, product, dx, grad, weight, None)
+
+
+def _launch_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, _weight: Tensor, *settings: Any) -> None:
+    _multiply(backend, weight_product(_convolution(x, dw, grad, *settings)), dw, x, grad, None)
+
+
+def _save(ctx: Any, _out: Tensor, first: Tensor, second: Tensor, third: Tensor | None, *settings: Any) -> None:
+    ctx.save_for_backward(first, second, third)
+    ctx.settings = settings
+
+
+def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight, bias = ctx.saved_tensors
+    dx = backend.operator(CONV2D_INPUT)(grad, x, weight, *ctx.settings) if ctx.needs_input_grad[0] else None
+    dw = backend.operator(CONV2D_WEIGHT)(grad, x, weight, *ctx.settings) if ctx.needs_input_grad[1] else None
+    dbias = None
+    if ctx.needs_input_grad[2]:
+        dbias = sum_to_shape(backend, grad, (*bias.shape, 1, 1)).flatten() if grad.shape[1] else torch.zeros_like(bias)
+    return dx, dw, dbias, None, None, None, None
+
+
+def _backward_of_input(backend: Backend, ctx: Any, ddx: Tensor) -> tuple[Tensor | None, ...]:
+    grad, _, weight = ctx.saved_tensors
+    dgrad = backend.operator(CONV2D)(ddx, weight, None, *ctx.settings) if ctx.needs_input_grad[0] else None
+    dw = backend.operator(CONV2D_WEIGHT)(grad, ddx, weight, *ctx.settings) if ctx.needs_input_grad[2] else None
+    return dgrad, None, dw, None, None, None, None
+
+
+def _backward_of_weight(backend: Backend, ctx: Any, ddw: Tensor) -> tuple[Tensor | None, ...]:
+    grad, x, _ = ctx.saved_tensors
+    dgrad = backend.operator(CONV2D)(x, ddw, None, *ctx.settings) if ctx.needs_input_grad[0] else None
+    dx = backend.operator(CONV2D_INPUT)(grad, x, ddw, *ctx.settings) if ctx.needs_input_grad[1] else None
+    return dgrad, dx, None, None, None, None, None
+
+
+CONV2D = Primitive(
+    f"conv2d(Tensor x, Tensor weight, Tensor? bias, {_SETTINGS}) -> Tensor", _allocate, _launch, _save, _backward
+)
+CONV2D_INPUT = Primitive(
+    f"conv2d_input_gradient(Tensor grad, Tensor x, Tensor weight, {_SETTINGS}) -> Tensor",
+    lambda grad, x, *rest: _allocate_gradient(x, grad, x, *rest),
+    _launch_input,
+    _save,
+    _backward_of_input,
+)
+CONV2D_WEIGHT = Primitive(
+    f"conv2d_weight_gradient(Tensor grad, Tensor x, Tensor weight, {_SETTINGS}) -> Tensor",
+    lambda grad, x, weight, *rest: _allocate_gradient(weight, grad, x, weight, *rest),
+    _launch_weight,
+    _save,
+    _backward_of_weight,
+)
+
+
+def _padding(padding: Pair | str, weight: Tensor, stride: Sequence[int], dilation: Sequence[int]) -> tuple[int, ...]:
+    if not isinstance(padding, str):
+        return pair("conv2d", "padding", padding) * 2
+    if padding not in ("valid", "same"):
+        raise RuntimeError(f"Invalid padding string: '{padding}'")
+    if padding == "valid" or weight.dim() != 4:
+        return 0, 0, 0, 0
+    if stride[0] != 1 or stride[1] != 1:
+        raise RuntimeError("padding='same' is not supported for strided convolutions")
+    height, width = dilation[0] * (weight.shape[2] - 1), dilation[1] * (weight.shape[3] - 1)
+    return height // 2, width // 2, height - height // 2, width - width // 2
+
+
+def bind(backend: Backend) -> Function:
+    call = backend.operator(CONV2D)
+
+    def conv2d(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Pair = 1,
+        padding: Pair | str = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        """As `torch.nn.functional.conv2d`."""
+        require_tensors("conv2d", input, weight, weight if bias is None else bias)
+        stride, dilation = pair("conv2d", "stride", stride), pair("conv2d", "dilation", dilation)
+        settings = stride, _padding(padding, weight, stride, dilation), dilation, pair("conv2d", "groups", (groups,))[0]
+        x = autocast_lower(input.unsqueeze(0) if input.dim() == 3 else input)
+        out = call(x, autocast_lower(weight), None if bias is None else autocast_lower(bias), *settings)
+        return out.squeeze(0) if input.dim() == 3 else out
+
+    return conv2d
+
+
+def reference(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    return torch.nn.functional.conv2d(input, weight, bias, stride, padding, dilation, groups)
+
+
+_TAPS = {"r": sizes(min=1, max=5), "s": sizes(min=1, max=5), "o": sizes(min=1)}
+_DENSE = ("contiguous", "channels-last")
+_WIDE, _SIDE = sizes(min=32, max=96, multiple_of=32), sizes(min=12, max=24)
+
+CONTRACT = Contract(
+    "conv2d",
+    reference,
+    forms=(
+        form("b c h+r-1 w+s-1", "o c r s", sizes=_TAPS | {"h": sizes(min=1), "w": sizes(min=1)}),
+        form("b c h w", "o c 3 3", "o", padding=1, sizes={"o": sizes(min=1), "h": sizes(min=1), "w": sizes(min=1)}),
+        form(
+            "b g*c h+2*r w+2*s",
+            "g*o c r s",
+            "g*o",
+            stride=choice(1, 2, (3, 1), (2, 3)),
+            padding=choice(0, 1, (0, 3), (4, 2)),
+            dilation=choice(1, 2, (1, 2)),
+            groups=SizeOf("g"),
+            sizes=_TAPS | {"g": sizes(min=1)},
+        ),
+        form(
+            "c h+r w+s",
+            "o c r s",
+            padding=choice("same", "valid"),
+            dilation=choice(1, (2, 3)),
+            sizes=_TAPS,
+        ),
+        # Large tiles, and 16-byte accesses along channels.
+        form(
+            tensor("b c h w", layouts=_DENSE),
+            tensor("o c r r", layouts=_DENSE),
+            "o",
+            padding=choice(1, 0),
+            sizes={"b": sizes(min=2, max=4), "c": _WIDE, "o": _WIDE, "h": _SIDE, "w": _SIDE, "r": sizes(min=1, max=3)},
+        ),
+    ),
+    workloads=(Workload("64x64x56x56-3x3", form("64 64 56 56", "64 64 3 3", padding=1), flops=2 * 64**3 * 56**2 * 9),),
+)

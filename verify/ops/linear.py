@@ -1,0 +1,89 @@
+"""linear: input @ weight.T + bias, with the bias added before the one rounding."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from verify.cases.specs import form, sizes, tensor
+from verify.ops.arguments import autocast_lower, require_same_dtype, require_tensors
+from verify.ops.binding import Backend, Function, Primitive
+from verify.ops.contract import Contract, Workload
+from verify.ops.matrices import launch_product, matrix_product, product_gradients, product_shape, summed_product
+from verify.ops.sum import sum_to_shape
+
+
+def _allocate(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    require_same_dtype("linear", x, weight, bias)
+    if weight.dim() > 2:
+        raise RuntimeError(f"linear() expects a weight with <= 2 dimensions, but it is {weight.dim()}D")
+    shape = product_shape(x.shape, tuple(weight.shape)[::-1])
+    if bias is not None:
+        fits = (given == size or given == 1 for given, size in zip(reversed(bias.shape), reversed(shape), strict=False))
+        if bias.dim() > len(shape) or not all(fits):
+            raise RuntimeError(f"a bias of shape {list(bias.shape)} does not broadcast to the output's {list(shape)}")
+    return x.new_empty(shape)
+
+
+def _launch(backend: Backend, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    added = () if bias is None else (bias.shape, bias.stride())
+    product = matrix_product(out.shape, x.shape, x.stride(), tuple(weight.shape)[::-1], weight.stride()[::-1], *added)
+    launch_product(backend, "linear", product, out, x, weight, bias)
+
+
+def _save(ctx: Any, _out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    ctx.save_for_backward(x, weight)
+    ctx.bias_shape = None if bias is None else bias.shape
+
+
+def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight = ctx.saved_tensors
+    dx, dw = product_gradients(backend.operator(LINEAR_SUMMED), grad, x, weight.t(), ctx.needs_input_grad)
+    dbias = sum_to_shape(backend, grad, ctx.bias_shape) if ctx.needs_input_grad[2] else None
+    return dx, None if dw is None else dw.t(), dbias
+
+
+LINEAR = Primitive("linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor", _allocate, _launch, _save, _backward)
+LINEAR_SUMMED = summed_product("linear")
+
+
+def bind(backend: Backend) -> Function:
+    call = backend.operator(LINEAR)
+
+    def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """As `torch.nn.functional.linear`."""
+        require_tensors("linear", input, weight, weight if bias is None else bias)
+        return call(autocast_lower(input), autocast_lower(weight), None if bias is None else autocast_lower(bias))
+
+    return linear
+
+
+def reference(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.nn.functional.linear(input, weight, bias)
+
+
+_DENSE = ("contiguous", "transposed")
+_ALIGNED = sizes(min=136, max=320, multiple_of=8)
+
+CONTRACT = Contract(
+    "linear",
+    reference,
+    forms=(
+        form("m k", "n k", "n"),
+        form("m k", "n k"),
+        form("... k", "n k", "n"),
+        form("... k", "k"),
+        form("m k", "n k", "m 1"),
+        # Large tiles, 16-byte accesses and Hopper's copy engine; rows of the output need not be aligned.
+        form(
+            tensor("m k", layouts=_DENSE),
+            tensor("n k", layouts=_DENSE),
+            "n",
+            sizes={"m": _ALIGNED, "n": sizes(min=136, max=320), "k": _ALIGNED},
+        ),
+        # A depth that is cut into parts: here in the forward pass, and then in the weight's gradient.
+        form("m k", "n k", "n", sizes={"m": sizes(max=40), "n": sizes(max=40), "k": sizes(min=2048)}),
+        form("b m k", "n k", "n", sizes={"b": sizes(min=32), "m": sizes(min=64), "n": sizes(max=9), "k": sizes(max=9)}),
+    ),
+    workloads=(Workload("4096x4096x4096", form("4096 4096", "4096 4096", "4096"), flops=2 * 4096**3),),
+)

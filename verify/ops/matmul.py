@@ -1,0 +1,81 @@
+"""matmul: vectors, matrices and broadcast batches of them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from verify.cases.specs import form, sizes, tensor
+from verify.ops.arguments import autocast_lower, require_same_dtype, require_tensors
+from verify.ops.binding import Backend, Function, Primitive
+from verify.ops.contract import Contract, Workload
+from verify.ops.matrices import launch_product, matrix_product, product_gradients, product_shape, summed_product
+
+
+def _allocate(a: Tensor, b: Tensor) -> Tensor:
+    require_same_dtype("matmul", a, b)
+    return a.new_empty(product_shape(a.shape, b.shape))
+
+
+def _launch(backend: Backend, out: Tensor, a: Tensor, b: Tensor) -> None:
+    product = matrix_product(out.shape, a.shape, a.stride(), b.shape, b.stride())
+    launch_product(backend, "matmul", product, out, a, b, None)
+
+
+def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    a, b = ctx.saved_tensors
+    return product_gradients(backend.operator(MATMUL_SUMMED), grad, a, b, ctx.needs_input_grad)
+
+
+MATMUL = Primitive(
+    "matmul(Tensor a, Tensor b) -> Tensor",
+    _allocate,
+    _launch,
+    lambda ctx, out, a, b: ctx.save_for_backward(a, b),
+    _backward,
+)
+MATMUL_SUMMED = summed_product("matmul")
+
+
+def bind(backend: Backend) -> Function:
+    call = backend.operator(MATMUL)
+
+    def matmul(input: Tensor, other: Tensor) -> Tensor:
+        """As `torch.matmul`."""
+        require_tensors("matmul", input, other)
+        return call(autocast_lower(input), autocast_lower(other))
+
+    return matmul
+
+
+def reference(input: Tensor, other: Tensor) -> Tensor:
+    return torch.matmul(input, other)
+
+
+_DENSE = ("contiguous", "transposed")
+_ALIGNED = sizes(min=136, max=320, multiple_of=8)
+
+CONTRACT = Contract(
+    "matmul",
+    reference,
+    forms=(
+        form("m k", "k n"),
+        form("... m k", "... k n"),
+        form("... m k", "k n"),
+        form("p 1 m k", "q k n"),
+        form("... m k", "k"),
+        form("k", "... k n"),
+        # Large tiles, 16-byte accesses and Hopper's copy engine, with each operand either way round.
+        form(
+            tensor("b m k", layouts=_DENSE),
+            tensor("b k n", layouts=_DENSE),
+            sizes={"b": sizes(min=1, max=2), "m": _ALIGNED, "n": _ALIGNED, "k": _ALIGNED},
+        ),
+        # A depth that is cut into parts.
+        form("m k", "k n", sizes={"m": sizes(max=40), "n": sizes(max=40), "k": sizes(min=2048)}),
+    ),
+    workloads=(
+        Workload("4096x4096x4096", form("4096 4096", "4096 4096"), flops=2 * 4096**3),
+        Workload("2048x2048x2048", form("2048 2048", "2048 2048"), "float32", flops=2 * 2048**3),
+    ),
+)

@@ -1,0 +1,124 @@
+"""What matmul and linear share: batches of matrices as a `Product`, and the gradients of such a product."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from verify.ops.arguments import require_same_dtype
+from verify.ops.binding import Backend, Function, Primitive
+from verify.ops.layout import broadcast_strides
+from verify.ops.product import Digit, Product, axis, follows, matmul_allows_tf32, multiply
+
+Ints = tuple[int, ...]
+
+
+def product_shape(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
+    """The shape of `a @ b`, which must fit."""
+    if len(a) == 2 and len(b) == 2 and a[1] == b[0]:
+        return a[0], b[1]
+    if not a or not b:
+        raise RuntimeError(f"both arguments to matmul need to be at least 1D, but they are {len(a)}D and {len(b)}D")
+    if a[-1] != b[-2 if len(b) > 1 else 0]:
+        left, right = ("x".join(str(size) for size in shape) for shape in (a, b))
+        raise RuntimeError(f"mat1 and mat2 shapes cannot be multiplied ({left} and {right})")
+    batch = a[:-2] if len(b) <= 2 else _broadcast(a[:-2], b[:-2])
+    return (*batch, *a[-2:-1], *b[1:][-1:])
+
+
+def _broadcast(first: Sequence[int], second: Sequence[int]) -> Sequence[int]:
+    # torch.broadcast_shapes costs more than a launch, so the common cases go round it.
+    if not second or (len(first) == len(second) and first == second):
+        return first
+    return torch.broadcast_shapes(tuple(first), tuple(second))
+
+
+@functools.lru_cache(maxsize=4096)
+def matrix_product(
+    out: Ints, a: Ints, a_strides: Ints, b: Ints, b_strides: Ints, bias: Ints = (), bias_strides: Ints = ()
+) -> Product:
+    """`a @ b + bias` for a contiguous `out`, summed over the batch axes that `out` lacks. All are given as shapes."""
+    out_strides = tuple(math.prod(out[index + 1 :]) for index in range(len(out)))
+    results = [(out, out_strides), (out, broadcast_strides(bias, bias_strides, len(out)))]
+    if len(b) == 1:
+        b, b_strides = (*b, 1), (*b_strides, 0)
+        results = [((*shape, 1), (*strides, 0)) for shape, strides in results]
+    if len(a) == 1:
+        a, a_strides = (1, *a), (0, *a_strides)
+        results = [((*shape[:-1], 1, shape[-1]), (*strides[:-1], 0, strides[-1])) for shape, strides in results]
+    tensors = [(a, a_strides), (b, b_strides), *results]
+    rank = max(len(shape) for shape, _ in tensors)
+    sizes = [(1,) * (rank - len(shape)) + tuple(shape) for shape, _ in tensors]
+    in_a, in_b, in_out, in_bias = (broadcast_strides(*tensor, rank) for tensor in tensors)
+
+    rows = Digit(a[-2], a=in_a[-2], out=in_out[-2], bias=in_bias[-2])
+    columns = Digit(b[-1], b=in_b[-1], out=in_out[-1], bias=in_bias[-1])
+    batch, depth = [], [Digit(a[-1], a=in_a[-1], b=in_b[-2])]
+    for index in reversed(range(rank - 2)):
+        size = next((each[index] for each in sizes if each[index] != 1), 1)
+        digit = Digit(size, in_a[index], in_b[index], in_out[index], in_bias[index])
+        if sizes[2][index] != size:
+            depth.append(digit)
+        elif not digit.b and (rows.size == 1 or follows(digit, rows)):
+            # Matrices that meet the same b are more rows of one product, which fill its tiles better.
+            rows = digit if rows.size == 1 else rows._replace(size=rows.size * size)
+        else:
+            batch.append(digit)
+    return Product(axis(batch), axis([rows]), axis([columns]), axis(depth))
+
+
+def launch_product(backend: Backend, op: str, product: Product, out: Tensor, a: Tensor, b: Tensor, bias: Any) -> None:
+    multiply(backend.launcher(op, f"{op}_product"), product, out, a, b, bias, matmul_allows_tf32(out))
+
+
+def summed_product(op: str) -> Primitive:
+    """`a @ b` for matrices, summed or broadcast to `shape` as it is formed, on the kernels of `op`.
+
+    It is the gradient of any matrix product, its own included.
+    """
+
+    def allocate(a: Tensor, b: Tensor, shape: Sequence[int]) -> Tensor:
+        require_same_dtype(op, a, b)
+        whole = product_shape(a.shape, b.shape)
+        if min(a.dim(), b.dim(), len(shape)) < 2 or shape[-2] != whole[-2] or shape[-1] != whole[-1]:
+            raise RuntimeError(f"a product of shape {list(whole)} cannot be summed to {list(shape)}")
+        _broadcast(whole[:-2], tuple(shape[:-2]))
+        return a.new_empty(shape)
+
+    def launch(backend: Backend, out: Tensor, a: Tensor, b: Tensor, _shape: Sequence[int]) -> None:
+        product = matrix_product(out.shape, a.shape, a.stride(), b.shape, b.stride())
+        launch_product(backend, op, product, out, a, b, None)
+
+    def backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *product_gradients(backend.operator(primitive), grad, *ctx.saved_tensors, ctx.needs_input_grad), None
+
+    schema = f"{op}_summed(Tensor a, Tensor b, SymInt[] shape) -> Tensor"
+    primitive = Primitive(schema, allocate, launch, lambda ctx, out, a, b, shape: ctx.save_for_backward(a, b), backward)
+    return primitive
+
+
+def product_gradients(
+    summed: Function, grad: Tensor, a: Tensor, b: Tensor, wanted: Sequence[bool]
+) -> tuple[Tensor | None, Tensor | None]:
+    """Of `a @ b`, for `a` and for `b`."""
+    left, right = a, b
+    if b.dim() == 1:
+        right, grad = b.unsqueeze(1), grad.unsqueeze(-1)
+    if a.dim() == 1:
+        left, grad = a.unsqueeze(0), grad.unsqueeze(-2)
+    da = _laid_out_as(left, summed, grad, right.mT) if wanted[0] else None
+    db = _laid_out_as(right, summed, left.mT, grad) if wanted[1] else None
+    return (
+        da.squeeze(0) if da is not None and a.dim() == 1 else da,
+        db.squeeze(1) if db is not None and b.dim() == 1 else db,
+    )
+
+
+def _laid_out_as(operand: Tensor, summed: Function, first: Tensor, second: Tensor) -> Tensor:
+    # Autograd would copy a gradient whose layout is not its leaf's.
+    if operand.stride(-2) == 1 and operand.stride(-1) != 1:
+        return summed(second.mT, first.mT, operand.mT.shape).mT
+    return summed(first, second, operand.shape)

@@ -1,0 +1,30 @@
+"""What conv2d and max_pool2d share: pairs of arguments, and the memory format of images."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Pair = int | Sequence[int]
+
+MAX_SIDE = 2**30  # of a padded image: kernels hold positions in 32 bits
+
+
+def pair(op: str, name: str, value: Pair) -> tuple[int, int]:
+    """A height and a width, from one number for both or from a number for each."""
+    values = value if isinstance(value, tuple | list) else (value,)
+    for each in values:
+        if isinstance(each, bool) or not (isinstance(each, int) or hasattr(each, "__index__")):
+            raise TypeError(f"{op}(): {name} must be an int or a tuple of ints, not {type(each).__name__}")
+    if len(values) not in (1, 2):
+        raise RuntimeError(f"{op}(): {name} must be a single integer or a list of 2 values, but got {list(values)}")
+    return int(values[0]), int(values[-1])
+
+
+def is_channels_last(x: Tensor) -> bool:
+    return x.dim() == 4 and not x.is_contiguous() and x.is_contiguous(memory_format=torch.channels_last)
+
+
+def empty_images(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None) -> Tensor:
+    memory_format = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=memory_format)

@@ -41,6 +41,22 @@ KV_INLINE T narrow(Acc<T> value) {
   else return value;
 }
 
+KV_INLINE float fused(float a, float b, float c) { return fmaf(a, b, c); }
+KV_INLINE double fused(double a, double b, double c) { return fma(a, b, c); }
+
+// A number from Python, rounded on the host because conversions from double are slow on the device.
+struct Number {
+  double wide;
+  float single;
+  Number(double value) : wide(value), single(float(value)) {}
+
+  template <class A>
+  KV_INLINE A as() const {
+    if constexpr (std::is_same_v<A, double>) return wide;
+    else return single;
+  }
+};
+
 // For a tensor whose dtype is known only at run time.
 template <class A>
 KV_INLINE A load_any(const void* data, DType dtype, int64_t at) {
@@ -71,12 +87,14 @@ KV_SHARED_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b
 KV_SHARED_INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 KV_SHARED_INLINE bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }
 
-inline int multiprocessors() {
-  int device = 0, count = 1;
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0, value = 0;
   cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
-  return count;
+  cudaDeviceGetAttribute(&value, attribute, device);
+  return value;
 }
+
+inline int multiprocessors() { return device_attribute(cudaDevAttrMultiProcessorCount); }
 
 constexpr int kMaxRank = 25;
 constexpr int64_t kMaxGrid = 0x7fffffff;
@@ -116,6 +134,15 @@ template <class T>
 struct alignas(16) Pack {
   T at[kWidth<T>];
 };
+
+// Element i is value(i), rounded.
+template <class T, class Value>
+KV_INLINE Pack<T> make_pack(Value value) {
+  Pack<T> pack;
+#pragma unroll
+  for (int i = 0; i < kWidth<T>; ++i) pack.at[i] = narrow<T>(value(i));
+  return pack;
+}
 
 template <class T>
 KV_INLINE Pack<T> load_aligned(const T* address) {

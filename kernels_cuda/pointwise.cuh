@@ -21,13 +21,8 @@ constexpr int kTileSide = 64;
 
 template <class T, int N, class F>
 KV_INLINE Pack<T> apply(F f, const Pack<T> (&in)[N]) {
-  Pack<T> out;
-#pragma unroll
-  for (int i = 0; i < kWidth<T>; ++i) {
-    if constexpr (N == 1) out.at[i] = narrow<T>(f(widen(in[0].at[i])));
-    else out.at[i] = narrow<T>(f(widen(in[0].at[i]), widen(in[1].at[i])));
-  }
-  return out;
+  if constexpr (N == 1) return make_pack<T>([&](int i) { return f(widen(in[0].at[i])); });
+  else return make_pack<T>([&](int i) { return f(widen(in[0].at[i]), widen(in[1].at[i])); });
 }
 
 // Every tensor is one contiguous run.

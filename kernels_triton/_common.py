@@ -34,24 +34,41 @@ def axes_of(layout: Layout, which: Iterable[int] | None = None) -> Axes:
 
 
 @triton.jit
+def coordinates(index, axes):
+    """Position `index` of `axes`, as one number for each."""
+    found = ()
+    for axis in tl.static_range(len(axes) - 1):
+        rest = index * 0
+        if shown(axes[axis + 1][0]) > 1:  # otherwise only padding follows, and division is slow
+            rest = index // shown(axes[axis][0])
+        found += (index - rest * shown(axes[axis][0]),)
+        index = rest
+    return found + (index,)  # noqa: RUF005 (Triton has no unpacking)
+
+
+@triton.jit
+def offset_of(at, axes, TENSOR: tl.constexpr):
+    offset = at[0] * shown(axes[0][TENSOR + 1])
+    for axis in tl.static_range(1, len(axes)):
+        offset += at[axis] * shown(axes[axis][TENSOR + 1])
+    return offset
+
+
+@triton.jit
 def locate(index, axes, TENSOR: tl.constexpr):
     """Where tensor number TENSOR holds position `index` of `axes`."""
-    if shown(axes[1][0]) == 1:  # only padding follows, and division is slow
-        offset = index * shown(axes[0][TENSOR + 1])
-    else:
-        offset = index * 0
-        for axis in tl.static_range(len(axes)):
-            size = shown(axes[axis][0])
-            rest = index // size
-            offset += (index - rest * size) * shown(axes[axis][TENSOR + 1])
-            index = rest
-    return offset
+    return offset_of(coordinates(index, axes), axes, TENSOR)
 
 
 @triton.jit
 def multiple(number, OF: tl.constexpr):
     """`number`, which is a multiple of OF, in a form that tells the compiler so."""
     return number // OF * OF
+
+
+@triton.jit
+def store(pointer, values, mask):
+    tl.store(pointer, values.to(pointer.dtype.element_ty), mask)
 
 
 @triton.jit
@@ -62,3 +79,10 @@ def widen(values):
 def pack_width(dtype: torch.dtype) -> int:
     """How many elements make 16 bytes, the widest access."""
     return 16 // dtype.itemsize
+
+
+def holds_packs(layout: Layout, tensor: int, pack: int, axis: int = 0) -> bool:
+    """Whether an aligned tensor is whole aligned packs along `axis`."""
+    strides = layout.strides[tensor]
+    others = (layout.sizes[axis], *strides[:axis], *strides[axis + 1 :])
+    return strides[axis] == 1 and not any(each % pack for each in others)

@@ -84,7 +84,7 @@ class Launch:
     def __call__(self, *leading: Any) -> None:
         if not self._grid[0]:
             return
-        if observation.current() is not None or not leading[0].is_cuda:
+        if observation.current() is not None or current_mode() != "gpu":
             self._through_jit(leading)
         elif runner := self._compiled.get(gpu := dispatch.current_gpu()):
             runner(*leading, *self._settled, stream=dispatch.current_stream(gpu))

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernels_triton._common import axes_of, hidden, locate, multiple, pack_width, shown
+from kernels_triton._common import axes_of, hidden, holds_packs, locate, multiple, pack_width, shown, store
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from verify.ops.pointwise import Loop
 
@@ -21,7 +21,7 @@ def _compute(out, x, y, a, b, mask, FUNCTION: tl.constexpr):
     wide: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
     first = tl.load(x, mask, other=0).to(wide)
     second = first if y is None else tl.load(y, mask, other=0).to(wide)
-    tl.store(out, FUNCTION(first, second, a, b).to(out.dtype.element_ty), mask)
+    store(out, FUNCTION(first, second, a, b), mask)
 
 
 @kernel("out", "x", "y")
@@ -77,9 +77,7 @@ def _tile_kernel(
 
 def _kind(loop: Loop, tensor: int, pack: int) -> str:
     axis = int(0 < tensor == loop.transposed)
-    strides = loop.strides[tensor]
-    others = (loop.sizes[axis], *strides[:axis], *strides[axis + 1 :])
-    return ("rows", "columns")[axis] if strides[axis] == 1 and not any(each % pack for each in others) else "any"
+    return ("rows", "columns")[axis] if holds_packs(loop, tensor, pack, axis) else "any"
 
 
 def _tiled(function: Any, loop: Loop, pack: int) -> Launch:

@@ -1,5 +1,6 @@
 """Checks and conversions that ops share. Each raises the kind of error that torch raises."""
 
+from numbers import Real
 from typing import Any
 
 import torch
@@ -16,6 +17,14 @@ def require_tensors(op: str, *values: Any) -> None:
     for value in values:
         if not isinstance(value, Tensor):
             raise TypeError(f"{op}(): expected a Tensor, not {type(value).__name__}")
+
+
+def number(op: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    if not isinstance(value, int | float | Real | torch.SymInt | torch.SymFloat):
+        raise TypeError(f"{op}(): expected a real number, not {type(value).__name__}")
+    return float(value)
 
 
 def require_float(op: str, dtype: torch.dtype) -> None:
@@ -42,6 +51,10 @@ def wrap_dim(dim: int, rank: int) -> int:
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which kernels compute."""
     return torch.float64 if dtype is torch.float64 else torch.float32
+
+
+def contiguous_like(x: Tensor) -> Tensor:
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
 def under_autocast(x: Tensor) -> bool:

@@ -7,8 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verify.ops.arguments import FLOATS, UnsupportedDtype, require_float
-from verify.ops.layout import Layout, broadcast_strides, memory_order, merged
+from verify.cases.specs import form, tensor
+from verify.ops.arguments import FLOATS, UnsupportedDtype, number, require_float, require_tensors
+from verify.ops.layout import Layout, Strides, broadcast_strides, memory_order, merged
+
+Operand = Tensor | float
+
+BINARY_FORMS = (
+    form("... n", "... n"),
+    form("8*m 8*n", "8*m 8*n"),  # whole packs, which the vector and the transposing paths want
+    form("... n", "n"),
+    form("m 1", "1 n"),
+    form("a 1 c", "a b 1"),
+    form("", "..."),
+    form("... n", tensor("... n", dtype="float32")),
+)
 
 _OPERANDS = FLOATS | {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _LEAST_TILE_SIDE = 16  # a thinner transpose leaves most of a tile empty
@@ -40,6 +53,12 @@ def loop(*geometry: Any) -> Loop:
     return Loop(layout.sizes, layout.strides)
 
 
+@functools.lru_cache(maxsize=4096)
+def dense_loop(shape: tuple[int, ...], *strides: Strides) -> Layout:
+    """For an output without gaps: position i of the layout is element i of its memory."""
+    return merged(shape, strides, memory_order(strides[0], range(len(shape))))
+
+
 def unary_loop(out: Tensor, x: Tensor) -> Loop:
     shape = out.shape
     return loop(shape, out.stride(), shape, x.stride())
@@ -47,6 +66,26 @@ def unary_loop(out: Tensor, x: Tensor) -> Loop:
 
 def binary_loop(out: Tensor, x: Tensor, y: Tensor) -> Loop:
     return loop(out.shape, out.stride(), x.shape, x.stride(), y.shape, y.stride())
+
+
+def operands(op: str, x: Any, y: Any) -> tuple[Any, Any]:
+    """Two tensors, or a tensor and a float. As in torch, a CPU tensor of rank 0 goes with a tensor on any device."""
+    if not isinstance(y, Tensor):
+        require_tensors(op, x)
+        return x, number(op, y)
+    if not isinstance(x, Tensor):
+        return number(op, x), y
+    if x.is_cpu is y.is_cpu:
+        return x, y
+    return _beside(x, y), _beside(y, x)
+
+
+def _beside(x: Tensor, other: Tensor) -> Operand:
+    if x.dim() or not x.is_cpu:
+        return x
+    if x.requires_grad or torch.compiler.is_compiling() or not (other.dim() and other.is_floating_point()):
+        return x.to(other.device, non_blocking=True)
+    return float(x)
 
 
 def promoted(op: str, x: Tensor, y: Tensor) -> torch.dtype:

@@ -49,21 +49,21 @@ RELU_BACKWARD = Primitive(
 def bind(backend: Backend) -> Function:
     call = backend.operator(RELU)
 
-    def relu(input: Tensor) -> Tensor:
-        """As `torch.relu`."""
+    def relu(input: Tensor, inplace: bool = False) -> Tensor:
+        """As `F.relu`."""
         require_tensors("relu", input)
-        return call(input)
+        return input.copy_(call(input)) if inplace else call(input)
 
     return relu
 
 
-def reference(input: Tensor) -> Tensor:
-    return torch.relu(input)
+def reference(input: Tensor, inplace: bool = False) -> Tensor:
+    return torch.nn.functional.relu(input, inplace)
 
 
 CONTRACT = Contract(
     "relu",
     reference,
-    forms=(form("... n"), form("m n"), form("")),
+    forms=(form("... n"), form("8*m 8*n"), form("")),
     workloads=(Workload("8192x8192", form("8192 8192"), "float32"),),
 )

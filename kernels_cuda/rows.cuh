@@ -1,0 +1,94 @@
+// Rows that a team walks in packs, and the running maximum and sum that softmax and cross_entropy share.
+#pragma once
+
+#include <cfloat>
+
+#include "team.cuh"
+
+// Lines along one axis of N tensors (verify/ops/rows.py).
+template <int N>
+struct Rows {
+  Layout<N> kept;
+  int64_t length, across;
+  int64_t steps[N];
+
+  template <class T>
+  int64_t packs(const T* first) const {
+    return packs_over<T>(length, steps[0], is_aligned(first) && starts_aligned<T>(kept));
+  }
+
+  template <class T>
+  Team team(const T* first, int most) const {
+    return across ? Team::across(kept.count, packs(first) * kUnroll, 32) : Team::along(packs(first), most);
+  }
+};
+
+// A team's row. Past the last one it is empty, so that its threads still reach the barriers.
+template <int N>
+struct Row {
+  const Rows<N>& rows;
+  Team team;
+  bool exists;
+  Offsets<N> at;
+
+  KV_INLINE Row(const Rows<N>& rows, Team team)
+      : rows(rows), team(team), exists(team.row() < rows.kept.count), at(rows.kept.locate(exists ? team.row() : 0)) {}
+
+  template <class T>
+  KV_INLINE Line<T> line(T* data, int tensor) const {
+    return {data + at.of[tensor], rows.steps[tensor], exists ? rows.length : 0};
+  }
+
+  // This member's share of the packs that are aligned in `line`: use(load(first), first) for each.
+  template <class T, class Load, class Use>
+  KV_INLINE void walk(const Line<T>& line, Load load, Use use) const {
+    pipeline(team.member() * kWidth<T> - line.lead(), line.length, team.size() * kWidth<T>, load, use);
+  }
+};
+
+KV_INLINE float larger(float a, float b) { return fmaxf(a, b); }
+KV_INLINE double larger(double a, double b) { return fmax(a, b); }
+KV_INLINE float logarithm(float x) { return logf(x); }
+KV_INLINE double logarithm(double x) { return log(x); }
+KV_INLINE float exponential(float x) { return __expf(x); }
+KV_INLINE double exponential(double x) { return exp(x); }
+
+// For a term of a sum that is at least 1, where flushing subnormals changes nothing and saves three instructions.
+KV_INLINE double exponential_term(double x) { return exp(x); }
+KV_INLINE float exponential_term(float x) {
+#ifdef KV_EMULATED
+  return __expf(x);
+#else
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504f));
+  return result;
+#endif
+}
+
+// A maximum starts finite, so that -inf minus it is -inf and not NaN.
+template <class A>
+constexpr A kLowest = std::is_same_v<A, double> ? A(-DBL_MAX) : A(-FLT_MAX);
+
+// The maximum so far, and the sum of exp(x - maximum). A NaN or +inf makes the sum NaN.
+template <class A>
+struct Normaliser {
+  A top, sum;
+
+  static KV_INLINE Normaliser empty() { return {kLowest<A>, 0}; }
+
+  template <class T>
+  KV_INLINE void take(const Pack<T>& pack) {
+    const A before = top;
+#pragma unroll
+    for (const T x : pack.at) top = larger(top, widen(x));
+    A terms = 0;
+#pragma unroll
+    for (const T x : pack.at) terms += exponential_term(widen(x) - top);
+    sum = sum * exponential_term(before - top) + terms;
+  }
+
+  KV_INLINE Normaliser of_team(Team team) const {
+    const A most = team.combine(top, kLowest<A>, [](A a, A b) { return larger(a, b); });
+    return {most, team.combine(sum * exponential_term(top - most), A(0), Plus{})};
+  }
+};

@@ -1,0 +1,120 @@
+// The threads of a block that share one row, and how they combine their results.
+#pragma once
+
+#include <cstring>
+
+#include "common.cuh"
+
+constexpr int kUnroll = 4;  // packs that a thread has in flight
+constexpr int kLeastBlock = 128;
+
+inline int log2_ceil(int64_t n) {
+  int bits = 0;
+  while ((int64_t(1) << bits) < n) ++bits;
+  return bits;
+}
+
+template <class V>
+KV_INLINE V shuffle_xor(V value, int distance) {
+  int words[sizeof(V) / 4];
+  memcpy(words, &value, sizeof(V));
+#pragma unroll
+  for (int& word : words) word = __shfl_xor_sync(0xffffffffu, word, distance);
+  memcpy(&value, words, sizeof(V));
+  return value;
+}
+
+// Bits `low` up to `high` of threadIdx.x number a team's members, and the other bits number the block's rows.
+struct Team {
+  int low, high, block_bits;
+
+  // Neighbouring threads share a row of `packs` packs.
+  static Team along(int64_t packs, int most) {
+    const int bits = log2_ceil(lesser(ceil_div(packs, kUnroll), most));
+    return {0, bits, bits > log2_ceil(kLeastBlock) ? bits : log2_ceil(kLeastBlock)};
+  }
+
+  // Neighbouring threads take neighbouring rows, each of `loads` loads.
+  static Team across(int64_t rows, int64_t loads, int most) {
+    const int bits = log2_ceil(lesser(ceil_div(loads, kUnroll), most));
+    int low = int(lesser(bits <= 3 ? 5 : bits <= 5 ? 4 : 3, log2_ceil(rows)));  // within kSlots and 1024 threads
+    if (low + bits < 5) low = 5 - bits;
+    return {low, low + bits, low + bits};
+  }
+
+  KV_SHARED_INLINE int size() const { return 1 << (high - low); }
+  KV_SHARED_INLINE int threads() const { return 1 << block_bits; }
+  KV_SHARED_INLINE int rows() const { return threads() >> (high - low); }
+  unsigned blocks(int64_t all_rows) const { return unsigned(ceil_div(all_rows, rows())); }
+
+  KV_INLINE int member() const { return (threadIdx.x >> low) & (size() - 1); }
+  KV_INLINE int64_t row() const {
+    return int64_t(blockIdx.x) * rows() + (low ? threadIdx.x & ((1 << low) - 1) : threadIdx.x >> high);
+  }
+
+  // Gives every member the merge of all their values. All threads of the block must call it, and only once with
+  // each type of `merge`: the shared memory belongs to that type, which saves the barrier that would protect it.
+  template <class V, class Merge>
+  KV_INLINE V combine(V value, V identity, Merge merge) const {
+    constexpr int kSlots = 256;
+    __shared__ V slots[kSlots];
+    value = within_warp(value, merge);
+    if (high <= 5) return value;
+    const int warp = threadIdx.x / 32, warps = 1 << (high - 5);
+    const int column = threadIdx.x & ((1 << low) - 1), place = threadIdx.x % 32 >> low;
+    if (place == 0) slots[(warp << low) + column] = value;
+    __syncthreads();
+    value = identity;
+    for (int other = place; other < warps; other += 32 >> low)
+      value = merge(value, slots[(((warp & -warps) + other) << low) + column]);
+    return within_warp(value, merge);
+  }
+
+  template <class V, class Merge>
+  KV_INLINE V within_warp(V value, Merge merge) const {
+#pragma unroll 1
+    for (int distance = 1 << low; distance < 32 && distance < 1 << high; distance *= 2)
+      value = merge(value, shuffle_xor(value, distance));
+    return value;
+  }
+};
+
+struct Plus {
+  template <class A>
+  KV_INLINE A operator()(A a, A b) const { return a + b; }
+};
+
+template <class A>
+struct Pair {
+  A first, second;
+  KV_INLINE Pair operator+(Pair other) const { return {first + other.first, second + other.second}; }
+};
+
+// Calls use(load(i), i) for i = first, first + step, ... below end, with kUnroll loads issued before the first use.
+template <class Load, class Use>
+KV_INLINE void pipeline(int64_t first, int64_t end, int step, Load load, Use use) {
+#pragma unroll 1
+  for (; first < end; first += kUnroll * step) {
+    decltype(load(first)) loaded[kUnroll];
+#pragma unroll
+    for (int k = 0; k < kUnroll; ++k)
+      if (first + k * step < end) loaded[k] = load(first + k * step);
+#pragma unroll
+    for (int k = 0; k < kUnroll; ++k)
+      if (first + k * step < end) use(loaded[k], first + k * step);
+  }
+}
+
+// Whether the first tensor's strides, from axis `first` on, keep an aligned address aligned.
+template <class T, int N>
+bool starts_aligned(const Layout<N>& layout, int first = 0) {
+  for (int axis = first; axis < layout.rank; ++axis)
+    if (layout.sizes[axis] > 1 && layout.strides[0][axis] % kWidth<T>) return false;
+  return true;
+}
+
+// How many packs cover a line wherever it starts.
+template <class T>
+int64_t packs_over(int64_t length, int64_t stride, bool aligned) {
+  return length ? ceil_div(length + (aligned || stride != 1 ? 0 : kWidth<T> - 1), kWidth<T>) : 0;
+}

@@ -1,0 +1,84 @@
+"""Reductions over any axes, on the tiles of _rows.py. With ACROSS, a pack holds neighbouring rows."""
+
+import triton
+import triton.language as tl
+
+from kernels_triton._common import axes_of, coordinates, hidden, holds_packs, locate, multiple, offset_of, shown, widen
+from kernels_triton._launch import Kernel, Launch
+from kernels_triton._rows import Tile, cut, rows_and_lanes, tile_along
+from verify.ops.rows import Reduction
+
+LONG = (512, 4)
+ACROSS_TILE = (8, 512, 16)
+
+
+def _tile(plan: Reduction, pack: int) -> Tile:
+    kept, reduced = plan.kept, plan.reduced
+    if plan.across:
+        if pack == 1 or not holds_packs(kept, 0, pack) or any(stride % pack for stride in reduced.strides[0]):
+            return Tile(32, 32, across=True, warps=8)
+        if reduced.count < 512 * plan.splits:
+            return Tile(32, 16, pack, True)
+        return Tile(*ACROSS_TILE[:2], pack, True, ACROSS_TILE[2])
+    if len(reduced.sizes) == 1:
+        in_packs = reduced.strides[0] == (1,)
+    else:
+        in_packs = holds_packs(reduced, 0, pack) and (kept.count == 1 or not any(s % pack for s in kept.strides[0]))
+    return tile_along(reduced.count, pack if in_packs else 1, *LONG)
+
+
+def launch_reduction(kernel: Kernel, plan: Reduction, pack: int) -> Launch:
+    """For a kernel whose parameters end: shape, kept, reduced, ROWS, LANES, PACK, ACROSS."""
+    tile, reduced = _tile(plan, pack), plan.reduced
+    rows, step = (tile.rows * tile.pack, tile.lanes) if tile.across else (tile.rows, tile.lanes * tile.pack)
+    tiles, stretch = triton.cdiv(plan.kept.count, rows), triton.cdiv(reduced.count, plan.splits * step) * step
+    return Launch(
+        kernel.aligned if tile.pack > 1 else kernel.general,
+        tiles * plan.splits,
+        hidden((plan.kept.count, reduced.count, tiles, plan.splits, stretch)),
+        axes_of(plan.kept),
+        axes_of(reduced)[:1] if len(reduced.sizes) == 1 else axes_of(reduced),
+        *tile[:4],
+        num_warps=tile.warps,
+    )
+
+
+@triton.jit
+def place(
+    x, shape, kept, reduced, fill, ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr
+):
+    """This program's share. Positions along a row count from `head`, where its body begins.
+
+    Returns the rows (offset in the output, that of this split's plane, whether they exist), the walk (start of the
+    body, head, each lane's position, begin, end, length of the body) and the rim (values, columns).
+    """
+    count, length, tiles, stretch = shown(shape[0]), shown(shape[1]), shown(shape[2]), shown(shape[4])
+    split = tl.program_id(0) // tiles.to(tl.int32)
+    row, lane = rows_and_lanes(tl.program_id(0) % tiles.to(tl.int32), ROWS, LANES, ACROSS)
+    if ACROSS:
+        row *= PACK
+    at, exists = coordinates(row, kept), row < count
+    start, out_at = offset_of(at, kept, 0), offset_of(at, kept, 1)
+    if ACROSS:
+        out_at += tl.arange(0, PACK)[None, None, :] * shown(kept[0][2])
+    WIDTH: tl.constexpr = 1 if ACROSS else PACK
+    head, body, rim, on_rim = cut(start, tl.where(exists, length, 0), lane, WIDTH)
+    if WIDTH > 1:
+        on_rim &= split == tl.where(lane < head, 0, shown(shape[3]) - 1)
+        outer = widen(tl.load(x + start + rim, on_rim, other=fill))
+    else:
+        outer = widen(tl.full([rim.shape[0], rim.shape[1], PACK], fill, x.dtype.element_ty))
+    begin = multiple(split * stretch, WIDTH)
+    walk = x + multiple(start + head, PACK), head, lane * WIDTH, begin, tl.minimum(begin + stretch, length), body
+    return (out_at, split * count, exists), walk, (outer, rim)
+
+
+@triton.jit
+def load_tile(data, position, body, reduced, fill, PACK: tl.constexpr, ACROSS: tl.constexpr):
+    if len(reduced) > 1:
+        offset = multiple(locate(position, reduced, 0), PACK)
+    elif ACROSS or PACK == 1:
+        offset = position * multiple(shown(reduced[0][1]), PACK)
+    else:
+        offset = position
+    return widen(tl.load(data + offset + tl.arange(0, PACK)[None, None, :], position < body, other=fill))

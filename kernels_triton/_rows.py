@@ -1,0 +1,124 @@
+"""Tiles of rows, and the running maximum and sum that softmax and cross_entropy share.
+
+A tile has three axes: rows, the lanes that share a row, and the elements of a 16-byte pack, which stay within one
+thread. ACROSS swaps the first two, to put neighbouring rows on neighbouring threads. A row that is read in packs is
+cut into an aligned body and the few elements before and after it, its rim, so that any length is read at full width.
+"""
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+from kernels_triton._common import axes_of, hidden, multiple, widen
+from kernels_triton._launch import Kernel, Launch
+from verify.ops.rows import Rows
+
+LEAST_LANES = 16  # a rim has up to two packs of elements, one for each lane
+
+
+class Tile(NamedTuple):
+    rows: int
+    lanes: int
+    pack: int = 1
+    across: bool = False
+    warps: int = 4
+
+
+def tile_along(length: int, pack: int, long_lanes: int = 1024, long_warps: int = 8) -> Tile:
+    """Few shapes, because each one is a compile."""
+    if pack == 1 or length < 4 * pack:
+        return Tile(32, 16) if length <= 64 else Tile(1, 512)
+    if length <= 64 * pack:
+        return Tile(16, LEAST_LANES, pack)
+    return Tile(4, 128, pack) if length < 1024 * pack else Tile(1, long_lanes, pack, warps=long_warps)
+
+
+def tile_for(rows: Rows, pack: int, bulk: int, *long: int) -> Tile:
+    """Packs are used where they line up in all of the first `bulk` tensors."""
+    if rows.across:
+        return Tile(32, 32, across=True, warps=8)
+    lined_up = all(len({stride % pack for stride in axis}) == 1 for axis in zip(*rows.kept.strides[:bulk], strict=True))
+    return tile_along(rows.length, pack if lined_up and set(rows.steps[:bulk]) == {1} else 1, *long)
+
+
+def launch_rows(kernel: Kernel, rows: Rows, tile: Tile, *constants: Any) -> Launch:
+    """For a kernel whose parameters end: count, length, steps, kept, ROWS, LANES, PACK, ACROSS, then `constants`."""
+    return Launch(
+        kernel.aligned if tile.pack > 1 else kernel.general,
+        triton.cdiv(rows.kept.count, tile.rows),
+        rows.kept.count,
+        rows.length,
+        hidden(rows.steps),
+        axes_of(rows.kept),
+        *tile[:4],
+        *constants,
+        num_warps=tile.warps,
+    )
+
+
+@triton.jit
+def rows_and_lanes(tile, ROWS: tl.constexpr, LANES: tl.constexpr, ACROSS: tl.constexpr):
+    row, lane = tile.to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.arange(0, LANES)
+    if ACROSS:
+        return row[None, :, None], lane[:, None, None]
+    else:
+        return row[:, None, None], lane[None, :, None]
+
+
+@triton.jit
+def cut(start, length, lane, PACK: tl.constexpr):
+    """For rows at offset `start`: where the body begins, its length, each lane's rim column and whether it has one."""
+    head = tl.minimum(-start & PACK - 1, length)
+    body = multiple(length - head, PACK)
+    rim = tl.where(lane < head, lane, lane + body)
+    return head, body, rim, rim < length
+
+
+@triton.jit
+def columns(first, lane, PACK: tl.constexpr):
+    return first + lane * PACK + tl.arange(0, PACK)[None, None, :]
+
+
+@triton.jit
+def in_body(data, start, head, column, step, PACK: tl.constexpr):
+    if PACK > 1:
+        return data + multiple(start + head, PACK) + column
+    else:
+        return data + start + column * step
+
+
+@triton.jit
+def row_sum(lanes, ACROSS: tl.constexpr):
+    return tl.sum(lanes, 0 if ACROSS else 1, keep_dims=True)
+
+
+@triton.jit
+def row_max(lanes, ACROSS: tl.constexpr):
+    return tl.max(lanes, 0 if ACROSS else 1, keep_dims=True)
+
+
+@triton.jit
+def _exp_term(x):
+    """For a term of a sum that is at least 1. exp2 flushes subnormals, which saves three instructions."""
+    return tl.exp(x) if x.dtype == tl.float64 else tl.exp2(x * 1.4426950408889634)
+
+
+@triton.jit
+def normaliser(
+    x, start, step, head, body, rim, lane, length,
+    LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, EVICTION: tl.constexpr,
+):  # fmt: skip
+    """Each row's maximum and its sum of exp(x - maximum), from its body and the values of its `rim`."""
+    # The maximum starts finite, so that -inf minus it is -inf and not NaN. A NaN or +inf makes the sum NaN.
+    lowest: tl.constexpr = -1.7976931348623157e308 if rim.dtype == tl.float64 else -3.4028234663852886e38
+    top = tl.maximum(rim, tl.full(rim.shape, lowest, rim.dtype))
+    total = _exp_term(rim - top)
+    for first in range(0, length, LANES * PACK):
+        column = columns(first, lane, PACK)
+        address = in_body(x, start, head, column, step, PACK)
+        values = widen(tl.load(address, column < body, other=-float("inf"), eviction_policy=EVICTION))
+        before, top = top, tl.maximum(top, tl.max(values, 2, keep_dims=True))
+        total = total * _exp_term(before - top) + tl.sum(_exp_term(values - top), 2, keep_dims=True)
+    most = row_max(top, ACROSS)
+    return most, row_sum(total * _exp_term(top - most), ACROSS)

@@ -1,0 +1,17 @@
+"""add."""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from kernels_triton._pointwise import Pointwise
+from verify.ops.pointwise import Loop
+
+
+@Pointwise
+def _add(x, y, alpha, _b):
+    return tl.fma(alpha.to(x.dtype), y, x)
+
+
+def add_forward(out: Tensor, x: Tensor, y: Tensor, alpha: float, loop: Loop, *_dtypes: torch.dtype) -> None:
+    _add(out, x, y, loop, alpha)

@@ -1,0 +1,27 @@
+"""axpy."""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from kernels_triton._pointwise import Pointwise
+from verify.ops.pointwise import Loop
+
+
+@Pointwise
+def _axpy(x, y, alpha, _b):
+    return tl.fma(alpha.to(x.dtype), x, y)
+
+
+@Pointwise
+def _exact_axpy(x, y, alpha, _b):
+    """Rounding alpha to float32 would be a second rounding, so the one operation is in float64."""
+    if alpha.to(tl.float32).to(tl.float64) == alpha:
+        result = tl.fma(alpha.to(tl.float32), x, y)
+    else:
+        result = tl.fma(alpha, x.to(tl.float64), y.to(tl.float64)).to(tl.float32)
+    return result
+
+
+def axpy_forward(out: Tensor, x: Tensor, y: Tensor, alpha: float, loop: Loop, *_dtypes: torch.dtype) -> None:
+    (_exact_axpy if out.dtype is torch.float32 else _axpy)(out, x, y, loop, alpha)

@@ -1,0 +1,26 @@
+"""mul, and arithmetic with numbers."""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from kernels_triton._pointwise import Pointwise
+from verify.ops.pointwise import Loop
+
+
+@Pointwise
+def _mul(x, y, _a, _b):
+    return x * y
+
+
+@Pointwise
+def _affine(x, _y, factor, shift):
+    return tl.fma(factor.to(x.dtype), x, shift.to(x.dtype))
+
+
+def mul_forward(out: Tensor, x: Tensor, y: Tensor, loop: Loop, *_dtypes: torch.dtype) -> None:
+    _mul(out, x, y, loop)
+
+
+def affine_forward(out: Tensor, x: Tensor, factor: float, shift: float, _dtype: torch.dtype, loop: Loop) -> None:
+    _affine(out, x, None, loop, factor, shift)

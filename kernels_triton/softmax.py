@@ -1,0 +1,110 @@
+"""softmax: in registers where a row fits, and otherwise in two passes, the second from cache."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from kernels_triton._common import coordinates, offset_of, pack_width, shown, store, widen
+from kernels_triton._launch import Launch, all_aligned, kernel, planned
+from kernels_triton._rows import (
+    Tile,
+    columns,
+    cut,
+    in_body,
+    launch_rows,
+    normaliser,
+    row_max,
+    row_sum,
+    rows_and_lanes,
+    tile_for,
+)
+from verify.ops.rows import Rows
+
+RESIDENT_LANES = (16, 64, 256, 512, 1024, 2048)
+THREAD_PACKS = 4
+LONG = (2048, 32)
+BACKWARD_LONG = (1024, 16)
+
+
+@kernel("out", "x")
+def _forward_kernel(
+    out, x, count: tl.int64, length: tl.int64, steps, kept,
+    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RESIDENT: tl.constexpr,
+):  # fmt: skip
+    row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
+    at = coordinates(row, kept)
+    x_start, out_start = offset_of(at, kept, 0), offset_of(at, kept, 1)
+    head, body, rim, on_rim = cut(x_start, tl.where(row < count, length, 0), lane, PACK)
+    outer = widen(tl.load(x + x_start + rim, on_rim, other=-float("inf")))
+    if RESIDENT:
+        column = columns(0, lane, PACK)
+        values = widen(tl.load(in_body(x, x_start, head, column, 1, PACK), column < body, other=-float("inf")))
+        top = row_max(tl.maximum(tl.max(values, 2, keep_dims=True), outer), ACROSS)
+        values = tl.exp(values - top)
+        scale = 1 / row_sum(tl.sum(values, 2, keep_dims=True) + tl.exp(outer - top), ACROSS)
+        store(in_body(out, out_start, head, column, 1, PACK), values * scale, column < body)
+    else:
+        x_step, out_step = shown(steps[0]), shown(steps[1])
+        top, total = normaliser(x, x_start, x_step, head, body, outer, lane, length, LANES, PACK, ACROSS, "evict_last")
+        scale = 1 / total
+        for first in range(0, length, LANES * PACK):
+            column = columns(first, lane, PACK)
+            address = in_body(x, x_start, head, column, x_step, PACK)
+            values = widen(tl.load(address, column < body, other=0, eviction_policy="evict_first"))
+            store(in_body(out, out_start, head, column, out_step, PACK), tl.exp(values - top) * scale, column < body)
+    store(out + out_start + rim, tl.exp(outer - top) * scale, on_rim)
+
+
+@planned
+def _forward(rows: Rows, dtype: torch.dtype, aligned: bool) -> Launch:
+    tile = tile_for(rows, pack_width(dtype) if aligned else 1, 2, *LONG)
+    lanes = next((lanes for lanes in RESIDENT_LANES if rows.length // tile.pack <= lanes), 0)
+    if tile.pack == 1 or not lanes:
+        return launch_rows(_forward_kernel, rows, tile, False)
+    warps = max(4, lanes // (32 * THREAD_PACKS))
+    return launch_rows(_forward_kernel, rows, Tile(triton.cdiv(256, lanes), lanes, tile.pack, warps=warps), True)
+
+
+def softmax_forward(out: Tensor, x: Tensor, dtype: torch.dtype, rows: Rows) -> None:
+    _forward(rows, dtype, all_aligned(out, x))(out, x)
+
+
+@triton.jit
+def _load_both(out, grad, starts, head, column, body, steps, PACK: tl.constexpr):
+    shares = tl.load(in_body(out, starts[0], head, column, shown(steps[0]), PACK), column < body, other=0)
+    upstream = tl.load(in_body(grad, starts[1], head, column, shown(steps[1]), PACK), column < body, other=0)
+    return widen(shares), widen(upstream)
+
+
+@kernel("dx", "grad", "out")
+def _backward_kernel(
+    dx, grad, out, count: tl.int64, length: tl.int64, steps, kept,
+    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr,
+):  # fmt: skip
+    """dx = out * (grad - sum(grad * out))."""
+    row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
+    at = coordinates(row, kept)
+    starts = offset_of(at, kept, 0), offset_of(at, kept, 1), offset_of(at, kept, 2)
+    head, body, rim, on_rim = cut(starts[0], tl.where(row < count, length, 0), lane, PACK)
+    outer_shares = widen(tl.load(out + starts[0] + rim, on_rim, other=0))
+    outer_upstream = widen(tl.load(grad + starts[1] + rim, on_rim, other=0))
+    dots = outer_shares * outer_upstream
+    for first in range(0, length, LANES * PACK):
+        shares, upstream = _load_both(out, grad, starts, head, columns(first, lane, PACK), body, steps, PACK)
+        dots += tl.sum(shares * upstream, 2, keep_dims=True)
+    dot = row_sum(dots, ACROSS)
+    for first in range(0, length, LANES * PACK):
+        column = columns(first, lane, PACK)
+        shares, upstream = _load_both(out, grad, starts, head, column, body, steps, PACK)
+        store(in_body(dx, starts[2], head, column, shown(steps[2]), PACK), shares * (upstream - dot), column < body)
+    store(dx + starts[2] + rim, outer_shares * (outer_upstream - dot), on_rim)
+
+
+@planned
+def _backward(rows: Rows, dtype: torch.dtype, aligned: bool) -> Launch:
+    return launch_rows(_backward_kernel, rows, tile_for(rows, pack_width(dtype) if aligned else 1, 3, *BACKWARD_LONG))
+
+
+def softmax_backward(dx: Tensor, grad: Tensor, out: Tensor, dtype: torch.dtype, rows: Rows) -> None:
+    _backward(rows, dtype, all_aligned(dx, grad, out))(dx, grad, out)

@@ -1,0 +1,70 @@
+"""argmax: the position of the first maximum, or of the first NaN if there is one."""
+
+import torch
+from torch import Tensor
+
+from verify.cases.specs import choice, form
+from verify.ops.arguments import accumulator, require_float, require_tensors, wrap_dim
+from verify.ops.binding import Backend, Function, Primitive
+from verify.ops.contract import Contract, Workload
+from verify.ops.rows import reduced_shape, reduction_over
+
+
+def _allocate(x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    require_float("argmax", x.dtype)
+    dims = list(range(x.dim())) if dim is None else [wrap_dim(dim, x.dim())]
+    if x.numel() == 0:
+        if dim is None:
+            raise IndexError("argmax(): Expected reduction dim to be specified for input.numel() == 0.")
+        if x.shape[dim] == 0:
+            raise IndexError(f"argmax(): Expected reduction dim {dims[0]} to have non-zero size.")
+    return x.new_empty(reduced_shape(x.shape, dims, keepdim), dtype=torch.int64)
+
+
+def _search(backend: Backend, out: Tensor, x: Tensor, dims: tuple[int, ...], positions: Tensor | None) -> None:
+    """`positions` says where each element of x came from, when x holds the maxima of an earlier search."""
+    reduction = reduction_over(x.shape, x.stride(), dims, True)
+    launcher = backend.launcher("argmax", "argmax_forward")
+    if reduction.splits == 1:
+        launcher(out, None, x, positions, x.dtype, reduction)
+        return
+    found = out.new_empty((reduction.splits, out.numel()))
+    maxima = torch.empty_like(found, dtype=accumulator(x.dtype))
+    launcher(found, maxima, x, positions, x.dtype, reduction)
+    _search(backend, out, maxima, (0,), found)
+
+
+def _launch(backend: Backend, out: Tensor, x: Tensor, dim: int | None, _keepdim: bool) -> None:
+    _search(backend, out, x, tuple(range(x.dim())) if dim is None else (dim,), None)
+
+
+ARGMAX = Primitive("argmax(Tensor x, int? dim, bool keepdim) -> Tensor", _allocate, _launch)
+
+
+def bind(backend: Backend) -> Function:
+    call = backend.operator(ARGMAX)
+
+    def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+        """As `torch.argmax`."""
+        require_tensors("argmax", input)
+        return call(input.detach() if input.requires_grad else input, dim, keepdim)
+
+    return argmax
+
+
+def reference(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return torch.argmax(input, dim, keepdim)
+
+
+CONTRACT = Contract(
+    "argmax",
+    reference,
+    forms=(
+        form("m n", choice(1, 0)),
+        form("... n"),
+        form("... n", choice(-1, 0, -2, None), keepdim=choice(False, True)),
+        form("a 8*b 8*c", choice(1, 0, None)),
+        form("", choice(None, 0, -1)),
+    ),
+    workloads=(Workload("8192x8192-dim1", form("8192 8192", 1)),),
+)

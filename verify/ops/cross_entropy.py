@@ -1,0 +1,169 @@
+"""cross_entropy of logits and class labels, fused: the log-probabilities are never stored.
+
+The forward pass keeps, in `saved`, each row's maximum, then each row's log of the sum of exp(x - maximum), then the
+divisor of the reduction and the sum of all class weights.
+"""
+
+import functools
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from verify.cases.specs import choice, form, indices, tensor
+from verify.ops.arguments import accumulator, number, require_float, require_same_dtype, require_tensors, under_autocast
+from verify.ops.binding import Backend, Function, Primitive
+from verify.ops.contract import Contract, Workload
+from verify.ops.layout import Strides
+from verify.ops.rows import Rows, result_strides, rows_along
+from verify.ops.sum import sum_into
+
+_ONE_BLOCK_ROWS = 32768  # more rows than this are summed by many blocks first
+
+
+def _check(x: Tensor, target: Tensor, weight: Tensor | None, smoothing: float, reduction: str) -> None:
+    require_float("cross_entropy", x.dtype)
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"{reduction} is not a valid value for reduction")
+    if x.dim() == 0:
+        raise IndexError("Dimension out of range: the input of cross_entropy needs an axis of classes")
+    if not 0 <= smoothing <= 1:
+        raise RuntimeError(f"label_smoothing must be between 0.0 and 1.0. Got: {smoothing}")
+    classes, expected = (x.shape[0], ()) if x.dim() == 1 else (x.shape[1], (x.shape[0], *x.shape[2:]))
+    if target.dim() != len(expected) or target.shape != expected:
+        batch = target.shape[0] if target.dim() else 0
+        if expected and batch != expected[0]:
+            raise ValueError(f"Expected input batch_size ({expected[0]}) to match target batch_size ({batch}).")
+        raise RuntimeError(f"Expected target size {list(expected)}, got {list(target.shape)}")
+    if target.dtype is not torch.int64:
+        raise RuntimeError(f"expected target dtype to be Long or Byte, but got {target.dtype}")
+    if weight is not None and (weight.dim() != 1 or weight.shape[0] != classes):
+        raise RuntimeError(
+            f"weight tensor should be defined either for all {classes} classes or no classes "
+            f"but got weight tensor of shape: {list(weight.shape)}"
+        )
+
+
+def _allocate(
+    x: Tensor, target: Tensor, weight: Tensor | None, _ignored: int, smoothing: float, reduction: str, wide: bool
+) -> tuple[Tensor, Tensor]:
+    _check(x, target, weight, smoothing, reduction)
+    loss = x.new_empty(target.shape if reduction == "none" else (), dtype=accumulator(x.dtype) if wide else x.dtype)
+    require_same_dtype("cross_entropy", loss, weight)
+    return loss, x.new_empty(2 * target.numel() + 2, dtype=accumulator(x.dtype))
+
+
+@functools.lru_cache(maxsize=4096)
+def _rows(shape: tuple[int, ...], *strides: Strides) -> Rows:
+    """The tensors in the order given, then the row's own number. Those with no class axis repeat along it."""
+    dim = int(len(shape) > 1)
+    spread = [(*each[:dim], 0, *each[dim:]) if len(each) < len(shape) else each for each in strides]
+    return rows_along(shape, dim, *spread, result_strides(shape, (dim,)))
+
+
+def _launch(
+    backend: Backend, outputs: tuple[Tensor, Tensor], x: Tensor, target: Tensor, weight: Tensor | None, *options: Any
+) -> None:
+    (loss, saved), (ignored, smoothing, reduction, _) = outputs, options
+    count = target.numel()
+    # Each row's loss, then each row's share of a mean's divisor.
+    terms = None if reduction == "none" else saved.new_empty((2, count))
+    rows, weight_step = _rows(x.shape, x.stride(), target.stride()), 0 if weight is None else weight.stride(0)
+    backend.launcher("cross_entropy", "cross_entropy_forward")(
+        loss, terms, saved, x, target, weight, weight_step, ignored, smoothing, x.dtype, loss.dtype, rows
+    )
+    if terms is not None:
+        if count > _ONE_BLOCK_ROWS:
+            terms, per_row = saved.new_empty((2, 1)), terms
+            sum_into(backend, terms, per_row, (1,))
+        backend.launcher("cross_entropy", "cross_entropy_reduce")(
+            loss, saved, terms, terms.shape[1], count, reduction == "mean", loss.dtype
+        )
+
+
+def _save(ctx: Any, outputs: tuple[Tensor, Tensor], x: Tensor, target: Tensor, weight: Tensor, *options: Any) -> None:
+    if weight is not None and weight.requires_grad:
+        raise RuntimeError("cross_entropy is not differentiable with respect to argument 'weight'")
+    ctx.options = options[:2]
+    ctx.mark_non_differentiable(outputs[1])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(outputs[1], x, target, weight)
+
+
+def _launch_gradient(
+    backend: Backend, dx: Tensor, grad: Tensor, saved: Tensor, x: Tensor, target: Tensor, weight: Tensor, *options: Any
+) -> None:
+    rows = _rows(x.shape, x.stride(), dx.stride(), target.stride(), grad.stride() or (0,) * target.dim())
+    weight_step = 0 if weight is None else weight.stride(0)
+    backend.launcher("cross_entropy", "cross_entropy_backward")(
+        dx, grad, saved, x, target, weight, weight_step, *options, x.dtype, grad.dtype, rows
+    )
+
+
+def _backward(backend: Backend, ctx: Any, grad: Tensor | None, _saved: None) -> tuple[Tensor | None, ...]:
+    dx = None if grad is None else backend.operator(CROSS_ENTROPY_BACKWARD)(grad, *ctx.saved_tensors, *ctx.options)
+    return dx, *(None,) * 6
+
+
+_INPUTS = "Tensor x, Tensor target, Tensor? weight, int ignore_index, float label_smoothing"
+CROSS_ENTROPY = Primitive(
+    f"cross_entropy({_INPUTS}, str reduction, bool wide) -> (Tensor, Tensor)", _allocate, _launch, _save, _backward
+)
+CROSS_ENTROPY_BACKWARD = Primitive(
+    f"cross_entropy_backward(Tensor grad, Tensor saved, {_INPUTS}) -> Tensor",
+    lambda grad, saved, x, *_: torch.empty_like(x),
+    _launch_gradient,
+)
+
+
+def bind(backend: Backend) -> Function:
+    call = backend.operator(CROSS_ENTROPY)
+
+    def cross_entropy(
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        *,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> Tensor:
+        """As `F.cross_entropy` with class labels. A label out of range gives NaN."""
+        require_tensors("cross_entropy", input, target, input if weight is None else weight)
+        if target.dtype is not torch.int64:
+            if target.is_floating_point() and target.shape == input.shape:
+                raise NotImplementedError("cross_entropy takes class labels as its target, not probabilities")
+            target = target.long() if target.dtype is torch.uint8 else target
+        wide = under_autocast(input)
+        if weight is not None and under_autocast(weight):
+            weight = weight.float()
+        return call(input, target, weight, ignore_index, number("cross_entropy", label_smoothing), reduction, wide)[0]
+
+    return cross_entropy
+
+
+_LABELS, _SOME_IGNORED = indices("b", below="c"), indices("b", below="c", also=[-100])
+_WEIGHT = tensor("c", low=0, high=4, grad=False)
+_REDUCTION, _SMOOTHING = choice("mean", "sum", "none"), choice(0.1, 0.0, 1.0)
+
+CONTRACT = Contract(
+    "cross_entropy",
+    F.cross_entropy,
+    forms=(
+        form("b c", _LABELS),
+        form("b c", _SOME_IGNORED, reduction=_REDUCTION),
+        form("b c", _SOME_IGNORED, weight=_WEIGHT, reduction=_REDUCTION),
+        form("b c", _SOME_IGNORED, reduction=_REDUCTION, label_smoothing=_SMOOTHING),
+        form(
+            "b c", _LABELS, weight=_WEIGHT, ignore_index=choice(0, 1), reduction=_REDUCTION, label_smoothing=_SMOOTHING
+        ),
+        form("b c ...", indices("b ...", below="c", also=[-100]), reduction=_REDUCTION),
+        form("b c d", indices("b d", below="c"), weight=_WEIGHT, reduction=_REDUCTION, label_smoothing=_SMOOTHING),
+        form("c", indices("", below="c", also=[-100]), reduction=_REDUCTION),
+    ),
+    workloads=(
+        Workload("4096x50257", form("4096 50257", indices("4096", below=50257))),
+        Workload("16384x4096", form("16384 4096", indices("16384", below=4096)), "float32"),
+    ),
+)

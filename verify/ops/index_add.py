@@ -1,0 +1,119 @@
+"""index_add by atomics. Indices may repeat; one that is out of range is skipped, and its gradient is zero."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from verify.cases.specs import choice, form, indices
+from verify.ops.arguments import accumulator, contiguous_like, number, require_same_dtype, require_tensors, wrap_dim
+from verify.ops.binding import Backend, Function, Primitive
+from verify.ops.contract import Contract, Workload
+from verify.ops.layout import Layout, Strides, memory_order, merged
+
+
+def _allocate(x: Tensor, dim: int, index: Tensor, source: Tensor, _alpha: float) -> Tensor:
+    dim = wrap_dim(dim, x.dim())
+    if index.dim() > 1:
+        raise IndexError(f"index_add(): Index is supposed to be a vector, but got dim: {index.dim()}")
+    if index.dtype not in (torch.int32, torch.int64):
+        raise RuntimeError(f"index_add(): Expected dtype int32/int64 for index but got: {index.dtype}")
+    require_same_dtype("index_add", x, source)
+    if x.dim() != source.dim() or any(x.shape[axis] != source.shape[axis] for axis in range(x.dim()) if axis != dim):
+        raise RuntimeError(
+            "source tensor shape must match self tensor shape, excluding the specified dimension. "
+            f"Got self.shape = {list(x.shape)} source.shape = {list(source.shape)}"
+        )
+    if index.numel() != (count := source.shape[dim] if source.dim() else 1):
+        raise RuntimeError(
+            f"index_add(): Number of indices ({index.numel()}) should be equal to source.size(dim): ({count})"
+        )
+    return contiguous_like(x)
+
+
+@functools.lru_cache(maxsize=4096)
+def _layout(shape: tuple[int, ...], dim: int, listed: Strides, table: Strides, index: Strides) -> Layout:
+    axes = range(len(shape))
+    rest_of_table = tuple(0 if axis == dim else table[axis] for axis in axes)
+    along_index = tuple(index[0] if index and axis == dim else 0 for axis in axes)
+    return merged(shape, (listed, rest_of_table, along_index), memory_order(listed, axes))
+
+
+def _move(backend: Backend, name: str, table: Tensor, listed: Tensor, dim: int, index: Tensor, alpha: float) -> None:
+    """Between slice i of `listed` and slice index[i] of `table`."""
+    dim = wrap_dim(dim, table.dim())
+    limit, step = (table.shape[dim], table.stride(dim)) if table.dim() else (1, 0)
+    layout = _layout(listed.shape, dim, listed.stride(), table.stride(), index.stride())
+    backend.launcher("index_add", name)(table, listed, index, limit, step, alpha, listed.dtype, index.dtype, layout)
+
+
+def _launch(backend: Backend, out: Tensor, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float) -> None:
+    # Atomics on a half type would round at every step: 257 ones add up to 256 in bfloat16.
+    totals = out if out.itemsize > 2 else torch.empty_like(out, dtype=accumulator(out.dtype))
+    totals.copy_(x)
+    _move(backend, "index_add_forward", totals, source, dim, index, alpha)
+    if totals is not out:
+        out.copy_(totals)
+
+
+def _save(ctx: Any, _out: Tensor, _x: Tensor, dim: int, index: Tensor, _source: Tensor, alpha: float) -> None:
+    ctx.dim, ctx.alpha = dim, alpha
+    ctx.save_for_backward(index)
+
+
+def _allocate_gradient(grad: Tensor, dim: int, index: Tensor, _alpha: float) -> Tensor:
+    dim = wrap_dim(dim, grad.dim())
+    return grad.new_empty([index.numel() if axis == dim else size for axis, size in enumerate(grad.shape)])
+
+
+def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    gather = backend.operator(INDEX_ADD_BACKWARD)
+    to_source = gather(grad, ctx.dim, *ctx.saved_tensors, ctx.alpha) if ctx.needs_input_grad[3] else None
+    return grad, None, None, to_source, None
+
+
+INDEX_ADD = Primitive(
+    "index_add(Tensor x, int dim, Tensor index, Tensor source, float alpha) -> Tensor",
+    _allocate,
+    _launch,
+    _save,
+    _backward,
+)
+INDEX_ADD_BACKWARD = Primitive(
+    "index_add_backward(Tensor grad, int dim, Tensor index, float alpha) -> Tensor",
+    _allocate_gradient,
+    lambda backend, out, grad, *rest: _move(backend, "index_add_backward", grad, out, *rest),
+)
+
+
+def bind(backend: Backend) -> Function:
+    call = backend.operator(INDEX_ADD)
+
+    def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1.0) -> Tensor:
+        """As `torch.index_add`, but an index out of range is skipped."""
+        require_tensors("index_add", input, index, source)
+        return call(input, dim, index, source, number("index_add", alpha))
+
+    return index_add
+
+
+def reference(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    return torch.index_add(input, dim, index, source, alpha=alpha)
+
+
+_INDEX = indices("k", below="m")
+
+CONTRACT = Contract(
+    "index_add",
+    reference,
+    forms=(
+        form("m n", 0, _INDEX, "k n"),
+        form("m ...", 0, _INDEX, "k ...", alpha=choice(1, -0.3)),
+        form("... m", -1, indices("k", below="m", dtype="int32"), "... k"),
+        form("a m 8*b", choice(1, -2), _INDEX, "a k 8*b", alpha=choice(1, 2)),
+        form("m n", 0, indices("", below="m"), "1 n"),
+        form("", 0, indices("1", below=1), ""),
+    ),
+    workloads=(Workload("8192x4096", form("8192 4096", 0, indices("8192", below=8192), "8192 4096"), "float32"),),
+)

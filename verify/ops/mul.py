@@ -1,0 +1,78 @@
+"""mul, with broadcasting and type promotion. Either operand may be a number."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from verify.cases.specs import choice, form
+from verify.ops.arguments import require_float
+from verify.ops.binding import Backend, Function, Primitive
+from verify.ops.contract import Contract, Workload
+from verify.ops.pointwise import BINARY_FORMS, Operand, binary_loop, binary_output, operands, unary_loop
+from verify.ops.sum import sum_to_shape
+
+
+def _launch(backend: Backend, out: Tensor, x: Tensor, y: Tensor) -> None:
+    backend.launcher("mul", "mul_forward")(out, x, y, binary_loop(out, x, y), out.dtype, x.dtype, y.dtype)
+
+
+def _save(ctx: Any, _out: Tensor, x: Tensor, y: Tensor) -> None:
+    ctx.shapes = x.shape, y.shape
+    ctx.save_for_backward(y if x.requires_grad else None, x if y.requires_grad else None)
+
+
+def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return tuple(
+        None if other is None else sum_to_shape(backend, backend.operator(MUL)(grad, other), shape)
+        for other, shape in zip(ctx.saved_tensors, ctx.shapes, strict=True)
+    )
+
+
+def _allocate_affine(x: Tensor, _factor: float, _shift: float) -> Tensor:
+    require_float("arithmetic with a number", x.dtype)
+    return torch.empty_like(x)
+
+
+def _launch_affine(backend: Backend, out: Tensor, x: Tensor, factor: float, shift: float) -> None:
+    backend.launcher("mul", "affine_forward")(out, x, factor, shift, x.dtype, unary_loop(out, x))
+
+
+def scaled(backend: Backend, x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else backend.operator(AFFINE)(x, factor, NO_SHIFT)
+
+
+NO_SHIFT = -0.0  # adding +0.0 would turn -0.0 into +0.0
+MUL = Primitive("mul(Tensor x, Tensor y) -> Tensor", lambda x, y: binary_output("mul", x, y), _launch, _save, _backward)
+AFFINE = Primitive(
+    "affine(Tensor x, float factor, float shift) -> Tensor",
+    _allocate_affine,
+    _launch_affine,
+    lambda ctx, out, x, factor, shift: setattr(ctx, "factor", factor),
+    lambda backend, ctx, grad: (scaled(backend, grad, ctx.factor), None, None),
+)
+
+
+def bind(backend: Backend) -> Function:
+    call, affine = backend.operator(MUL), backend.operator(AFFINE)
+
+    def mul(input: Operand, other: Operand) -> Tensor:
+        """As `torch.mul`."""
+        x, y = operands("mul", input, other)
+        if type(y) is float:
+            return affine(x, y, NO_SHIFT)
+        return affine(y, x, NO_SHIFT) if type(x) is float else call(x, y)
+
+    return mul
+
+
+def reference(input: Operand, other: Operand) -> Tensor:
+    return torch.mul(input, other)
+
+
+CONTRACT = Contract(
+    "mul",
+    reference,
+    forms=(*BINARY_FORMS, form("... n", choice(2, -0.3, 0.0))),
+    workloads=(Workload("8192x8192", form("8192 8192", "8192 8192"), "float32"),),
+)

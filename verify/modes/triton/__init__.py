@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator
 
 from verify.modes.triton import adapter, gpu, launch, tuning
-from verify.modes.triton.compiler import Resources
+from verify.modes.triton.binary import Resources
 from verify.modes.triton.record import recording, resources
 from verify.modes.triton.tuning import forget_tuning
 

@@ -14,11 +14,12 @@ from verify.modes.triton.memory import Region, address, origin
 _ALL = slice(None)
 
 
-def _stray(op: Op, region: Region, pointer: int, size: int) -> Fault:
+def _stray(op: Op, region: Region, pointers: Array, size: int) -> Fault:
     verb = "read" if op.name in flow.READS else "write"
     start, end = address(region.start), address(region.end)
     if region.views:
         start, end = min(view.start for view in region.views), max(view.end for view in region.views)
+    pointer = int(pointers.min() if address(pointers.min()) < start else pointers.max())
     wraps = (np.arange(1, 65) << 32) * size
     if (end - start) // size >= 2**31 and region.holds(pointer + wraps, size).any():
         message = f"an offset into {region.name} passes 2^31 and wraps around; compute it in int64"
@@ -54,8 +55,7 @@ def locate(run: Run, op: Op, pointers: Array, size: int) -> Iterator[tuple[int, 
         if region is run.memory.regions[0] and flow.ANYWHERE in flow.origins(op) and run.trusts(op) and high >= 4096:
             raise CannotEmulate(f"a pointer made from an integer, into no tensor of this call ({op.where})")
         if (stray := pointers[own & ~region.holds(pointers, size)]).size:
-            farthest = int(stray.min() if stray.min() < region.start else stray.max())
-            run.report(op, _stray(op, region, farthest, size))
+            run.report(op, _stray(op, region, stray, size))
         if not aligned and (odd := own & (pointers & (size - 1) != 0)).any():
             message = f"a {size}-byte access to {region.name} is not aligned to {size} bytes"
             run.report(op, Fault("memory", "misaligned access", message, op.where))
@@ -87,11 +87,12 @@ def is_shared(run: Run, op: Op) -> bool:
 def read(frame: Frame, op: Op, pointers: Array, mask: Array | None, other: Array | None, kind: Type) -> Array:
     run, dtype = frame.run, formats.stored(kind.element)
     flat, lanes = active(frame, op, pointers, mask, kind)
-    raw = np.zeros(flat.size, dtype)
+    # Lanes that stray beyond the storage read NaN, or 0 as integers: a wild index would only cause more faults.
+    raw = np.full(flat.size, 0 if kind.element[0] in "ip" else -1, f"i{dtype.itemsize}").view(dtype)
     for number, indices, kept in locate(run, op, flat, dtype.itemsize):
         raw[kept] = run.memory.regions[number].array(dtype).take(indices)
         if is_shared(run, op):
-            run.touches.append(Touch(op, number, flat[kept], dtype.itemsize, lanes, kept))
+            run.touches.append(Touch(op, number, run.phase, indices, dtype.itemsize, lanes, kept))
     values = formats.decode(raw, kind.element)
     if kind.element == "ptr":
         values = run.memory.adopt(values)
@@ -117,7 +118,7 @@ def write(frame: Frame, op: Op, pointers: Array, values: Array, mask: Array | No
         array = region.array(bits.dtype)
         if is_shared(run, op):
             run.touches.append(
-                Touch(op, number, flat[kept], bits.itemsize, lanes, kept, new, array.take(indices) != new)
+                Touch(op, number, run.phase, indices, bits.itemsize, lanes, kept, new, array.take(indices) != new)
             )
         array[indices] = new
         run.memory.version += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import os
 import sys
@@ -112,17 +113,27 @@ def launch_interpreted(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         return kernel.run(*args, **kwargs)
 
 
+@functools.cache
+def _compiled_class(interpreted: type) -> type:
+    """Python lets an object change its class only to one with the same layout, so this has both as bases."""
+
+    def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        return JITFunction.run(kernel, *args, **kwargs)
+
+    return type("JITFunction", (interpreted, JITFunction), {"run": run, "__call__": JITFunction.__call__})
+
+
 @contextlib.contextmanager
 def interpreted_as_compiled() -> Iterator[None]:
     """Turn interpreted functions into compiled ones in place, because kernels refer to each other by identity."""
     if not _compiled_forms and interpreted_class():
         _find_interpreted()
-    swapped = [(each, vars(each), form) for each, form in _compiled_forms.values() if type(each) is not JITFunction]
+    swapped = [(each, vars(each), form) for each, form in _compiled_forms.values() if not isinstance(each, JITFunction)]
     tensor = triton.language.tensor
     standard = [each for each, _, _ in swapped if each.fn.__module__ == "triton.language.standard"]
     with patched([(tensor, each.__name__, each) for each in standard if hasattr(tensor, each.__name__)]):
         for function, _, form in swapped:
-            function.__class__, function.__dict__ = JITFunction, form
+            function.__class__, function.__dict__ = _compiled_class(type(function)), form
         try:
             yield
         finally:
@@ -196,7 +207,7 @@ class Call:
         if hasattr(passes.ttir, "add_rewrite_tensor_pointer"):  # later front ends do this themselves
             passes.ttir.add_rewrite_tensor_pointer(manager)
         passes.common.add_canonicalizer(manager)
-        passes.ttir.add_combine(manager)  # changes results: it turns a sum of products into a tf32 dot
+        passes.ttir.add_combine(manager)  # changes results: in 3.6 it turns a sum of products into a tf32 dot
         passes.common.add_cse(manager)
         passes.common.add_licm(manager)
         passes.common.add_symbol_dce(manager)

@@ -1,14 +1,9 @@
 """Asks Triton's compiler, as seldom as possible, and turns its errors into faults."""
 
-import functools
 import hashlib
 import math
 import os
-import re
-import subprocess
-import tempfile
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any
 
 from verify import files
@@ -20,15 +15,6 @@ from verify.modes.triton.adapter import Call
 from verify.modes.triton.ir import Op, Type
 
 _FORMAT = "kernel-verify triton 1\n"
-_ACCESS = re.compile(r"\b(ld|st|cp\.async)(?:\.[\w:]+)*?\.global((?:\.[\w:]+)*)(?:.*\], *(\w+))?")
-
-
-@dataclass(frozen=True)
-class Resources:
-    kernel: str
-    registers: int  # a thread
-    spills: int  # bytes of local memory, a thread
-    shared: int  # bytes, a program
 
 
 def where(kernel: Any) -> str:
@@ -40,10 +26,13 @@ def refusal(kernel: Any, error: Exception) -> KernelFault:
     reason = error
     while isinstance(reason.__cause__, Exception):
         reason = reason.__cause__
-    text = " ".join(str(getattr(reason, "error_message", None) or reason).replace("dynamic_func() ", "").split())
+    text = " ".join(str(getattr(reason, "error_message", None) or reason).split())
+    text = text.removeprefix("dynamic_func() ").removeprefix("out of resource: ")
     kind = "out of resources" if isinstance(error, adapter.OutOfResources) else "does not compile"
     if "Triton Error" in text or isinstance(error, TypeError):
         kind = "failed launch"
+    elif isinstance(reason, adapter.CompileTimeAssertionFailure):
+        kind = "static assertion"
     place = where(kernel)
     if (node := getattr(error, "node", None)) is not None and hasattr(node, "lineno"):
         decorators = next(number for number, line in enumerate(kernel.raw_src) if line.lstrip().startswith("def "))
@@ -91,65 +80,3 @@ def shared_bound(ops: list[Op], stages: int) -> int:
     # Any block of two or more axes may pass through shared memory on its way to another layout.
     tiles = [op.type for op in ops if op.name in flow.READS and sum(length > 1 for length in op.type.shape) > 1]
     return bound + max(map(size, tiles), default=0)
-
-
-class Binary:
-    """A launch as really compiled, once something is asked of it."""
-
-    def __init__(self, call: Call, arch: int = adapter.ARCH) -> None:
-        self.call, self.arch = call, arch
-
-    @functools.cached_property
-    def compiled(self) -> Any:
-        with clock.paused(f"compiling {self.call.kernel.__name__}"):
-            try:
-                return self.call.compile(self.arch)
-            except (adapter.TritonError, RuntimeError) as error:
-                raise refusal(self.call.kernel, error) from error
-
-    @property
-    def resources(self) -> Resources:
-        registers, spills = _usage(self.compiled.asm["cubin"])
-        return Resources(self.call.kernel.__name__, registers, spills, self.compiled.metadata.shared)
-
-    @functools.cached_property
-    def _instructions(self) -> list[tuple[tuple[int, ...], str]]:
-        """The PTX instructions on memory and the barriers, each with the line and column that it came from."""
-        found, position = [], (0, 0)
-        for line in self.compiled.asm["ptx"].splitlines():
-            if match := re.match(r"\s*\.loc\s+\d+ (\d+) (\d+)", line):
-                position = int(match[1]), int(match[2])
-            elif ".global" in line or re.search(r"\bbar(rier)?\.(cta\.)?sync", line):
-                found.append((position, line))
-        return list(found)
-
-    def vector_bytes(self, op: Op) -> int:
-        """The narrowest access that a load or store became."""
-        widths = []
-        for position, line in self._instructions:
-            if position == op.position and (match := _ACCESS.search(line)):
-                if (match[1] == "st") != (op.name == "tt.store") or op.name in flow.ATOMICS:
-                    continue
-                count, bits = re.search(r"\.v(\d)", match[2]), re.search(r"\.[bufs](\d+)$", match[2])
-                widths.append(int(bits[1]) // 8 * int(count[1] if count else 1) if bits else int(match[3], 0))
-        return min(widths, default=0)
-
-    def releases_early(self, op: Op) -> bool:
-        """Whether an atomic follows a store with no barrier between them."""
-        stored = False
-        for position, line in self._instructions:
-            if position == op.position and re.search(r"\b(atom|red)\.", line) and stored:
-                return bool(self.compiled.metadata.num_warps > 1)
-            stored = "st.global" in line or (stored and ".global" in line)
-        return False
-
-
-@functools.lru_cache(maxsize=256)
-def _usage(cubin: bytes) -> tuple[int, int]:
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        listing = subprocess.run([adapter.cuobjdump(), "-res-usage", file.name], capture_output=True, text=True).stdout
-    if not (match := re.search(r"REG:(\d+) STACK:(\d+)", listing)):
-        raise UsageError(f"{adapter.cuobjdump()} cannot read the compiled kernel")
-    return int(match[1]), int(match[2])

@@ -7,7 +7,7 @@ import numpy as np
 from verify.modes.observation import Fault, KernelFault
 from verify.modes.triton import flow
 from verify.modes.triton.formats import Array, unsigned
-from verify.modes.triton.ir import Block, Op
+from verify.modes.triton.ir import Block, Op, Value
 from verify.modes.triton.machine import Abandoned, Body, Frame, Running, rows
 
 Construct = Callable[[Frame], Running]
@@ -88,30 +88,36 @@ def counted_loop(op: Op, body: Body) -> Construct:
     return run
 
 
-def _distance(test: Op | None, frame: Frame) -> float:
-    """How far a comparison of integers is from turning false. A loop in which this shrinks will end."""
-    if test is None or test.name != "arith.cmpi":
-        return np.inf
-    a, b = (frame.values[operand.slot] for operand in test.operands)
-    return float(abs(a.astype(np.float64) - b).max())
+def _limits(condition: Value) -> list[Op]:
+    """The comparisons of integers that must all hold for a condition to hold."""
+    op = condition.maker
+    if op and op.name == "arith.andi":
+        return [limit for operand in op.operands for limit in _limits(operand)]
+    return [op] if op and op.name == "arith.cmpi" else []
+
+
+def _distances(limits: list[Op], frame: Frame) -> Array:
+    """How far each comparison is from turning false. A loop in which one of these keeps shrinking will end."""
+    sides = ([frame.values[operand.slot] for operand in limit.operands] for limit in limits)
+    return np.array([abs(a.astype(np.float64) - b).max() for a, b in sides])
 
 
 def open_loop(op: Op, before: Body, after: Body, polls: bool) -> Construct:
-    slots, test = flow.captured(op), op.regions[0][0].ops[-1].operands[0].maker
+    slots, limits = flow.captured(op), _limits(op.regions[0][0].ops[-1].operands[0])
 
     def run(frame: Frame) -> Running:
         state = frame.run
         if not state.trusts(op):
             raise Abandoned
         carried = [frame.values[operand.slot] for operand in op.operands]
-        loop, nearest, ending = _Loop(frame, slots), np.inf, True
+        loop, nearest = _Loop(frame, slots), np.full(len(limits), np.inf)
         while True:
             previous, version = carried, state.memory.version
             going, *results = yield from before(loop.frame, carried)
             if not going.any():
                 return loop.finish(results)
-            distance = _distance(test, loop.frame)
-            ending, nearest = distance < nearest, min(distance, nearest)
+            distances = _distances(limits, loop.frame)
+            ending, nearest = (distances < nearest).any(), np.minimum(distances, nearest)
             if not going.all():
                 results, previous = loop.keep(going, results, previous)
             state.open_loops += not ending

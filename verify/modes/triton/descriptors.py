@@ -1,4 +1,4 @@
-"""Tensor descriptors. One is held as a row of integers: its pointer, whether it pads with NaN, its shape and strides."""
+"""Tensor descriptors. One is a row of integers: its pointer, whether it pads with NaN, its shape and strides."""
 
 from collections.abc import Callable
 

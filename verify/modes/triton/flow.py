@@ -137,7 +137,11 @@ class _Tracer:
 
 
 def trace(module: Module) -> None:
-    """Fill in every value's `sources` and every operation's `data_dependent`."""
+    """Fill in every value's `sources` and every operation's `data_dependent` and `in_loop`."""
+    for op in module.walk():
+        if op.name in ("scf.for", "scf.while") or (op.name == "tt.func" and op is not module.entry):
+            for inner in op.walk():
+                inner.in_loop = True
     tracer = _Tracer(module)
     blocks = module.entry.regions[0]
     for position, argument in enumerate(blocks[0].arguments):

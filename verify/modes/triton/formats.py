@@ -109,7 +109,7 @@ def encode(x: Array, element: str) -> Array:
 
 def to_integer(x: Array, dtype: np.dtype[Any]) -> Array:
     """Toward zero and saturating, with 0 for NaN, as a GPU converts."""
-    if dtype == bool:
+    if dtype.kind == "b":
         return np.trunc(x) != 0
     limits = np.iinfo(dtype)
     whole = np.nan_to_num(x.astype(np.float64)).clip(limits.min, limits.max)

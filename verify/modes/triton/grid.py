@@ -91,7 +91,7 @@ def execute(program: Program, arguments: list[Array], run: Run) -> None:
         return _run_all(program, arguments, run, 0)
     try:
         if not observation.partial:
-            if run.sanitize and math.prod(run.grid) > 1:
+            if run.sanitize:
                 run.shared = _shared(program, arguments, run)
             with contextlib.suppress(Abandoned):
                 _run_all(program, arguments, run, observation.conditions.schedule)

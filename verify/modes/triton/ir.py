@@ -53,6 +53,7 @@ class Op:
     where: str = ""  # "my_ops.py:14": the innermost line that is not Triton's own
     position: tuple[int, int] = (0, 0)  # line and column, as the compiler writes them into PTX
     data_dependent: bool = False  # whether it runs, or what it touches, depends on what memory holds
+    in_loop: bool = False
 
     @property
     def type(self) -> Type:
@@ -111,24 +112,27 @@ def _type(text: str) -> Type:
     return Type(text)
 
 
-class _Reader:
-    def __init__(self, text: str, library: str) -> None:
-        lines = [line.strip() for line in text.split("\n")]
-        self.aliases = dict(line.split(" = ", 1) for line in lines if line.startswith("#loc"))
-        self.lines = (line for line in lines if line and not line.startswith("#"))
-        self.library = library
-        self.known_places: dict[str, list[tuple[str, int, int]]] = {}
-        self.slots = 0
+class Locations:
+    def __init__(self, text: str) -> None:
+        self.aliases = dict(line.split(" = ", 1) for line in text.split("\n") if line.startswith("#loc"))
+        self.known: dict[str, list[tuple[str, int, int]]] = {}
 
-    def places(self, location: str) -> list[tuple[str, int, int]]:
-        """The call stack of a location, innermost first."""
-        if location not in self.known_places:
-            self.known_places[location] = [
+    def stack(self, location: str) -> list[tuple[str, int, int]]:
+        """The file, line and column of each call, innermost first."""
+        if location not in self.known:
+            self.known[location] = [
                 place
                 for path, line, column, alias in _PLACE.findall(location)
-                for place in (self.places(self.aliases[alias]) if alias else [(_unquote(path), int(line), int(column))])
+                for place in (self.stack(self.aliases[alias]) if alias else [(_unquote(path), int(line), int(column))])
             ]
-        return self.known_places[location]
+        return self.known[location]
+
+
+class _Reader:
+    def __init__(self, text: str, library: str) -> None:
+        self.lines = (line.strip() for line in text.split("\n") if line and not line.startswith("#"))
+        self.locations, self.library = Locations(text), library
+        self.slots = 0
 
     def value(self, name: str, scope: dict[str, Value]) -> Value:
         if name not in scope:
@@ -173,7 +177,7 @@ class _Reader:
         for result, kind in zip(names, _TYPE.findall(tail[2]), strict=True):
             op.results.append(self.value(result, scopes[0]))
             op.results[-1].type, op.results[-1].maker = _type(kind), op
-        if places := self.places(tail[3] or ""):
+        if places := self.locations.stack(tail[3] or ""):
             path, number, _ = next((place for place in places if not place[0].startswith(self.library)), places[0])
             op.where, op.position = f"{os.path.basename(path)}:{number}", places[0][1:]
         return op

@@ -14,6 +14,7 @@ from verify.modes import observation
 from verify.modes.observation import CannotEmulate, Fault, KernelFault
 from verify.modes.triton import adapter, compiler, formats, grid, ir, record
 from verify.modes.triton.adapter import Call
+from verify.modes.triton.binary import Binary
 from verify.modes.triton.formats import Array
 from verify.modes.triton.machine import Run
 from verify.modes.triton.memory import Memory
@@ -112,7 +113,7 @@ def _scalar(value: Any, element: str) -> Array:
     return np.array([value]).astype(formats.held(element))
 
 
-def _run(call: Call, program: Program, binary: compiler.Binary, dimensions: tuple[int, int, int]) -> None:
+def _run(call: Call, program: Program, binary: Binary, dimensions: tuple[int, int, int]) -> None:
     watcher = observation.current()
     memory = Memory(watcher)
     named = zip(call.arguments.items(), call.kinds, strict=True)
@@ -126,7 +127,7 @@ def _run(call: Call, program: Program, binary: compiler.Binary, dimensions: tupl
 class EmulatedKernel:
     """Stands in for the compiled kernel that a launch or `warmup` returns. Its figures are the real compiler's."""
 
-    def __init__(self, binary: compiler.Binary) -> None:
+    def __init__(self, binary: Binary) -> None:
         self._binary = binary
 
     def _init_handles(self) -> None:
@@ -164,7 +165,7 @@ class EmulatedKernel:
 
 
 def _launch(call: Call, given: Any) -> EmulatedKernel:
-    kernel, binary = call.kernel, compiler.Binary(call)
+    kernel, binary = call.kernel, Binary(call)
     with _tritons_errors(kernel):
         program = _program(call)
         _check_resources(call, program)
@@ -186,4 +187,4 @@ def emulate(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
         hook(*args, **kwargs)
     with _tritons_errors(kernel):
         call = Call.bind(kernel, args, kwargs)
-    return EmulatedKernel(compiler.Binary(call)) if warmup else _launch(call, grid)
+    return EmulatedKernel(Binary(call)) if warmup else _launch(call, grid)

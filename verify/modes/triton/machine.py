@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from verify.modes import clock
 from verify.modes.observation import Fault, Observation, report
+from verify.modes.triton.binary import Binary
 from verify.modes.triton.formats import Array
 from verify.modes.triton.ir import Op
 from verify.modes.triton.memory import Memory
@@ -17,14 +18,6 @@ from verify.modes.triton.memory import Memory
 
 class Abandoned(Exception):
     """The programs under way are given up: the budget is spent, or they depend on results that were not computed."""
-
-
-class Compiled(Protocol):
-    """What only the real compiler knows. Asking is slow."""
-
-    def vector_bytes(self, op: Op) -> int: ...
-
-    def releases_early(self, op: Op) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,8 @@ class Touch:
 
     op: Op
     region: int
-    pointers: Array
+    phase: int
+    indices: Array  # into the region, in units of `size`
     size: int
     lanes: Lanes
     kept: Array | slice  # which of the lanes these are
@@ -62,13 +56,14 @@ class Run:
     grid: tuple[int, int, int]
     memory: Memory
     observation: Observation | None
-    compiled: Compiled
+    compiled: Binary
     sanitize: bool
     allowance: float
     cost: float = 0.0
     shared: frozenset[int] = frozenset()  # the arguments on which programs could race
     touches: list[Touch] = field(default_factory=list)
     false_hint: Op | None = None
+    phase: int = 0  # grows at every barrier, reduction and scan
     open_loops: int = 0  # while loops under way that are not known to end
 
     @property

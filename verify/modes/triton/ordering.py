@@ -10,7 +10,7 @@ from collections import defaultdict
 
 from verify.modes.triton import flow, libdevice
 from verify.modes.triton.ir import Op
-from verify.modes.triton.machine import Run
+from verify.modes.triton.machine import Run, Touch
 from verify.modes.triton.memory import address
 
 _ACQUIRE, _RELEASE, _BOTH = 2, 3, 4
@@ -49,10 +49,11 @@ class Ordering:
             takes, gives = acquires(touch.op), releases(touch.op)
             if not (takes or gives) or address(self.run.memory.regions[touch.region].start) not in flags:
                 continue
-            if count + touch.pointers.size > _MOST_ATOMICS:
+            if count + touch.indices.size > _MOST_ATOMICS:
                 raise TooManyAtomics
             owners = touch.lanes.owners()[touch.kept].tolist()
-            for program, cell in zip(owners, address(touch.pointers).tolist(), strict=True):
+            cells = address(self.run.memory.regions[touch.region].start) + touch.indices * touch.size
+            for program, cell in zip(owners, cells.tolist(), strict=True):
                 if takes:
                     known[program] |= published[cell]
                     acquired[program].append((time, known[program]))
@@ -70,20 +71,20 @@ class Ordering:
         knowledge = acquired[q][seen - 1][1] if seen else 0
         touch = self.run.touches[early]
         following = released[p][bisect.bisect_left(released[p], early, key=lambda event: event[0]) :]
-        heard = [self.run.touches[time].op for time, bit in following if knowledge >> bit & 1]
+        heard = [self.run.touches[time] for time, bit in following if knowledge >> bit & 1]
         if not heard:
             return "and nothing orders the two"
-        # A scalar atomic is done by one thread, which does not wait for the stores of the others.
-        spread = touch.op.name == "tt.store" and touch.op.lanes > 32 and _reaches_past_a_warp(self.run, early, p)
-        if spread and all(op.lanes == 1 and self.run.compiled.releases_early(op) for op in heard):
-            return (
-                f"and the release at {heard[0].where} does not wait for all threads: put tl.debug_barrier() before it"
-            )
+        if touch.op.name == "tt.store" and touch.op.lanes > 32 and all(self._overtakes(t, touch, p) for t in heard):
+            where = heard[0].op.where
+            return f"and the release at {where} does not wait for all warps: put tl.debug_barrier() before it"
         return None
 
-
-def _reaches_past_a_warp(run: Run, time: int, program: int) -> bool:
-    """A warp stores at most 32 vectors of 16 bytes at once."""
-    touch = run.touches[time]
-    width = max(touch.size, run.compiled.vector_bytes(touch.op))
-    return int((touch.lanes.owners()[touch.kept] == program).sum()) * touch.size > 32 * width
+    def _overtakes(self, release: Touch, store: Touch, program: int) -> bool:
+        """A scalar atomic is done by the first warp, which does not wait for the stores of the others."""
+        compiled = self.run.compiled
+        if release.op.lanes > 1 or release.phase != store.phase or compiled.may_wait(store.op, release.op, False):
+            return False
+        if (warps := compiled.warps(store.op)) is None:
+            return False
+        storing = store.lanes.pick(warps.reshape(1, *store.lanes.shape[1:]))
+        return bool(storing[store.lanes.owners() == program].any())

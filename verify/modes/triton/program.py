@@ -26,9 +26,8 @@ from verify.modes.triton.memory import address
 
 _BUILDERS = {**arithmetic.BUILDERS, **tensors.BUILDERS, **libdevice.BUILDERS}
 _STEPS = {**access.STEPS, **atomics.STEPS, **descriptors.STEPS}
-_IGNORED = {"gpu.barrier", "ttg.barrier", "tt.print"}
+_BARRIERS = {"gpu.barrier", "ttg.barrier"}
 _FOLDS = {"tt.reduce", "tt.scan", "tt.map_elementwise"}
-_LARGE = 1 << 10  # lanes from which a value is let go after its last use
 
 # Nominal seconds for an operation, and for each of its lanes.
 _COSTS = {
@@ -85,9 +84,15 @@ def _assume(frame: Frame, op: Op, condition: Array) -> list[Array]:
     return []
 
 
+def _barrier(frame: Frame, op: Op) -> list[Array]:
+    frame.run.phase += 1
+    return []
+
+
 _OTHERS: dict[str, Callable[..., list[Array]]] = {
     **{"tt.get_program_id": _program_id, "tt.assert": _assert, "llvm.intr.assume": _assume},
     "tt.get_num_programs": lambda frame, op: [np.array([frame.run.grid[op.integer("axis")]], np.int32)],
+    **dict.fromkeys(_BARRIERS, _barrier),
     "tt.split": lambda frame, op, x: [x[..., 0], x[..., -1]],
     "tt.ptr_to_int": lambda frame, op, x: [address(x)],
     "tt.int_to_ptr": lambda frame, op, x: [frame.run.memory.adopt(x)],
@@ -132,9 +137,9 @@ class Program:
         return control.region(blocks, [self._block(block) for block in blocks])
 
     def _block(self, block: Block) -> Body:
-        ops = [op for op in block.ops[:-1] if op.name not in _IGNORED]
+        ops = [op for op in block.ops[:-1] if op.name != "tt.print"]
         inputs, outputs = [value.slot for value in block.arguments], [value.slot for value in block.ops[-1].operands]
-        # The last use of each large value, if all of its uses are in this block.
+        # The largest values are let go after their last use, which keeps the rest in the cache.
         uses = {value: value.uses for op in ops if op.name not in tensors.CONSTANTS for value in op.results}
         steps: list[Step] = []
         fixed, each = 3e-6, 0.0
@@ -147,7 +152,7 @@ class Program:
             dead = []
             for value in (value for inner in op.walk() for value in inner.operands if value in uses):
                 uses[value] -= 1
-                if not uses[value] and math.prod(value.type.shape) * _LARGE > self.lanes and value.type.shape:
+                if not uses[value] and value.type.shape and 4 * math.prod(value.type.shape) >= self.lanes:
                     dead.append(value.slot)
             if dead:
                 steps.append(_release(dead))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from verify.modes import observation
 from verify.modes.observation import Launch
 from verify.modes.triton.adapter import Call
-from verify.modes.triton.compiler import Binary, Resources
+from verify.modes.triton.binary import Binary, Resources
 
 _recorders: list[list[Call]] = []
 _configs = [1]

@@ -85,6 +85,8 @@ def build(op: Op, body: Body) -> Step:
         return [np.moveaxis(x[..., ::direction], -1, axis) for x in xs]
 
     def step(frame: Frame) -> None:
+        # Warps share their parts of the result across a barrier.
+        frame.run.phase += op.name != "tt.map_elementwise"
         for result, value in zip(op.results, compute(frame), strict=True):
             frame.values[result.slot] = value
 

@@ -3,11 +3,11 @@
 import functools
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from verify.modes.cuda import toolchain
-from verify.modes.cuda.rewrite import rewrite
+from verify.files import write_atomically
+from verify.modes.cuda import rewrite, toolchain
 
 EMULATOR = Path(__file__).parent / "emulator"
 HEADERS = EMULATOR / "include"
@@ -45,12 +45,18 @@ def device_flags() -> tuple[str, ...]:
 @functools.cache
 def _own_files() -> list[bytes]:
     files = [
-        *sorted(EMULATOR.rglob("*.h")),
+        *sorted(HEADERS.rglob("*.h")),
+        *sorted(EMULATOR.glob("runtime/*.h")),
         *EMULATOR.rglob("*.cpp"),
         Path(__file__),
         Path(__file__).with_name("rewrite.py"),
     ]
     return [path.read_bytes() for path in files]
+
+
+def write_headers(folder: Path, contents: Mapping[str, str]) -> None:
+    for name, content in contents.items():
+        write_atomically(folder / name, f"{content}\n")
 
 
 @functools.cache
@@ -61,9 +67,7 @@ def runtime_library() -> Path:
         flags = ["-std=c++17", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-fno-semantic-interposition"]
         flags += ["-fno-strict-aliasing", "-fcf-protection=none", "-fno-plt", f"-I{HEADERS}"]
         toolchain.run(folder, [toolchain.gxx(), *flags, EMULATOR / "runtime/emulator.cpp", "-o", "emulator.so", "-ldl"])
-        (folder / "include").mkdir(exist_ok=True)
-        for name in _ALIASES:
-            (folder / "include" / name).write_text("#include <cuda_runtime.h>\n")
+        write_headers(folder / "include", dict.fromkeys(_ALIASES, "#include <cuda_runtime.h>"))
 
     key = [toolchain.version(toolchain.gxx()), platform.machine(), *_own_files()]
     return toolchain.cached("the CUDA emulator", key, make) / "emulator.so"
@@ -75,14 +79,19 @@ def include_flags() -> list[str]:
     ]
 
 
-def link_library(folder: Path, units: Sequence[tuple[Path, Sequence[str]]], link_flags: Sequence[str] = ()) -> None:
+def link_library(
+    folder: Path,
+    units: Sequence[tuple[Path, Sequence[str]]],
+    link_flags: Sequence[str] = (),
+    passes: Sequence[rewrite.Pass] = rewrite.CUDA,
+) -> None:
     """Make library.so in `folder` from source files, each with its flags."""
     gxx = toolchain.gxx()
     texts = [folder / f"unit{number}.ii" for number in range(len(units))]
     steps = list(zip(units, texts, strict=True))
     toolchain.run(folder, *([gxx, *flags, "-E", "-xc++", source, "-o", text] for (source, flags), text in steps))
     for text in texts:
-        text.write_text(rewrite(text.read_text("utf-8", "surrogateescape")), "utf-8", "surrogateescape")
+        text.write_text(rewrite.apply(passes, text.read_text("utf-8", "surrogateescape")), "utf-8", "surrogateescape")
     toolchain.run(folder, *([gxx, *flags, "-c", text] for (_, flags), text in steps))
     objects = [text.with_suffix(".o") for text in texts]
     wraps = "-Wl,--wrap=__assert_fail,--wrap=malloc,--wrap=_Znam"

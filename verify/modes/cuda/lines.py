@@ -1,21 +1,36 @@
 """Names the source line of a place in an emulated library."""
 
+import difflib
 import functools
+import linecache
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
 # Source that was given as a string: the file it was written to, and where each of its lines stands in the user's file.
-origins: dict[str, dict[int, str]] = {}
+_origins: dict[str, dict[int, str]] = {}
 
 _NOT_THE_USERS = re.compile(
     r"/emulator/(include|torch|runtime)/|/kernel_verify/launcher\.h|/torch/include/|^/usr/(include|lib)/"
 )
 
 
+def trace(written: Path, source: str, callers: list[str]) -> None:
+    """Match the lines of `source`, which is compiled as `written`, with those of the Python files that may hold it."""
+    found = _origins.setdefault(str(written), {})
+    wanted = [line.strip() for line in source.split("\n")]
+    for caller in list(dict.fromkeys(callers))[:3]:
+        held = [line.strip() for line in linecache.getlines(caller)]
+        for ours, theirs, count in difflib.SequenceMatcher(None, wanted, held).get_matching_blocks():
+            # A lone brace or blank line matches by chance.
+            if sum(map(len, wanted[ours : ours + count])) > 10:
+                for step in range(1, count + 1):
+                    found.setdefault(ours + step, f"{Path(caller).name}:{theirs + step}")
+
+
 def name(file: str, line: int) -> str:
-    return origins.get(file, {}).get(line) or f"{Path(file).name}:{line}"
+    return _origins.get(file, {}).get(line) or f"{Path(file).name}:{line}"
 
 
 @functools.cache

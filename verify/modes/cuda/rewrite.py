@@ -2,10 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 # An edit replaces text[start:end].
 Edit = tuple[int, int, str]
+# A pass is given the text twice: first with its strings and directives blanked, then as it is.
+Pass = Callable[[str, str], Iterator[Edit]]
 
 _LINE_MARKER = re.compile(r'^# \d+ ".*"((?: \d)*)$', re.MULTILINE)
 _OPAQUE = re.compile(
@@ -15,8 +17,8 @@ _ATTRIBUTE = re.compile(r"\b(?:__attribute__|alignas|__launch_bounds__|__cluster
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-def rewrite(preprocessed: str) -> str:
-    return "".join(text if system else _rewrite_own(text) for system, text in _stretches(preprocessed))
+def apply(passes: Sequence[Pass], preprocessed: str) -> str:
+    return "".join(text if system else _rewrite_own(passes, text) for system, text in _stretches(preprocessed))
 
 
 def _stretches(text: str) -> Iterator[tuple[bool, str]]:
@@ -29,9 +31,8 @@ def _stretches(text: str) -> Iterator[tuple[bool, str]]:
     yield system, text[start:]
 
 
-def _rewrite_own(text: str) -> str:
-    for edits_of in (_assembly, _kernels, _shared_variables, _launches, _qualifiers):
-        # The passes search a copy in which strings and directives are blank.
+def _rewrite_own(passes: Sequence[Pass], text: str) -> str:
+    for edits_of in passes:
         code = _OPAQUE.sub(lambda found: re.sub(".", " ", found[0]), text)
         pieces, done = [], 0
         for start, end, replacement in edits_of(code, text):
@@ -173,3 +174,17 @@ def _launches(code: str, text: str) -> Iterator[Edit]:
         # NULL would be passed on as an integer.
         for null in re.compile(r"\b__null\b").finditer(code, opening, _after_group(code, opening)):
             yield null.start(), null.end(), "nullptr"
+
+
+def substitution(pattern: str, replacement: str) -> Pass:
+    """A pass that replaces a pattern wherever it starts outside a string."""
+
+    def edits(code: str, text: str) -> Iterator[Edit]:
+        for found in re.finditer(pattern, text):
+            if code[found.start()] == text[found.start()]:
+                yield found.start(), found.end(), found.expand(replacement)
+
+    return edits
+
+
+CUDA = (_assembly, _kernels, _shared_variables, _launches, _qualifiers)

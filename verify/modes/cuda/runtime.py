@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import ctypes
 import functools
 import math
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from verify.modes import clock, observation
@@ -155,4 +157,18 @@ def attach() -> tuple[ctypes.PyDLL, Supervisor]:
 
 def raise_pending() -> None:
     """Raise the exception that ended this thread's last launch, if one did."""
-    attach()[0].kv_raise()
+    if attach.cache_info().currsize:
+        attach()[0].kv_raise()
+
+
+@contextlib.contextmanager
+def pending_first() -> Iterator[None]:
+    """Puts that exception in the place of the RuntimeError that C++ threw for it."""
+    try:
+        yield
+    except RuntimeError:
+        try:
+            raise_pending()
+        except BaseException as pending:
+            raise pending from None
+        raise

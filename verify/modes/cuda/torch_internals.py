@@ -1,9 +1,93 @@
 """The private names of torch that this package uses."""
 
+import contextlib
+import importlib
+import inspect
+import logging
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
 import torch
+from torch.utils import _device
+
+Replacement = tuple[object, str, object]  # an owner, the name of its attribute, and a value for it
+
+OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+CXX11_ABI = int(torch._C._GLIBCXX_USE_CXX11_ABI)
 
 
 def raw_stream(device: torch.device) -> int:
     """The current stream's handle, with no Stream object made for it."""
     index = device.index
     return torch._C._cuda_getCurrentRawStream(torch.cuda.current_device() if index is None else index)
+
+
+@contextlib.contextmanager
+def replaced(replacements: list[Replacement]) -> Iterator[None]:
+    before = [(owner, name, getattr(owner, name)) for owner, name, _ in replacements]
+    for replacement in replacements:
+        setattr(*replacement)
+    try:
+        yield
+    finally:
+        for replacement in before:
+            setattr(*replacement)
+
+
+def mode_is_active(mode: object) -> bool:
+    return any(each is mode for each in torch.overrides._get_current_function_mode_stack())
+
+
+def _cpp_extension() -> Any:
+    """Imported quietly: with no GPU it warns that there is no CUDA runtime."""
+    logger = logging.getLogger("torch.utils.cpp_extension")
+    with replaced([(logger, "disabled", True)]):
+        return importlib.import_module(logger.name)
+
+
+def extension_builder(build: Callable[[dict[str, Any]], object], scratch: Callable[[], str]) -> list[Replacement]:
+    """Sends `load` and `load_inline` to `build`, however they were imported. It gets their arguments by name."""
+    cpp_extension = _cpp_extension()
+    signature = inspect.signature(cpp_extension._jit_compile)
+
+    def compile_and_load(*args: Any, **kwargs: Any) -> object:
+        return build(signature.bind(*args, **kwargs).arguments)
+
+    return [
+        (cpp_extension, "_jit_compile", compile_and_load),
+        (cpp_extension, "_get_build_directory", lambda name, verbose: scratch()),
+        # torch would remove a precompiled header from its own installation, or add one.
+        (cpp_extension, "remove_extension_h_precompiler_headers", lambda: None),
+        (cpp_extension, "_check_and_build_extension_h_precompiler_headers", lambda *args: None),
+    ]
+
+
+def build_extension(cuda_home: str | None, **arguments: Any) -> None:
+    """torch's own build, with none of its locks and version counters."""
+    cpp_extension = _cpp_extension()
+    settings: list[Replacement] = [(cpp_extension, "CUDA_HOME", cpp_extension.CUDA_HOME or cuda_home)]
+    with replaced(settings):
+        cpp_extension._write_ninja_file_and_build_library(extra_sycl_cflags=[], with_sycl=False, **arguments)
+
+
+def include_paths() -> list[str]:
+    root = os.path.join(os.path.dirname(torch.__file__), "include")
+    return [root, os.path.join(root, "torch/csrc/api/include")]
+
+
+def cuda_initialiser(instead: Callable[[], None]) -> Replacement:
+    """What torch calls, from C++ too, before any real use of a GPU."""
+    return torch.cuda, "_lazy_init", instead
+
+
+def default_device_filter(translate: Callable[[Any], Any]) -> Replacement:
+    """Passes the device of `with torch.device(...)` and `set_default_device` through `translate`."""
+    original = _device.DeviceContext.__init__
+    return _device.DeviceContext, "__init__", lambda self, device: original(self, translate(device))
+
+
+def backward_wrapper(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> list[Replacement]:
+    """Wraps the calls through which autograd enters the backward of any Function."""
+    node = torch.autograd.function.BackwardCFunction
+    return [(node, name, wrap(getattr(node, name))) for name in ("apply", "apply_boxed") if hasattr(node, name)]

@@ -3,6 +3,7 @@
 
 #include <mutex>
 #include <numeric>
+#include <stdexcept>
 
 #include "python.h"
 #include "signals.h"
@@ -33,11 +34,11 @@ struct Session {
 
   ~Session() { launching = false; }
 
-  bool finish() {
+  void finish() {
     for (const Problem& p : problems)
       python::call("problem", "yyyKKi", p.check.c_str(), p.kind.c_str(), p.message.c_str(), p.site, p.other_site, int(p.fatal));
     python::call("end", "Ki", run.spent, int(run.partial));
-    return !python::raised();
+    if (python::raised()) throw std::runtime_error("CUDA error: the emulated launch failed");
   }
 };
 
@@ -91,7 +92,7 @@ bool describe(const char* name, unsigned max_threads, unsigned, unsigned) {
   return true;
 }
 
-bool launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes) {
+void launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes) {
   if (launching) unsupported("a launch from within a kernel");
   Session session;
   run.body = thread, run.frame = frame, run.frame_bytes = frame_bytes;
@@ -116,11 +117,11 @@ bool launch(const Config& config, void (*thread)(void*), void* frame, size_t fra
     SignalGuard guard;
     run_grid();
   }
-  return session.finish();
+  session.finish();
 }
 
-bool transfer(const char* name, void* to, const void* from, int fill, size_t bytes, cudaStream_t stream, bool queued) {
-  if (!bytes) return true;
+void transfer(const char* name, void* to, const void* from, int fill, size_t bytes, cudaStream_t stream, bool queued) {
+  if (!bytes) return;
   Session session;
   const void* pointers[] = {to, from};
   run.name = name, run.frame = pointers, run.frame_bytes = sizeof pointers;
@@ -134,7 +135,13 @@ bool transfer(const char* name, void* to, const void* from, int fill, size_t byt
   if (!problems.empty()) problems.back().fatal = true;
   else if (from) memmove(to, from, bytes);
   else memset(to, fill, bytes);
-  return session.finish();
+  session.finish();
+}
+
+void reject(const char* error) {
+  Session session;
+  problems.push_back({"launch", "failed call", text("a CUDA call fails: %s", error), KV_CALLER, 0, true});
+  session.finish();
 }
 
 void allow_shared_bytes(const void* kernel, int bytes) { allowed_shared_bytes[Address(kernel)] = bytes; }
@@ -143,7 +150,10 @@ void order_stream(cudaStream_t stream) {
   if (stream) ordered_streams.insert(stream);
 }
 
-cudaStream_t current_stream() { return reinterpret_cast<cudaStream_t>(python::call("stream", "")); }
+cudaStream_t current_stream() {
+  python::Unlocked unlocked;
+  return reinterpret_cast<cudaStream_t>(python::call("stream", ""));
+}
 
 int& last_error() {
   thread_local int error;
@@ -154,7 +164,7 @@ int& last_error() {
 
 KV_HOOK void kv_attach(void* supervisor) { kv::python::supervisor = supervisor; }
 
-KV_HOOK void kv_raise() { kv::restore_exception(); }
+KV_HOOK void kv_raise() { kv::python::restore_exception(); }
 
 KV_HOOK void kv_configure(uint64_t budget, uint64_t schedule, bool sanitize) { kv::run.settings = {budget, schedule, sanitize}; }
 

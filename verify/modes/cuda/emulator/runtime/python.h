@@ -39,10 +39,22 @@ uint64_t call(const char* method, const char* format, Args... args) {
   return number;
 }
 
+// Both need the interpreter's lock.
+inline void restore_exception() {
+  if (raised()) PyErr_Restore(exception[0], exception[1], exception[2]);
+  exception[0] = nullptr;
+}
+
+inline void drop_exception() {
+  if (!raised()) return;
+  for (void* part : exception) Py_DecRef(part);
+  exception[0] = nullptr;
+}
+
 // Lets other Python threads run, whether or not the caller holds the interpreter's lock.
 struct Unlocked {
   int gil = PyGILState_Ensure();
-  void* thread = PyEval_SaveThread();
+  void* thread = (drop_exception(), PyEval_SaveThread());  // one that is still there was caught by the host code
   ~Unlocked() {
     PyEval_RestoreThread(thread);
     PyGILState_Release(gil);
@@ -50,9 +62,3 @@ struct Unlocked {
 };
 
 }  // namespace kv::python
-
-void kv::restore_exception() {
-  using python::exception;
-  if (python::raised()) PyErr_Restore(exception[0], exception[1], exception[2]);
-  exception[0] = nullptr;
-}

@@ -30,10 +30,10 @@ struct Config {
 enum class Reduction { add, min, max, bit_and, bit_or, bit_xor };
 enum class Atomic { accumulate, select, swap };  // add and its like; min, max, and, or; exchange and compare-and-swap
 
-// Host side. A call that returns false has left a Python exception behind, for `restore_exception`.
-bool launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes);
-bool transfer(const char* name, void* to, const void* from, int fill, size_t bytes, cudaStream_t stream, bool queued);
-void restore_exception();
+// Host side. After a fault these throw, and keep a Python exception for runtime.raise_pending.
+void launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes);
+void transfer(const char* name, void* to, const void* from, int fill, size_t bytes, cudaStream_t stream, bool queued);
+void reject(const char* error);
 void allow_shared_bytes(const void* kernel, int bytes);
 void order_stream(cudaStream_t stream);
 cudaStream_t current_stream();

@@ -4,23 +4,15 @@
 
 namespace kv {
 
-// Unwinds the host code after a failed launch. In a torch extension it carries the Python exception out.
-#ifdef KV_TORCH
-[[noreturn]] inline void abandon();
-#else
-struct Abandoned {};
-[[noreturn]] inline void abandon() { throw Abandoned(); }
-#endif
-
 template <class Call>
 struct Launcher {
   Call call;
   Config config;
 
   template <class... Args>
-  void operator()(Args... args) const {
+  KV_INLINE void operator()(Args... args) const {
     auto frame = [call = call, args...] { call(args...); };
-    if (!launch(config, [](void* self) { (*static_cast<decltype(frame)*>(self))(); }, &frame, sizeof frame)) abandon();
+    launch(config, [](void* self) { (*static_cast<decltype(frame)*>(self))(); }, &frame, sizeof frame);
   }
 };
 

@@ -55,7 +55,7 @@ cudaError_t answer(T* result, Value value) {
 
 KV_INLINE cudaError_t transferred(const char* name, void* to, const void* from, int fill, size_t bytes,
                                   cudaStream_t stream, bool queued) {
-  if (!transfer(name, to, from, fill, bytes, stream, queued)) abandon();
+  transfer(name, to, from, fill, bytes, stream, queued);
   return cudaSuccess;
 }
 

@@ -1,0 +1,90 @@
+"""Why a build failed: the source is broken, or it needs something that the emulator lacks."""
+
+import contextlib
+import re
+import subprocess
+from collections.abc import Iterator
+
+from verify.modes.cuda import lines
+from verify.modes.observation import CannotEmulate, Fault, KernelFault
+
+# What the emulator lacks, and how source that uses it is known.
+LIBRARIES = {
+    "tensor cores (wmma)": r"\bwmma::",
+    "CUB": r"\bcub::|namespace cub\b",
+    "Thrust": r"\bthrust::",
+    "cuBLAS": r"\bcublas[A-Z]\w+|getCurrentCUDABlas|cuda::blas",
+    "cuDNN": r"\bcudnn[A-Z]\w+",
+    "cuFFT": r"\bcufft[A-Z]\w+",
+    "cuSPARSE": r"\bcusparse[A-Z]\w+",
+    "cuSOLVER": r"\bcusolver[A-Z]\w+",
+    "CUTLASS": r"\b(?:cutlass|cute)::|namespace cute\b",
+    "libcu++": r"(?<![:\w])cuda::(?:std|pipeline|barrier|memcpy_async|atomic)",
+    "asynchronous copies": r"\b__pipeline_\w+|\bmemcpy_async\b",
+    "8-bit floats": r"\b__nv_fp8\w+",
+    "textures": r"\btex[123]D\w*|cudaTextureObject_t",
+    "torch's CUDA random generator": r"CUDAGeneratorImpl|PhiloxCudaState|getDefaultCUDAGenerator",
+}
+
+_ERROR = re.compile(
+    r"^(.+?)(?::(\d+)(?::\d+)?|\((\d+)\)): (?:fatal |catastrophic )?error(?: #[\w-]+)?: (.*)", re.MULTILINE
+)
+_UNDECLARED = re.compile(r"'(\w+)' (?:was not declared|does not name a type|has not been declared)")
+_CUDA_NAME = re.compile(
+    r"__\w+|cu[A-Z]\w+|cuda[A-Z]\w+|curand\w+|CU\w+|C10_\w+|AT_\w+|TH[A-Z]\w+|nv\w+|h2?[a-z]{3,6}\d*|atomic\w+|make_\w+"
+    r"|(?:erfc?inv|erfcx|normcdfinv|r?norm(?:[34]d)?|rcbrt|rhypot|sincospi|sinpi|cospi|cyl_bessel_i[01])f?|clock64|\w+4_\d\da"
+)
+
+
+def first_error(output: str) -> tuple[str, str]:
+    """The compiler's words, and where."""
+    if found := _ERROR.search(output):
+        return found[4].strip(), lines.name(found[1], int(found[2] or found[3]))
+    complaints = [
+        line for line in output.splitlines() if re.search(r"error|undefined|multiple definition|cannot find", line)
+    ]
+    return (complaints or ["the compiler gave no reason"])[0].strip()[-300:], ""
+
+
+def broken(name: str, output: str) -> KernelFault:
+    error, where = first_error(output)
+    return KernelFault(Fault("launch", "compile error", f"{name} does not compile: {error}", where))
+
+
+def lacking(source: str) -> CannotEmulate | None:
+    code = re.sub(r"//.*|(?s:/\*.*?\*/)", "", source)
+    names = [name for name, pattern in LIBRARIES.items() if re.search(pattern, code)]
+    return CannotEmulate(f"the CUDA emulator lacks {', '.join(names)}") if names else None
+
+
+def unbuildable(output: str) -> CannotEmulate:
+    error, where = first_error(output)
+    missing = _UNDECLARED.search(error) or re.match(r"(\S+): No such file", error)
+    what = f"lacks {missing[1]}" if missing else f"cannot build this source: {error}"
+    return CannotEmulate(f"the CUDA emulator {what}" + (f" ({where})" if where else ""))
+
+
+def surely_broken(output: str) -> bool:
+    """Whether nvcc would reject what g++ did, for when there is no nvcc to ask."""
+    error, _ = first_error(output)
+    if undeclared := _UNDECLARED.search(error):
+        return not _CUDA_NAME.fullmatch(undeclared[1])
+    certain = r"expected (?:'[;)}\]]'|',' or ';')|missing terminating|stray |unterminated |too (?:few|many) arguments to function '(?!.*\b(?:cuda|__))"
+    return bool(re.match(certain, error) or re.match(r"'(?:const )?class at::Tensor' has no member", error))
+
+
+@contextlib.contextmanager
+def unresolved_symbols(name: str, *, emulated: bool) -> Iterator[None]:
+    """A function that is declared and never defined shows only when the library is loaded."""
+    try:
+        yield
+    except (ImportError, OSError) as error:
+        text = f"{error} {error.__cause__}"
+        if "does not define module export function" in text:
+            raise KernelFault(Fault("launch", "compile error", f"{name} defines no Python module")) from None
+        if not (symbol := re.search(r"undefined symbol: (\w+)", text)):
+            raise
+        readable = subprocess.run(["c++filt", symbol[1]], capture_output=True, text=True, check=False).stdout.strip()
+        if emulated and re.match(r"[^(]*(?:\b(?:at|c10|torch|kv)::|^__|^cu)", readable):
+            raise CannotEmulate(f"the CUDA emulator lacks {readable}") from None
+        raise KernelFault(Fault("launch", "compile error", f"{name} uses {readable}, which is never defined")) from None

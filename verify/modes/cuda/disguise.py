@@ -1,0 +1,131 @@
+"""Lets Python that was written for a GPU run with none: its CUDA tensors are CPU tensors that say otherwise."""
+
+import contextlib
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from verify.modes.cuda import emulated_extension, fake_cuda, native_extension, runtime, torch_internals
+from verify.modes.cuda.extension import Extension, interception
+from verify.modes.cuda.fake_cuda import deceives, real_device
+from verify.modes.cuda.setup_script import SetupScriptFinder
+
+_Tensor: Any = torch.Tensor
+_ANSWERS = {
+    _Tensor.is_cuda.__get__: True,
+    _Tensor.is_cpu.__get__: False,
+    _Tensor.device.__get__: fake_cuda.DEVICE,
+    _Tensor.get_device: 0,
+}
+_DOING_NOTHING: dict[Any, Callable[..., Any]] = {
+    _Tensor.cuda: lambda tensor, *args, **kwargs: tensor,
+    _Tensor.pin_memory: lambda tensor, *args, **kwargs: tensor,
+    _Tensor.record_stream: lambda *args: None,
+}
+
+
+class _OnTheCpu(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():
+            if "device" in kwargs:
+                kwargs = {**kwargs, "device": real_device(kwargs["device"])}
+            return args[0] if func is _Tensor.cuda else func(*args, **kwargs)
+        if func in _ANSWERS and args[0].is_cpu and deceives(sys._getframe(1)):
+            return _ANSWERS[func]
+        if func in _DOING_NOTHING:
+            return _DOING_NOTHING[func](*args, **kwargs)
+        if func is _Tensor.to and len(args) > 1:
+            args = (args[0], real_device(args[1]), *args[2:])
+        elif func is _Tensor.type and len(args) > 1 and isinstance(args[1], str):
+            args = (args[0], args[1].replace(".cuda", ""), *args[2:])
+        if "device" in kwargs and func is not torch.device:
+            kwargs = {**kwargs, "device": real_device(kwargs["device"])}
+        if "pin_memory" in kwargs:
+            kwargs = {**kwargs, "pin_memory": False}
+        if isinstance(func, torch_internals.OPERATOR_TYPES):
+            with runtime.pending_first():
+                return func(*args, **kwargs)
+        return func(*args, **kwargs)
+
+
+_MODE = _OnTheCpu()
+_depth = 0
+
+
+def _disguised(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch leaves the mode while it runs an op or a backward pass. This enters it again for the user's code there."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with emulating() if _depth else contextlib.nullcontext():
+            return function(*args, **kwargs)
+
+    return call
+
+
+def _registering_for_the_cpu(register: Callable[..., Any]) -> Callable[..., Any]:
+    """Library.impl, for which a user's CUDA kernel is the one that CPU tensors get."""
+    taken: set[tuple[str, str]] = set()
+
+    def impl(self: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> Any:
+        frame: types.FrameType | None = sys._getframe(1)
+        while frame and frame.f_globals.get("__name__", "").startswith(("torch.library", "torch._library")):
+            frame = frame.f_back
+        key = dispatch_key or self.dispatch_key
+        if frame and deceives(frame) and key != "Meta" and fn is not torch.library.fallthrough_kernel:
+            name = (self.ns, str(op_name))
+            if key == "CPU" and name in taken:
+                return None
+            if key == "CUDA":
+                taken.add(name)
+                dispatch_key, options = "CPU", {**options, "allow_override": True}
+            fn = _disguised(fn)
+        return register(self, op_name, fn, dispatch_key, **options)
+
+    return impl
+
+
+def _load(extension: Extension) -> Any:
+    return (emulated_extension if extension.with_cuda else native_extension).load(extension)
+
+
+@functools.cache
+def _replacements() -> list[torch_internals.Replacement]:
+    return [
+        *interception(_load),
+        *torch_internals.backward_wrapper(_disguised),
+        torch_internals.cuda_initialiser(fake_cuda.refuse),
+        torch_internals.default_device_filter(real_device),
+        (torch.library.Library, "impl", _registering_for_the_cpu(torch.library.Library.impl)),
+        (torch.cuda, "__class__", fake_cuda.CudaModule),
+        (torch, "__class__", fake_cuda.TorchModule),
+    ]
+
+
+@contextlib.contextmanager
+def emulating() -> Iterator[None]:
+    """With no GPU: extensions are built for the emulator, and code outside torch finds a CUDA device."""
+    global _depth
+    with contextlib.ExitStack() as stack:
+        if not _depth:
+            stack.enter_context(torch_internals.replaced(_replacements()))
+            stack.enter_context(SetupScriptFinder(_load).installed())
+        if not torch_internals.mode_is_active(_MODE):
+            stack.enter_context(_MODE)
+        _depth += 1
+        try:
+            with runtime.pending_first():
+                yield
+        finally:
+            _depth -= 1
+
+
+def apparent_device() -> torch.device:
+    """With no GPU: the device that a user's code sees its tensors on."""
+    return fake_cuda.DEVICE if _depth else torch.device("cpu")

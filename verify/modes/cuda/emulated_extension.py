@@ -1,0 +1,127 @@
+"""Builds a torch extension, unchanged, for the emulator."""
+
+import functools
+import inspect
+import json
+import re
+import sysconfig
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from verify.errors import UsageError
+from verify.files import write_atomically
+from verify.modes.cuda import diagnosis, emulated, rewrite, runtime, toolchain, torch_headers, torch_internals
+from verify.modes.cuda.extension import Extension, load_built
+from verify.modes.observation import CannotEmulate
+
+# Host code gets the CPU wherever it says CUDA. A kernel that it registers for the CPU is put out of the way.
+_PASSES = (
+    *rewrite.CUDA,
+    rewrite.substitution(r"(?:\.\s*type\s*\(\s*\)\s*)?(\.|->)\s*is_cuda\s*\(", r"\1is_cpu("),
+    rewrite.substitution(r"\bDispatchKey\s*::\s*CPU\b", "DispatchKey::PrivateUse3"),
+    rewrite.substitution(r"\b(k|(?:DeviceType|DispatchKey|Backend)\s*::\s*(?:Autograd)?)CUDA\b", r"\1CPU"),
+    rewrite.substitution(r'\b([dD]evice\s*\w*\s*\(|to\s*\()\s*"cuda(?::\d+)?"', r'\1"cpu"'),
+    rewrite.substitution(r"\.\s*cuda\s*\(\s*\)", ".cpu()"),
+)
+_NEEDS_ALL_OF_TORCH = re.compile(rb"\b(?:py|pybind11)::|\btorch::(?:nn|autograd|fft|special|cuda|jit)\b")
+
+_loaded: dict[Path, Any] = {}
+
+
+def _own_flags(extension: Extension, source: Path) -> list[str]:
+    """Those of the user's flags that change what the source means."""
+    given = " ".join(extension.cuda_flags if source.suffix == ".cu" else extension.cflags)
+    kept = [f"-{letter}{value}" for letter, value in re.findall(r"(?:^|\s)-([DUI])\s*(\S+)", given)]
+    return [*kept, *(f"-I{path}" for path in extension.include_paths), f"-DTORCH_EXTENSION_NAME={extension.name}"]
+
+
+def _compile(extension: Extension, folder: Path, sources: Sequence[Path], whole: Callable[[Path], bool]) -> None:
+    units = [
+        (source, [*torch_headers.flags(source, whole(source)), *_own_flags(extension, source)]) for source in sources
+    ]
+    # Of an inline function that several units define, the linker keeps the first: let it be one with hooks.
+    units.sort(key=lambda unit: unit[0].suffix != ".cu")
+    libraries = Path(torch.__file__).with_name("lib")
+    link_flags = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+    emulated.link_library(folder, units, link_flags, _PASSES)
+
+
+def _ask_nvcc(extension: Extension, folder: Path, sources: Sequence[Path]) -> str | None:
+    """Its complaints, which are none if it accepts the source. None if it is not there, or lacks a header itself."""
+    nvcc = toolchain.find_nvcc()
+    if nvcc is None:
+        return None
+    paths = [f"-I{path}" for path in (*torch_internals.include_paths(), sysconfig.get_path("include"))]
+    common = [nvcc, torch_headers.standard(), "-arch=sm_90", "--expt-relaxed-constexpr", "-w", *paths]
+    commands = [
+        [*common, *_own_flags(extension, source), *(["-ptx"] if source.suffix == ".cu" else ["-c"]), source]
+        for source in sources
+    ]
+    try:
+        toolchain.run(folder, *commands)
+    except toolchain.BuildError as error:
+        missing = re.search(r"fatal error: (\S+): No such file", str(error))
+        return None if missing or "nvcc fatal" in str(error) else str(error)
+    return ""
+
+
+def _make(extension: Extension, folder: Path) -> None:
+    """Leaves library.so, or failure.json so that a failure is not paid for twice."""
+    sources = extension.sources_in(folder)
+
+    def needs_all(source: Path) -> bool:
+        return any(map(_NEEDS_ALL_OF_TORCH.search, toolchain.with_headers([source], extension.include_paths).values()))
+
+    try:
+        try:
+            _compile(extension, folder, sources, needs_all)
+        except toolchain.BuildError as error:
+            if lacking := diagnosis.lacking(b"\n".join(extension.files.values()).decode(errors="replace")):
+                raise lacking from None
+            if not re.search(r"torch|pybind|binding|'py'|'at'|c10|Tensor", diagnosis.first_error(str(error))[0]):
+                raise
+            _compile(extension, folder, sources, lambda _: True)
+    except toolchain.BuildError as error:
+        output = str(error)
+        if re.search(r"terminated program|No space left|out of memory|Cannot allocate", output):
+            raise UsageError(f"cannot build {extension.name}: {diagnosis.first_error(output)[0]}") from None
+        rejected = [source for source in sources if f"{source}:" in output] or sources
+        complaints = _ask_nvcc(extension, folder, rejected)
+        broken = diagnosis.surely_broken(output) if complaints is None else bool(complaints)
+        failure = {"format": toolchain.FORMAT, "broken": broken, "output": complaints or output}
+        write_atomically(folder / "failure.json", json.dumps(failure))
+
+
+def _with_faults(function: Callable[..., Any]) -> Callable[..., Any]:
+    """C++ can only throw a RuntimeError out of a failed launch. This raises what the launch really ended with."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with runtime.pending_first():
+            return function(*args, **kwargs)
+
+    return call
+
+
+def load(extension: Extension) -> Any:
+    runtime.attach()
+    key = [*extension.key(), emulated.runtime_library(), torch_headers.key(), Path(__file__).read_bytes()]
+    folder = toolchain.folder_for(extension.name, key)
+    if folder not in _loaded:
+        if not Path(sysconfig.get_path("include"), "Python.h").exists():
+            raise CannotEmulate("a torch extension needs Python's C headers, and Python.h is not installed")
+        extension.note_origins(folder)
+        toolchain.cached(extension.name, key, functools.partial(_make, extension))
+        if (folder / "failure.json").exists():
+            failure = json.loads((folder / "failure.json").read_text())
+            output = failure["output"]
+            raise diagnosis.broken(extension.name, output) if failure["broken"] else diagnosis.unbuildable(output)
+        with diagnosis.unresolved_symbols(extension.name, emulated=True):
+            _loaded[folder] = module = load_built(extension, folder / "library.so")
+        for name, function in inspect.getmembers(module, inspect.isbuiltin) if extension.is_python_module else ():
+            if not name.startswith("__"):
+                setattr(module, name, _with_faults(function))
+    return _loaded[folder]

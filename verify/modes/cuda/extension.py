@@ -1,0 +1,98 @@
+"""A call of torch.utils.cpp_extension.load or load_inline, and what is common to building it in either mode."""
+
+import functools
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from verify.modes.cuda import lines, toolchain, torch_internals
+
+_SCRATCH_PREFIX = "kernel-verify-inline-"
+
+
+@dataclass(frozen=True)
+class Extension:
+    name: str
+    sources: tuple[Path, ...]
+    cflags: tuple[str, ...] = ()
+    cuda_flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+    include_paths: tuple[Path, ...] = ()
+    with_cuda: bool = True
+    is_python_module: bool = True
+    inline: bool = False  # the sources were strings, and their files will not last
+
+    @functools.cached_property
+    def files(self) -> dict[Path, bytes]:
+        named = [Path(flag[2:]) for flag in (*self.cflags, *self.cuda_flags) if flag.startswith("-I")]
+        return toolchain.with_headers(self.sources, [*self.include_paths, *named])
+
+    def key(self) -> list[object]:
+        names = [source.name for source in self.sources]
+        flags = [self.cflags, self.cuda_flags, self.link_flags, self.with_cuda]
+        return [self.name, names, flags, *self.files.values(), torch.__version__, torch.__file__, sys.version]
+
+    def sources_in(self, folder: Path) -> list[Path]:
+        """The files to compile. Inline ones are copied to `folder`, where messages and debug lines can name them."""
+        return [Path(shutil.copy(source, folder)) if self.inline else source for source in self.sources]
+
+    def note_origins(self, folder: Path) -> None:
+        """Find the lines of inline source in the Python files that are running, so that findings point there."""
+        if self.inline:
+            for source in self.sources:
+                lines.trace(folder / source.name, self.files[source].decode(errors="replace"), list(_calling_files()))
+
+
+def _calling_files() -> Iterator[str]:
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "verify", "importlib"):
+            yield frame.f_code.co_filename
+
+
+def load_built(extension: Extension, library: Path) -> Any:
+    """What torch would return for it."""
+    if not extension.is_python_module:
+        torch.ops.load_library(str(library))
+        return str(library)
+    # pybind11 remembers modules by their full name, and many files use the same one.
+    spec = importlib.util.spec_from_file_location(f"{library.parent.name}.{extension.name}", library)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def interception(build: Callable[[Extension], object]) -> list[torch_internals.Replacement]:
+    """Replacements that send `load` and `load_inline` to `build`."""
+
+    def intercept(call: dict[str, Any]) -> object:
+        folder = Path(call["build_directory"]).resolve()
+        sources = tuple(Path(os.fspath(source)).resolve() for source in call["sources"])
+        cuda = any(source.suffix in (".cu", ".cuh") for source in sources)
+        extension = Extension(
+            name=call["name"],
+            sources=sources,
+            cflags=tuple(call["extra_cflags"] or ()),
+            cuda_flags=tuple(call["extra_cuda_cflags"] or ()),
+            link_flags=tuple(call["extra_ldflags"] or ()),
+            include_paths=tuple(Path(path).resolve() for path in call["extra_include_paths"] or ()),
+            with_cuda=cuda or bool(call["with_cuda"]),
+            is_python_module=call["is_python_module"],
+            inline=sources[0] == folder / "main.cpp",
+        )
+        try:
+            return build(extension)
+        finally:
+            if folder.name.startswith(_SCRATCH_PREFIX):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    return torch_internals.extension_builder(intercept, lambda: tempfile.mkdtemp(prefix=_SCRATCH_PREFIX))

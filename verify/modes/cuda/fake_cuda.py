@@ -1,0 +1,135 @@
+"""torch.cuda as a kernel's own Python sees it with no GPU: one device, on which all work is already done."""
+
+import contextlib
+import sys
+import types
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+
+from verify.modes.cuda import runtime
+from verify.modes.observation import CannotEmulate
+
+# These are told the truth. Anything else might believe that it has a GPU to test, or might use one.
+_UNDECEIVED = frozenset({"torch", "triton", "verify", "kernels_cuda", "kernels_triton", "functorch", "hypothesis"})
+
+DEVICE = torch.device("cuda", 0)
+
+
+def deceives(frame: types.FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in _UNDECEIVED
+
+
+def real_device(device: Any) -> Any:
+    """The CPU in the place of anything that names a GPU."""
+    if isinstance(device, torch.device):
+        return torch.device("cpu") if device.type == "cuda" else device
+    return "cpu" if type(device) is int or (isinstance(device, str) and device.partition(":")[0] == "cuda") else device
+
+
+@dataclass(frozen=True)
+class Properties:
+    """As in emulator/include/kv/runtime_api.h."""
+
+    name: str = "emulated GPU"
+    major: int = 9
+    minor: int = 0
+    multi_processor_count: int = 4
+    warp_size: int = 32
+    total_memory: int = 80 << 30
+    L2_cache_size: int = 50 << 20
+    max_threads_per_block: int = 1024
+    max_threads_per_multi_processor: int = 2048
+    regs_per_multiprocessor: int = 65536
+    shared_memory_per_block: int = 49152
+    shared_memory_per_block_optin: int = 232448
+    shared_memory_per_multiprocessor: int = 233472
+
+
+def _giving(value: object) -> Any:
+    return lambda *args, **kwargs: value
+
+
+class _NoContext(contextlib.nullcontext[None]):
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        super().__init__()
+
+
+class Event(_NoContext):
+    record = wait = synchronize = _giving(None)
+    query = _giving(True)
+    elapsed_time = _giving(1.0)
+
+
+class Stream(_NoContext):
+    device = DEVICE
+    wait_stream = wait_event = synchronize = _giving(None)
+    query = _giving(True)
+    record_event = _giving(Event())
+
+    @property
+    def cuda_stream(self) -> int:
+        return runtime.current_stream()
+
+
+class _DefaultStream(Stream):
+    cuda_stream = 0
+
+
+def refuse(*args: object, **kwargs: object) -> NoReturn:
+    raise CannotEmulate("this use of torch.cuda needs a real GPU")
+
+
+_FAKES: dict[str, object] = {
+    **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), _giving(True)),
+    **dict.fromkeys(("synchronize", "set_device", "set_stream", "empty_cache", "init"), _giving(None)),
+    **dict.fromkeys(("reset_peak_memory_stats", "check_error"), _giving(None)),
+    **dict.fromkeys(("current_device", "memory_allocated", "max_memory_allocated", "memory_reserved"), _giving(0)),
+    **dict.fromkeys(("device", "device_of", "stream"), _NoContext),
+    **dict.fromkeys(("graph", "CUDAGraph", "make_graphed_callables"), refuse),
+    **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
+    **{f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in ("Float", "Double", "Half", "Long", "Int", "Bool")},
+    "device_count": _giving(1),
+    "get_device_properties": _giving(Properties()),
+    "get_device_capability": _giving((Properties.major, Properties.minor)),
+    "get_device_name": _giving(Properties.name),
+    "mem_get_info": _giving((Properties.total_memory, Properties.total_memory)),
+    "is_current_stream_capturing": _giving(False),
+    "current_stream": _giving(Stream()),
+    "default_stream": _giving(_DefaultStream()),
+    "Stream": Stream,
+    "Event": Event,
+    "default_generators": (torch.default_generator,),
+    "initial_seed": torch.initial_seed,
+    "get_rng_state": lambda device=None: torch.get_rng_state(),
+    "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
+    "nvtx": types.SimpleNamespace(range=_NoContext, range_push=_giving(0), range_pop=_giving(0), mark=_giving(None)),
+}
+
+
+class CudaModule(types.ModuleType):
+    """The class of torch.cuda while emulating. Its contents stay as they are, for torch's own use."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return _FAKES[name] if name in _FAKES and deceives(sys._getframe(1)) else super().__getattribute__(name)
+
+
+class _GeneratorMaker(type):
+    def __call__(cls, device: Any = "cpu") -> torch.Generator:
+        return torch.Generator(real_device(device))
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch.Generator)
+
+
+class _Generator(metaclass=_GeneratorMaker):
+    pass
+
+
+class TorchModule(types.ModuleType):
+    """The class of torch while emulating. Generator is the one maker of things on a device that no mode sees."""
+
+    @property
+    def Generator(self) -> type:
+        return _Generator if deceives(sys._getframe(1)) else vars(self)["Generator"]

@@ -1,0 +1,71 @@
+"""Builds a torch extension as torch does, in a folder that is keyed on its content."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ninja
+import torch
+
+from verify.modes.cuda import diagnosis, toolchain, torch_internals
+from verify.modes.cuda.extension import Extension, interception, load_built
+from verify.modes.cuda.setup_script import SetupScriptFinder
+
+_loaded: dict[Path, Any] = {}
+
+
+def _make(extension: Extension, folder: Path) -> None:
+    home = toolchain.nvcc().parent.parent if extension.with_cuda else None
+    # The wheels of the `nvcc` extra hold the runtime under its versioned name alone, and torch links with -lcudart.
+    for runtime in sorted(home.glob("lib/libcudart.so.*"))[:1] if home else ():
+        (folder / "libcudart.so").unlink(missing_ok=True)
+        (folder / "libcudart.so").symlink_to(runtime)
+    path = os.pathsep.join(filter(None, [os.environ.get("PATH"), ninja.BIN_DIR]))
+    with mock.patch.dict(os.environ, PATH=path):
+        try:
+            torch_internals.build_extension(
+                home and str(home),
+                name=extension.name,
+                sources=[str(source) for source in extension.sources_in(folder)],
+                extra_cflags=list(extension.cflags),
+                extra_cuda_cflags=list(extension.cuda_flags),
+                extra_ldflags=[*extension.link_flags, f"-L{folder}"],
+                extra_include_paths=[str(each) for each in extension.include_paths],
+                build_directory=str(folder),
+                verbose=False,
+                with_cuda=extension.with_cuda,
+            )
+        except RuntimeError as error:
+            if "Error building extension" not in str(error):
+                raise
+            raise diagnosis.broken(extension.name, str(error)) from None
+
+
+def load(extension: Extension) -> Any:
+    key = extension.key()
+    if extension.with_cuda:
+        devices = [torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())]
+        key += [toolchain.version(toolchain.nvcc()), os.environ.get("TORCH_CUDA_ARCH_LIST") or sorted(set(devices))]
+    folder = toolchain.folder_for(extension.name, key)
+    if folder not in _loaded:
+        extension.note_origins(folder)
+        toolchain.cached(extension.name, key, functools.partial(_make, extension))
+        with diagnosis.unresolved_symbols(extension.name, emulated=False):
+            _loaded[folder] = load_built(extension, folder / f"{extension.name}.so")
+    return _loaded[folder]
+
+
+@functools.cache
+def _replacements() -> list[torch_internals.Replacement]:
+    return interception(load)
+
+
+@contextlib.contextmanager
+def building() -> Iterator[None]:
+    """On a GPU: `load` and `load_inline` build into our cache, off the clock, and never wait on a stale lock."""
+    with torch_internals.replaced(_replacements()), SetupScriptFinder(load).installed():
+        yield

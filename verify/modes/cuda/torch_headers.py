@@ -1,0 +1,92 @@
+"""The headers that an emulated extension is built against: torch's own, with stand-ins for their CUDA side."""
+
+import functools
+import sysconfig
+from pathlib import Path
+
+import torch
+
+from verify.modes.cuda import emulated, toolchain, torch_internals
+
+_OWN = emulated.EMULATOR / "torch"
+
+_COVERED_BY_THE_PRELUDE = (
+    *(f"ATen/cuda/{name}.h" for name in ("CUDAContext", "CUDAContextLight", "CUDAUtils", "Exceptions", "CUDAEvent")),
+    *(f"c10/cuda/CUDA{name}.h" for name in ("Guard", "Stream", "Exception", "Functions", "MathCompat", "Macros")),
+)
+_ATOMICS = ("ATen/cuda/Atomic.cuh", "ATen/cuda/CUDAApplyUtils.cuh", "THC/THCAtomics.cuh")
+# Often included and never used. A source that does use one fails to build, and the library is named.
+_ABSENT = (
+    *("mma.h", "cub/cub.cuh", "cub/block/block_reduce.cuh", "cublas_v2.h", "cublasLt.h", "cudnn.h", "curand.h"),
+    *("cuda_fp8.h", "cuda_pipeline.h", "cuda/pipeline", "cuda/barrier", "cooperative_groups/memcpy_async.h"),
+    *("ATen/cuda/CUDABlas.h", "c10/cuda/CUDACachingAllocator.h"),
+    *(f"thrust/{name}.h" for name in ("device_vector", "device_ptr", "execution_policy", "reduce", "sort", "scan")),
+)
+_COVERED_BY_THE_BINDING = (
+    *(f"torch/{name}.h" for name in ("extension", "torch", "all", "python", "script")),
+    *("pybind11/pybind11.h", "pybind11/stl.h"),
+)
+
+
+def standard() -> str:
+    """As torch's own builds choose it."""
+    return (
+        "-std=c++20"
+        if "202002L" in Path(torch_internals.include_paths()[0], "ATen/ATen.h").read_text()
+        else "-std=c++17"
+    )
+
+
+@functools.cache
+def key() -> list[object]:
+    headers = [path.read_bytes() for folder in (_OWN, emulated.HEADERS) for path in sorted(folder.rglob("*.h"))]
+    installation = [
+        torch.__version__,
+        torch.__file__,
+        sysconfig.get_path("include"),
+        toolchain.version(toolchain.gxx()),
+    ]
+    return [*headers, Path(__file__).read_bytes(), _OWN, *installation, emulated.device_flags(), emulated.HOOK_FLAGS]
+
+
+@functools.cache
+def _stand_ins() -> Path:
+    def make(folder: Path) -> None:
+        emulated.write_headers(folder / "always", dict.fromkeys(_COVERED_BY_THE_PRELUDE, ""))
+        emulated.write_headers(folder / "always", dict.fromkeys(_ATOMICS, "#include <kv/torch_atomics.h>"))
+        emulated.write_headers(folder / "always", dict.fromkeys(_ABSENT, "namespace nvcuda {}"))
+        emulated.write_headers(folder / "light", dict.fromkeys(_COVERED_BY_THE_BINDING, ""))
+
+    return toolchain.cached("stand-ins for CUDA headers", key(), make)
+
+
+def _common(hooked: bool, light: bool) -> list[str]:
+    stand_ins = [_stand_ins() / "always", *([_stand_ins() / "light"] if light else [])]
+    folders = [*stand_ins, _OWN, *torch_internals.include_paths(), sysconfig.get_path("include")]
+    return [
+        standard(),
+        *emulated.device_flags(),
+        *(("-O1", *emulated.HOOK_FLAGS) if hooked else ("-O0", "-g0", "-fno-sanitize=all")),
+        *emulated.include_flags(),
+        *(f"-isystem{folder}" for folder in folders),
+        f"-D_GLIBCXX_USE_CXX11_ABI={torch_internals.CXX11_ABI}",
+    ]
+
+
+@functools.cache
+def _precompiled() -> Path:
+    def make(folder: Path) -> None:
+        emulated.write_headers(folder, {"light.h": "#include <kv/binding.h>"})
+        toolchain.run(folder, [toolchain.gxx(), *_common(True, True), "-xc++-header", "light.h", "-o", "light.h.gch"])
+
+    return toolchain.cached("torch's headers", key(), make) / "light.h"
+
+
+def flags(source: Path, whole: bool) -> list[str]:
+    """For one source of an extension. `whole` takes all of torch and pybind11, which is ten times as slow."""
+    device = source.suffix == ".cu"
+    if whole:
+        chosen = [*_common(hooked=device, light=False), "-include", "kv/prelude.h", "-include", "torch/extension.h"]
+    else:
+        chosen = [*_common(hooked=True, light=True), "-fpch-preprocess", "-include", str(_precompiled())]
+    return [*chosen, "-include", "kv/as_nvcc.h"] if device else chosen

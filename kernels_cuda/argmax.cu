@@ -12,8 +12,7 @@ struct ArgMax {
   int64_t rows;
 
   // A row of nothing but -inf keeps position 0, which is its answer.
-  static KV_INLINE State identity() { return {fill(), 0}; }
-  static KV_INLINE A fill() { return -INFINITY; }
+  static KV_INLINE State identity() { return {-INFINITY, 0}; }
 
   // NaN is above every number, and equal to NaN.
   static KV_INLINE bool above(A a, A b) { return !(a <= b) && b == b; }
@@ -26,12 +25,12 @@ struct ArgMax {
     if (above(value, best.value)) best = {value, position};
   }
 
-  template <class T>
-  static KV_INLINE void take(State& best, const Pack<T>& pack, int64_t first) {
+  template <class T, int N>
+  static KV_INLINE void take(State& best, const Pack<T, N>& pack, int64_t first) {
     int place = -1;
 #pragma unroll
-    for (int i = 0; i < kWidth<T>; ++i)
-      if (above(widen(pack.at[i]), best.value)) best.value = widen(pack.at[i]), place = i;
+    for (int i = 0; i < N; ++i)
+      if (above(pack[i], best.value)) best.value = pack[i], place = i;
     if (place >= 0) best.position = first + place;
   }
 

@@ -27,8 +27,7 @@ __global__ void __launch_bounds__(512, 2) forward_kernel(void* loss, Acc<T>* ter
   const auto in = row.line(x, 0);
   const int64_t label = labels.target[row.at.of[1]];
   auto mine = Normaliser<A>::empty();
-  row.walk(in, [&](int64_t first) { return in.load(first, -INFINITY); },
-           [&](const Pack<T>& pack, int64_t) { mine.take(pack); });
+  walk(team, in, body_of(in), [&](auto pack, int64_t) { mine.take(pack); });
   const auto all = mine.of_team(team);
   const A log_sum = logarithm(all.sum);
   const auto surprise = [&](int64_t c) { return all.top - widen(in.data[c * in.stride]) + log_sum; };
@@ -36,7 +35,7 @@ __global__ void __launch_bounds__(512, 2) forward_kernel(void* loss, Acc<T>* ter
   // A pass of its own, from cache: a sum of raw logits would cancel against the maximum.
   Pair<A> spread{0, 0};
   if (labels.smoothing > 0) {
-#pragma unroll 4
+#pragma unroll 2
     for (int64_t c = team.member(); c < in.length; c += team.size()) {
       const A weight = labels.weigh<A>(c);
       spread = spread + Pair<A>{weight * surprise(c), weight};
@@ -67,7 +66,7 @@ static void cross_entropy_forward(void* loss, void* terms, void* saved, const vo
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     const T* in = static_cast<const T*>(x);
-    const Team team = rows.team(in, kForwardTeam);
+    const Team team = rows.team<T>(kForwardTeam);
     forward_kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
         loss, static_cast<Acc<T>*>(terms), static_cast<Acc<T>*>(saved), in, labels, rows, team);
   });
@@ -117,19 +116,19 @@ __global__ void __launch_bounds__(512, 2)
     if (labels.smoothing > 0) on_each = upstream * (A(labels.smoothing) / A(rows.length));
   }
   const A total = on_label + on_each * saved[2 * count + 1];
-  const auto share = [&](T logit) { return exponential(widen(logit) - top - log_sum) * total; };
+  const auto share = [&](A logit) { return exponential(logit - top - log_sum) * total; };
 
   if (labels.weight && labels.smoothing > 0) {
     for (int64_t c = team.member(); c < in.length; c += team.size()) {
       const A pull = (label == labels.ignored ? 0 : on_each * labels.weigh<A>(c)) + (c == label ? on_label : 0);
-      result.data[c * result.stride] = narrow<T>(share(in.data[c * in.stride]) - pull);
+      result.data[c * result.stride] = narrow<T>(share(widen(in.data[c * in.stride])) - pull);
     }
     return;
   }
-  row.walk(in, [&](int64_t first) { return in.load(first); }, [&](const Pack<T>& pack, int64_t first) {
+  walk(team, in, body_of(in, lines_up(in, result)), [&](auto pack, int64_t first) {
     const int place = uint64_t(label) - uint64_t(first) < kWidth<T> ? int(label - first) : -1;
-    const auto gradient = [&](int i) { return share(pack.at[i]) - (i == place ? on_each + on_label : on_each); };
-    result.store(first, make_pack<T>(gradient));
+    const auto gradient = [&](int i) { return share(pack[i]) - (i == place ? on_each + on_label : on_each); };
+    result.template put<decltype(pack)::kCount>(first, gradient);
   });
 }
 
@@ -141,7 +140,7 @@ static void cross_entropy_backward(void* dx, const void* grad, const void* saved
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     const T* in = static_cast<const T*>(x);
-    const Team team = rows.team(in, kBackwardTeam);
+    const Team team = rows.team<T>(kBackwardTeam);
     backward_kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
         static_cast<T*>(dx), grad, static_cast<const Acc<T>*>(saved), in, labels, rows, team);
   });

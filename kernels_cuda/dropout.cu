@@ -31,7 +31,7 @@ KV_INLINE Pack<T> fetch(const T* x, const Layout<2>& layout, int64_t first) {
   if (layout.rank == 1) return Line<const T>{x, stride, length}.load(first);
   const int64_t line = first / length, along = first - line * length;
   if (along + kWidth<T> <= length) return Line<const T>{x + layout.locate(line, 1).of[1], stride, length}.load(along);
-  return make_pack<T>([&](int i) { return widen(x[layout.locate(lesser(first + i, layout.count - 1)).of[1]]); });
+  return make_pack<T>([&](int i) { return x[layout.locate(lesser(first + i, layout.count - 1)).of[1]]; });
 }
 
 constexpr int kPacks = 2;
@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kThreads) dropout_kernel(T* out, const T* x, c
       if (i % 4 == 0) words = philox(key, uint64_t(first) / 4 + i / 4);
       // A pack of doubles is half of a counter's words.
       const uint32_t word = kWidth<T> == 2 && first % 4 ? words.at[(i + 2) % 4] : words.at[i % 4];
-      return widen(packs[k].at[i]) * (word >= threshold ? scale.as<Acc<T>>() : 0);
+      return packs[k][i] * (word >= threshold ? scale.as<Acc<T>>() : 0);
     }));
   }
 }

@@ -56,7 +56,7 @@ __global__ void gather_kernel(T* listed, const T* table, Index index, Number alp
   const auto found = Line<const T>{table + slice + at.of[1], layout.strides[1][0], slice < 0 ? 0 : length}.load(first);
   const Acc<T> factor = slice < 0 ? 0 : alpha.as<Acc<T>>();
   Line<T>{listed + at.of[0], layout.strides[0][0], length}.store(
-      first, make_pack<T>([&](int i) { return factor * widen(found.at[i]); }));
+      first, make_pack<T>([&](int i) { return factor * found[i]; }));
 }
 
 static void index_add_backward(const void* table, void* listed, const void* index, int64_t limit, int64_t step,

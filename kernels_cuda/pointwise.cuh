@@ -21,8 +21,8 @@ constexpr int kTileSide = 64;
 
 template <class T, int N, class F>
 KV_INLINE Pack<T> apply(F f, const Pack<T> (&in)[N]) {
-  if constexpr (N == 1) return make_pack<T>([&](int i) { return f(widen(in[0].at[i])); });
-  else return make_pack<T>([&](int i) { return f(widen(in[0].at[i]), widen(in[1].at[i])); });
+  if constexpr (N == 1) return make_pack<T>([&](int i) { return f(in[0][i]); });
+  else return make_pack<T>([&](int i) { return f(in[0][i], in[1][i]); });
 }
 
 // Every tensor is one contiguous run.
@@ -52,14 +52,13 @@ __global__ void lines_kernel(F f, T* out, Inputs<N> inputs, Layout<N + 1> layout
   Line<T>{out + at.of[0], layout.strides[0][0], layout.sizes[0]}.store(first, apply(f, in));
 }
 
-// A block takes a square of axes 0 and 1, and turns the transposed input round in shared memory.
-template <class T, int N, class F>
+// A block takes a square of axes 0 and 1, and turns input kTurned round in shared memory.
+template <int kTurned, class T, int N, class F>
 __global__ void __launch_bounds__(kPointwiseThreads)
-    tiles_kernel(F f, T* out, Inputs<N> inputs, Loop<N> loop, unsigned tiles_wide, unsigned tiles_high) {
+    tiles_kernel(F f, T* out, Inputs<N> inputs, Layout<N + 1> layout, unsigned tiles_wide, unsigned tiles_high) {
   constexpr int kPacksWide = kTileSide / kWidth<T>, kLinesAtOnce = kPointwiseThreads / kPacksWide;
   constexpr int kRounds = kTileSide / kLinesAtOnce;
   __shared__ T tile[kTileSide][kTileSide + (sizeof(T) == 2 ? 2 : 1)];  // an odd count of words spreads the banks
-  const auto& layout = loop.layout;
   const int64_t width = layout.sizes[0], height = layout.sizes[1];
   const int64_t left = int64_t(blockIdx.x % tiles_wide) * kTileSide;
   const int64_t top = int64_t(blockIdx.x / tiles_wide % tiles_high) * kTileSide;
@@ -74,28 +73,21 @@ __global__ void __launch_bounds__(kPointwiseThreads)
     for (int n = 0; n < N; ++n) {
       const T* data = static_cast<const T*>(inputs.data[n]) + at.of[n + 1];
       const int64_t across = layout.strides[n + 1][0], down = layout.strides[n + 1][1];
-      const bool turned = n + 1 == loop.transposed;
       const Line<const T> column{data + (left + line) * across, 1, left + line < width ? height : 0};
       const Line<const T> row{data + (top + line) * down, across, top + line < height ? width : 0};
-      in[round][n] = (turned ? column : row).load((turned ? top : left) + along);
+      in[round][n] = n == kTurned ? column.load(top + along) : row.load(left + along);
     }
   }
 #pragma unroll
   for (int round = 0; round < kRounds; ++round) {
-    const Pack<T> turned = loop.transposed == 1 ? in[round][0] : in[round][N - 1];
 #pragma unroll
-    for (int i = 0; i < kWidth<T>; ++i) tile[first_line + round * kLinesAtOnce][along + i] = turned.at[i];
+    for (int i = 0; i < kWidth<T>; ++i) tile[first_line + round * kLinesAtOnce][along + i] = in[round][kTurned].raw(i);
   }
   __syncthreads();
 #pragma unroll
   for (int round = 0; round < kRounds; ++round) {
     const int line = first_line + round * kLinesAtOnce;
-    Pack<T> turned;
-#pragma unroll
-    for (int i = 0; i < kWidth<T>; ++i) turned.at[i] = tile[along + i][line];
-#pragma unroll
-    for (int n = 0; n < N; ++n)
-      if (n + 1 == loop.transposed) in[round][n] = turned;
+    in[round][kTurned] = make_pack<T>([&](int i) { return tile[along + i][line]; });
     const Line<T> row{out + at.of[0] + (top + line) * layout.strides[0][1], layout.strides[0][0], width};
     if (top + line < height) row.store(left + along, apply(f, in[round]));
   }
@@ -133,7 +125,8 @@ void pointwise(F f, void* out, DType dtype, Inputs<N> inputs, const Loop<N>& loo
     } else if (loop.transposed) {
       const unsigned wide = ceil_div(layout.sizes[0], kTileSide), high = ceil_div(layout.sizes[1], kTileSide);
       const unsigned tiles = wide * high * (lines / layout.sizes[1]);
-      tiles_kernel<<<tiles, kPointwiseThreads, 0, stream>>>(f, typed, inputs, loop, wide, high);
+      const auto kernel = loop.transposed == 1 ? tiles_kernel<0, T, N, F> : tiles_kernel<N - 1, T, N, F>;
+      kernel<<<tiles, kPointwiseThreads, 0, stream>>>(f, typed, inputs, layout, wide, high);
     } else {
       const int64_t packs = line_packs * lines;
       lines_kernel<<<blocks(packs), kPointwiseThreads, 0, stream>>>(f, typed, inputs, layout, line_packs, packs);

@@ -1,6 +1,5 @@
 // Reductions over any axes. An `Op` over accumulator type A has:
 //   State, identity()           what a thread carries
-//   fill()                      a value that changes nothing
 //   take(state, pack, position) for a pack of one row, met in rising order
 //   take(state, value, position)
 //   merge(a, b)
@@ -19,26 +18,28 @@ struct Reduction {
   int64_t across, splits;
 };
 
-// A row is one or more segments along the first reduced axis, each covered by `segment_packs` packs.
-template <class T, class Op, bool kOneSegment>
-__global__ void __launch_bounds__(1024) along_kernel(Op op, const T* x, const __grid_constant__ Reduction plan,
-                                                     Team team, int64_t segment_packs, int64_t packs, int64_t stretch) {
+// A row is one line, or else segments along the first reduced axis. `stretch` counts elements, or their packs.
+template <class T, class Op, bool kOneLine>
+__global__ void __launch_bounds__(512) along_kernel(Op op, const T* x, const __grid_constant__ Reduction plan, Team team,
+                                                    int64_t stretch) {
   const bool exists = team.row() < plan.kept.count;
   const auto at = plan.kept.locate(exists ? team.row() : 0);
-  const int64_t begin = blockIdx.y * stretch, end = exists ? lesser(begin + stretch, packs) : 0;
-  const int64_t length = plan.reduced.sizes[0], stride = plan.reduced.strides[0][0];
+  const int64_t begin = blockIdx.y * stretch, length = plan.reduced.sizes[0], stride = plan.reduced.strides[0][0];
   auto state = Op::identity();
-  if constexpr (kOneSegment) {
-    const Line<const T> line{x + at.of[0], stride, length};
-    pipeline((begin + team.member()) * kWidth<T> - line.lead(), end * kWidth<T> - line.lead(), team.size() * kWidth<T>,
-             [&](int64_t first) { return line.load(first, Op::fill()); },
-             [&](const Pack<T>& pack, int64_t first) { Op::take(state, pack, first); });
+  if constexpr (kOneLine) {
+    const Line<const T> line{x + at.of[0] + begin * stride, stride,
+                             exists && begin < length ? lesser(stretch, length - begin) : 0};
+    walk(team, line, body_of(line), [&](auto pack, int64_t first) { Op::take(state, pack, begin + first); });
   } else {
+    const int64_t segment_packs = ceil_div(length, kWidth<T>);
+    const int64_t end = exists ? lesser(begin + stretch, plan.reduced.count / length * segment_packs) : 0;
     for (int64_t pack = begin + team.member(); pack < end; pack += team.size()) {
-      const int64_t segment = pack / segment_packs;
+      const int64_t segment = pack / segment_packs, first = (pack - segment * segment_packs) * kWidth<T>;
       const Line<const T> line{x + at.of[0] + plan.reduced.locate(segment, 1).of[0], stride, length};
-      const int64_t first = (pack - segment * segment_packs) * kWidth<T> - line.lead();
-      Op::take(state, line.load(first, Op::fill()), segment * length + first);
+      const Pack<T> values = line.load(first);
+#pragma unroll
+      for (int i = 0; i < kWidth<T>; ++i)
+        if (first + i < length) Op::take(state, values[i], segment * length + first + i);
     }
   }
   state = team.combine(state, Op::identity(), [](auto a, auto b) { return Op::merge(a, b); });
@@ -63,15 +64,21 @@ __global__ void __launch_bounds__(1024) across_kernel(Op op, const T* x, const _
   for (auto& state : identity.of) state = Op::identity();
   auto states = identity;
 
-  const auto load = [&](int64_t position) {
-    const auto& reduced = plan.reduced;
-    const int64_t offset = reduced.rank == 1 ? position * reduced.strides[0][0] : reduced.locate(position).of[0];
-    return Line<const T>{x + at.of[0] + offset, plan.kept.strides[0][0], plan.kept.sizes[0]}.load(first);
-  };
-  pipeline(begin + team.member(), end, team.size(), load, [&](const Pack<T>& pack, int64_t position) {
+  const auto& reduced = plan.reduced;
+  const Line<const T> rows{x + at.of[0], plan.kept.strides[0][0], plan.kept.sizes[0]};
+  const int64_t step = reduced.strides[0][0];
+  const auto take = [&](const Pack<T>& pack, int64_t position) {
 #pragma unroll
-    for (int i = 0; i < kWidth<T>; ++i) Op::take(states.of[i], widen(pack.at[i]), position);
-  });
+    for (int i = 0; i < kWidth<T>; ++i) Op::take(states.of[i], pack[i], position);
+  };
+  if (reduced.rank == 1 && step % kWidth<T> == 0 && rows.is_whole(first)) {
+    const auto load = [&](int64_t position) { return load_aligned(rows.data + first + position * step); };
+    pipeline(begin + team.member(), end, team.size(), load, take);
+  } else {
+#pragma unroll 1
+    for (int64_t position = begin + team.member(); position < end; position += team.size())
+      take(Line<const T>{rows.data + reduced.locate(position).of[0], rows.stride, rows.length}.load(first), position);
+  }
   states = team.combine(states, identity, [](auto a, auto b) {
 #pragma unroll
     for (int i = 0; i < kWidth<T>; ++i) a.of[i] = Op::merge(a.of[i], b.of[i]);
@@ -97,13 +104,12 @@ void reduce(Op op, const T* x, const Reduction& plan, cudaStream_t stream) {
     across_kernel<<<grid, team.threads(), 0, stream>>>(op, x, plan, team, line_packs, packs, stretch);
     return;
   }
-  const bool aligned = is_aligned(x) && starts_aligned<T>(kept) && starts_aligned<T>(reduced, 1);
-  const int64_t segment_packs = packs_over<T>(reduced.sizes[0], reduced.strides[0][0], aligned);
-  const int64_t packs = segment_packs ? reduced.count / reduced.sizes[0] * segment_packs : 0;
-  const int64_t stretch = ceil_div(packs, plan.splits);
+  const bool one_line = reduced.rank == 1;
+  const int64_t segments = one_line ? 1 : reduced.count / reduced.sizes[0];
+  const int64_t packs = ceil_div(segments * ceil_div(reduced.sizes[0], kWidth<T>), plan.splits);
   // Few rows need large teams to keep enough loads in flight.
-  const Team team = Team::along(stretch, kept.count * plan.splits < 2048 ? 512 : kAlongTeam);
+  const Team team = Team::along(packs, kept.count * plan.splits < 2048 ? 512 : kAlongTeam);
   const dim3 grid(team.blocks(kept.count), unsigned(plan.splits));
-  const auto kernel = reduced.rank == 1 ? along_kernel<T, Op, true> : along_kernel<T, Op, false>;
-  kernel<<<grid, team.threads(), 0, stream>>>(op, x, plan, team, segment_packs, packs, stretch);
+  const auto kernel = one_line ? along_kernel<T, Op, true> : along_kernel<T, Op, false>;
+  kernel<<<grid, team.threads(), 0, stream>>>(op, x, plan, team, one_line ? packs * kWidth<T> : packs);
 }

@@ -13,13 +13,8 @@ struct Rows {
   int64_t steps[N];
 
   template <class T>
-  int64_t packs(const T* first) const {
-    return packs_over<T>(length, steps[0], is_aligned(first) && starts_aligned<T>(kept));
-  }
-
-  template <class T>
-  Team team(const T* first, int most) const {
-    return across ? Team::across(kept.count, packs(first) * kUnroll, 32) : Team::along(packs(first), most);
+  Team team(int most) const {
+    return across ? Team::across(kept.count, length, 32) : Team::along(length / kWidth<T>, most);
   }
 };
 
@@ -27,24 +22,23 @@ struct Rows {
 template <int N>
 struct Row {
   const Rows<N>& rows;
-  Team team;
   bool exists;
   Offsets<N> at;
 
   KV_INLINE Row(const Rows<N>& rows, Team team)
-      : rows(rows), team(team), exists(team.row() < rows.kept.count), at(rows.kept.locate(exists ? team.row() : 0)) {}
+      : rows(rows), exists(team.row() < rows.kept.count), at(rows.kept.locate(exists ? team.row() : 0)) {}
 
   template <class T>
   KV_INLINE Line<T> line(T* data, int tensor) const {
     return {data + at.of[tensor], rows.steps[tensor], exists ? rows.length : 0};
   }
-
-  // This member's share of the packs that are aligned in `line`: use(load(first), first) for each.
-  template <class T, class Load, class Use>
-  KV_INLINE void walk(const Line<T>& line, Load load, Use use) const {
-    pipeline(team.member() * kWidth<T> - line.lead(), line.length, team.size() * kWidth<T>, load, use);
-  }
 };
+
+// Whether the packs of `other` are aligned where those of `line` are.
+template <class T, class U>
+KV_INLINE bool lines_up(const Line<T>& line, const Line<U>& other) {
+  return other.stride == 1 && (reinterpret_cast<uintptr_t>(line.data) ^ reinterpret_cast<uintptr_t>(other.data)) % 16 == 0;
+}
 
 KV_INLINE float larger(float a, float b) { return fmaxf(a, b); }
 KV_INLINE double larger(double a, double b) { return fmax(a, b); }
@@ -76,14 +70,14 @@ struct Normaliser {
 
   static KV_INLINE Normaliser empty() { return {kLowest<A>, 0}; }
 
-  template <class T>
-  KV_INLINE void take(const Pack<T>& pack) {
+  template <class T, int N>
+  KV_INLINE void take(const Pack<T, N>& pack) {
     const A before = top;
 #pragma unroll
-    for (const T x : pack.at) top = larger(top, widen(x));
-    A terms = 0;
+    for (int i = 0; i < N; ++i) top = larger(top, pack[i]);
+    A terms = exponential_term(pack[0] - top);
 #pragma unroll
-    for (const T x : pack.at) terms += exponential_term(widen(x) - top);
+    for (int i = 1; i < N; ++i) terms += exponential_term(pack[i] - top);
     sum = sum * exponential_term(before - top) + terms;
   }
 

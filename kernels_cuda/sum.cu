@@ -7,15 +7,14 @@ struct Sum {
   DType dtype;
 
   static KV_INLINE A identity() { return 0; }
-  static KV_INLINE A fill() { return 0; }
   static KV_INLINE A merge(A a, A b) { return a + b; }
   static KV_INLINE void take(A& total, A value, int64_t) { total += value; }
 
-  template <class T>
-  static KV_INLINE void take(A& total, const Pack<T>& pack, int64_t) {
-    A part = widen(pack.at[0]);
+  template <class T, int N>
+  static KV_INLINE void take(A& total, const Pack<T, N>& pack, int64_t) {
+    A part = pack[0];
 #pragma unroll
-    for (int i = 1; i < kWidth<T>; ++i) part += widen(pack.at[i]);
+    for (int i = 1; i < N; ++i) part += pack[i];
     total += part;
   }
 

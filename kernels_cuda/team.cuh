@@ -1,8 +1,6 @@
 // The threads of a block that share one row, and how they combine their results.
 #pragma once
 
-#include <cstring>
-
 #include "common.cuh"
 
 constexpr int kUnroll = 4;  // packs that a thread has in flight
@@ -95,26 +93,45 @@ template <class Load, class Use>
 KV_INLINE void pipeline(int64_t first, int64_t end, int step, Load load, Use use) {
 #pragma unroll 1
   for (; first < end; first += kUnroll * step) {
-    decltype(load(first)) loaded[kUnroll];
+    const int left = int(lesser(end - first, kUnroll * step));
+    decltype(load(first)) loaded[kUnroll] = {};
 #pragma unroll
     for (int k = 0; k < kUnroll; ++k)
-      if (first + k * step < end) loaded[k] = load(first + k * step);
+      if (k * step < left) loaded[k] = load(first + k * step);
 #pragma unroll
     for (int k = 0; k < kUnroll; ++k)
-      if (first + k * step < end) use(loaded[k], first + k * step);
+      if (k * step < left) use(loaded[k], first + k * step);
   }
 }
 
-// Whether the first tensor's strides, from axis `first` on, keep an aligned address aligned.
-template <class T, int N>
-bool starts_aligned(const Layout<N>& layout, int first = 0) {
-  for (int axis = first; axis < layout.rank; ++axis)
-    if (layout.sizes[axis] > 1 && layout.strides[0][axis] % kWidth<T>) return false;
-  return true;
+// The part of a line that moves in aligned packs: from `begin` up to `end`. The elements around it are its rim.
+struct Body {
+  int64_t begin, end;
+};
+
+template <class T>
+KV_INLINE Body body_of(const Line<T>& line, bool wanted = true) {
+  if (line.stride != 1 || !wanted) return {line.length, line.length};
+  const int64_t begin = lesser(-reinterpret_cast<uintptr_t>(line.data) % 16 / sizeof(T), line.length);
+  return {begin, begin + ((line.length - begin) & -kWidth<T>)};
 }
 
-// How many packs cover a line wherever it starts.
-template <class T>
-int64_t packs_over(int64_t length, int64_t stride, bool aligned) {
-  return length ? ceil_div(length + (aligned || stride != 1 ? 0 : kWidth<T> - 1), kWidth<T>) : 0;
+template <int N>
+using Width = std::integral_constant<int, N>;
+
+// Calls use(load(width, i), i) for this member's share of a line, in rising order: by packs within `body`, and
+// elsewhere one element at a time.
+template <class T, class Load, class Use>
+KV_INLINE void walk(Team team, int64_t length, Body body, Load load, Use use) {
+  const auto element = [&](int64_t i) { return load(Width<1>{}, i); };
+  const auto pack = [&](int64_t i) { return load(Width<kWidth<T>>{}, i); };
+  pipeline(team.member(), body.begin, team.size(), element, use);
+  pipeline(body.begin + team.member() * kWidth<T>, body.end, team.size() * kWidth<T>, pack, use);
+#pragma unroll 1
+  for (int64_t i = body.end + team.member(); i < length; i += team.size()) use(element(i), i);
+}
+
+template <class T, class Use>
+KV_INLINE void walk(Team team, const Line<const T>& line, Body body, Use use) {
+  walk<T>(team, line.length, body, [&](auto width, int64_t i) { return line.template get<decltype(width)::value>(i); }, use);
 }

@@ -26,10 +26,10 @@ def shown(number):
 
 
 def axes_of(layout: Layout, which: Iterable[int] | None = None) -> Axes:
-    """Each axis as its size and every tensor's stride, for `locate`. Low ranks are padded, to share their code."""
+    """Each axis as its size and every tensor's stride, for `locate`. Ranks 2 and 3 are padded, to share code."""
     every = list(zip(layout.sizes, *layout.strides, strict=True))
     axes = every if which is None else [every[axis] for axis in which]
-    padding = [(1,) + (0,) * len(layout.strides)] * (_USUAL_RANK - len(axes))
+    padding = [(1,) + (0,) * len(layout.strides)] * ((_USUAL_RANK if len(axes) > 1 else 1) - len(axes))
     return tuple(hidden(axis) for axis in axes + padding)
 
 

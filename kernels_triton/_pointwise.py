@@ -12,7 +12,9 @@ from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from verify.ops.pointwise import Loop
 
 FLAT_PACKS = 256
+FLAT_WARPS = 4
 PACKS = 512
+TILE_WARPS = 4
 TILE_SIDE = tl.constexpr(64)
 
 
@@ -107,6 +109,7 @@ def _tiled(function: Any, loop: Loop, pack: int) -> Launch:
         kinds[-1],
         pack,
         packs,
+        num_warps=TILE_WARPS,
     )
 
 
@@ -125,5 +128,12 @@ def _plan(function: Pointwise, loop: Loop, aligned: bool, dtype: torch.dtype, *_
     pack = pack_width(dtype)
     if not loop.count or (aligned and set(loop.strides) == {(1,)}):
         block = FLAT_PACKS * pack
-        return Launch(_flat_kernel.aligned, triton.cdiv(loop.count, block), loop.count, function.jitted, block)
+        return Launch(
+            _flat_kernel.aligned,
+            triton.cdiv(loop.count, block),
+            loop.count,
+            function.jitted,
+            block,
+            num_warps=FLAT_WARPS,
+        )
     return _tiled(function, loop, pack if aligned else 1)

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from kernels_triton._common import axes_of, coordinates, hidden, holds_packs, locate, multiple, offset_of, shown, widen
 from kernels_triton._launch import Kernel, Launch
-from kernels_triton._rows import Tile, cut, rows_and_lanes, tile_along
+from kernels_triton._rows import Tile, cut, has_rim, rows_and_lanes, tile_along
 from verify.ops.rows import Reduction
 
 LONG = (512, 4)
@@ -28,7 +28,7 @@ def _tile(plan: Reduction, pack: int) -> Tile:
 
 
 def launch_reduction(kernel: Kernel, plan: Reduction, pack: int) -> Launch:
-    """For a kernel whose parameters end: shape, kept, reduced, ROWS, LANES, PACK, ACROSS."""
+    """For a kernel whose parameters end: shape, kept, reduced, ROWS, LANES, PACK, ACROSS, RIM."""
     tile, reduced = _tile(plan, pack), plan.reduced
     rows, step = (tile.rows * tile.pack, tile.lanes) if tile.across else (tile.rows, tile.lanes * tile.pack)
     tiles, stretch = triton.cdiv(plan.kept.count, rows), triton.cdiv(reduced.count, plan.splits * step) * step
@@ -37,16 +37,18 @@ def launch_reduction(kernel: Kernel, plan: Reduction, pack: int) -> Launch:
         tiles * plan.splits,
         hidden((plan.kept.count, reduced.count, tiles, plan.splits, stretch)),
         axes_of(plan.kept),
-        axes_of(reduced)[:1] if len(reduced.sizes) == 1 else axes_of(reduced),
+        axes_of(reduced),
         *tile[:4],
+        has_rim(tile, plan.kept, reduced.count),
         num_warps=tile.warps,
     )
 
 
 @triton.jit
 def place(
-    x, shape, kept, reduced, fill, ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr
-):
+    x, shape, kept, reduced, fill,
+    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
+):  # fmt: skip
     """This program's share. Positions along a row count from `head`, where its body begins.
 
     Returns the rows (offset in the output, that of this split's plane, whether they exist), the walk (start of the
@@ -62,12 +64,12 @@ def place(
     if ACROSS:
         out_at += tl.arange(0, PACK)[None, None, :] * shown(kept[0][2])
     WIDTH: tl.constexpr = 1 if ACROSS else PACK
-    head, body, rim, on_rim = cut(start, tl.where(exists, length, 0), lane, WIDTH)
-    if WIDTH > 1:
+    head, body, rim, on_rim = cut(start, tl.where(exists, length, 0), lane, WIDTH, RIM)
+    if RIM:
         on_rim &= split == tl.where(lane < head, 0, shown(shape[3]) - 1)
         outer = widen(tl.load(x + start + rim, on_rim, other=fill))
     else:
-        outer = widen(tl.full([rim.shape[0], rim.shape[1], PACK], fill, x.dtype.element_ty))
+        outer = widen(tl.full([rim.shape[0], rim.shape[1], PACK // WIDTH], fill, x.dtype.element_ty))
     begin = multiple(split * stretch, WIDTH)
     walk = x + multiple(start + head, PACK), head, lane * WIDTH, begin, tl.minimum(begin + stretch, length), body
     return (out_at, split * count, exists), walk, (outer, rim)

@@ -12,6 +12,7 @@ import triton.language as tl
 
 from kernels_triton._common import axes_of, hidden, multiple, widen
 from kernels_triton._launch import Kernel, Launch
+from verify.ops.layout import Layout
 from verify.ops.rows import Rows
 
 LEAST_LANES = 16  # a rim has up to two packs of elements, one for each lane
@@ -42,8 +43,12 @@ def tile_for(rows: Rows, pack: int, bulk: int, *long: int) -> Tile:
     return tile_along(rows.length, pack if lined_up and set(rows.steps[:bulk]) == {1} else 1, *long)
 
 
+def has_rim(tile: Tile, kept: Layout, length: int) -> bool:
+    return not tile.across and any(each % tile.pack for each in (length, *kept.strides[0][: kept.count - 1]))
+
+
 def launch_rows(kernel: Kernel, rows: Rows, tile: Tile, *constants: Any) -> Launch:
-    """For a kernel whose parameters end: count, length, steps, kept, ROWS, LANES, PACK, ACROSS, then `constants`."""
+    """For a kernel whose parameters end: count, length, steps, kept, ROWS, LANES, PACK, ACROSS, RIM, `constants`."""
     return Launch(
         kernel.aligned if tile.pack > 1 else kernel.general,
         triton.cdiv(rows.kept.count, tile.rows),
@@ -52,6 +57,7 @@ def launch_rows(kernel: Kernel, rows: Rows, tile: Tile, *constants: Any) -> Laun
         hidden(rows.steps),
         axes_of(rows.kept),
         *tile[:4],
+        has_rim(tile, rows.kept, rows.length),
         *constants,
         num_warps=tile.warps,
     )
@@ -67,12 +73,12 @@ def rows_and_lanes(tile, ROWS: tl.constexpr, LANES: tl.constexpr, ACROSS: tl.con
 
 
 @triton.jit
-def cut(start, length, lane, PACK: tl.constexpr):
+def cut(start, length, lane, PACK: tl.constexpr, RIM: tl.constexpr):
     """For rows at offset `start`: where the body begins, its length, each lane's rim column and whether it has one."""
-    head = tl.minimum(-start & PACK - 1, length)
+    head = tl.minimum(-start & PACK - 1, length) if RIM else tl.zeros_like(start)
     body = multiple(length - head, PACK)
     rim = tl.where(lane < head, lane, lane + body)
-    return head, body, rim, rim < length
+    return head, body, rim, rim < length if RIM else tl.full(rim.shape, False, tl.int1)
 
 
 @triton.jit

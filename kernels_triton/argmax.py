@@ -30,10 +30,10 @@ def _above(a, b):
 @kernel("x")
 def _argmax_kernel(
     out, maxima, x, positions, shape, kept, reduced,
-    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr,
+    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
 ):  # fmt: skip
     """`maxima` are wanted when another search follows. `positions` say where x came from when one went before."""
-    rows, walk, rim = place(x, shape, kept, reduced, -float("inf"), ROWS, LANES, PACK, ACROSS)
+    rows, walk, rim = place(x, shape, kept, reduced, -float("inf"), ROWS, LANES, PACK, ACROSS, RIM)
     out_at, plane, exists = rows
     data, head, lane, begin, end, body = walk
     outer, outer_at = rim
@@ -45,7 +45,7 @@ def _argmax_kernel(
             at += within
         better = _above(values, best)
         best, best_at = tl.where(better, values, best), tl.where(better, at, best_at)
-    if PACK > 1 and not ACROSS:
+    if RIM:
         better = tl.where(outer_at < head, ~_above(best, outer), _above(outer, best))
         best, best_at = tl.where(better, outer, best), tl.where(better, outer_at, best_at)
     top, found = _first_maximum(best, best_at, shown(shape[1]), 0 if ACROSS else 1)

@@ -30,13 +30,13 @@ def _weigh(weight, weight_step, label, mask):
 def _forward_kernel(
     loss, terms, saved, x, target, weight, weight_step: tl.int64, ignored: tl.int64, smoothing: tl.float64,
     reduced: tl.int32, count: tl.int64, length: tl.int64, steps, kept,
-    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr,
+    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
 ):  # fmt: skip
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
     at, exists, step = coordinates(row, kept), row < count, shown(steps[0])
     start, number = offset_of(at, kept, 0), offset_of(at, kept, 2)
     label = tl.load(target + offset_of(at, kept, 1), exists, other=0)
-    head, body, rim, on_rim = cut(start, tl.where(exists, length, 0), lane, PACK)
+    head, body, rim, on_rim = cut(start, tl.where(exists, length, 0), lane, PACK, RIM)
     outer = widen(tl.load(x + start + rim, on_rim, other=-float("inf")))
     top, total = normaliser(x, start, step, head, body, outer, lane, length, LANES, PACK, ACROSS, "")
     log_sum = tl.log(total)
@@ -116,7 +116,7 @@ def _gradient(logits, is_label, weights, top, log_sum, total, on_label, on_each)
 def _backward_kernel(
     dx, grad, saved, x, target, weight, weight_step: tl.int64, ignored: tl.int64, smoothing: tl.float64,
     count: tl.int64, length: tl.int64, steps, kept,
-    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr,
+    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
 ):  # fmt: skip
     """dx = softmax(x) * sum(pull) - pull, where pull is the gradient that each class's log-probability receives."""
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
@@ -140,7 +140,7 @@ def _backward_kernel(
             result = _gradient(logit, each == label, weights, top, log_sum, total, on_label, on_each)
             store(dx + dx_start + each * dx_step, result, inside)
     else:
-        head, body, rim, on_rim = cut(x_start, tl.where(exists, length, 0), lane, PACK)
+        head, body, rim, on_rim = cut(x_start, tl.where(exists, length, 0), lane, PACK, RIM)
         outer = tl.load(x + x_start + rim, on_rim, other=0)
         store(dx + dx_start + rim, _gradient(outer, rim == label, 1.0, top, log_sum, total, on_label, on_each), on_rim)
         for first in range(0, length, LANES * PACK):

@@ -30,12 +30,13 @@ BACKWARD_LONG = (1024, 16)
 @kernel("out", "x")
 def _forward_kernel(
     out, x, count: tl.int64, length: tl.int64, steps, kept,
-    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RESIDENT: tl.constexpr,
+    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
+    RESIDENT: tl.constexpr,
 ):  # fmt: skip
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
     at = coordinates(row, kept)
     x_start, out_start = offset_of(at, kept, 0), offset_of(at, kept, 1)
-    head, body, rim, on_rim = cut(x_start, tl.where(row < count, length, 0), lane, PACK)
+    head, body, rim, on_rim = cut(x_start, tl.where(row < count, length, 0), lane, PACK, RIM)
     outer = widen(tl.load(x + x_start + rim, on_rim, other=-float("inf")))
     if RESIDENT:
         column = columns(0, lane, PACK)
@@ -80,13 +81,13 @@ def _load_both(out, grad, starts, head, column, body, steps, PACK: tl.constexpr)
 @kernel("dx", "grad", "out")
 def _backward_kernel(
     dx, grad, out, count: tl.int64, length: tl.int64, steps, kept,
-    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr,
+    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
 ):  # fmt: skip
     """dx = out * (grad - sum(grad * out))."""
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
     at = coordinates(row, kept)
     starts = offset_of(at, kept, 0), offset_of(at, kept, 1), offset_of(at, kept, 2)
-    head, body, rim, on_rim = cut(starts[0], tl.where(row < count, length, 0), lane, PACK)
+    head, body, rim, on_rim = cut(starts[0], tl.where(row < count, length, 0), lane, PACK, RIM)
     outer_shares = widen(tl.load(out + starts[0] + rim, on_rim, other=0))
     outer_upstream = widen(tl.load(grad + starts[1] + rim, on_rim, other=0))
     dots = outer_shares * outer_upstream

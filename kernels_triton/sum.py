@@ -13,9 +13,10 @@ from verify.ops.rows import Reduction
 
 @kernel("x")
 def _sum_kernel(
-    out, x, shape, kept, reduced, ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr
-):
-    rows, walk, rim = place(x, shape, kept, reduced, 0.0, ROWS, LANES, PACK, ACROSS)
+    out, x, shape, kept, reduced,
+    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
+):  # fmt: skip
+    rows, walk, rim = place(x, shape, kept, reduced, 0.0, ROWS, LANES, PACK, ACROSS, RIM)
     out_at, plane, exists = rows
     data, _head, lane, begin, end, body = walk
     totals = rim[0]

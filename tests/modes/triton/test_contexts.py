@@ -34,6 +34,13 @@ def test_contexts_nest_and_leave_nothing_behind():
     assert state() == before
 
 
+def test_a_file_may_time_its_own_kernel():
+    out = torch.zeros(1)
+    with emulating():
+        triton.testing.do_bench(lambda: total[(1,)](out, torch.ones(8), 8), warmup=1, rep=1)
+    assert out.item() == 8
+
+
 def test_what_cannot_be_emulated_is_named():
     @triton.jit
     def lane(out):

@@ -58,8 +58,9 @@ def square(out, x, steps, DEPTH: tl.constexpr):
 
 def test_too_much_shared_memory_fails_a_launch_and_is_skipped_by_tuning(device):
     out, x = torch.zeros(64, 64, device=device), torch.ones(64 * 257, dtype=torch.float16, device=device)
-    with pytest.raises(KernelFault, match="out of resources: shared memory"):
+    with pytest.raises(KernelFault, match="out of resources: shared memory") as raised:
         square[(1,)](out, x, 2, 256, num_stages=5)
+    assert isinstance(raised.value, triton.OutOfResources)
     tuned = triton.autotune([triton.Config({"DEPTH": depth}, num_stages=5) for depth in (256, 16)], key=[])(square)
     for config in (None, 0):
         with observing(Observation(Conditions(config=config))):

@@ -92,7 +92,7 @@ def read(frame: Frame, op: Op, pointers: Array, mask: Array | None, other: Array
     for number, indices, kept in locate(run, op, flat, dtype.itemsize):
         raw[kept] = run.memory.regions[number].array(dtype).take(indices)
         if is_shared(run, op):
-            run.touches.append(Touch(op, number, run.phase, indices, dtype.itemsize, lanes, kept))
+            run.remember(Touch(op, number, run.phase, indices, dtype.itemsize, lanes, kept))
     values = formats.decode(raw, kind.element)
     if kind.element == "ptr":
         values = run.memory.adopt(values)
@@ -117,7 +117,7 @@ def write(frame: Frame, op: Op, pointers: Array, values: Array, mask: Array | No
         region, new = run.memory.regions[number], bits[kept]
         array = region.array(bits.dtype)
         if is_shared(run, op):
-            run.touches.append(
+            run.remember(
                 Touch(op, number, run.phase, indices, bits.itemsize, lanes, kept, new, array.take(indices) != new)
             )
         array[indices] = new

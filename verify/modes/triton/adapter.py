@@ -7,6 +7,7 @@ import functools
 import gc
 import os
 import sys
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -67,18 +68,37 @@ def patched(patches: list[Patch]) -> Iterator[None]:
         apply(undo)
 
 
+class _Event:
+    """Lets a file that times itself with `triton.testing.do_bench` run. What it measures is the emulator."""
+
+    def __init__(self, enable_timing: bool = False) -> None:
+        self.time = 0.0
+
+    def record(self) -> None:
+        self.time = time.perf_counter()
+
+    def elapsed_time(self, later: _Event) -> float:
+        return (later.time - self.time) * 1e3
+
+
+def _apparent_device() -> Any:
+    from verify.modes.cuda import apparent_device  # slow to import, and seldom needed
+
+    return apparent_device()
+
+
 def stand_in_driver(arch: int = ARCH) -> Patch:
     """Answers the questions that wrappers and the front end ask about the device."""
-    import torch
-
     answers = SimpleNamespace(
         get_current_target=lambda: GPUTarget("cuda", arch, 32),
-        get_active_torch_device=lambda: torch.device("cpu"),
+        get_active_torch_device=_apparent_device,
         get_current_device=lambda: 0,
         set_current_device=lambda device: None,
         get_current_stream=lambda device=None: 0,
         get_device_capability=lambda device=None: divmod(arch, 10),
-        get_device_interface=lambda: torch.cuda,
+        get_device_interface=lambda: SimpleNamespace(Event=_Event, synchronize=lambda: None),
+        get_empty_cache_for_benchmark=lambda: None,
+        clear_cache=lambda cache: None,
         is_active=lambda: True,
         utils=SimpleNamespace(get_device_properties=lambda device: dict(PROPERTIES)),
     )
@@ -94,15 +114,16 @@ def routes(launch: Any, tune: Any, compile: Any = compile_for_device, load: Any 
     return [*patches, (CompiledKernel, "_init_handles", load), NO_INTERPRETER]
 
 
-def interpreted_class() -> type | None:
+def interpreted_class() -> Any:
     """The class of kernels that were decorated under TRITON_INTERPRET, if there may be any."""
     return getattr(sys.modules.get("triton.runtime.interpreter"), "InterpretedFunction", None)
 
 
 def _find_interpreted() -> None:
     kind = interpreted_class()
-    for function in [each for each in gc.get_objects() if type(each) is kind and id(each) not in _compiled_forms]:
-        _compiled_forms[id(function)] = function, vars(JITFunction(function.fn, **function.kwargs))
+    found: list[Any] = [each for each in gc.get_objects() if type(each) is kind and id(each) not in _compiled_forms]
+    for function in found:
+        _compiled_forms[id(function)] = function, JITFunction(function.fn, **function.kwargs).__dict__
 
 
 def launch_interpreted(kernel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -133,7 +154,7 @@ def interpreted_as_compiled() -> Iterator[None]:
     standard = [each for each, _, _ in swapped if each.fn.__module__ == "triton.language.standard"]
     with patched([(tensor, each.__name__, each) for each in standard if hasattr(tensor, each.__name__)]):
         for function, _, form in swapped:
-            function.__class__, function.__dict__ = _compiled_class(type(function)), form
+            function.__class__, function.__dict__ = _compiled_class(interpreted_class()), form
         try:
             yield
         finally:

@@ -138,7 +138,11 @@ def _clamp(op: Op) -> Function:
 def _select(op: Op) -> Function:
     # A scalar may choose between whole tensors.
     padding = (..., *[None] * (len(op.type.shape) - len(op.operands[0].type.shape)))
-    return lambda condition, a, b: np.where(condition[padding], a, b)
+
+    def select(condition: Array, a: Array, b: Array) -> Array:
+        return np.where(condition[padding], a, b)
+
+    return select
 
 
 def _convert(op: Op) -> Function:

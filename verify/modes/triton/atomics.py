@@ -59,7 +59,7 @@ def update(
         changed = unsigned(array.take(indices)) != unsigned(before)
         run.memory.version += bool(changed.any())
         if access.is_shared(run, op):
-            run.touches.append(Touch(op, number, run.phase, indices, dtype.itemsize, lanes, kept, None, changed))
+            run.remember(Touch(op, number, run.phase, indices, dtype.itemsize, lanes, kept, None, changed))
     if lanes.mask is None:
         return seen.reshape(lanes.shape)
     result = np.zeros(lanes.shape, seen.dtype)

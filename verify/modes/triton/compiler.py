@@ -3,7 +3,7 @@
 import hashlib
 import math
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from verify import files
@@ -15,6 +15,12 @@ from verify.modes.triton.adapter import Call
 from verify.modes.triton.ir import Op, Type
 
 _FORMAT = "kernel-verify triton 1\n"
+
+
+class _OutOfResources(KernelFault, adapter.OutOfResources):
+    """Wrappers catch Triton's error to fall back on smaller blocks."""
+
+    __str__ = RuntimeError.__str__
 
 
 def where(kernel: Any) -> str:
@@ -37,10 +43,15 @@ def refusal(kernel: Any, error: Exception) -> KernelFault:
     if (node := getattr(error, "node", None)) is not None and hasattr(node, "lineno"):
         decorators = next(number for number, line in enumerate(kernel.raw_src) if line.lstrip().startswith("def "))
         place = f"{place.rpartition(':')[0]}:{kernel.starting_line_number + decorators + node.lineno - 1}"
-    return KernelFault(Fault("launch", kind, f"{kernel.__name__}: {kind}: {text[:400]}", place))
+    fault = Fault("launch", kind, f"{kernel.__name__}: {kind}: {text[:400]}", place)
+    if kind != "out of resources":
+        return KernelFault(fault)
+    both = _OutOfResources(fault)
+    both.__dict__.update(vars(error))
+    return both
 
 
-def identity(kind: Any, detail: Any) -> Hashable:
+def identity(kind: Any, detail: Any) -> object:
     """What the meaning of a kernel depends on in one argument. Divisibility changes only its speed."""
     if kind == "constexpr":
         return type(detail), detail if isinstance(detail, int | str | adapter.JITFunction) else repr(detail)

@@ -45,6 +45,8 @@ def _tritons_errors(kernel: Any) -> Iterator[None]:
         yield
     except (KernelFault, CannotEmulate, MemoryError):
         raise
+    except (OSError, AttributeError, ImportError) as error:  # a full disk, or a Triton that we do not know
+        raise CannotEmulate(f"{kernel.__name__}, because the compiler could not be run: {error!r}") from error
     except Exception as error:
         raise compiler.refusal(kernel, error) from error
 
@@ -77,6 +79,13 @@ def _check_resources(call: Call, program: Program) -> None:
             raise adapter.OutOfResources(known[key], limit, "shared memory")
 
 
+def _prepare(call: Call) -> Program:
+    with _tritons_errors(call.kernel):
+        program = _program(call)
+        _check_resources(call, program)
+    return program
+
+
 def _dimensions(kernel: Any, given: Any) -> tuple[int, int, int]:
     try:
         x, y, z = (operator.index(given[axis]) if axis < max(len(given), 1) else 1 for axis in range(3))
@@ -92,16 +101,21 @@ def _dimensions(kernel: Any, given: Any) -> tuple[int, int, int]:
     return max(x, 0), max(y, 0), max(z, 0)
 
 
+def _pointer(memory: Memory, name: str, value: Any) -> int:
+    """A pointer is given as a tensor, as `triton.reinterpret` of one, or as a bare address."""
+    tensor = value if hasattr(value, "untyped_storage") else getattr(value, "base", None)
+    return int(memory.adopt(np.array([value or 0]))[0]) if tensor is None else memory.pointer(name, tensor)
+
+
 def _flatten(memory: Memory, name: str, kind: Any, value: Any) -> Iterator[Any]:
     """The parameters that one argument becomes."""
     if isinstance(kind, tuple):
         for index, (inner, item) in enumerate(zip(kind, value, strict=True)):
             yield from _flatten(memory, f"{name}[{index}]", inner, item)
     elif kind.startswith("*"):
-        tensor = value if hasattr(value, "untyped_storage") else getattr(value, "base", None)
-        yield memory.adopt(np.array([value or 0]))[0] if tensor is None else memory.pointer(name, tensor)
+        yield _pointer(memory, name, value)
     elif kind.startswith("tensordesc"):
-        yield [memory.pointer(name, value.base), value.padding == "nan", *value.shape, *value.strides]
+        yield [_pointer(memory, name, value.base), value.padding == "nan", *value.shape, *value.strides]
         yield from (*value.shape, *value.strides)
     elif kind != "constexpr":
         yield value
@@ -131,7 +145,7 @@ class EmulatedKernel:
         self._binary = binary
 
     def _init_handles(self) -> None:
-        """There is no device to load the binary on."""
+        _prepare(self._binary.call)
 
     @property
     def n_regs(self) -> int:
@@ -165,10 +179,7 @@ class EmulatedKernel:
 
 
 def _launch(call: Call, given: Any) -> EmulatedKernel:
-    kernel, binary = call.kernel, Binary(call)
-    with _tritons_errors(kernel):
-        program = _program(call)
-        _check_resources(call, program)
+    kernel, binary, program = call.kernel, Binary(call), _prepare(call)
     dimensions = _dimensions(kernel, given(call.arguments) if callable(given) else given)
     record.launched(call, dimensions)
     if programs := math.prod(dimensions):
@@ -187,4 +198,7 @@ def emulate(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
         hook(*args, **kwargs)
     with _tritons_errors(kernel):
         call = Call.bind(kernel, args, kwargs)
-    return EmulatedKernel(Binary(call)) if warmup else _launch(call, grid)
+        if warmup:
+            _program(call)
+            return EmulatedKernel(Binary(call))
+    return _launch(call, grid)

@@ -54,6 +54,7 @@ _REAL: dict[str, Function] = {
     **{"pow": np.power, "powi": np.power, "scalbn": np.ldexp, "nearbyint": np.rint, "round": _round_away},
     **{"finite": np.isfinite, "isfinite": np.isfinite, "signbit": np.signbit, "rcp": np.reciprocal},
     **{"llrint": np.rint, "llround": _round_away, "erf": lane_by_lane(math.erf), "erfc": _erfc},
+    "cyl_bessel_i0": np.i0,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "rcbrt": lambda x: 1 / np.cbrt(x),
     "rhypot": lambda x, y: 1 / np.hypot(x, y),
@@ -67,16 +68,17 @@ _REAL: dict[str, Function] = {
     "lgamma": _total(math.lgamma, lambda x: math.inf),
     "tgamma": _total(math.gamma, lambda x: math.nan if x < 0 else math.copysign(math.inf, x)),
 }
-_ON_BITS: dict[str, Function] = {
-    **dict.fromkeys(("abs", "llabs"), np.abs),
-    **dict.fromkeys(("clz", "clzll"), _leading_zeros),
-    **dict.fromkeys(("popc", "popcll"), lambda x: np.bitwise_count(unsigned(x))),
-    **dict.fromkeys(("ffs", "ffsll"), lambda x: np.bitwise_count(unsigned(x ^ (x - 1))) * (x != 0)),
-    **dict.fromkeys(("umulhi", "umul64hi"), lambda a, b: multiply_high(unsigned(a), unsigned(b))),
-    **dict.fromkeys(("nextafter", "nextafterf"), np.nextafter),
-    **dict.fromkeys(("fma", "fmaf", "fma_rn", "fmaf_rn"), fused_multiply_add),
+_BY_NAMES: dict[str, Function] = {
+    "abs llabs": np.abs,
+    "clz clzll": _leading_zeros,
+    "popc popcll": lambda x: np.bitwise_count(unsigned(x)),
+    "ffs ffsll": lambda x: np.bitwise_count(unsigned(x ^ (x - 1))) * (x != 0),
     "mulhi": lambda a, b: np.multiply(a, b, dtype=np.int64) >> 32,
+    "umulhi umul64hi": lambda a, b: multiply_high(unsigned(a), unsigned(b)),
+    "nextafter nextafterf": np.nextafter,
+    "fma fmaf fma_rn fmaf_rn": fused_multiply_add,
 }
+_ON_BITS = {name: function for names, function in _BY_NAMES.items() for name in names.split()}
 _TO_WHOLE = {"rn": np.rint, "rz": np.trunc, "rd": np.floor, "ru": np.ceil}
 _PTX = {"ex2": "exp2", "lg2": "log2", "abs": "fabs", "max": "fmax", "min": "fmin"}
 

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from verify.modes import clock
-from verify.modes.observation import Fault, Observation, report
+from verify.modes.observation import Fault, Gap, Observation, report
 from verify.modes.triton.binary import Binary
 from verify.modes.triton.formats import Array
 from verify.modes.triton.ir import Op
 from verify.modes.triton.memory import Memory
+
+_MOST_REMEMBERED = 1 << 23  # the search for races takes up to 100 bytes an access
 
 
 class Abandoned(Exception):
@@ -62,6 +64,7 @@ class Run:
     cost: float = 0.0
     shared: frozenset[int] = frozenset()  # the arguments on which programs could race
     touches: list[Touch] = field(default_factory=list)
+    remembered: int = 0
     false_hint: Op | None = None
     phase: int = 0  # grows at every barrier, reduction and scan
     open_loops: int = 0  # while loops under way that are not known to end
@@ -81,6 +84,17 @@ class Run:
     def note(self, text: str) -> None:
         if self.observation and text not in self.observation.notes:
             self.observation.notes.append(text)
+
+    def gap(self, gap: Gap) -> None:
+        if self.observation and gap not in self.observation.gaps:
+            self.observation.gaps.append(gap)
+
+    def remember(self, touch: Touch) -> None:
+        self.touches.append(touch)
+        self.remembered += touch.indices.size
+        if self.remembered > _MOST_REMEMBERED:
+            self.shared, self.touches = frozenset(), []
+            self.gap(Gap("races", f"in launches of more than {_MOST_REMEMBERED:,} accesses to their outputs"))
 
     def progress(self) -> None:
         """A finite piece of work has ended."""

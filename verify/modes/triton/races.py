@@ -81,5 +81,4 @@ def search(run: Run, ops: list[Op]) -> None:
                 if fault := _between_programs(run, accesses, ordering) or _between_warps(run, accesses, ops):
                     run.report(ops[0], fault)
             except TooManyAtomics:
-                if run.observation:
-                    run.observation.gaps.append(Gap("races", "a launch synchronises through too many atomics"))
+                run.gap(Gap("races", "in launches that synchronise through tens of thousands of atomics"))

@@ -7,6 +7,13 @@ struct Side {
   int64_t pixels, windows, taps, stride, padding, dilation, step, index_step;
 };
 
+// The slowest axis, if windows do not move along it. A thread finds its window once for kPlanes of them.
+struct Planes {
+  int64_t size, step, index_step;
+};
+
+constexpr int kPlanes = 8;
+
 KV_INLINE int64_t first_item() { return int64_t(blockIdx.x) * kThreads + threadIdx.x; }
 KV_INLINE int64_t all_threads() { return int64_t(gridDim.x) * kThreads; }
 static unsigned blocks_for(int64_t items) { return unsigned(lesser(ceil_div(items, kThreads), kMaxGrid)); }
@@ -27,33 +34,66 @@ struct Span {
   }
 };
 
-// One thread for each window. Either output may be null.
+KV_SHARED_INLINE int64_t items_of(const Layout<4>& loop, const Planes& planes) {
+  return loop.count * ceil_div(planes.size, kPlanes);
+}
+
+// One thread's position in up to kPlanes planes.
+struct Pixels {
+  Offsets<4> at;
+  int64_t written;
+  int count;
+
+  KV_INLINE Pixels(int64_t item, const Layout<4>& loop, const Planes& planes) {
+    const int64_t plane = item / loop.count * kPlanes, position = item % loop.count;
+    at = loop.locate(position);
+    at.of[0] += plane * planes.step;
+    at.of[1] += plane * planes.index_step;
+    written = plane * loop.count + position;
+    count = int(lesser(planes.size - plane, kPlanes));
+  }
+};
+
+// Either output may be null.
 template <class T>
-__global__ void search_kernel(T* out, int64_t* indices, const T* x, const Layout<4> loop, Side down, Side across) {
-  for (int64_t item = first_item(); item < loop.count; item += all_threads()) {
-    const Offsets<4> at = loop.locate(item);
-    const Span rows(down, at.of[2]), columns(across, at.of[3]);
-    Acc<T> best = -INFINITY;
-    int64_t index = rows.first * across.pixels + columns.first;
+__global__ void search_kernel(T* out, int64_t* indices, const T* x, const Layout<4> loop, Planes planes, Side down,
+                              Side across) {
+  for (int64_t item = first_item(); item < items_of(loop, planes); item += all_threads()) {
+    const Pixels pixels(item, loop, planes);
+    const Span rows(down, pixels.at.of[2]), columns(across, pixels.at.of[3]);
+    Acc<T> best[kPlanes];
+    int64_t index[kPlanes];
+#pragma unroll
+    for (int i = 0; i < kPlanes; ++i) best[i] = -INFINITY, index[i] = rows.first * across.pixels + columns.first;
 #pragma unroll 1
     for (int64_t row = rows.first; row < rows.end; row += down.dilation) {
+#pragma unroll 1
       for (int64_t column = columns.first; column < columns.end; column += across.dilation) {
-        const Acc<T> value = widen(x[at.of[0] + row * down.step + column * across.step]);
-        if (beats(value, best)) best = value, index = row * across.pixels + column;
+        const T* pixel = x + pixels.at.of[0] + row * down.step + column * across.step;
+        T values[kPlanes] = {};
+#pragma unroll
+        for (int i = 0; i < kPlanes; ++i, pixel += planes.step)
+          if (i < pixels.count) values[i] = *pixel;
+#pragma unroll
+        for (int i = 0; i < kPlanes; ++i)
+          if (beats(widen(values[i]), best[i])) best[i] = widen(values[i]), index[i] = row * across.pixels + column;
       }
     }
-    if (out) out[item] = narrow<T>(best);
-    if (indices) indices[item] = index;
+#pragma unroll
+    for (int i = 0; i < kPlanes; ++i) {
+      if (out && i < pixels.count) out[pixels.written + i * loop.count] = narrow<T>(best[i]);
+      if (indices && i < pixels.count) indices[pixels.written + i * loop.count] = index[i];
+    }
   }
 }
 
-static void search_windows(const void* x, void* out, int64_t* indices, DType dtype, Layout<4> loop, Side down,
-                           Side across, cudaStream_t stream) {
+static void search_windows(const void* x, void* out, int64_t* indices, DType dtype, Layout<4> loop, Planes planes,
+                           Side down, Side across, cudaStream_t stream) {
   if (!loop.count) return;
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
-    search_kernel<T><<<blocks_for(loop.count), kThreads, 0, stream>>>(static_cast<T*>(out), indices,
-                                                                      static_cast<const T*>(x), loop, down, across);
+    search_kernel<T><<<blocks_for(items_of(loop, planes)), kThreads, 0, stream>>>(
+        static_cast<T*>(out), indices, static_cast<const T*>(x), loop, planes, down, across);
   });
 }
 KV_EXPORT(search_windows)
@@ -69,34 +109,44 @@ struct Covering {
   }
 };
 
-// One thread for each pixel, which sums the gradients of the windows that it won. No atomics, so it repeats exactly.
+// Each pixel sums the gradients of the windows that it won. No atomics, so it repeats exactly.
 template <class T>
-__global__ void gather_kernel(T* dx, const T* grad, const int64_t* indices, const Layout<4> loop, Side down,
-                              Side across) {
-  for (int64_t item = first_item(); item < loop.count; item += all_threads()) {
-    const Offsets<4> at = loop.locate(item);
-    const Covering rows(down, at.of[2]), columns(across, at.of[3]);
-    const int64_t pixel = at.of[2] * across.pixels + at.of[3];
-    Acc<T> sum = 0;
+__global__ void gather_kernel(T* dx, const T* grad, const int64_t* indices, const Layout<4> loop, Planes planes,
+                              Side down, Side across) {
+  for (int64_t item = first_item(); item < items_of(loop, planes); item += all_threads()) {
+    const Pixels pixels(item, loop, planes);
+    const Covering rows(down, pixels.at.of[2]), columns(across, pixels.at.of[3]);
+    const int64_t index = pixels.at.of[2] * across.pixels + pixels.at.of[3];
+    Acc<T> sums[kPlanes] = {};
 #pragma unroll 1
     for (int64_t row = rows.first; row < rows.end; ++row) {
 #pragma unroll 1
       for (int64_t column = columns.first; column < columns.end; ++column) {
-        if (indices[at.of[1] + row * down.index_step + column * across.index_step] == pixel)
-          sum += widen(grad[at.of[0] + row * down.step + column * across.step]);
+        const T* upstream = grad + pixels.at.of[0] + row * down.step + column * across.step;
+        const int64_t* winner = indices + pixels.at.of[1] + row * down.index_step + column * across.index_step;
+        T values[kPlanes] = {};
+        int64_t winners[kPlanes] = {};
+#pragma unroll
+        for (int i = 0; i < kPlanes; ++i, upstream += planes.step, winner += planes.index_step)
+          if (i < pixels.count) values[i] = *upstream, winners[i] = *winner;
+#pragma unroll
+        for (int i = 0; i < kPlanes; ++i)
+          if (winners[i] == index) sums[i] += widen(values[i]);
       }
     }
-    dx[item] = narrow<T>(sum);
+#pragma unroll
+    for (int i = 0; i < kPlanes; ++i)
+      if (i < pixels.count) dx[pixels.written + i * loop.count] = narrow<T>(sums[i]);
   }
 }
 
-static void gather_gradients(void* dx, const void* grad, const int64_t* indices, DType dtype, Layout<4> loop, Side down,
-                             Side across, cudaStream_t stream) {
+static void gather_gradients(void* dx, const void* grad, const int64_t* indices, DType dtype, Layout<4> loop,
+                             Planes planes, Side down, Side across, cudaStream_t stream) {
   if (!loop.count) return;
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
-    gather_kernel<T><<<blocks_for(loop.count), kThreads, 0, stream>>>(static_cast<T*>(dx), static_cast<const T*>(grad),
-                                                                      indices, loop, down, across);
+    gather_kernel<T><<<blocks_for(items_of(loop, planes)), kThreads, 0, stream>>>(
+        static_cast<T*>(dx), static_cast<const T*>(grad), indices, loop, planes, down, across);
   });
 }
 KV_EXPORT(gather_gradients)

@@ -55,6 +55,10 @@ struct Operands {
         bias(static_cast<const T*>(bias)) {}
 };
 
+inline Digit digit_of(const Product& p, const Axis& axis, int index = 0) {
+  return index < axis.count ? p.digits[axis.first + index] : Digit{1, {}};
+}
+
 // Removes the lowest digit from `index` and returns it. A 64-bit division costs several 32-bit ones.
 KV_INLINE int64_t take_digit(int64_t& index, int64_t size) {
   const int64_t rest = (index | size) >> 32 ? index / size : int64_t(unsigned(index) / unsigned(size));

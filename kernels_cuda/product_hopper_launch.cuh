@@ -6,10 +6,6 @@
 
 namespace hopper {
 
-inline Digit digit_of(const Product& p, const Axis& axis, int index = 0) {
-  return index < axis.count ? p.digits[axis.first + index] : Digit{1, {}};
-}
-
 // Maps the matrices of `lines` x `along` elements that the batch digits count.
 inline bool map_matrices(Mapped& to, const Product& p, const void* data, int64_t Step::* stride, Digit lines,
                          Digit along, unsigned box_lines) {

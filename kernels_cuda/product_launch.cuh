@@ -13,7 +13,7 @@ __global__ void sum_parts(const Operands<T> t, const __grid_constant__ Product p
   Step at = locate(p, p.columns, take_digit(index, p.columns.size), p.origin);
   at = locate(p, p.rows, take_digit(index, p.rows.size), at);
   at = locate(p, p.batch, index, at);
-  finish(t, at.out, at.bias, sum);
+  t.out[at.out] = narrow<T>(t.bias ? sum + widen(t.bias[at.bias]) : sum);
 }
 
 inline int64_t tile_count(const Product& p, int rows, int columns) {
@@ -27,8 +27,8 @@ void launch_core(const Operands<T>& t, const Product& p, cudaStream_t stream) {
                    ceil_div(p.columns.size, Core::kColumns),
                    tile_count(p, Core::kRows, Core::kColumns),
                    ceil_div(ceil_div(p.depth.size, p.splits), Core::kDepth) * Core::kDepth,
-                   lanes_for(p.a, t.a),
-                   lanes_for(p.b, t.b),
+                   StageOf<Core, Core::kRows>::plan(p, p.rows, p.a, &Step::a, t.a),
+                   StageOf<Core, Core::kColumns>::plan(p, p.columns, p.b, &Step::b, t.b),
                    !t.parts && out_stride(p.rows) < out_stride(p.columns)};
   constexpr size_t kBytes = TileMemory<Core>::kBytes;
   if (kBytes > 48 << 10) {

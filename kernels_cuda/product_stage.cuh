@@ -27,54 +27,83 @@ enum class Lanes : int {
   kVectors,     // as kAlongDepth, 16 bytes at a time
 };
 
-template <class T>
-Lanes lanes_for(Access access, const T* data) {
-  if (access.run % kWidth<T> == 0 && is_aligned(data)) return Lanes::kVectors;
-  return access.across ? Lanes::kAcrossRows : Lanes::kAlongDepth;
-}
+// How the threads of a block share out an operand's tile. Each takes neighbouring depths, or else neighbouring rows.
+struct Walk {
+  Lanes lanes;
+  bool even;  // those of one thread are `stride` apart, and at the same position in the image
+  int64_t stride;
+};
 
-template <class T, int Rows, int Depth, int Threads, bool Windowed>
+template <class T, int Rows, int Depth, int Threads>
 struct Stage {
   static constexpr int kEach = Rows * Depth / Threads, kRun = kWidth<T>, kRuns = Depth / kRun;
-  static_assert(Threads % Rows == 0 && Threads % Depth == 0 && kEach % kRun == 0);
+  static_assert(Threads % Rows == 0 && Threads % Depth == 0 && kEach % kRun == 0 && kEach % 4 == 0);
 
   // Each scalar has a register to itself until `put`, so that nothing waits for a load before then.
   using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
   using Word = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-  static constexpr int kWords = 16 / sizeof(Word);
-  struct alignas(16) Vector {
-    Word words[kWords];
-  };
+  static constexpr int kWords = kWidth<Word>;
 
   const T* data;
   const Place* rows;
-  Lanes lanes;
+  Walk walk;
   unsigned height, width;
+  bool holding;
   Word held[kEach];
 
-  template <class Unit>
-  KV_INLINE Unit read(const Place row, const Place depth) const {
-    const bool inside = Windowed ? row.y + depth.y < height && row.x + depth.x < width : !(row.y | depth.x);
-    return inside ? *reinterpret_cast<const Unit*>(data + row.offset + depth.offset) : Unit{};
+  static Walk plan(const Product& p, const Axis& rows, Access access, int64_t Step::* operand, const T* data) {
+    if (access.run % kRun == 0 && is_aligned(data)) return {Lanes::kVectors};
+    const Axis& axis = access.across ? p.depth : rows;
+    const Digit digit = digit_of(p, axis);
+    const bool moves = operand == &Step::a && (digit.step.y || digit.step.x);
+    return {access.across ? Lanes::kAcrossRows : Lanes::kAlongDepth,
+            !moves && (axis.count == 1 || digit.size % kEach == 0), digit.step.*operand};
   }
 
-  KV_INLINE void fetch(const Place* depths) {
+  KV_INLINE bool inside(const Place& one, const Place& other) const {
+    return one.y + other.y < height && one.x + other.x < width;
+  }
+
+  template <class Panel>
+  KV_INLINE void fetch(const Place* depths, Panel& panel) {
     const unsigned t = threadIdx.x;
-    if (lanes == Lanes::kAcrossRows) {
-      const Place row = rows[t % Rows];
-#pragma unroll
-      for (int i = 0; i < kEach; ++i) held[i] = read<Bits>(row, depths[t / Rows * kEach + i]);
-    } else if (lanes == Lanes::kAlongDepth) {
-      const Place depth = depths[t % Depth];
-#pragma unroll
-      for (int i = 0; i < kEach; ++i) held[i] = read<Bits>(rows[t / Depth + i * (Threads / Depth)], depth);
-    } else {
+    holding = true;
+    if (walk.lanes == Lanes::kVectors) {
       const Place depth = depths[t % kRuns * kRun];
 #pragma unroll
       for (int i = 0; i < kEach / kRun; ++i) {
-        const Vector vector = read<Vector>(rows[t / kRuns + i * (Threads / kRuns)], depth);
+        const Place row = rows[t / kRuns + i * (Threads / kRuns)];
+        const Word* words = reinterpret_cast<const Word*>(data + row.offset + depth.offset);
+        const Pack<Word> pack = inside(row, depth) ? load_aligned(words) : Pack<Word>{};
 #pragma unroll
-        for (int j = 0; j < kWords; ++j) held[i * kWords + j] = vector.words[j];
+        for (int j = 0; j < kWords; ++j) held[i * kWords + j] = pack.at[j];
+      }
+      return;
+    }
+    const bool across = walk.lanes == Lanes::kAcrossRows;
+    const Place own = across ? rows[t % Rows] : depths[t % Depth];
+    const Place* others = across ? depths + t / Rows * kEach : rows + t / Depth * kEach;
+    const Bits* line = reinterpret_cast<const Bits*>(data) + own.offset;
+    const Place first = others[0], last = others[kEach - 1];
+    if (walk.even && first.y == last.y && first.x == last.x) {
+      const bool wanted = inside(own, first);
+      line += first.offset;
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) held[i] = 0;
+      if (!wanted) return;
+#pragma unroll
+      for (int i = 0; i < kEach; ++i, line += walk.stride) held[i] = *line;
+    } else {
+      // Each element is located on its own, and put at once: holding them all would cost every path its registers.
+      holding = false;
+      const int row = across ? t % Rows : t / Depth * kEach, depth = across ? t / Rows * kEach : t % Depth;
+#pragma unroll 1
+      for (int start = 0; start < kEach; start += 4) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) held[i] = inside(own, others[start + i]) ? line[others[start + i].offset] : 0;
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          panel.put(row + (across ? 0 : start + i), depth + (across ? start + i : 0), as<T>(Bits(held[i])));
       }
     }
   }
@@ -82,30 +111,32 @@ struct Stage {
   template <class Panel>
   KV_INLINE void put(Panel& panel) const {
     const unsigned t = threadIdx.x;
-    if (lanes == Lanes::kAlongDepth) {
+    if (!holding) return;
+    if (walk.lanes == Lanes::kAlongDepth) {
 #pragma unroll
-      for (int i = 0; i < kEach; ++i) {
-        panel.put(t / Depth + i * (Threads / Depth), t % Depth, as<T>(Bits(held[i])));
-      }
-    } else if (lanes == Lanes::kAcrossRows) {
+      for (int i = 0; i < kEach; ++i) panel.put(t / Depth * kEach + i, t % Depth, as<T>(Bits(held[i])));
+    } else if (walk.lanes == Lanes::kAcrossRows) {
 #pragma unroll
       for (int i = 0; i < kEach; i += kRun) {
-        Vector vector;
+        Pack<Word> pack;
 #pragma unroll
         for (int j = 0; j < kWords; ++j) {
-          if constexpr (sizeof(T) == 2) vector.words[j] = held[i + 2 * j] | held[i + 2 * j + 1] << 16;
-          else vector.words[j] = held[i + j];
+          if constexpr (sizeof(T) == 2) pack.at[j] = held[i + 2 * j] + (held[i + 2 * j + 1] << 16);
+          else pack.at[j] = held[i + j];
         }
-        panel.put_run(t % Rows, t / Rows * kEach + i, as<Pack<T>>(vector));
+        panel.put_run(t % Rows, t / Rows * kEach + i, as<Pack<T>>(pack));
       }
     } else {
 #pragma unroll
       for (int i = 0; i < kEach / kRun; ++i) {
-        Vector vector;
+        Pack<Word> pack;
 #pragma unroll
-        for (int j = 0; j < kWords; ++j) vector.words[j] = held[i * kWords + j];
-        panel.put_run(t / kRuns + i * (Threads / kRuns), t % kRuns * kRun, as<Pack<T>>(vector));
+        for (int j = 0; j < kWords; ++j) pack.at[j] = held[i * kWords + j];
+        panel.put_run(t / kRuns + i * (Threads / kRuns), t % kRuns * kRun, as<Pack<T>>(pack));
       }
     }
   }
 };
+
+template <class Core, int Rows>
+using StageOf = Stage<typename Core::Value, Rows, Core::kDepth, Core::kThreads>;

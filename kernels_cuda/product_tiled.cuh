@@ -4,7 +4,7 @@
 
 struct Schedule {
   int64_t row_tiles, column_tiles, tiles, depth_each;
-  Lanes a, b;
+  Walk a, b;
   bool store_across_rows;
 };
 
@@ -33,7 +33,7 @@ struct Tile {
   int64_t part, row, column, depth, end;
 };
 
-template <class Core, bool Windowed, class T>
+template <class Core, class T>
 KV_INLINE void accumulate(Core& core, const Operands<T>& t, const Product& p, const Schedule& s, const Tile& tile,
                           typename TileMemory<Core>::Reading& shared) {
   const int thread = threadIdx.x;
@@ -45,8 +45,8 @@ KV_INLINE void accumulate(Core& core, const Operands<T>& t, const Product& p, co
     if (row) shared.rows[i] = {at.a, index < axis.size ? unsigned(at.y) : kOutside, unsigned(at.x)};
     else shared.columns[i - Core::kRows] = {at.b, index < axis.size ? 0 : kOutside, 0};
   }
-  Stage<T, Core::kRows, Core::kDepth, Core::kThreads, Windowed> a{t.a, shared.rows, s.a, p.height, p.width};
-  Stage<T, Core::kColumns, Core::kDepth, Core::kThreads, false> b{t.b, shared.columns, s.b};
+  StageOf<Core, Core::kRows> a{t.a, shared.rows, s.a, p.height, p.width};
+  StageOf<Core, Core::kColumns> b{t.b, shared.columns, s.b, 1, 1};
   const int64_t length = tile.end - tile.depth;
   int buffer = 0;
   for (int64_t done = 0; done < length + Core::kDepth; done += Core::kDepth, buffer ^= 1) {
@@ -59,8 +59,8 @@ KV_INLINE void accumulate(Core& core, const Operands<T>& t, const Product& p, co
         shared.b_depths[thread] = {at.b, 0, inside ? 0 : kOutside};
         __syncthreads();
       }
-      a.fetch(shared.a_depths + entry);
-      b.fetch(shared.b_depths + entry);
+      a.fetch(shared.a_depths + entry, shared.a[buffer]);
+      b.fetch(shared.b_depths + entry, shared.b[buffer]);
     }
     if (done > 0) core.multiply(shared.a[buffer ^ 1], shared.b[buffer ^ 1]);
     if (done < length) {
@@ -83,11 +83,6 @@ KV_INLINE Acc<T> sum_inside(const Operands<T>& t, const Product& p, const Tile& 
   return sum;
 }
 
-template <class T>
-KV_INLINE void finish(const Operands<T>& t, int64_t out, int64_t bias, Acc<T> sum) {
-  t.out[out] = narrow<T>(t.bias ? sum + widen(t.bias[bias]) : sum);
-}
-
 // The sums pass through shared memory, so that neighbouring threads write neighbouring elements in any layout.
 template <class Core, bool Windowed, class T>
 KV_INLINE void write(const Core& core, const Operands<T>& t, const Product& p, const Schedule& s, const Tile& tile,
@@ -97,26 +92,42 @@ KV_INLINE void write(const Core& core, const Operands<T>& t, const Product& p, c
   const int columns =
       p.columns.size - tile.column < Core::kColumns ? int(p.columns.size - tile.column) : Core::kColumns;
   for (int i = threadIdx.x; i < rows + columns; i += Core::kThreads) {
-    const Step at =
-        i < rows ? locate(p, p.rows, tile.row + i, tile.corner) : locate(p, p.columns, tile.column + i - rows);
-    (i < rows ? shared.rows[i] : shared.columns[i - rows]) = {at.out, at.bias};
+    const int64_t row = tile.row + i, column = tile.column + i - rows;
+    const Step at = locate(p, i < rows ? p.rows : p.columns, i < rows ? row : column, i < rows ? tile.corner : Step{});
+    const int64_t in_parts = i < rows ? (tile.part * p.rows.size + row) * p.columns.size : column;
+    (i < rows ? shared.rows[i] : shared.columns[i - rows]) = {t.parts ? in_parts : at.out, at.bias};
   }
+  // A thread keeps to one row or one column, and walks along the other.
+  const bool across = s.store_across_rows;
+  const int own = across ? threadIdx.x % kRows : threadIdx.x % kWide;
+  const int first = across ? threadIdx.x / kRows : threadIdx.x / kWide,
+            step = Core::kThreads / (across ? kRows : kWide);
 #pragma unroll 1
-  for (int slab = 0; slab < Core::kSlabs; ++slab) {
-    core.spill(slab, shared.slab);
+  for (int left = 0; left < columns; left += kWide) {
+    core.spill(left / kWide, shared.slab);
     __syncthreads();
-#pragma unroll 2
-    for (unsigned i = threadIdx.x; i < kRows * kWide; i += Core::kThreads) {
-      const int row = s.store_across_rows ? i % kRows : i / kWide;
-      const int within = s.store_across_rows ? i / kRows : i % kWide, column = slab * kWide + within;
-      if (row >= rows || column >= columns) continue;
-      Acc<T> sum = shared.slab[row][within];
-      if (Windowed && p.omit_outside && sum != sum) sum = sum_inside(t, p, tile, row, column);
+    const int wide = columns - left < kWide ? columns - left : kWide, count = across ? wide : rows;
+    if (own < (across ? rows : wide)) {
+      const Target mine = across ? shared.rows[own] : shared.columns[left + own];
+      const Target* others = across ? shared.columns + left : shared.rows;
+      Acc<T>* sums = across ? &shared.slab[own][0] : &shared.slab[0][own];
+      const int pitch = across ? 1 : kWide + 1;
+      if (Windowed && p.omit_outside) {
+#pragma unroll 1
+        for (int i = first; i < count; i += step) {
+          Acc<T>& sum = sums[i * pitch];
+          if (sum != sum) sum = sum_inside(t, p, tile, across ? own : i, left + (across ? i : own));
+        }
+      }
       if (t.parts) {
-        t.parts[(tile.part * p.rows.size + tile.row + row) * p.columns.size + tile.column + column] = sum;
+#pragma unroll 2
+        for (int i = first; i < count; i += step) t.parts[mine.out + others[i].out] = sums[i * pitch];
       } else {
-        const Target down = shared.rows[row], across = shared.columns[column];
-        finish(t, down.out + across.out, down.bias + across.bias, sum);
+#pragma unroll 4
+        for (int i = first; i < count; i += step) {
+          const Acc<T> bias = t.bias ? widen(t.bias[mine.bias + others[i].bias]) : 0;
+          t.out[mine.out + others[i].out] = narrow<T>(sums[i * pitch] + bias);
+        }
       }
     }
     __syncthreads();
@@ -136,7 +147,7 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident)
                 end = depth + s.depth_each < p.depth.size ? depth + s.depth_each : p.depth.size;
   const Tile tile{corner, part, index.row * Core::kRows, index.column * Core::kColumns, depth, end};
   Core core;
-  accumulate<Core, Windowed>(core, t, p, s, tile, *reinterpret_cast<typename TileMemory<Core>::Reading*>(tile_memory));
+  accumulate(core, t, p, s, tile, *reinterpret_cast<typename TileMemory<Core>::Reading*>(tile_memory));
   __syncthreads();
   write<Core, Windowed>(core, t, p, s, tile, *reinterpret_cast<typename TileMemory<Core>::Writing*>(tile_memory));
 }

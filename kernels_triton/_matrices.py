@@ -23,14 +23,20 @@ from kernels_triton._product import (
     digits_of,
     launch_tiles,
     product_launcher,
-    worth_tuning,
     zero_sums,
 )
 from verify.ops.binding import Function
 from verify.ops.product import UNIT, Digit, Product, size_of
 
+# Below this many multiply-adds a launch is mostly overhead, so one compiled kernel serves every layout. Operands that
+# cannot be read 16 bytes at a time gain less from a kernel of their own, and come in many more kinds.
+_LEAST_PACKED_WORK, _LEAST_TUNED_WORK = 2**21, 2**26
+
+# By element size. On an H100, 4096^3 in bfloat16: WIDE 205 us, LARGE 267, and 306 with 8 warps.
+# 2048^3 in float32: 429 us; 438 to 479 with seven other tilings.
 MEDIUM = {2: Tiling(64, 64, 64, 4, 3), 4: Tiling(64, 64, 32, 4, 3), 8: Tiling(64, 64, 16, 4, 3)}
-LARGE = {2: Tiling(128, 128, 64, 8, 3), 4: Tiling(128, 128, 16, 8, 3)}
+LARGE = {2: Tiling(128, 128, 64, 4, 3), 4: Tiling(64, 128, 16, 4, 3)}
+WIDE = {2: Tiling(128, 256, 64, 8, 4)}  # needs Hopper's shared memory
 
 
 @triton.jit
@@ -99,26 +105,28 @@ def _unit(product: Product, tensor: str, down: Digit, across: Digit, pack: int) 
 
 
 def _tiling(product: Product, dtype: torch.dtype, packed: bool, card: Card) -> Tiling:
-    shorter = min(size_of(product.rows), size_of(product.columns))
-    large = LARGE.get(dtype.itemsize)
-    # Large tiles pay where they are more than half full and reach a third of the multiprocessors.
-    if large and packed and 2 * shorter > large.rows and 3 * large.count(product) > card.multiprocessors:
-        return large
+    for tilings in ((WIDE, LARGE) if card.hopper else (LARGE,)) if packed else ():
+        if (tiling := tilings.get(dtype.itemsize)) and tiling.suits(product, card):
+            return tiling
     return MEDIUM[dtype.itemsize]
 
 
 def _plan(product: Product, dtype: torch.dtype, aligned: bool, tf32: bool, card: Card) -> Function:
     rows, columns, depth = ((*digits, UNIT)[0] for digits in (product.rows, product.columns, product.depth))
-    function, tiling, units = _matrices_kernel.general, SMALL, [("", 1)] * 3
-    if worth_tuning(product) and max(rows.size, columns.size) > SMALL.rows:
-        pack = pack_width(dtype) if aligned else 1
-        sides = (("a", rows, depth), ("b", depth, columns), ("out", rows, columns))
-        units = [_unit(product, *each, pack) for each in sides]
-        packs = [each[1] > 1 for each in units]
-        if all(packs) and (mapped := mapped_launch(product, dtype, card)):
-            return mapped
-        function = _matrices_kernel.aligned if aligned else function
-        tiling = _tiling(product, dtype, packs[0] and packs[1], card)
+    pack = pack_width(dtype) if aligned else 1
+    sides = (("a", rows, depth), ("b", depth, columns), ("out", rows, columns))
+    units = [_unit(product, *each, pack) for each in sides]
+    packed = units[0][1] > 1 and units[1][1] > 1
+    if (
+        product.work < (_LEAST_PACKED_WORK if packed else _LEAST_TUNED_WORK)
+        or max(rows.size, columns.size) <= SMALL.rows
+    ):
+        function, tiling, units = _matrices_kernel.general, SMALL, [("", 1)] * 3
+    elif packed and units[2][1] > 1 and (mapped := mapped_launch(product, dtype, card)):
+        return mapped
+    else:
+        function = _matrices_kernel.aligned if aligned else _matrices_kernel.general
+        tiling = _tiling(product, dtype, packed, card)
 
     outers = size_of(product.depth[1:])
     if outers > triton.cdiv(depth.size, tiling.depth):

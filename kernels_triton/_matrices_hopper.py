@@ -11,21 +11,20 @@ from kernels_triton._product import Card, Tiling, banded
 from verify.ops.binding import Function
 from verify.ops.product import Product
 
+# 4096^3 in bfloat16 on an H100: 180 us, against 202 with 256x128 and 216 with 128x128.
 TILING = Tiling(128, 256, 64, 8, 3)
-HALVES = False
-FLATTEN = True
 
 
 @kernel()
 def _mapped_kernel(
     out, a, b, bias, m: tl.int32, n: tl.int32, k: tl.int32, bias_step: tl.int64, programs: tl.int32,
     A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr, HALVES: tl.constexpr, FLATTEN: tl.constexpr
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     row_tiles, column_tiles = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
     # The stores count tiles on their own, which lets the next tile's loads begin before them.
     stored = tl.program_id(0) - programs
-    for tile in tl.range(tl.program_id(0), row_tiles * column_tiles, programs, num_stages=STAGES, flatten=FLATTEN):
+    for tile in tl.range(tl.program_id(0), row_tiles * column_tiles, programs, num_stages=STAGES, flatten=True):
         row_tile, column_tile = banded(tile, row_tiles, column_tiles)
         row, column = row_tile * ROWS, column_tile * COLUMNS
         sums = tl.zeros([ROWS, COLUMNS], tl.float32)
@@ -39,12 +38,7 @@ def _mapped_kernel(
         if bias is not None:
             across = column + tl.arange(0, COLUMNS)
             sums += widen(tl.load(bias + across * bias_step, across < n, other=0))[None, :]
-        if HALVES:
-            first, second = sums.reshape(ROWS, 2, COLUMNS // 2).permute(0, 2, 1).split()
-            out.store([row, column], first.to(out.dtype))
-            out.store([row, column + COLUMNS // 2], second.to(out.dtype))
-        else:
-            out.store([row, column], sums.to(out.dtype))
+        out.store([row, column], sums.to(out.dtype))
 
 
 def _matrix(sizes: list[int], strides: list[int], block: list[int]) -> tuple[list[int], ...]:
@@ -58,22 +52,20 @@ def mapped_launch(product: Product, dtype: torch.dtype, card: Card) -> Function 
     single = (
         not product.batch and product.splits == len(product.rows) == len(product.columns) == len(product.depth) == 1
     )
-    if not (card.hopper and dtype.itemsize == 2 and single and card.multiprocessors <= 2 * tiles < 2**31):
+    if not (card.hopper and dtype.itemsize == 2 and single and TILING.suits(product, card) and tiles < 2**30):
         return None
     (rows,), (columns,), (depth,) = product.rows, product.columns, product.depth
     m, n, k = rows.size, columns.size, depth.size
     strides = rows.a, depth.a, depth.b, columns.b
-    if rows.bias or 2 * m <= TILING.rows or 2 * n <= TILING.columns or max(m, n, k) > 2**30:
-        return None
-    if min(strides) == 0 or max(strides) >= 2**39:
+    if rows.bias or max(m, n, k) > 2**30 or min(strides) == 0 or max(strides) >= 2**39:
         return None
     maps = (
-        _matrix([m, n], [rows.out, columns.out], [TILING.rows, TILING.columns // (1 + HALVES)]),
+        _matrix([m, n], [rows.out, columns.out], [TILING.rows, TILING.columns]),
         _matrix([m, k], [rows.a, depth.a], [TILING.rows, TILING.depth]),
         _matrix([k, n], [depth.b, columns.b], [TILING.depth, TILING.columns]),
     )
     programs = min(tiles, card.multiprocessors)
-    constants = depth.a != 1, columns.b != 1, TILING.rows, TILING.columns, TILING.depth, TILING.stages, HALVES, FLATTEN
+    constants = depth.a != 1, columns.b != 1, TILING.rows, TILING.columns, TILING.depth, TILING.stages
     run = Launch(_mapped_kernel.general, programs, m, n, k, columns.bias, programs, *constants, num_warps=TILING.warps)
 
     def launch(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:

@@ -18,26 +18,8 @@ from verify.ops.product import UNIT, Axis, Digit, Product, size_of
 # The fields of a `Digit`.
 SIZE, A, B, OUT, BIAS, Y, X = (tl.constexpr(index) for index in range(len(Digit._fields)))
 
-# Below this many multiply-adds a launch is all overhead, so one compiled kernel serves every layout.
-_LEAST_TUNED_WORK = 2**21
 _SUMS = 128
 _MAX_GRID = 2**31 - 1
-
-
-@dataclass(frozen=True)
-class Tiling:
-    rows: int
-    columns: int
-    depth: int
-    warps: int
-    stages: int
-
-    def count(self, product: Product) -> int:
-        across = triton.cdiv(size_of(product.rows), self.rows) * triton.cdiv(size_of(product.columns), self.columns)
-        return across * size_of(product.batch) * product.splits
-
-
-SMALL = Tiling(32, 32, 32, 4, 1)
 
 
 @dataclass(frozen=True)
@@ -54,8 +36,25 @@ def card(gpu: int) -> Card:
     return Card(properties.multi_processor_count, properties.major == 9)
 
 
-def worth_tuning(product: Product) -> bool:
-    return product.outputs * size_of(product.depth) >= _LEAST_TUNED_WORK
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+
+    def count(self, product: Product) -> int:
+        across = triton.cdiv(size_of(product.rows), self.rows) * triton.cdiv(size_of(product.columns), self.columns)
+        return across * size_of(product.batch) * product.splits
+
+    def suits(self, product: Product, card: Card) -> bool:
+        """Large tiles pay where they are more than half full and reach half of the multiprocessors."""
+        full = 2 * size_of(product.rows) > self.rows and 2 * size_of(product.columns) > self.columns
+        return full and 2 * self.count(product) >= card.multiprocessors
+
+
+SMALL = Tiling(32, 32, 32, 4, 1)
 
 
 def digits_of(digits: Iterable[Digit], least: int, fields: int) -> Axes:

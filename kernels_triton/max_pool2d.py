@@ -1,4 +1,4 @@
-"""max_pool2d: any window, one output a lane, and 2x2 windows side by side, 16 bytes a lane."""
+"""max_pool2d: any window, several planes a thread, and 2x2 windows side by side, 16 bytes a thread."""
 
 from typing import Any
 
@@ -9,18 +9,36 @@ from torch import Tensor
 
 from kernels_triton._common import axes_of, hidden, locate, multiple, pack_width, shown, widen
 from kernels_triton._launch import Launch, kernel, planned
+from kernels_triton._windows import index_type, place, typed
 from verify.ops.layout import Layout
-from verify.ops.pooling import Side
+from verify.ops.pooling import Planes, Side
 
 PIXELS, WINDOWS, TAPS, STRIDE, PADDING, DILATION, STEP, INDEX_STEP = (tl.constexpr(i) for i in range(len(Side._fields)))
 
-BLOCK = 256
-WARPS = 4
+BLOCK = 128  # one position or pack a thread. With 512, 64x64x112x112 in bfloat16 took 69 us on an H100, not 52
+PLANES = tl.constexpr(8)
 
 
 @triton.jit
 def _items(BLOCK: tl.constexpr):
     return tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+
+
+@triton.jit
+def _pixels(count, axes, planes, BLOCK: tl.constexpr):
+    """A thread's position, in the first of its planes: in the dense tensor, in the two others, and in the image."""
+    item = _items(BLOCK).to(count.dtype)
+    position, plane = item % count, item // count * PLANES
+    start = place(position, axes, 1) + plane * planes[1]
+    index_start = place(position, axes, 2) + plane * planes[2]
+    left = tl.minimum(planes[0] - plane, PLANES).to(tl.int32)
+    return plane * count + position, start, index_start, place(position, axes, 3), place(position, axes, 4), left
+
+
+@triton.jit
+def _planes(values, step):
+    """`values`, and `step` more in each further plane. Flat, so that a thread keeps its position in every plane."""
+    return (values[None, :] + tl.arange(0, PLANES)[:, None] * step).reshape(PLANES * values.shape[0])
 
 
 @triton.jit
@@ -31,61 +49,67 @@ def _beats(value, best):
 @triton.jit
 def _first_pixel(window, side):
     """Of those of a window that are not in the padding before the image."""
-    first, dilation = window * shown(side[STRIDE]) - shown(side[PADDING]), shown(side[DILATION])
-    end = tl.minimum(first + shown(side[TAPS]) * dilation, shown(side[PIXELS]))
+    first, dilation = window * side[STRIDE] - side[PADDING], side[DILATION]
+    end = tl.minimum(first + side[TAPS] * dilation, side[PIXELS])
     return first + tl.cdiv(tl.maximum(-first, 0), dilation) * dilation, end
 
 
 @kernel()
-def _search_kernel(x, out, indices, count: tl.int64, axes, down, across, BLOCK: tl.constexpr):
-    item = _items(BLOCK)
-    top, bottom = _first_pixel(locate(item, axes, 2), down)
-    left, right = _first_pixel(locate(item, axes, 3), across)
-    plane, width = x + locate(item, axes, 0), shown(across[PIXELS])
-    best, index = widen(tl.full([BLOCK], -float("inf"), x.dtype.element_ty)), top * width + left
-    for i in range(shown(down[TAPS])):
-        row = top + i * shown(down[DILATION])
-        for j in range(shown(across[TAPS])):
-            column = left + j * shown(across[DILATION])
-            inside = (item < count) & (row < bottom) & (column < right)
-            pixel = plane + row * shown(down[STEP]) + column * shown(across[STEP])
-            value = widen(tl.load(pixel, inside, other=-float("inf")))
-            index = tl.where(_beats(value, best), row * width + column, index)
+def _search_kernel(
+    x, out, indices, count: tl.int64, axes, planes, down, across, INDEX: tl.constexpr, BLOCK: tl.constexpr
+):
+    count, planes, down, across = count.to(INDEX), typed(planes, INDEX), typed(down, INDEX), typed(across, INDEX)
+    item, start, _, window_row, window_column, left_over = _pixels(count, axes, planes, BLOCK)
+    top, bottom = _first_pixel(window_row, down)
+    left, right = _first_pixel(window_column, across)
+    width = across[PIXELS]
+    index = _planes(top * width + left, 0)
+    best = widen(tl.full(index.shape, -float("inf"), x.dtype.element_ty))
+    for i in range(down[TAPS]):
+        row = top + i * down[DILATION]
+        for j in range(across[TAPS]):
+            column = left + j * across[DILATION]
+            inside = _planes(tl.where((row < bottom) & (column < right), left_over, 0), -1) > 0
+            pixel = _planes(start + row * down[STEP] + column * across[STEP], planes[1])
+            value = widen(tl.load(x + pixel, inside, other=-float("inf")))
+            index = tl.where(_beats(value, best), _planes(row * width + column, 0), index)
             best = tl.where(_beats(value, best), value, best)
     if out is not None:
-        tl.store(out + item, best.to(x.dtype.element_ty), item < count)
+        tl.store(out + _planes(item, count), best.to(x.dtype.element_ty), _planes(left_over, -1) > 0)
     if indices is not None:
-        tl.store(indices + item, index, item < count)
+        tl.store(indices + _planes(item, count), index, _planes(left_over, -1) > 0)
 
 
 @triton.jit
 def _covering(pixel, side):
     """The first window whose extent covers a pixel, the end of such windows, and the most that any pixel has."""
-    padded, stride = pixel + shown(side[PADDING]), shown(side[STRIDE])
-    reach = (shown(side[TAPS]) - 1) * shown(side[DILATION])
-    first, end = tl.cdiv(tl.maximum(padded - reach, 0), stride), tl.minimum(padded // stride + 1, shown(side[WINDOWS]))
-    return first, end, tl.minimum(reach // stride + 1, shown(side[WINDOWS]))
+    padded, stride = pixel + side[PADDING], side[STRIDE]
+    reach = (side[TAPS] - 1) * side[DILATION]
+    first, end = tl.cdiv(tl.maximum(padded - reach, 0), stride), tl.minimum(padded // stride + 1, side[WINDOWS])
+    return first, end, tl.minimum(reach // stride + 1, side[WINDOWS])
 
 
 @kernel()
-def _gather_kernel(dx, grad, indices, count: tl.int64, axes, down, across, BLOCK: tl.constexpr):
+def _gather_kernel(
+    dx, grad, indices, count: tl.int64, axes, planes, down, across, INDEX: tl.constexpr, BLOCK: tl.constexpr
+):
     """Each pixel sums the gradients of the windows that it won. No atomics, so it repeats exactly."""
-    item = _items(BLOCK)
-    y, x = locate(item, axes, 2), locate(item, axes, 3)
+    count, planes, down, across = count.to(INDEX), typed(planes, INDEX), typed(down, INDEX), typed(across, INDEX)
+    item, start, index_start, y, x, left_over = _pixels(count, axes, planes, BLOCK)
     top, bottom, rows = _covering(y, down)
     left, right, columns = _covering(x, across)
-    gradients, winners = grad + locate(item, axes, 0), indices + locate(item, axes, 1)
-    sums = widen(tl.zeros([BLOCK], dx.dtype.element_ty))
+    index = _planes(y * across[PIXELS] + x, 0)
+    sums = widen(tl.zeros(index.shape, dx.dtype.element_ty))
     for i in range(rows):
         for j in range(columns):
             row, column = top + i, left + j
-            inside = (item < count) & (row < bottom) & (column < right)
-            winner = tl.load(
-                winners + row * shown(down[INDEX_STEP]) + column * shown(across[INDEX_STEP]), inside, other=-1
-            )
-            won = winner == y * shown(across[PIXELS]) + x
-            sums += widen(tl.load(gradients + row * shown(down[STEP]) + column * shown(across[STEP]), won, other=0))
-    tl.store(dx + item, sums.to(dx.dtype.element_ty), item < count)
+            inside = _planes(tl.where((row < bottom) & (column < right), left_over, 0), -1) > 0
+            window = start + row * down[STEP] + column * across[STEP]
+            upstream = tl.load(grad + _planes(window, planes[1]), inside, other=0)
+            window = index_start + row * down[INDEX_STEP] + column * across[INDEX_STEP]
+            winner = tl.load(indices + _planes(window, planes[2]), inside, other=0)
+            sums += tl.where(winner == index, widen(upstream), 0)
+    tl.store(dx + _planes(item, count), sums.to(dx.dtype.element_ty), _planes(left_over, -1) > 0)
 
 
 @triton.jit
@@ -130,26 +154,49 @@ def _halve_backward_kernel(dx, grad, x, count: tl.int64, axes, steps, BLOCK: tl.
 
 
 @planned
-def _plan(
-    function: Any, loop: Layout, numbers: tuple[tuple[int, ...], ...], pack: tuple[int, ...], *_key: Any
-) -> Launch:
-    settled = loop.count, axes_of(loop), *map(hidden, numbers), BLOCK, *pack
-    return Launch(function, triton.cdiv(loop.count, BLOCK), *settled, num_warps=WARPS)
+def _over_pixels(function: Any, loop: Layout, planes: Planes, sides: tuple[Side, ...], *_key: Any) -> Launch:
+    programs = triton.cdiv(loop.count * triton.cdiv(planes.size, PLANES.value), BLOCK)
+    axes = [*zip(loop.sizes, *loop.strides, strict=True), *[(1, 0, 0, 0, 0)] * (3 - len(loop.sizes))]
+    height, width = (side.pixels + side.taps * side.dilation + side.stride for side in sides)
+    walks = [
+        *axes,
+        planes,
+        (height, sides[0].step, sides[0].index_step, width),
+        (width, sides[1].step, sides[1].index_step),
+    ]
+    index = index_type(loop.count * planes.size + sum(size * max(steps) for size, *steps in walks))
+    return Launch(
+        function, programs, loop.count, tuple(map(hidden, axes)), *map(hidden, (planes, *sides)), index, BLOCK
+    )
+
+
+@planned
+def _over_packs(function: Any, loop: Layout, steps: tuple[int, ...], dtype: torch.dtype) -> Launch:
+    programs = triton.cdiv(loop.count, BLOCK)
+    return Launch(function, programs, loop.count, axes_of(loop), hidden(steps), BLOCK, pack_width(dtype))
 
 
 def search_windows(
-    x: Tensor, out: Tensor | None, indices: Tensor | None, dtype: torch.dtype, loop: Layout, *sides: Side
+    x: Tensor,
+    out: Tensor | None,
+    indices: Tensor | None,
+    dtype: torch.dtype,
+    loop: Layout,
+    planes: Planes,
+    *sides: Side,
 ) -> None:
-    _plan(_search_kernel.general, loop, sides, (), dtype, out is None, indices is None)(x, out, indices)
+    _over_pixels(_search_kernel.general, loop, planes, sides, dtype, out is None, indices is None)(x, out, indices)
 
 
-def gather_gradients(dx: Tensor, grad: Tensor, indices: Tensor, dtype: torch.dtype, loop: Layout, *sides: Side) -> None:
-    _plan(_gather_kernel.general, loop, sides, (), dtype)(dx, grad, indices)
+def gather_gradients(
+    dx: Tensor, grad: Tensor, indices: Tensor, dtype: torch.dtype, loop: Layout, planes: Planes, *sides: Side
+) -> None:
+    _over_pixels(_gather_kernel.general, loop, planes, sides, dtype)(dx, grad, indices)
 
 
 def halve(out: Tensor, x: Tensor, dtype: torch.dtype, loop: Layout, *steps: int) -> None:
-    _plan(_halve_kernel.aligned, loop, (steps,), (pack_width(dtype),), dtype)(out, x)
+    _over_packs(_halve_kernel.aligned, loop, steps, dtype)(out, x)
 
 
 def halve_backward(dx: Tensor, grad: Tensor, x: Tensor, dtype: torch.dtype, loop: Layout, *steps: int) -> None:
-    _plan(_halve_backward_kernel.aligned, loop, (steps,), (pack_width(dtype),), dtype)(dx, grad, x)
+    _over_packs(_halve_backward_kernel.aligned, loop, steps, dtype)(dx, grad, x)

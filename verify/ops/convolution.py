@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from verify.ops.product import Digit, Product, axis
+from verify.ops.product import Axis, Digit, Product, axis
 from verify.ops.windows import MAX_SIDE
 
 Ints = tuple[int, ...]
+
+_RUN = 16  # the least that the kernels make use of
 
 
 def output_shape(x: Ints, weight: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Ints:
@@ -80,7 +82,13 @@ def _product(
             rows, depth, (origin,) = ([each._replace(**{name: 0}) for each in part] for part in (rows, depth, [origin]))
             bounds[side] = 1
     rows, depth = (sorted(digits, key=lambda digit: abs(digit.a) or math.inf) for digits in (rows, depth))
-    return Product(axis([batch]), axis(rows), axis([columns]), axis(depth), origin, (bounds[0], bounds[1]))
+    product = Product(axis([batch]), axis(rows), axis([columns]), axis(depth), origin, (bounds[0], bounds[1]))
+    return replace(product, depth=_channels_first(product.depth)) if product.access("a").across else product
+
+
+def _channels_first(digits: Axis) -> Axis:
+    """A thread that takes a run of channels checks its position in the image once for them all."""
+    return tuple(sorted(digits, key=lambda digit: bool(digit.y or digit.x or digit.size % _RUN)))
 
 
 def _top_left(c: Convolution) -> Digit:
@@ -110,7 +118,7 @@ def weight_product(c: Convolution) -> Product:
     filters, channels = c.w_shape[0] // c.groups, c.w_shape[1]
     pixels = [_along(i, c.y_shape[2 + i], c.x[2 + i], c.stride[i], b=c.y[2 + i]) for i in (1, 0)]
     taps = [_along(i, c.w_shape[2 + i], c.x[2 + i], c.dilation[i], out=c.w[2 + i]) for i in (1, 0)]
-    return _product(
+    product = _product(
         Digit(c.groups, channels * c.x[1], filters * c.y[1], filters * c.w[0]),
         [*taps, Digit(channels, a=c.x[1], out=c.w[1])],
         Digit(filters, b=c.y[1], out=c.w[0]),
@@ -118,6 +126,7 @@ def weight_product(c: Convolution) -> Product:
         _top_left(c),
         c.x_shape[2:],
     )
+    return product if product.access("a").across else replace(product, rows=_channels_first(product.rows))
 
 
 def _phases(c: Convolution, side: int) -> Iterator[tuple[Digit, Digit, Digit]]:

@@ -41,9 +41,9 @@ def _halving(x: Tensor, pooled: Tensor, settings: tuple[Any, ...]) -> Layout | N
 def _search(backend: Backend, out: Tensor | None, indices: Tensor | None, x: Tensor, settings: tuple[Any, ...]) -> None:
     written: Any = indices if out is None else out
     steps, written_steps = x.stride(), written.stride()
-    loop = pixel_loop(written.shape, written_steps, steps, steps)
+    loop, planes = pixel_loop(written.shape, written_steps, steps, steps)
     down, across = sides(x.shape, written.shape, settings[:4], steps, written_steps)
-    backend.launcher("max_pool2d", "search_windows")(x, out, indices, x.dtype, loop, down, across)
+    backend.launcher("max_pool2d", "search_windows")(x, out, indices, x.dtype, loop, planes, down, across)
 
 
 def _launch(backend: Backend, out: Tensor, x: Tensor, *settings: Any) -> None:
@@ -60,9 +60,9 @@ def _launch_gradient(backend: Backend, dx: Tensor, grad: Tensor, x: Tensor, *set
         return
     indices = _allocate(x, *settings, dtype=torch.int64)
     _search(backend, None, indices, x, settings)
-    loop = pixel_loop(dx.shape, dx.stride(), grad.stride(), indices.stride())
+    loop, planes = pixel_loop(dx.shape, dx.stride(), grad.stride(), indices.stride())
     down, across = sides(x.shape, grad.shape, settings[:4], grad.stride(), indices.stride())
-    backend.launcher("max_pool2d", "gather_gradients")(dx, grad, indices, x.dtype, loop, down, across)
+    backend.launcher("max_pool2d", "gather_gradients")(dx, grad, indices, x.dtype, loop, planes, down, across)
 
 
 def _save(ctx: Any, _outputs: Any, x: Tensor, *settings: Any) -> None:

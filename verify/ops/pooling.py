@@ -46,12 +46,25 @@ def sides(x: Ints, out: Ints, settings: Sequence[Ints], steps: Ints, index_steps
     return [Side(x[i], out[i], *(each[i] for each in settings), steps[i], index_steps[i]) for i in (-2, -1)]
 
 
+class Planes(NamedTuple):
+    """The slowest axis, if windows do not move along it. A thread finds its window once for several planes."""
+
+    size: int
+    step: int
+    index_step: int
+
+
 @functools.lru_cache(maxsize=4096)
-def pixel_loop(shape: Ints, written: Ints, first: Ints, second: Ints) -> Layout:
-    """Over a dense tensor in memory order. Its tensors: the planes of two others, then the row, then the column."""
+def pixel_loop(shape: Ints, written: Ints, steps: Ints, index_steps: Ints) -> tuple[Layout, Planes]:
+    """Over a dense tensor in memory order. Its tensors: where the images begin that `steps` and `index_steps` are the
+    strides of, then the row, then the column."""
     lead = (0,) * (len(shape) - 2)
-    strides = [(*first[:-2], 0, 0), (*second[:-2], 0, 0), (*lead, 1, 0), (*lead, 0, 1)]
-    return merged(shape, strides, memory_order(written, range(len(shape))))
+    strides = [(*steps[:-2], 0, 0), (*index_steps[:-2], 0, 0), (*lead, 1, 0), (*lead, 0, 1)]
+    loop = merged(shape, strides, memory_order(written, range(len(shape))))
+    step, index_step, *moves = (each[-1] for each in loop.strides)
+    if len(loop.sizes) == 1 or any(moves):
+        return loop, Planes(1, 0, 0)
+    return Layout(loop.sizes[:-1], tuple(each[:-1] for each in loop.strides)), Planes(loop.sizes[-1], step, index_step)
 
 
 @functools.lru_cache(maxsize=4096)

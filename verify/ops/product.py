@@ -86,6 +86,10 @@ class Product:
     def outputs(self) -> int:
         return size_of(self.batch + self.rows + self.columns)
 
+    @property
+    def work(self) -> int:
+        return self.outputs * size_of(self.depth)
+
     @functools.cached_property
     def splits(self) -> int:
         padded = size_of(self.batch) * math.prod(-(-size_of(side) // 64) * 64 for side in (self.rows, self.columns))

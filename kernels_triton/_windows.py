@@ -1,0 +1,25 @@
+"""Index arithmetic for conv2d and max_pool2d, which do so much of it that 32 bits are worth having."""
+
+import triton
+import triton.language as tl
+
+from kernels_triton._common import shown
+
+
+def index_type(reach: int) -> tl.dtype:
+    """With room for the masked lanes of a last tile, whose offsets may then wrap around unharmed."""
+    return tl.int32 if reach < 2**30 else tl.int64
+
+
+@triton.jit
+def typed(numbers, INDEX: tl.constexpr):
+    return [shown(number).to(INDEX) for number in numbers]
+
+
+@triton.jit
+def place(index, digits, FIELD: tl.constexpr):
+    """The sum of one field over the three digits of `index`, in the type of `index`. Field 0 is a digit's size."""
+    fast, middle, slow = typed(digits[0], index.dtype), typed(digits[1], index.dtype), typed(digits[2], index.dtype)
+    rest = index // fast[0]
+    last = rest // middle[0]
+    return (index - rest * fast[0]) * fast[FIELD] + (rest - last * middle[0]) * middle[FIELD] + last * slow[FIELD]

@@ -107,6 +107,7 @@ def pretend_gpu(monkeypatch):
     driver.launcher_cls = lambda source, metadata: launch
     driver.utils.load_binary = lambda *arguments: (None, None, 32, 0, 1024)
     monkeypatch.setattr(owner, name, driver)
+    monkeypatch.setattr(triton.compiler.compiler, "max_shared_mem", lambda device: 2**16)
     return SimpleNamespace(launches=launches, errors=errors, kernel=triton.jit(total.fn))
 
 

@@ -18,7 +18,7 @@ def fill(out, BLOCK: tl.constexpr):
 @pytest.mark.parametrize(
     ("grid", "arguments", "options", "words"),
     [
-        ((1, 65536), [4], {}, "65,536 programs along axis 1|invalid argument"),
+        ((1, 65536), [4], {}, "65,536 programs along axis 1"),
         ((1.0,), [4], {}, "integer"),
         ((1,), [6], {}, "power of 2"),
         ((1,), [2**21], {}, "exceeds triton maximum"),

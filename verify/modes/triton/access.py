@@ -75,7 +75,7 @@ def active(frame: Frame, op: Op, pointers: Array, mask: Array | None, kind: Type
     programs = max(len(pointers), 1 if mask is None else len(mask)) if once else len(frame.programs)
     mask = None if mask is None else full(mask, kind.shape, programs)
     if frame.run.false_hint and kind.shape:
-        pointers = hints.vectorised(frame.run, op, full(pointers, kind.shape, programs), mask)
+        pointers, mask = hints.vectorised(frame.run, op, full(pointers, kind.shape, programs), mask)
     lanes = Lanes(frame.programs, (programs, *kind.shape), mask)
     return lanes.pick(pointers), lanes
 

@@ -204,7 +204,7 @@ class Call:
     def fingerprint(self, exact: bool) -> str:
         """All that the compiler's output depends on. Unless `exact`, only what changes the kernel's meaning."""
         source, _, options = self._source(ARCH, exact)
-        settings = (options.num_warps, options.num_stages, options.num_ctas) if exact else options.debug
+        settings = (options.debug, options.num_warps, options.num_ctas, exact and options.num_stages)
         environment = (sorted(get_cache_invalidating_env_vars().items()), knobs.language.fp32_default)
         kinds = [type(value).__name__ for value in source.constants.values()]
         return str(

@@ -1,7 +1,6 @@
 """Asks Triton's compiler, as seldom as possible, and turns its errors into faults."""
 
 import hashlib
-import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +9,8 @@ from verify import files
 from verify.errors import UsageError
 from verify.modes import clock
 from verify.modes.observation import Fault, KernelFault
-from verify.modes.triton import adapter, flow, formats
+from verify.modes.triton import adapter
 from verify.modes.triton.adapter import Call
-from verify.modes.triton.ir import Op, Type
 
 _FORMAT = "kernel-verify triton 1\n"
 
@@ -70,24 +68,3 @@ def on_disk(call: Call, question: Callable[[], object], exact: bool) -> str:
     except UsageError:  # a cache that cannot be written only costs time
         return answer
     return answer
-
-
-def shared_bound(ops: list[Op], stages: int) -> int:
-    """More shared memory than a kernel can need."""
-
-    def size(kind: Type) -> int:
-        return math.prod(kind.shape) * formats.stored(kind.element).itemsize
-
-    stages = max(stages, *(op.integer("tt.num_stages") for op in ops))
-    pipelined = any(op.name == "tt.dot" or "tt.num_stages" in op.attributes for op in ops)
-    bound = 0
-    for op in ops:
-        if op.name == "tt.descriptor_load" or (op.name == "tt.load" and pipelined):
-            bound += size(op.type) * stages
-        elif op.name == "tt.dot":
-            bound += sum(size(operand.type) for operand in op.operands)
-        elif op.name in ("tt.gather", "tt.descriptor_store", "tt.descriptor_reduce", "tt.trans", "tt.histogram"):
-            bound += max(size(value.type) for value in (*op.operands, *op.results) if value.type.element[0] != "d")
-    # Any block of two or more axes may pass through shared memory on its way to another layout.
-    tiles = [op.type for op in ops if op.name in flow.READS and sum(length > 1 for length in op.type.shape) > 1]
-    return bound + max(map(size, tiles), default=0)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from verify.modes import clock
-from verify.modes.triton import adapter, compiler, record
+from verify.modes.triton import adapter, compiler, limits, record
 from verify.modes.triton.adapter import Call
 
 # A launch is the first to hear of an earlier kernel's crash, which is no failure to launch.
@@ -27,7 +27,8 @@ def watch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> An
         call = Call.bind(kernel, args, kwargs)
     except (TypeError, OverflowError) as error:
         raise compiler.refusal(kernel, error) from error
-    grid = grid(call.arguments) if callable(grid) and not warmup else grid
+    if not warmup:  # the driver would only say "invalid argument"
+        grid = limits.dimensions(kernel, grid(call.arguments) if callable(grid) else grid)
     try:
         compiled = adapter.compile_and_launch(kernel, *args, grid=grid, warmup=warmup, **kwargs)
     except MemoryError:
@@ -37,5 +38,5 @@ def watch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> An
             raise
         raise compiler.refusal(kernel, error) from error
     if not warmup:
-        record.launched(call, (*map(int, grid), 1, 1)[:3])
+        record.launched(call, grid)
     return compiled

@@ -45,18 +45,18 @@ def check(op: Op) -> Step | None:
     return test if formats.held(op.type.element).kind == "i" else None
 
 
-def vectorised(run: Run, op: Op, pointers: Array, mask: Array | None) -> Array:
-    """The addresses that a GPU touches: each vector goes on from its first lane, wherever the other lanes point."""
+def vectorised(run: Run, op: Op, pointers: Array, mask: Array | None) -> tuple[Array, Array | None]:
+    """The pointers and mask as a GPU takes them: each vector follows its first lane, whatever the others say."""
     kind = op.operands[0].type
     size = formats.stored(kind.pointee).itemsize
     width = run.compiled.vector_bytes(op) // size if kind.element == "ptr" else 0
     axes = [axis + 1 for axis, length in enumerate(kind.shape) if length >= width]
     if width < 2 or not axes or not run.false_hint:
-        return pointers
+        return pointers, mask
     consecutive = {axis: (np.diff(pointers, axis=axis) == size).mean() for axis in reversed(axes)}
     likely = [axis for axis in consecutive if consecutive[axis]] if len(axes) > 1 else axes
     if len(likely) != 1:  # the compiler's choice of axis cannot be told
-        return pointers
+        return pointers, mask
     (axis,) = likely
     first = np.arange(0, pointers.shape[axis], width)
     starts = pointers.take(first, axis)
@@ -68,6 +68,7 @@ def vectorised(run: Run, op: Op, pointers: Array, mask: Array | None) -> Array:
             f"the hint at {run.false_hint.where} is false for this input"
         )
         run.report(op, Fault("memory", "misaligned access", message, op.where))
-        return pointers
+        return pointers, mask
     within = np.arange(pointers.shape[axis]) % width * size
-    return starts.repeat(width, axis) + within.reshape(-1, *[1] * (pointers.ndim - axis - 1))
+    pointers = starts.repeat(width, axis) + within.reshape(-1, *[1] * (pointers.ndim - axis - 1))
+    return pointers, None if mask is None else mask.take(first, axis).repeat(width, axis)

@@ -2,8 +2,6 @@
 
 import contextlib
 import math
-import operator
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -11,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from verify.modes import observation
-from verify.modes.observation import CannotEmulate, Fault, KernelFault
-from verify.modes.triton import adapter, compiler, formats, grid, ir, record
+from verify.modes.observation import CannotEmulate, KernelFault
+from verify.modes.triton import adapter, compiler, formats, grid, ir, limits, record
 from verify.modes.triton.adapter import Call
 from verify.modes.triton.binary import Binary
 from verify.modes.triton.formats import Array
@@ -20,12 +18,9 @@ from verify.modes.triton.machine import Run
 from verify.modes.triton.memory import Memory
 from verify.modes.triton.program import Program
 
-_GRID_LIMITS = (2**31 - 1, 65535, 65535)
-_MOST_THREADS = 1024
 _KEPT = 1500  # programs; a kernel that recompiles for every size must not fill memory
 _LAUNCH_COST = 2e-4
 _programs: OrderedDict[Hashable, Program] = OrderedDict()
-_shared_bytes: weakref.WeakKeyDictionary[Program, dict[str, int]] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -66,39 +61,11 @@ def _program(call: Call) -> Program:
     return _programs[key]
 
 
-def _check_resources(call: Call, program: Program) -> None:
-    if (threads := 32 * (call.options.get("num_warps") or 4)) > _MOST_THREADS:
-        raise adapter.OutOfResources(threads, _MOST_THREADS, "threads")
-    known, limit = _shared_bytes.setdefault(program, {}), adapter.PROPERTIES["max_shared_mem"]
-    if "bound" not in known:
-        known["bound"] = compiler.shared_bound(program.ops, call.options.get("num_stages") or 3)
-    if known["bound"] > limit:
-        if (key := str(call.kinds)) not in known:
-            known[key] = int(compiler.on_disk(call, call.shared_bytes, exact=True))
-        if known[key] > limit:
-            raise adapter.OutOfResources(known[key], limit, "shared memory")
-
-
 def _prepare(call: Call) -> Program:
     with _tritons_errors(call.kernel):
         program = _program(call)
-        _check_resources(call, program)
+        limits.check_resources(call, program)
     return program
-
-
-def _dimensions(kernel: Any, given: Any) -> tuple[int, int, int]:
-    try:
-        x, y, z = (operator.index(given[axis]) if axis < max(len(given), 1) else 1 for axis in range(3))
-    except (TypeError, IndexError):
-        message = f"{kernel.__name__}: the grid must be a tuple of integers, not {given!r}"
-        raise KernelFault(Fault("launch", "failed launch", message, compiler.where(kernel))) from None
-    for axis, (length, limit) in enumerate(zip((x, y, z), _GRID_LIMITS, strict=True)):
-        if length > limit and min(x, y, z) > 0:
-            message = (
-                f"{kernel.__name__}: the grid has {length:,} programs along axis {axis}, and the limit is {limit:,}"
-            )
-            raise KernelFault(Fault("launch", "grid too large", message, compiler.where(kernel)))
-    return max(x, 0), max(y, 0), max(z, 0)
 
 
 def _pointer(memory: Memory, name: str, value: Any) -> int:
@@ -180,7 +147,7 @@ class EmulatedKernel:
 
 def _launch(call: Call, given: Any) -> EmulatedKernel:
     kernel, binary, program = call.kernel, Binary(call), _prepare(call)
-    dimensions = _dimensions(kernel, given(call.arguments) if callable(given) else given)
+    dimensions = limits.dimensions(kernel, given(call.arguments) if callable(given) else given)
     record.launched(call, dimensions)
     if programs := math.prod(dimensions):
         if program.makes_descriptors:

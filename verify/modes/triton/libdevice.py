@@ -111,14 +111,18 @@ def _library_call(op: Op) -> Function:
     raise CannotEmulate(f"the library function {symbol} ({op.where})")
 
 
+def _instructions(op: Op) -> str:
+    return " ".join(re.sub("//.*", "", op.text("asm_string")).split())
+
+
 def is_fence(op: Op) -> bool:
     """Inline assembly that only orders memory or waits. Its result means nothing."""
     pattern = r"\s*((membar|fence|griddepcontrol|nanosleep|bar\.sync)[^;$]*;?\s*)+"
-    return op.name == "tt.elementwise_inline_asm" and bool(re.fullmatch(pattern, op.text("asm_string")))
+    return op.name == "tt.elementwise_inline_asm" and bool(re.fullmatch(pattern, _instructions(op)))
 
 
 def _assembly(op: Op) -> Function:
-    text, element = " ".join(op.text("asm_string").split()), op.type.element
+    text, element = _instructions(op), op.type.element
     if is_fence(op):
         return lambda *operands: np.zeros([1] * (len(op.type.shape) + 1), formats.held(element))
     match = re.fullmatch(r"\{? ?(\w+)([\w.]*) \$0((?: ?, ?\$\d)+) ?;? ?\}?", text)

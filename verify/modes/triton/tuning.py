@@ -10,14 +10,15 @@ from verify.modes.observation import KernelFault
 from verify.modes.triton import adapter, record
 
 # Choices made with no GPU are kept apart from the tuner's own, which a real launch may use later.
-_choices: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+_choices: weakref.WeakKeyDictionary[Any, dict[bool, dict[Any, Any]]] = weakref.WeakKeyDictionary()
 Timer = Callable[..., Any]
 
 
 def forget_tuning() -> None:
     """Make the next call of every autotuned kernel a first call again."""
-    for choices in _choices.values():
-        choices.clear()
+    for by_mode in _choices.values():
+        for choices in by_mode.values():
+            choices.clear()
 
 
 def _skipped(fault: KernelFault) -> bool:
@@ -77,7 +78,7 @@ def tune(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], emulated: bo
     with record.tuned(len(tuner.configs)):
         if watcher and watcher.conditions.config is not None and len(tuner.configs) > 1:
             return _one_config(tuner, watcher.conditions.config, args, kwargs)
-        choices = _choices.setdefault(tuner, {} if emulated else tuner.cache)
+        choices = _choices.setdefault(tuner, {}).setdefault(emulated, {} if emulated else tuner.cache)
         timer = _trials(_counting_timer() if emulated else tuner.do_bench)
         # A choice read from disk would hide what the first call does.
         changes = {"cache": choices, "do_bench": timer, "cache_results": False}

@@ -1,0 +1,32 @@
+"""The emulator stops after the front end, so the built-in kernels are put through the whole compiler here."""
+
+import pytest
+import torch
+
+import kernels_triton
+from verify.cases.describe import describe
+from verify.cases.plan import opening_cases
+from verify.checks.subject import Callee
+from verify.modes.observation import Observation, observing
+from verify.modes.triton import recording, resources
+from verify.ops import contract_of, op_names
+
+SHARED_BYTES = {80: 166_912, 90: 232_448}
+
+
+@pytest.mark.parametrize("op", op_names())
+def test_an_op_compiles_for_ampere_and_hopper(device, op):
+    inputs = describe(contract_of(op).forms[:1], ["bfloat16"])
+    case = opening_cases(inputs.signature, 10_000, 1, huge=False)[0]
+    values = inputs.values(case, device)
+    leaves = [values[arg.name].requires_grad_() for arg in case.tensors if arg.grad]
+    with observing(Observation()), recording() as launches:
+        result = Callee(getattr(kernels_triton, op))(inputs.slots(case), values)
+        if result.requires_grad:
+            torch.autograd.grad(result, leaves, torch.ones_like(result))
+    assert launches
+    for arch, limit in SHARED_BYTES.items():
+        for launch in launches:
+            used = resources(launch, arch)
+            assert 0 < used.registers <= 255
+            assert used.shared <= limit

@@ -1,0 +1,65 @@
+"""What a GPU refuses to launch."""
+
+import math
+import operator
+import weakref
+from typing import Any
+
+from verify.modes.observation import Fault, KernelFault
+from verify.modes.triton import adapter, compiler, flow, formats
+from verify.modes.triton.adapter import Call
+from verify.modes.triton.ir import Op, Type
+from verify.modes.triton.program import Program
+
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_MOST_THREADS = 1024
+_shared_bytes: weakref.WeakKeyDictionary[Program, dict[str, int]] = weakref.WeakKeyDictionary()
+
+
+def _shared_bound(ops: list[Op], stages: int) -> int:
+    """More shared memory than a kernel can need."""
+
+    def size(kind: Type) -> int:
+        return math.prod(kind.shape) * formats.stored(kind.element).itemsize
+
+    stages = max(stages, *(op.integer("tt.num_stages") for op in ops))
+    pipelined = any(op.name == "tt.dot" or "tt.num_stages" in op.attributes for op in ops)
+    bound = 0
+    for op in ops:
+        if op.name == "tt.descriptor_load" or (op.name == "tt.load" and pipelined):
+            bound += size(op.type) * stages
+        elif op.name == "tt.dot":
+            bound += sum(size(operand.type) for operand in op.operands)
+        elif op.name in ("tt.gather", "tt.descriptor_store", "tt.descriptor_reduce", "tt.trans", "tt.histogram"):
+            bound += max(size(value.type) for value in (*op.operands, *op.results) if value.type.element[0] != "d")
+    # Any block of two or more axes may pass through shared memory on its way to another layout.
+    tiles = [op.type for op in ops if op.name in flow.READS and sum(length > 1 for length in op.type.shape) > 1]
+    return bound + max(map(size, tiles), default=0)
+
+
+def check_resources(call: Call, program: Program) -> None:
+    if (threads := 32 * (call.options.get("num_warps") or 4)) > _MOST_THREADS:
+        raise adapter.OutOfResources(threads, _MOST_THREADS, "threads")
+    known, limit = _shared_bytes.setdefault(program, {}), adapter.PROPERTIES["max_shared_mem"]
+    if "bound" not in known:
+        known["bound"] = _shared_bound(program.ops, call.options.get("num_stages") or 3)
+    if known["bound"] > limit:
+        if (key := str(call.kinds)) not in known:
+            known[key] = int(compiler.on_disk(call, call.shared_bytes, exact=True))
+        if known[key] > limit:
+            raise adapter.OutOfResources(known[key], limit, "shared memory")
+
+
+def dimensions(kernel: Any, given: Any) -> tuple[int, int, int]:
+    try:
+        x, y, z = (operator.index(given[axis]) if axis < max(len(given), 1) else 1 for axis in range(3))
+    except (TypeError, IndexError):
+        message = f"{kernel.__name__}: the grid must be a tuple of integers, not {given!r}"
+        raise KernelFault(Fault("launch", "failed launch", message, compiler.where(kernel))) from None
+    for axis, (length, limit) in enumerate(zip((x, y, z), _GRID_LIMITS, strict=True)):
+        if length > limit and min(x, y, z) > 0:
+            message = (
+                f"{kernel.__name__}: the grid has {length:,} programs along axis {axis}, and the limit is {limit:,}"
+            )
+            raise KernelFault(Fault("launch", "grid too large", message, compiler.where(kernel)))
+    return max(x, 0), max(y, 0), max(z, 0)

@@ -40,16 +40,17 @@ def _one_config(tuner: Any, first: int, args: tuple[Any, ...], kwargs: dict[str,
 
 
 def _counting_timer() -> Timer:
-    """Runs each config once, with the effects that has on memory, and calls the first that runs the fastest."""
-    watcher, runs = observation.current(), 0
-    start = watcher.cost if watcher else 0.0
+    """Makes two trials, which show all that repetition can, and calls the first the fastest.
+
+    The other configs are checked one by one, through `Conditions.config`.
+    """
+    runs = 0
 
     def timer(kernel_call: Callable[[], None], quantiles: Any) -> list[float]:
         nonlocal runs
-        # Two trials show all that repetition can. More only look for a bad config, while the budget lasts.
-        if runs < 2 or (watcher and watcher.cost - start < watcher.conditions.budget / 20):
+        if runs < 2:
             kernel_call()
-            runs += 1
+        runs += 1
         return [float(runs)] * 3
 
     return timer

@@ -2,5 +2,6 @@
 
 from verify.modes.cuda.disguise import apparent_device, emulating
 from verify.modes.cuda.native_extension import building
+from verify.modes.cuda.streams import stray_stream
 
-__all__ = ["apparent_device", "building", "emulating"]
+__all__ = ["apparent_device", "building", "emulating", "stray_stream"]

@@ -26,10 +26,13 @@ LIBRARIES = {
     "torch's CUDA random generator": r"CUDAGeneratorImpl|PhiloxCudaState|getDefaultCUDAGenerator",
 }
 
-_ERROR = re.compile(
-    r"^(.+?)(?::(\d+)(?::\d+)?|\((\d+)\)): (?:fatal |catastrophic )?error(?: #[\w-]+)?: (.*)", re.MULTILINE
-)
+_ERROR = re.compile(r"[\d)]: (?:fatal |catastrophic )?error(?: #[\w-]+)?: (.*)")
+_PLACE = re.compile(r"^(/.+?)[:(](\d+)[:)]", re.MULTILINE)
 _UNDECLARED = re.compile(r"'(\w+)' (?:was not declared|does not name a type|has not been declared)")
+_CERTAIN = re.compile(
+    r"expected (?:'[;)}\]]'|',' or ';')|missing terminating|stray |unterminated |redefinition of .*PyInit_"
+    r"|too (?:few|many) arguments to function '(?!.*\b(?:cuda|__))|'(?:const )?class at::Tensor' has no member"
+)
 _CUDA_NAME = re.compile(
     r"__\w+|cu[A-Z]\w+|cuda[A-Z]\w+|curand\w+|CU\w+|C10_\w+|AT_\w+|TH[A-Z]\w+|nv\w+|h2?[a-z]{3,6}\d*|atomic\w+|make_\w+"
     r"|(?:erfc?inv|erfcx|normcdfinv|r?norm(?:[34]d)?|rcbrt|rhypot|sincospi|sinpi|cospi|cyl_bessel_i[01])f?|clock64|\w+4_\d\da"
@@ -39,7 +42,9 @@ _CUDA_NAME = re.compile(
 def first_error(output: str) -> tuple[str, str]:
     """The compiler's words, and where."""
     if found := _ERROR.search(output):
-        return found[4].strip(), lines.name(found[1], int(found[2] or found[3]))
+        # An error within a header is traced to the user's line just before it or just after.
+        before, after = _PLACE.findall(output[: found.end()]), _PLACE.findall(output[found.end() :])
+        return found[1].strip(), lines.first_own((file, int(line)) for file, line in [*before[::-1], *after])
     complaints = [
         line for line in output.splitlines() if re.search(r"error|undefined|multiple definition|cannot find", line)
     ]
@@ -69,8 +74,7 @@ def surely_broken(output: str) -> bool:
     error, _ = first_error(output)
     if undeclared := _UNDECLARED.search(error):
         return not _CUDA_NAME.fullmatch(undeclared[1])
-    certain = r"expected (?:'[;)}\]]'|',' or ';')|missing terminating|stray |unterminated |too (?:few|many) arguments to function '(?!.*\b(?:cuda|__))"
-    return bool(re.match(certain, error) or re.match(r"'(?:const )?class at::Tensor' has no member", error))
+    return bool(_CERTAIN.match(error))
 
 
 @contextlib.contextmanager

@@ -10,16 +10,17 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from verify.modes.cuda import emulated_extension, fake_cuda, native_extension, runtime, torch_internals
+from verify.modes.cuda import emulated_extension, fake_cuda, native_extension, runtime, streams, torch_internals
 from verify.modes.cuda.extension import Extension, interception
 from verify.modes.cuda.fake_cuda import deceives, real_device
 from verify.modes.cuda.setup_script import SetupScriptFinder
+from verify.modes.observation import CannotEmulate
 
 _Tensor: Any = torch.Tensor
 _ANSWERS = {
     _Tensor.is_cuda.__get__: True,
     _Tensor.is_cpu.__get__: False,
-    _Tensor.device.__get__: fake_cuda.DEVICE,
+    _Tensor.device.__get__: streams.DEVICE,
     _Tensor.get_device: 0,
 }
 _DOING_NOTHING: dict[Any, Callable[..., Any]] = {
@@ -92,7 +93,20 @@ def _registering_for_the_cpu(register: Callable[..., Any]) -> Callable[..., Any]
 
 
 def _load(extension: Extension) -> Any:
-    return (emulated_extension if extension.with_cuda else native_extension).load(extension)
+    try:
+        return (emulated_extension if extension.with_cuda else native_extension).load(extension)
+    except CannotEmulate as error:
+        runtime.lacked.append(error)
+        raise
+
+
+@contextlib.contextmanager
+def _no_silent_fallback() -> Iterator[None]:
+    """Code that catches every error and calls torch instead would pass, with its kernel never run."""
+    runtime.lacked.clear()
+    yield
+    if runtime.lacked:
+        raise runtime.lacked.pop()
 
 
 @functools.cache
@@ -116,6 +130,8 @@ def emulating() -> Iterator[None]:
         if not _depth:
             stack.enter_context(torch_internals.replaced(_replacements()))
             stack.enter_context(SetupScriptFinder(_load).installed())
+            stack.enter_context(streams.one_call())
+            stack.enter_context(_no_silent_fallback())
         if not torch_internals.mode_is_active(_MODE):
             stack.enter_context(_MODE)
         _depth += 1
@@ -128,4 +144,4 @@ def emulating() -> Iterator[None]:
 
 def apparent_device() -> torch.device:
     """With no GPU: the device that a user's code sees its tensors on."""
-    return fake_cuda.DEVICE if _depth else torch.device("cpu")
+    return streams.DEVICE if _depth else torch.device("cpu")

@@ -89,8 +89,11 @@ def _make(extension: Extension, folder: Path) -> None:
         if re.search(r"terminated program|No space left|out of memory|Cannot allocate", output):
             raise UsageError(f"cannot build {extension.name}: {diagnosis.first_error(output)[0]}") from None
         rejected = [source for source in sources if f"{source}:" in output] or sources
-        complaints = _ask_nvcc(extension, folder, rejected)
-        broken = diagnosis.surely_broken(output) if complaints is None else bool(complaints)
+        broken = diagnosis.surely_broken(output)
+        # A .cpp file goes to g++ on a GPU machine too.
+        settled = broken and any(source.suffix != ".cu" for source in rejected)
+        complaints = None if settled else _ask_nvcc(extension, folder, rejected)
+        broken = broken if complaints is None else bool(complaints)
         failure = {"format": toolchain.FORMAT, "broken": broken, "output": complaints or output}
         write_atomically(folder / "failure.json", json.dumps(failure))
 

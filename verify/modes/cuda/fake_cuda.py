@@ -8,13 +8,11 @@ from typing import Any, NoReturn
 
 import torch
 
-from verify.modes.cuda import runtime
+from verify.modes.cuda import streams
 from verify.modes.observation import CannotEmulate
 
 # These are told the truth. Anything else might believe that it has a GPU to test, or might use one.
 _UNDECEIVED = frozenset({"torch", "triton", "verify", "kernels_cuda", "kernels_triton", "functorch", "hypothesis"})
-
-DEVICE = torch.device("cuda", 0)
 
 
 def deceives(frame: types.FrameType) -> bool:
@@ -56,37 +54,16 @@ class _NoContext(contextlib.nullcontext[None]):
         super().__init__()
 
 
-class Event(_NoContext):
-    record = wait = synchronize = _giving(None)
-    query = _giving(True)
-    elapsed_time = _giving(1.0)
-
-
-class Stream(_NoContext):
-    device = DEVICE
-    wait_stream = wait_event = synchronize = _giving(None)
-    query = _giving(True)
-    record_event = _giving(Event())
-
-    @property
-    def cuda_stream(self) -> int:
-        return runtime.current_stream()
-
-
-class _DefaultStream(Stream):
-    cuda_stream = 0
-
-
 def refuse(*args: object, **kwargs: object) -> NoReturn:
     raise CannotEmulate("this use of torch.cuda needs a real GPU")
 
 
 _FAKES: dict[str, object] = {
     **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), _giving(True)),
-    **dict.fromkeys(("synchronize", "set_device", "set_stream", "empty_cache", "init"), _giving(None)),
+    **dict.fromkeys(("set_device", "empty_cache", "init"), _giving(None)),
     **dict.fromkeys(("reset_peak_memory_stats", "check_error"), _giving(None)),
     **dict.fromkeys(("current_device", "memory_allocated", "max_memory_allocated", "memory_reserved"), _giving(0)),
-    **dict.fromkeys(("device", "device_of", "stream"), _NoContext),
+    **dict.fromkeys(("device", "device_of"), _NoContext),
     **dict.fromkeys(("graph", "CUDAGraph", "make_graphed_callables"), refuse),
     **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
     **{f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in ("Float", "Double", "Half", "Long", "Int", "Bool")},
@@ -96,10 +73,13 @@ _FAKES: dict[str, object] = {
     "get_device_name": _giving(Properties.name),
     "mem_get_info": _giving((Properties.total_memory, Properties.total_memory)),
     "is_current_stream_capturing": _giving(False),
-    "current_stream": _giving(Stream()),
-    "default_stream": _giving(_DefaultStream()),
-    "Stream": Stream,
-    "Event": Event,
+    "current_stream": streams.current,
+    "default_stream": _giving(streams.DEFAULT),
+    "set_stream": streams.select,
+    "stream": streams.selecting,
+    "synchronize": streams.synchronize,
+    "Stream": streams.Stream,
+    "Event": streams.Event,
     "default_generators": (torch.default_generator,),
     "initial_seed": torch.initial_seed,
     "get_rng_state": lambda device=None: torch.get_rng_state(),

@@ -14,7 +14,7 @@ import torch
 
 from verify.errors import UsageError
 from verify.modes import observation
-from verify.modes.cuda import emulated, native, runtime, torch_internals
+from verify.modes.cuda import emulated, native, runtime, streams, torch_internals
 from verify.modes.device import current_mode
 from verify.modes.observation import Fault, KernelFault
 
@@ -77,13 +77,16 @@ class _NativeLibrary:
 @dataclass(frozen=True)
 class _EmulatedLibrary:
     source: Path
+    binary: Callable[
+        ..., Path
+    ]  # with hooks under an observation, and without for speed; each is built when first needed
 
     def launcher(self, name: str, signature: str) -> Launcher:
         pack = struct.Struct(signature).pack
 
         @functools.cache
         def bound(hooked: bool) -> _Call:
-            return _bind(_emulated_binary(self.source, hooked), self.source, name, signature)
+            return _bind(self.binary(hooked=hooked), self.source, name, signature)
 
         def launch(*arguments: object) -> None:
             if error := bound(observation.current() is not None)(pack(*arguments)):
@@ -98,16 +101,11 @@ Library = _NativeLibrary | _EmulatedLibrary
 
 
 @functools.cache
-def _emulated_binary(source: Path, hooked: bool) -> Path:
-    runtime.attach()
-    return emulated.build(source, hooked=hooked)
-
-
-@functools.cache
 def load(source: Path) -> Library:
     """Build `source` unless the cache has it: with nvcc for this machine's GPUs, or else with g++ for the emulator."""
     if current_mode() == "cpu":
-        return _EmulatedLibrary(source)
+        runtime.attach()
+        return _EmulatedLibrary(source, functools.cache(functools.partial(emulated.build, source)))
     capabilities = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
     arches = [f"sm_{major}{minor}" for major, minor in sorted(capabilities)]
     return _NativeLibrary(source, native.build(source, *arches) / "library.so")
@@ -115,4 +113,4 @@ def load(source: Path) -> Library:
 
 def current_stream(device: torch.device) -> int:
     """The handle to pass to a launcher as its stream."""
-    return torch_internals.raw_stream(device) if current_mode() == "gpu" else runtime.current_stream()
+    return torch_internals.raw_stream(device) if current_mode() == "gpu" else streams.current().cuda_stream

@@ -6,6 +6,7 @@ import linecache
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 # Source that was given as a string: the file it was written to, and where each of its lines stands in the user's file.
@@ -29,7 +30,7 @@ def trace(written: Path, source: str, callers: list[str]) -> None:
                     found.setdefault(ours + step, f"{Path(caller).name}:{theirs + step}")
 
 
-def name(file: str, line: int) -> str:
+def _name(file: str, line: int) -> str:
     return _origins.get(file, {}).get(line) or f"{Path(file).name}:{line}"
 
 
@@ -42,6 +43,10 @@ def _frames(library: str, offset: int) -> list[tuple[str, int]]:
     return [(file, int(line)) for file, line in re.findall(r"^(.+?):([1-9]\d*)", output, re.MULTILINE)]
 
 
+def first_own(frames: Iterable[tuple[str, int]]) -> str:
+    """The first of these lines that the user wrote: "softmax.cu:14". Empty if there is none."""
+    return next((_name(*frame) for frame in frames if not _NOT_THE_USERS.search(frame[0])), "")
+
+
 def where(library: str, offset: int) -> str:
-    """The innermost line that the user wrote: "softmax.cu:14". Empty if there is none."""
-    return next((name(*frame) for frame in _frames(library, offset) if not _NOT_THE_USERS.search(frame[0])), "")
+    return first_own(_frames(library, offset))

@@ -72,10 +72,11 @@ def _assembly(code: str, text: str) -> Iterator[Edit]:
     """Inline PTX stops a launch that reaches it, and no other."""
     for found in re.finditer(r"\b(?:asm|__asm|__asm__)\s*(?:(?:volatile|__volatile__)\s*)?\(", code):
         end = _after_group(code, found.end() - 1)
-        if instruction := re.match(r'\s*(?:R?"\(?(?:\\[nt]|[\s{"])*)([^\s"\\;][\w.:]*)', text[found.end() : end]):
-            if not instruction[1].startswith((":", ")")):
-                stop = "trap()" if instruction[1] == "trap" else f'unsupported("inline PTX ({instruction[1]})")'
-                yield found.start(), end, f"kv::{stop}"
+        template = text[found.end() : min(_find(code, found.end(), ":"), end - 1)]
+        template = re.sub(r'\\[nt]|\bR"|\.reg[^;]*;|@!?\w+|\n#.*', " ", template)
+        if instruction := re.search(r"[a-z][\w.:]*", template):
+            stop = "trap()" if instruction[0] == "trap" else f'unsupported("inline PTX ({instruction[0]})")'
+            yield found.start(), end, f"kv::{stop}"
 
 
 def _kernels(code: str, text: str) -> Iterator[Edit]:

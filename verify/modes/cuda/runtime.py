@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from verify.modes import clock, observation
-from verify.modes.cuda import emulated, limits, lines
+from verify.modes.cuda import emulated, limits, lines, streams
 from verify.modes.observation import CannotEmulate, Fault, Gap, KernelFault, Launch
 
 if TYPE_CHECKING:
@@ -21,9 +21,8 @@ if TYPE_CHECKING:
 _NANOSECONDS = 1e9
 
 
-def current_stream() -> int:
-    seen = observation.current()
-    return seen.conditions.stream if seen else 0
+# What the emulator was asked for and lacks, since the list was last emptied.
+lacked: list[CannotEmulate] = []
 
 
 def _geometry(tensor: torch.Tensor) -> list[int]:
@@ -72,15 +71,14 @@ class Supervisor:
             self._library.kv_add_view(name.encode(), *numbers.buffer_info())
 
     def stream(self) -> int:
-        return current_stream()
+        return streams.current().cuda_stream
 
     def advancing(self) -> int:
         clock.advancing()
         return 1
 
     def queued(self, name: bytes, stream: int, site: int) -> int:
-        if current_stream() not in (0, stream):
-            used = "the default stream" if stream <= 2 else "another stream"
+        if used := streams.stray(stream):
             message = f"{name.decode()} runs on {used}, not on torch's current stream"
             observation.report(Fault("streams", "wrong stream", message, self._where(site)))
         return 0
@@ -120,7 +118,8 @@ class Supervisor:
     def problem(self, check: bytes, kind: bytes, words: bytes, site: int, other_site: int, fatal: int) -> int:
         where, message = self._where(site), words.decode(errors="replace")
         if check == b"unsupported":
-            raise CannotEmulate(f"the CUDA emulator cannot run {message}" + (f" ({where})" if where else ""))
+            lacked.append(CannotEmulate(f"the CUDA emulator cannot run {message}" + (f" ({where})" if where else "")))
+            raise lacked[-1]
         if check == b"gap":
             if (seen := observation.current()) and (gap := Gap(kind.decode(), message)) not in seen.gaps:
                 seen.gaps.append(gap)

@@ -56,6 +56,7 @@ inline void synchronising_access(const volatile void* address, size_t bytes, rac
   if (run.settings.sanitize) ordering::acquire();
   access(address, bytes, kind, writes, site);
   if (run.settings.sanitize && writes) ordering::release();
+  ++tick;
 }
 
 // Code that shares volatile memory within a warp counts on its lanes moving in step, as they do on the device.

@@ -9,7 +9,7 @@ namespace kv::ordering {
 struct Block {
   uint32_t started;
   uint32_t published;    // what any thread did before this tick was released by a fence and an atomic
-  uint32_t last_atomic;  // a read needs no fence: it has its value before a later atomic is issued
+  uint32_t last_atomic;
 };
 
 inline std::vector<Block> blocks;                         // in the order that they ran
@@ -61,9 +61,10 @@ inline void release() {
   }
 }
 
-inline bool handed_over(uint32_t when, unsigned thread, bool wrote) {
+inline bool handed_over(uint32_t when, unsigned thread, bool needs_fence) {
   const auto later = std::partition_point(blocks.begin(), blocks.end(), [&](auto& block) { return block.started <= when; });
-  if (when < later[-1].published || (!wrote && when < later[-1].last_atomic)) return true;
+  if (when < later[-1].published) return true;
+  if (!needs_fence && when <= (later == blocks.end() ? threads[thread].acquired : later[-1].last_atomic)) return true;
   const auto own = published.find(key(later - blocks.begin() - 1, thread));
   return own != published.end() && when < own->second;
 }
@@ -75,8 +76,8 @@ inline bool synchronised(uint32_t when, unsigned thread) {
   return (thread ^ current->number) < 32 && when < current->synced && when < threads[thread].synced;
 }
 
-inline bool happened_before(uint32_t when, unsigned thread, bool wrote) {
-  return synchronised(when, thread) || (when < std::max(current->acquired, block_acquired) && handed_over(when, thread, wrote));
+inline bool happened_before(uint32_t when, unsigned thread, bool needs_fence) {
+  return synchronised(when, thread) || (when < std::max(current->acquired, block_acquired) && handed_over(when, thread, needs_fence));
 }
 
 }  // namespace kv::ordering

@@ -104,11 +104,13 @@ __attribute__((noinline)) inline void suspect(Address address, size_t bytes, Acc
 inline void visit(const Page& page, Cell& cell, Address address, Access now, Address site) {
   // What an earlier block left in shared memory is void.
   const uint32_t oldest = page.shared ? ordering::block_started : 1;
+  const Kind kind = Kind(now.kind);
   const auto rivals = [&](Access other) {
-    return other.when >= oldest && !ordering::happened_before(other.when, other.thread, other.kind != read);
+    // A read has its value before a later atomic is issued. And whoever draws the last ticket may reset the counter.
+    const bool needs_fence = other.kind == write || (other.kind != read && kind != write && other.when >= ordering::block_started);
+    return other.when >= oldest && !ordering::happened_before(other.when, other.thread, needs_fence);
   };
   const auto superseded = [&](Access other) { return other.when < oldest || ordering::synchronised(other.when, other.thread); };
-  const Kind kind = Kind(now.kind);
   if (kind == write) {
     for (Access other : {cell.write, cell.reads[0], cell.reads[1], cell.atomic}) {
       if (!rivals(other)) continue;

@@ -19,12 +19,22 @@ T directed(T nearest, float exact, int direction) {
   return bits_as<T>(uint16_t(bits_as<uint16_t>(nearest) + (outward ? size < wanted : -(size > wanted))));
 }
 
+// The operators live here, as templates. So they are found only for operands of these very types, never for torch's
+// Half, and they give way to any that a source defines for itself, as it may since torch builds with them turned off.
+namespace operators {
+template <class>
+struct For {};
+}  // namespace operators
+
 }  // namespace kv
+
+#define KV_OPERATOR(...) \
+  namespace kv::operators { template <class = void> KV_INLINE __VA_ARGS__ }
 
 #define KV_NARROW_TYPES(T, T2, encode, decode)                                                   \
   struct T##_raw { unsigned short x; };                                                          \
   struct T2##_raw { unsigned short x, y; };                                                      \
-  struct T {                                                                                     \
+  struct T : kv::operators::For<T> {                                                             \
     unsigned short __x;                                                                          \
     T() = default;                                                                               \
     constexpr T(T##_raw raw) : __x(raw.x) {}                                                     \
@@ -35,7 +45,7 @@ T directed(T nearest, float exact, int direction) {
     KV_INLINE operator float() const { return decode(__x); }                                     \
     KV_INLINE operator T##_raw() const { return {__x}; }                                         \
   };                                                                                             \
-  struct alignas(4) T2 {                                                                         \
+  struct alignas(4) T2 : kv::operators::For<T2> {                                                \
     T x, y;                                                                                      \
     T2() = default;                                                                              \
     constexpr T2(T x, T y) : x(x), y(y) {}                                                       \
@@ -55,10 +65,10 @@ T directed(T nearest, float exact, int direction) {
   KV_NARROW_BINARY(T, T2, __h##name, __h##name##2, a op b)                   \
   KV_NARROW_BINARY(T, T2, __h##name##_rn, __h##name##2_rn, a op b)           \
   KV_NARROW_BINARY(T, T2, __h##name##_sat, __h##name##2_sat, __saturatef(a op b)) \
-  KV_INLINE T operator op(const T& a, const T& b) { return __h##name(a, b); }       \
-  KV_INLINE T2 operator op(const T2& a, const T2& b) { return __h##name##2(a, b); } \
-  KV_INLINE T& operator op##=(T& a, const T& b) { return a = a op b; }       \
-  KV_INLINE T2& operator op##=(T2& a, const T2& b) { return a = a op b; }
+  KV_OPERATOR(T operator op(const T& a, const T& b) { return __h##name(a, b); })       \
+  KV_OPERATOR(T2 operator op(const T2& a, const T2& b) { return __h##name##2(a, b); }) \
+  KV_OPERATOR(T& operator op##=(T& a, const T& b) { return a = a op b; })       \
+  KV_OPERATOR(T2& operator op##=(T2& a, const T2& b) { return a = a op b; })
 #define KV_NARROW_TEST(T, T2, name, result)                                                               \
   KV_INLINE bool __h##name(T left, T right) { const float a = left, b = right; return result; }           \
   KV_INLINE T2 __h##name##2(T2 a, T2 b) { return {float(__h##name(a.x, b.x)), float(__h##name(a.y, b.y))}; } \
@@ -67,8 +77,8 @@ T directed(T nearest, float exact, int direction) {
 #define KV_NARROW_COMPARISON(T, T2, name, op, ordered)                               \
   KV_NARROW_TEST(T, T2, name, ordered)                                               \
   KV_NARROW_TEST(T, T2, name##u, a op b || a != a || b != b)                         \
-  KV_INLINE bool operator op(const T& a, const T& b) { return float(a) op float(b); } \
-  KV_INLINE bool operator op(const T2& a, const T2& b) { return a.x op b.x && a.y op b.y; }
+  KV_OPERATOR(bool operator op(const T& a, const T& b) { return float(a) op float(b); }) \
+  KV_OPERATOR(bool operator op(const T2& a, const T2& b) { return a.x op b.x && a.y op b.y; })
 #define KV_NARROW_FUNCTION(T, T2, name, result) KV_NARROW_UNARY(T, T2, h##name, h2##name, result)
 
 #define KV_NARROW_ARITHMETIC(T, T2)                                                                            \
@@ -84,8 +94,8 @@ T directed(T nearest, float exact, int direction) {
   KV_NARROW_BINARY(T, T2, __hmax_nan, __hmax2_nan, a > b || a != a ? a : b)                                    \
   KV_NARROW_BINARY(T, T2, __hmin_nan, __hmin2_nan, a < b || a != a ? a : b)                                    \
   KV_NARROW_UNARY(T, T2, __hneg, __hneg2, -a) KV_NARROW_UNARY(T, T2, __habs, __habs2, fabsf(a))                \
-  KV_INLINE T operator-(const T& a) { return __hneg(a); }                                                      \
-  KV_INLINE T2 operator-(const T2& a) { return __hneg2(a); }                                                   \
+  KV_OPERATOR(T operator-(const T& a) { return __hneg(a); })                                                      \
+  KV_OPERATOR(T2 operator-(const T2& a) { return __hneg2(a); })                                                   \
   KV_INLINE bool __hisnan(T a) { return a != a; }                                                              \
   KV_INLINE T2 __hisnan2(T2 a) { return __hneu2(a, a); }                                                       \
   KV_INLINE int __hisinf(T a) { return __builtin_isinf_sign(float(a)); }                                       \

@@ -1,0 +1,95 @@
+"""This module is to the disguise what a user's file is."""
+
+import sys
+
+import pytest
+import torch
+
+from verify.modes.cuda import emulating, stray_stream
+from verify.modes.device import current_mode
+from verify.modes.observation import CannotEmulate, Conditions, Observation, observing
+
+pytestmark = pytest.mark.no_gpu
+
+
+def test_every_way_to_the_gpu_leads_to_the_cpu():
+    with emulating():
+        x = torch.ones(2, device="cuda" if torch.cuda.is_available() else "nowhere")
+        made = [
+            *(x, x.cuda(), x.to("cuda:0", torch.float16), x.to(device=torch.device("cuda")), x.new_ones(1, device=0)),
+            *(torch.empty(1, device=x.device), torch.tensor([1], pin_memory=True), x.type("torch.cuda.HalfTensor")),
+            *(torch.nn.Linear(1, 1).cuda().weight, torch.nn.Linear(1, 1).to(x.device).weight),
+            torch.rand(1, device="cuda", generator=torch.Generator(x.device)),
+        ]
+        with torch.device("cuda"), torch.cuda.device(x.device):
+            made.append(torch.zeros(1))
+        assert all(each.is_cuda and each.device.type == "cuda" for each in made)
+        assert torch.empty(1, device="meta").device.type == "meta"
+        assert torch.cuda.get_device_properties(x.device).multi_processor_count > 0
+    assert all(each.device.type == "cpu" for each in made)
+
+
+def test_it_nests_and_is_undone_by_an_error_too():
+    def state():
+        return type(torch), type(torch.cuda), torch.library.Library.impl, list(sys.meta_path), torch.ones(1).is_cuda
+
+    before = state()
+    with pytest.raises(ZeroDivisionError), emulating():
+        with emulating():
+            pass
+        assert torch.ones(1).is_cuda
+        raise ZeroDivisionError
+    assert state() == before and not torch.cuda.is_available()
+
+
+def test_torch_and_the_verifier_see_the_truth():
+    with emulating():
+        assert current_mode.__wrapped__() == "cpu"
+        layer = torch.nn.Linear(2, 2).cuda()
+        layer(torch.ones(2)).sum().backward()
+        torch.optim.Adam(layer.parameters()).step()
+        assert "cuda" not in repr(layer.weight)
+
+
+def test_it_holds_in_a_backward_pass():
+    class Twice(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 2 * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            assert grad.is_cuda
+            return grad * torch.full((), 2.0, device="cuda")
+
+    x = torch.ones(1, requires_grad=True)
+    with emulating():
+        assert torch.autograd.grad(Twice.apply(x), x)[0].item() == 2
+
+
+def test_an_operator_for_cuda_is_the_one_that_runs():
+    with emulating():
+
+        @torch.library.custom_op("disguise_test::which", mutates_args=(), device_types="cuda")
+        def which(x: torch.Tensor) -> torch.Tensor:
+            return torch.tensor(x.is_cuda, device="cuda")
+
+        which.register_kernel("cpu")(lambda x: torch.tensor(False))
+        assert which(torch.ones(1)).item()
+
+
+def test_what_needs_a_real_gpu_is_not_checked():
+    with pytest.raises(CannotEmulate), emulating():
+        torch.cuda.CUDAGraph()
+
+
+def test_a_stream_strays_until_it_has_waited():
+    with emulating(), observing(Observation(Conditions(stream=77))):
+        side, own = torch.cuda.Stream(), torch.cuda.current_stream()
+        assert own.cuda_stream == 77 and stray_stream() is None
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            assert stray_stream() == "the default stream"
+        with torch.cuda.stream(side):
+            assert stray_stream() == "another stream"
+            side.wait_stream(own)
+            assert stray_stream() is None

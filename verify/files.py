@@ -1,8 +1,10 @@
 """Where kernel-verify keeps things, and writes that never leave half a file."""
 
+import json
 import os
 import uuid
 from pathlib import Path
+from typing import Any
 
 from verify.errors import UsageError
 
@@ -31,3 +33,12 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not JSON, or is cut short: {error}") from None

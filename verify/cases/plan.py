@@ -66,16 +66,18 @@ class _Planner:
                 yield from (case.with_arg(name, layout=layout) for name in moved[:4])
             if moved and not (layout in ("stepped", "far") and len(moved) <= 4):
                 yield case.with_tensors(layout=layout)
-        for layout in ("expanded", "transposed", "stepped", "offset", "sliced", "far"):
-            yield replace(self.sized(_ROUND if layout == "offset" else _SMALL), upstream=(layout,))
         yield self.sized((5, 1, 3)).with_tensors(layout="unit-stride")
         yield self.sized((16,)).with_tensors(layout="transposed")
         for first, second in itertools.pairwise(self.sized(_SMALL).tensors[:3]):
             yield self.sized(_SMALL).with_arg(second.name, same_as=first.name)
 
+    def upstreams(self) -> Iterator[Case]:
+        for layout in ("expanded", "transposed", "stepped", "offset", "sliced", "far"):
+            yield replace(self.sized(_ROUND if layout == "offset" else _SMALL), upstream=(layout,))
+
     def values(self) -> Iterator[Case]:
         small, dtypes = self.sized(_SMALL), self.signature.dtypes
-        for regime in (*list(regimes.FINITE)[1:], *regimes.NON_FINITE, "ends"):
+        for regime in ("large", "nan", "zeros", "masked", "negative", "large-mean", *regimes.FINITE, "inf", "ends"):
             yield small.with_tensors(regime=regime)
         for arg, regime in itertools.product(small.tensors[:3], regimes.NON_FINITE):
             yield small.with_arg(arg.name, regime=regime)
@@ -92,13 +94,18 @@ class _Planner:
 
     def sizes(self) -> Iterator[Case]:
         small, dtypes = self.sized(_SMALL), self.signature.dtypes
+        yield replace(self.sized(_RAGGED), probes=("repeat", "stream"))
+        for size, name in itertools.product((0, 1), small.sizes):
+            yield small.with_sizes({**small.sizes, name: size})
         yield self.sized((1,))
         yield from (self.sized(_SMALL, rank) for rank in (0, 2, 3))
-        for name, size in itertools.product(small.sizes, (0, 1)):
-            yield small.with_sizes({**small.sizes, name: size})
-        yield replace(self.sized(_RAGGED), probes=("repeat", "stream"))
         yield replace(self.sized(_RAGGED), dtype=dtypes[-1], probes=("repeat",))
-        for name in small.sizes:
+        filled = self.sized((1,)).with_sizes(dict.fromkeys(small.sizes, 4 * self.max_elements + 3))
+        yield replace(self.signature.capped(filled, 4 * self.max_elements + 3), probes=("repeat",))
+
+    def lengths(self) -> Iterator[Case]:
+        dtypes = self.signature.dtypes
+        for name in self.sized(_SMALL).sizes:
             yield replace(self.along(name, 1025, 3), probes=("repeat",))
             for regime in ("masked", "ties", "negative"):
                 yield self.along(name, 2500, 2).with_tensors(regime=regime)
@@ -125,19 +132,28 @@ class _Planner:
                 return
 
 
-def opening_cases(signature: Signature, max_elements: int, *, huge: bool) -> list[Case]:
-    """Cheap cases first. The first form gets each layout, regime and size; the others get the basics."""
-    planners = [_Planner(signature, form, max_elements) for form in range(len(signature.calls))]
-    first = planners[0]
-    listed = [
-        *first.basics(),
-        *first.layouts(),
-        *first.values(),
-        *first.gradients(),
-        *(case for planner in planners[1:] for case in planner.basics()),
-        *first.sizes(),
-        *first.extremes(_PAST_GRID),
-        *first.extremes(_PAST_BLOCK),
-        *(first.huge() if huge else ()),
+def opening_cases(signature: Signature, max_elements: int, most: int, *, huge: bool) -> list[Case]:
+    """Cheap cases first. The first form gets each layout, regime and size; the others get the basics.
+
+    If that makes more than `most`, each group keeps its first few.
+    """
+    first, *others = (_Planner(signature, form, max_elements) for form in range(len(signature.calls)))
+    groups = [
+        first.basics(),
+        first.layouts(),
+        first.upstreams(),
+        first.values(),
+        first.gradients(),
+        *(planner.basics() for planner in others),
+        first.sizes(),
+        first.lengths(),
+        first.extremes(_PAST_GRID),
+        first.extremes(_PAST_BLOCK),
+        first.huge() if huge else iter(()),
     ]
-    return list(dict.fromkeys(map(signature.resolve, listed)))
+    turns: dict[Case, int] = {}
+    for group in groups:
+        for turn, case in enumerate(group):
+            turns.setdefault(signature.resolve(case), turn)
+    kept = set(sorted(turns, key=turns.__getitem__)[:most])
+    return [case for case in turns if case in kept]

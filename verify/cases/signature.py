@@ -94,9 +94,14 @@ class Signature:
         batch = [wanted[name] for name in BATCH_AXES if name in wanted and call.batched]
         wanted = {**dict(zip(BATCH_AXES, batch, strict=False)), **{name: wanted.get(name, 1) for name in call.names}}
         sizes = {name: call.range_of(name).nearest(size) for name, size in wanted.items()}
+        stated = [(arg.name, arg.shape) for arg in self.example.args] if self.example else []
         args: dict[str, Argument] = {}
         for slot, arg in zip(call.slots, case.args, strict=True):
             arg = _resolve_argument(slot, arg, case.dtype, sizes)
+            if arg.shape is not None and not slot.given and (arg.name, arg.shape) not in stated:
+                # An example's own strides and values exist only at its own shape.
+                arg = replace(arg, layout=slot.layouts[0]) if arg.layout == regimes.GIVEN else arg
+                arg = replace(arg, regime="normal") if arg.regime == regimes.GIVEN else arg
             twin = next((other for other in call.slots if other.name == arg.same_as and other.name in args), None)
             if twin and twin.spec == slot.spec and not (twin.mutable or slot.mutable or slot.given):
                 arg = replace(args[twin.name], name=arg.name, same_as=args[twin.name].same_as or twin.name)
@@ -117,6 +122,7 @@ class Signature:
         """Halve the longest axes until the case is within `elements`. The axis `keep` is halved last."""
         case = self.resolve(case)
         call = self.calls[case.form]
+        elements = max(elements, 3 * self.blank(case.form).elements)  # fixed axes leave the free ones some room
         # An outer product's result is larger than its inputs, so bound the work as well.
         while case.elements > elements or self.work(case) > max(4 * elements, min(32 * elements, 2**21)):
             halved = {name: call.range_of(name).nearest(size // 2 or size) for name, size in case.axes}

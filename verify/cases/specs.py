@@ -156,3 +156,11 @@ def sizes(*, min: int = 0, max: int | None = None, multiple_of: int = 1, power_o
     if least < min or least % multiple_of:
         raise UsageError(f"no size fits min={min}, max={max}, multiple_of={multiple_of}")
     return allowed
+
+
+def size_of(axis: str) -> SizeOf:
+    """An int argument that follows the shapes: `size_of("m*n")` for a kernel that is handed `x.numel()`."""
+    parsed = parse_shape(axis)
+    if len(parsed) != 1 or parsed == (BATCH,):
+        raise UsageError(f'size_of takes one axis expression, such as "n" or "m*n", not {axis!r}')
+    return SizeOf(parsed[0])

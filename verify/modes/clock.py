@@ -7,8 +7,13 @@ from collections.abc import Callable, Iterator
 # Called with a description when the clock must stop, and with None when it must start again from zero.
 Listener = Callable[[str | None], None]
 
+
+class TimeIsUp(BaseException):
+    """Raised inside a kernel that runs in the caller's own process, where it cannot be killed."""
+
+
 _listeners: list[Listener] = []
-_pauses: list[str] = []
+_pauses: list[str | None] = []
 _last_beat = 0.0
 
 
@@ -26,9 +31,18 @@ def listening(listener: Listener) -> Iterator[None]:
         _listeners.remove(listener)
 
 
-@contextlib.contextmanager
-def paused(activity: str) -> Iterator[None]:
+def paused(activity: str) -> contextlib.AbstractContextManager[None]:
     """Stop the case's clock. `activity` is shown as progress: "compiling softmax.cu"."""
+    return _during(activity)
+
+
+def running() -> contextlib.AbstractContextManager[None]:
+    """Run the clock within a pause: only the kernel's own time counts against it."""
+    return _during(None)
+
+
+@contextlib.contextmanager
+def _during(activity: str | None) -> Iterator[None]:
     _pauses.append(activity)
     _tell()
     try:

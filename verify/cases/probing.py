@@ -1,0 +1,65 @@
+"""Asks a reference which shapes and values it accepts."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from verify.modes.device import device_name
+from verify.modes.torch_private import tree_leaves
+
+Shapes = Mapping[str, tuple[int, ...]]
+_CHEAP = 2**16  # up to this many elements, real tensors are probed before meta ones
+_AFFORDABLE = 2**24
+
+
+@dataclass(frozen=True)
+class Prober:
+    call: Callable[[Mapping[str, Any]], Any]  # the reference, given its arguments by name
+    values: Mapping[str, Any]  # the examples
+    device: str
+
+    def result(self, shapes: Shapes, changes: Mapping[str, Any] | None = None) -> Any:
+        """A change to a tensor is a function of its shape. Raises what the reference raises."""
+        arguments = dict(self.values)
+        for name, value in self.values.items():
+            change = (changes or {}).get(name)
+            if isinstance(value, torch.Tensor):
+                arguments[name] = self._stand_in(value, shapes.get(name, tuple(value.shape)), change)
+            elif change is not None:
+                arguments[name] = change
+        # Torch only warns of an `out=` of the wrong shape, or of a target that a loss would broadcast.
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            warnings.filterwarnings("error", ".*(was resized|different to the input size)")
+            return self.call(arguments)
+
+    def _stand_in(self, example: torch.Tensor, shape: tuple[int, ...], make: Any) -> torch.Tensor:
+        if self.device == "meta":
+            return torch.empty(shape, dtype=example.dtype, device="meta")
+        if make is not None:
+            return make(shape).to(self.device, example.dtype)
+        if shape == example.shape and example.is_floating_point() and not example.is_meta:
+            return example.detach().to(self.device, copy=True).contiguous()
+        return torch.full(shape, 0.5 if example.is_floating_point() else 0, dtype=example.dtype, device=self.device)
+
+    def accepts(self, shapes: Shapes, changes: Mapping[str, Any] | None = None, without_nan: bool = False) -> bool:
+        try:
+            result = self.result(shapes, changes)
+        except Exception:
+            return False
+        return not (without_nan and any(torch.is_tensor(x) and x.isnan().any() for x in tree_leaves(result)))
+
+
+def prober_for(
+    call: Callable[[Mapping[str, Any]], Any], values: Mapping[str, Any], shapes: Shapes, real: bool = False
+) -> Prober | None:
+    """On the cheapest device on which the reference runs. With `real`, on one where a bad index raises at once."""
+    sizes = [math.prod(shapes.get(name, value.shape)) for name, value in values.items() if torch.is_tensor(value)]
+    devices = ["cpu", *([] if real else [device_name()])] if sum(sizes) <= _AFFORDABLE else []
+    if not real:
+        devices.insert(len(devices) if sum(sizes) <= _CHEAP else 0, "meta")
+    probers = (Prober(call, values, device) for device in devices)
+    return next((prober for prober in probers if prober.accepts(shapes)), None)

@@ -1,0 +1,112 @@
+"""gradients: vector-Jacobian products are the reference's, twice over one graph, and gradcheck agrees."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from verify.checks.outcome import Failure, Reading, Seen
+from verify.checks.run import Run
+from verify.checks.subject import Callee, outputs_of
+from verify.checks.trial import Expectation, Trial
+from verify.checks.wrong import compare
+from verify.modes.observation import Gap
+from verify.modes.torch_private import is_custom_node
+
+NO_BACKWARD = Gap("gradients", "the kernel has no backward")
+
+
+def _has_own_backward(run: Run) -> bool:
+    waiting, seen = [output.grad_fn for output in run.live.values()], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            if is_custom_node(node):
+                return True
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return False
+
+
+def _is_defined(trial: Trial) -> bool:
+    """Through NaN and +inf, torch's gradients are accidents of its formulas. Masks of -inf are everyday input."""
+    inputs = [value for value in trial.values.values() if isinstance(value, torch.Tensor) and value.is_floating_point()]
+    results = trial.forward.envelope.exact.values()
+    return all(bool((value < torch.inf).all()) for value in (*inputs, *results) if value.is_floating_point())
+
+
+def gradients_match(trial: Trial) -> Iterator[Seen]:
+    run = trial.first
+    if not run.leaves or not trial.reference.differentiable:
+        return
+    # A launch that autograd knows nothing of leaves a graph of only the torch ops around it.
+    launched = bool(run.observation.launches) or run.allocations.has_foreign_writer
+    if not any(output.requires_grad for output in run.live.values()) or (launched and not _has_own_backward(run)):
+        yield NO_BACKWARD
+        return
+    if not trial.upstream or not _is_defined(trial):
+        return
+    try:
+        envelope = trial.reference.gradient_envelope({name: given[0] for name, given in trial.upstream.items()})
+    except Exception as error:
+        yield Gap("gradients", f"the reference cannot be differentiated: {str(error).splitlines()[0]}")
+        return
+    handed_back = run.hand_back(trial.upstream)
+    gradients = run.backward(handed_back)
+    if run.observation.partial or envelope.torch_overflows():
+        return
+    phase, wrong = Expectation(envelope, finite_only=True), False
+    for seen in compare(trial, phase, gradients, backward=True):
+        wrong |= isinstance(seen, Failure)
+        yield _blame_the_mask(trial, phase, gradients, seen) if isinstance(seen, Failure) else seen
+    yield Reading("differentiated", 1)
+    if wrong:
+        return
+    trial.differentiated = phase
+    if "repeat" in trial.case.probes:
+        run.refill({f"the gradient of {name}": given[0] for name, given in trial.upstream.items()})
+        if mismatch := trial.mismatch(run.backward(handed_back), phase):
+            yield Failure(
+                "gradients", "second backward", f"a second backward pass over the same graph is wrong: {mismatch}"
+            )
+
+
+def _blame_the_mask(trial: Trial, phase: Expectation, gradients: Any, failure: Failure) -> Failure:
+    if not trial.reference.is_random:
+        return failure
+    failure = replace(failure, claim=None, by_chance=True)
+    if any(((got != 0) & (phase.envelope.exact[name] == 0)).any() for name, got in phase.comparable(gradients).items()):
+        message = f"the backward pass uses another mask than the forward pass: {failure.message}"
+        return replace(failure, check="random", message=message)
+    return failure
+
+
+def gradcheck_passes(trial: Trial) -> Iterator[Seen]:
+    """Finite differences of the kernel's own forward pass, which owe nothing to the reference's backward."""
+    phase, precision = trial.differentiated, trial.subject.precision
+    if "gradcheck" not in trial.case.probes or phase is None or trial.reference.is_random or trial.case.elements > 4096:
+        return
+    if phase.envelope.dtype != torch.float64 or precision.fixed:  # finite differences need every digit
+        return
+    run = trial.prepare(watched=False)
+
+    def passes(callee: Callee) -> bool:
+        def call(*leaves: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            values = {name: x.clone() if isinstance(x, torch.Tensor) else x for name, x in trial.values.items()}
+            values.update(zip(run.leaves, leaves, strict=True))
+            outputs = outputs_of(callee(run.slots, values), run.slots, values)
+            return tuple(outputs[name] for name in trial.upstream)
+
+        leaves = [trial.values[name].clone().requires_grad_() for name in run.leaves]
+        with warnings.catch_warnings(action="ignore"):
+            return torch.autograd.gradcheck(
+                call, leaves, fast_mode=True, nondet_tol=1e-9, check_undefined_grad=False, raise_exception=False
+            )
+
+    with run.watching(backward=True):
+        kernel_passes = passes(trial.subject.kernel)
+    yield Reading("gradcheck", 1)
+    # At a kink, or with a straight-through gradient, the reference fails as well.
+    if not kernel_passes and passes(trial.subject.reference):
+        yield Failure("gradients", "gradcheck", "torch.autograd.gradcheck fails, and passes on the reference")

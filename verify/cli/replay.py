@@ -1,0 +1,29 @@
+"""`kernel-verify replay`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from verify import engine
+from verify.cli.output import exit_status, write_json
+from verify.report.model import Report
+from verify.search.store import Saved, read_saved
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("replay", help="run a saved case again")
+    parser.add_argument("case", type=Path, metavar="CASE.json")
+    parser.add_argument("--json", type=Path, metavar="PATH", help="write the report there")
+    parser.set_defaults(run=_run)
+
+
+def replay_and_print(saved: Saved, json_path: Path | None) -> int:
+    subject = engine.replay(saved)
+    report = Report(subject.mode, 0, (subject,))
+    print(report)
+    write_json(report, json_path)
+    return exit_status(report)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    return replay_and_print(read_saved(arguments.case), arguments.json)

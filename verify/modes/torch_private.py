@@ -1,0 +1,110 @@
+"""The private torch names that the verifier stands on, in one place."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map
+
+__all__ = ["Op", "OpMode", "tree_leaves", "tree_map"]
+
+Op = OpOverload
+
+
+class OpMode(TorchDispatchMode):
+    """Sees each op below autograd, in backward passes too."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it means importing it, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not isinstance(func, OpOverload):
+            return func(*args, **kwargs or {})
+        return self.handle(func, tuple(args), dict(kwargs or {}))
+
+    def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def look_inside(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run a custom op so that this mode sees the ops that it is made of."""
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        if not tensors:
+            return op(*args, **kwargs)
+        on_gpu = any(tensor.get_device() >= 0 for tensor in tensors)
+        key = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU
+        with self:
+            return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    with _disable_current_modes():
+        yield
+
+
+def name_of(op: Op) -> str:
+    """`add` for aten.add.Tensor."""
+    return op._schema.name.partition("::")[2]
+
+
+def is_torch_own(op: Op) -> bool:
+    return op.namespace in ("aten", "prims", "prim", "profiler")
+
+
+def written_by(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """The tensors that an in-place or `out=` op writes."""
+    if not op._schema.is_mutable:
+        return []
+    written = [
+        args[index] if index < len(args) else kwargs.get(parameter.name)
+        for index, parameter in enumerate(op._schema.arguments)
+        if parameter.alias_info is not None and parameter.alias_info.is_write
+    ]
+    return [leaf for leaf in tree_leaves(written) if isinstance(leaf, torch.Tensor)]
+
+
+def out_keywords(op: Op) -> list[str]:
+    return [parameter.name for parameter in op._schema.arguments if parameter.is_out]
+
+
+def takes_device(op: Op) -> bool:
+    return any(parameter.name == "device" and parameter.kwarg_only for parameter in op._schema.arguments)
+
+
+def decomposition_of(op: Op) -> Callable[..., Any] | None:
+    """Torch's own spelling of an op in simpler ones."""
+    if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+        return op.decompose
+    return decomposition_table.get(op)
+
+
+def named_leaves(tree: Any, root: str) -> dict[str, Any]:
+    """The leaves of nested tuples, lists and dicts, each under the expression that reaches it: `out[0]`."""
+    # A named tuple of torch's and a plain tuple of the kernel's must name their leaves alike.
+    if isinstance(tree, tuple | list):
+        return {k: v for index, part in enumerate(tree) for k, v in named_leaves(part, f"{root}[{index}]").items()}
+    if isinstance(tree, dict):
+        return {k: v for key, part in tree.items() for k, v in named_leaves(part, f"{root}[{key!r}]").items()}
+    return {root + keystr(path): leaf for path, leaf in tree_flatten_with_path(tree)[0]}
+
+
+def keep_gpu_busy(cycles: int) -> None:
+    torch.cuda._sleep(cycles)
+
+
+def is_custom_node(node: object) -> bool:
+    """Whether a node of an autograd graph is somebody's own backward, in Python or C++."""
+    return type(node).__name__ == "CppFunction" or isinstance(node, torch.autograd.function.BackwardCFunction)
+
+
+def preload() -> None:
+    """Import what torch would otherwise import in the middle of each worker's first case."""
+    import torch.fx.experimental.symbolic_shapes
+    import torch.nn.attention  # noqa: F401

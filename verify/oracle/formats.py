@@ -1,0 +1,48 @@
+"""What each floating-point dtype can and cannot hold."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+
+# (rtol, atol) for an op that has no noise rule.
+TABLE = {
+    torch.float16: (1e-3, 1e-5),
+    torch.bfloat16: (1.6e-2, 1e-5),
+    torch.float32: (1.3e-6, 1e-5),
+    torch.float64: (1e-7, 1e-7),
+}
+
+
+def roundoff(dtype: torch.dtype) -> float:
+    """The largest relative error of one rounding."""
+    return torch.finfo(dtype).eps / 2
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    """The dtype that a sound kernel computes in."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype:
+    return max((dtype for dtype in dtypes if dtype in TABLE), key=roundoff, default=torch.float64)
+
+
+def ulp(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The spacing of `dtype` around each float64 value."""
+    info = torch.finfo(dtype)
+    exponent_bits = values.abs().clamp_(info.tiny, info.max).view(torch.int64) & 0x7FF0_0000_0000_0000
+    return exponent_bits.view(torch.float64) * info.eps
+
+
+def on_scale(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """As float64, with infinity and whatever would round to it one step past the largest value of `dtype`.
+
+    Distances are then finite, and a result that saturates is a whole step away from one that overflows.
+    """
+    largest = torch.finfo(dtype).max
+    beyond = largest if dtype == torch.float64 else 2.0 ** math.frexp(largest)[1]
+    wide = values.double()
+    if dtype == torch.float64:  # it has no step to spare, so its last finite values move down
+        return torch.where(wide.isinf(), wide.sign() * beyond, wide.clamp(-largest / 2, largest / 2))
+    return wide.clamp(-beyond, beyond)

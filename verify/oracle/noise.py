@@ -1,0 +1,179 @@
+"""Runs a reference in float64 with Gaussian noise of the size that rounding in the tested dtype could add."""
+
+import functools
+import math
+import random
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from verify.modes.torch_private import Op, decomposition_of, name_of, out_keywords, tree_map, written_by
+from verify.oracle import rules
+from verify.oracle.formats import TABLE, accumulator, roundoff
+from verify.oracle.widening import Widened
+
+# Float64 cannot hold noise as small as its own rounding, so the noise is magnified and the result scaled back.
+MAGNIFIED = 2.0**13
+_POOL = 2**18
+_TF32_TRUNCATION = 2.0**-10
+
+
+@functools.cache
+def _pool(device: torch.device) -> torch.Tensor:
+    return torch.randn(2 * _POOL, generator=torch.Generator().manual_seed(0), device="cpu").to(device, torch.float64)
+
+
+def _is_wide(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype == torch.float64
+
+
+def _on_floats(change: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> Any:
+    if isinstance(tree, torch.Tensor):
+        return change(tree) if _is_wide(tree) else tree
+    return tree_map(lambda leaf: change(leaf) if _is_wide(leaf) else leaf, tree)
+
+
+class Noisy(Widened):
+    """Exact zeros get no noise, nor do ops that round nothing: ties and kinks then fall as torch documents."""
+
+    def __init__(self, dtype: torch.dtype, seed: int, tf32: bool = False) -> None:
+        super().__init__()
+        self.dtype, self.tf32, self.rng = dtype, tf32, random.Random(seed)
+        self.gain = MAGNIFIED if dtype == torch.float64 else 1.0
+        self.unit = roundoff(accumulator(dtype)) * self.gain
+        self.tiny = torch.finfo(accumulator(dtype)).tiny * self.gain
+        self.half = roundoff(dtype) if dtype.itemsize == 2 else 0.0
+        self.unmodelled: set[str] = set()
+        self._within: list[Op] = []
+
+    def run(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = name_of(op).removesuffix("_")
+        accumulates = name not in ("index_put", "_index_put_impl") or (len(args) > 3 and args[3])
+        if (name in rules.EXACT and not kwargs.get("reduce") and not kwargs.get("decimals")) or not accumulates:
+            return op(*args, **kwargs)
+        if written := written_by(op, args, kwargs):
+            return self._in_place(op, name, args, kwargs, written)
+        result = self._apply_rule(op, name, args, kwargs)
+        if not self.half or (self._within and name not in rules.ROUNDED_INSIDE):
+            return result
+        # Further results are statistics, such as a norm's mean, which stay in float32.
+        if isinstance(result, tuple) and not name.endswith("backward"):
+            return (_on_floats(self._rounded, result[0]), *result[1:])
+        return _on_floats(self._rounded, result)
+
+    def _in_place(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Any]) -> Any:
+        functional = getattr(torch.ops.aten, name.replace("_index_put_impl", "index_put"), None)
+        if functional is None or len(written) > 1 or not _is_wide(written[0]):
+            return op(*args, **kwargs)
+        args = args[:4] if name == "_index_put_impl" else args
+        with self:
+            result = functional(*args, **{key: value for key, value in kwargs.items() if key not in out_keywords(op)})
+        return (written[0] if written[0].shape == result.shape else written[0].resize_(result.shape)).copy_(result)
+
+    def _apply_rule(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name in rules.SUMS or name in rules.AVERAGES:
+            return self._sum(op, name, args, kwargs)
+        if name in rules.DIFFERENCES:
+            result = op(*args, **kwargs)
+            if not _is_wide(result):
+                return result
+            return self._shaken(result, self._relative(_size(args[0]) + _size(args[1]) * abs(kwargs.get("alpha", 1))))
+        if name in rules.PRODUCTS and not kwargs.get("rounding_mode"):
+            return _on_floats(lambda out: self._shaken(out, self._relative(out.abs(), 6)), op(*args, **kwargs))
+        if name in rules.CHAINS:
+            factors = args[0].shape[args[1]] if len(args) > 1 and args[0].ndim else args[0].numel()
+            return _on_floats(
+                lambda out: self._shaken(out, self._relative(out.abs(), 4 + factors)), op(*args, **kwargs)
+            )
+        elementary = name in rules.FUNCTIONS or name in rules.PRODUCTS
+        if not elementary and (result := self._decomposed(op, args, kwargs)) is not NotImplemented:
+            return result
+        if elementary or torch.Tag.pointwise in op.tags:
+            return self._function(op, name, args, kwargs)
+        return _on_floats(functools.partial(self._by_table, name), self._function(op, name, args, kwargs))
+
+    def _decomposed(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        spelled_out = rules.COMPOSITES.get(op) or decomposition_of(op)
+        if spelled_out is None or op in self._within:
+            return NotImplemented
+        self._within.append(op)
+        try:
+            with self:
+                return spelled_out(*args, **kwargs)
+        except Exception:  # torch's decompositions take fewer inputs than the ops that they stand for
+            return NotImplemented
+        finally:
+            self._within.pop()
+
+    def _function(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if args and _is_wide(args[0]):  # toward zero, so that acos(1) stays within its domain
+            args = (args[0] * (1 - 6 * self.unit * self._gaussian(args[0]).abs()), *args[1:])
+
+        def shake(out: torch.Tensor) -> torch.Tensor:
+            size = out.abs()
+            # A power is computed as exp(y * log(x)).
+            return self._shaken(out, self._relative(size * (1 + size.log().abs()) if name == "pow" else size))
+
+        return _on_floats(shake, op(*args, **kwargs))
+
+    def _sum(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        scales = [key for key in ("alpha", "beta") if key in kwargs]
+        result = op(*args, **kwargs)
+        sizes = op(*_on_floats(torch.abs, args), **{**kwargs, **{key: abs(kwargs[key]) for key in scales}})
+        # Adding a zero rounds nothing, so only nonzero terms count.
+        nonzero = _on_floats(lambda x: (x.abs() > 16 * self.tiny).double(), args)
+        counts = op(*nonzero, **{**kwargs, **dict.fromkeys(scales, 1)})
+
+        def shake(out: Any, size: Any, count: Any) -> Any:
+            if not _is_wide(out):
+                return out
+            if name in rules.AVERAGES:
+                count = count * rules.terms_averaged(name, args, out)
+            share = self.unit * (4 * count.sqrt() + count)
+            if self.tf32 and name in rules.MATRIX_PRODUCTS:
+                share += 2 * _TF32_TRUNCATION
+            if self.half and name in rules.SCATTERED_SUMS:
+                share += self.half * count.sqrt()
+            return self._shaken(out, size * share + self.tiny * count)
+
+        if isinstance(result, tuple):
+            return tuple(map(shake, result, sizes, counts))
+        if name == "convolution" and any(args[4]) and not args[1].isfinite().all():
+            # Whether padding is multiplied by an infinite weight or skipped is the implementation's choice.
+            return torch.where(self._gaussian(result) > 0, math.nan, shake(result, sizes, counts))
+        return shake(result, sizes, counts)
+
+    def _by_table(self, name: str, out: torch.Tensor) -> torch.Tensor:
+        self.unmodelled.add(name)
+        return self.tabled(out)
+
+    def tabled(self, out: torch.Tensor) -> torch.Tensor:
+        """Noise by the plain rtol and atol of the dtype, with atol in units of the largest element."""
+        rtol, atol = TABLE[self.dtype]
+        size = out.abs().nan_to_num(0, 0, 0)
+        return self._shaken(out, (rtol * size + atol * size.max()) * self.gain) if out.numel() else out
+
+    def _relative(self, size: Any, roundings: float = 4) -> torch.Tensor:
+        size = torch.as_tensor(size, dtype=torch.float64)
+        return torch.add(size.clamp(max=self.tiny), size, alpha=roundings * self.unit)
+
+    def _rounded(self, out: torch.Tensor) -> torch.Tensor:
+        size = out.abs()
+        # Among subnormals a rounding moves a value by a fixed step, but never past zero.
+        floor = size.clamp(max=torch.finfo(self.dtype).tiny * self.half)
+        return self._shaken(out, torch.add(floor, size, alpha=self.half))
+
+    def _shaken(self, out: torch.Tensor, deviation: torch.Tensor) -> torch.Tensor:
+        return torch.addcmul(out, deviation.nan_to_num(0, 0, 0), self._gaussian(out))
+
+    def _gaussian(self, like: torch.Tensor) -> torch.Tensor:
+        count, start = like.numel(), self.rng.randrange(_POOL)
+        pool = _pool(like.device)
+        if count <= _POOL:
+            return pool[start : start + count].view(like.shape)
+        return pool[start : start + _POOL - 5].repeat(count // (_POOL - 5) + 1)[:count].view(like.shape)
+
+
+def _size(operand: Any) -> Any:
+    return operand.double().abs() if isinstance(operand, torch.Tensor) else abs(operand)

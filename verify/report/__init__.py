@@ -1,0 +1,1 @@
+"""Reports for people and programs, and the scripts that reproduce findings."""

@@ -1,0 +1,1 @@
+"""Finding failures, shrinking them and naming their causes."""

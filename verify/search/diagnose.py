@@ -1,0 +1,135 @@
+"""Names the cause: changes one factor of the shrunk case at a time, and sees which change makes it pass."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from verify.cases import regimes
+from verify.cases.case import Argument, Case
+from verify.cases.signature import Signature
+from verify.cases.specs import Choice
+from verify.search.diagnose_sizes import size_factors
+from verify.search.factors import Factor, listed
+
+Passes = Callable[[Case], bool]
+_STRIDED = ("transposed", "stepped", "padded")
+
+
+def _layouts(case: Case, passes: Passes, refusal: bool) -> Iterator[Factor]:
+    for arg in case.tensors:
+        if arg.layout == "contiguous" or arg.same_as or not passes(case.with_arg(arg.name, layout="contiguous")):
+            continue
+        same = f"The same values pass when {arg.name} is contiguous."
+
+        def only(case: Case, layout: str = arg.layout) -> Case:
+            return case.with_args(lambda other: other.layout == layout, layout="contiguous")
+
+        if arg.layout == "far" and passes(case.with_arg(arg.name, layout="sliced")):
+            cause = f"offsets past 2^31 in {arg.name}, which do not fit 32 bits. {same}"
+            yield Factor("far", cause, f"{arg.name} with offsets past 2^31", only)
+        elif arg.layout == "offset":
+            cause = f"the storage offset of {arg.name}, which leaves it unaligned. It passes at offset 0."
+            yield Factor("offset", cause, f"{arg.name} at an odd storage offset", only)
+        else:
+            roomy = case.with_sizes({name: max(size, 2) for name, size in case.axes})
+            every = refusal and not any(passes(roomy.with_arg(arg.name, layout=layout)) for layout in _STRIDED)
+            refused = f"every non-contiguous {arg.name}" if every else f"{arg.layout} {arg.name}"
+            cure = only if refusal and not every else lambda case: case.with_tensors(layout="contiguous")
+            yield Factor("strides", f"the strides of {arg.name}. {same}", refused, cure)
+    if case.upstream != ("contiguous",) and passes(replace(case, upstream=("contiguous",))):
+        cause = "the strides of the upstream gradient. The same values pass when it is contiguous."
+        tag = "far" if case.upstream == ("far",) else "upstream"
+        yield Factor(tag, cause, "a non-contiguous upstream gradient", lambda c: replace(c, upstream=("contiguous",)))
+    for arg in case.tensors:
+        if arg.same_as and passes(case.with_arg(arg.name, same_as="")):
+            twice = f"one tensor passed as both {arg.same_as} and {arg.name}"
+            yield Factor("alias", f"{twice}. It passes with two.", twice, lambda c: c.with_tensors(same_as=""))
+
+
+def _sort_of(regime: str) -> str:
+    if regime in regimes.NON_FINITE or "extras" in regime:
+        return "masked" if regime == "masked" else "extras" if "extras" in regime else "non-finite"
+    return "finite"
+
+
+def _values(case: Case, passes: Passes) -> Iterator[Factor]:
+    def instead(sort: str, regime: str) -> Callable[[Case], Case]:
+        return lambda case: case.with_args(
+            lambda arg: arg.shape is not None and _sort_of(arg.regime) == sort, regime=regime
+        )
+
+    special = [arg for arg in case.tensors if arg.regime != "normal" and not arg.same_as]
+    special = [arg for arg in special if passes(case.with_arg(arg.name, regime="normal"))]
+    for arg in special:
+        what, sort = f"{regimes.MEANING[arg.regime]} in {arg.name}", _sort_of(arg.regime)
+        if arg.regime in regimes.TIED and "float" in arg.dtype and passes(replace(case, untied=True)):
+            cause = f"exact ties or zeros in {arg.name}. It passes when the values are nudged apart."
+            yield Factor("ties", cause, f"ties or zeros in {arg.name}", lambda case: replace(case, untied=True))
+        else:
+            yield Factor(sort, f"{what}. It passes with ordinary values.", what, instead(sort, "normal"))
+    for sign, other in (("positive", "negative"), ("negative", "positive")) if not special else ():
+        # Twice, since a lucky draw can pass as well.
+        if all(passes(replace(instead("finite", sign)(case), seed=case.seed + turn)) for turn in (0, 7, 8)):
+            if not passes(instead("finite", other)(case)):
+                cause = f"{other} values. It passes when all are {sign}."
+                yield Factor("finite", cause, f"{other} values", instead("finite", sign))
+            break
+    if case.upstream_regime != "normal" and passes(replace(case, upstream_regime="normal")):
+        what = f"{regimes.MEANING[case.upstream_regime]} in the upstream gradient"
+        yield Factor("finite", f"{what}.", what, lambda case: replace(case, upstream_regime="normal"))
+
+
+def _dtypes(case: Case, signature: Signature, passes: Passes) -> Iterator[Factor]:
+    good = [dtype for dtype in signature.dtypes if dtype != case.dtype and passes(replace(case, dtype=dtype))]
+    if good:
+        bad = [dtype for dtype in signature.dtypes if dtype not in good]
+
+        def cure(case: Case) -> Case:
+            return case if case.dtype in good else replace(case, dtype=good[case.seed % len(good)])
+
+        yield Factor("dtype", f"the dtype. It fails in {listed(bad)} and passes in {listed(good)}.", listed(bad), cure)
+
+
+def _options(case: Case, signature: Signature, passes: Passes) -> Iterator[Factor]:
+    for slot, arg in zip(signature.calls[case.form].slots, case.args, strict=True):
+        values = slot.spec.values[:8] if isinstance(slot.spec, Choice) else ()
+        others = [value for value in dict.fromkeys(values) if value != arg.shown]
+        if good := [value for value in others if passes(case.with_arg(arg.name, shown=value))]:
+
+            def cure(case: Case, name: str = arg.name, good: list[str] = good) -> Case:
+                return case.with_args(
+                    lambda a: a.name == name and a.shown not in good, shown=good[case.seed % len(good)]
+                )
+
+            what = f"{arg.name}={arg.shown}"
+            yield Factor(f"option {arg.name}", f"{what}. It passes with {arg.name}={good[0]}.", what, cure)
+
+
+def _grad_modes(case: Case, passes: Passes, in_backward: bool) -> Iterator[Factor]:
+    def needing(args: list[Argument]) -> str:
+        return listed([arg.name for arg in args]) if args else "no input"
+
+    wanted = [arg for arg in case.tensors if arg.grad]
+    if case.no_grad and passes(replace(case, no_grad=False)):
+        what = "a call under torch.no_grad"
+        yield Factor("grad mode", f"{what}. It passes with gradients on.", what, lambda c: replace(c, no_grad=False))
+    elif len(wanted) < len(case.tensors) and passes(case.with_tensors(grad=True)):
+        what = f"a call in which {'only ' * bool(wanted)}{needing(wanted)} requires a gradient"
+        yield Factor("grad mode", f"{what}. It passes when all do.", what, lambda c: c.with_tensors(grad=True))
+    elif wanted and not in_backward and passes(case.with_tensors(grad=False)):
+        what = f"a gradient for {needing(wanted)}"
+        yield Factor("grad mode", f"{what}. It passes with none.", what, lambda c: c.with_tensors(grad=False))
+
+
+def diagnose(case: Case, signature: Signature, passes: Passes, *, refusal: bool, in_backward: bool) -> list[Factor]:
+    def differs_and_passes(other: Case) -> bool:
+        return signature.resolve(other) != case and passes(other)
+
+    factors = [
+        *_layouts(case, differs_and_passes, refusal),
+        *_values(case, differs_and_passes),
+        *_options(case, signature, differs_and_passes),
+        *_dtypes(case, signature, differs_and_passes),
+        *_grad_modes(case, differs_and_passes, in_backward),
+    ]
+    explained = any(factor.tag != "dtype" for factor in factors)
+    return factors + size_factors(case, signature, differs_and_passes, explained)

@@ -1,0 +1,152 @@
+"""The search: saved cases, the example, the fixed list, then drawn cases, moving past each fault that it finds."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from verify.cases.case import Case
+from verify.cases.drawing import examples_of
+from verify.cases.plan import opening_cases
+from verify.cases.regimes import NON_FINITE
+from verify.cases.strategies import cases
+from verify.checks.outcome import Outcome
+from verify.modes.observation import Gap
+from verify.runner.supervisor import Runner
+from verify.runner.target import DEFAULT_EXAMPLES, DEFAULT_TIMEOUT, Description
+from verify.search.factors import cured
+from verify.search.results import Found
+from verify.search.tally import Tally
+from verify.search.tester import Tester
+from verify.search.triage import Triage
+
+MAX_ELEMENTS = 2**15  # of an ordinary case; the fixed list holds longer ones
+_ORACLE_ELEMENTS = {"cpu": 2**23, "gpu": 2**27}  # the oracle holds a dozen float64 copies
+_DEAR = 0.25  # nominal seconds of emulation, above which later cases are drawn smaller
+_GIVE_UP = 80  # cases in a row that yield nothing
+_AFTER_A_FINDING = 20  # drawn cases that follow the fixed list once the verdict is settled
+
+
+class Explorer:
+    def __init__(self, runner: Runner, description: Description, show: Callable[["Explorer"], None]) -> None:
+        assert description.signature is not None
+        self.description, self.signature, self.options = description, description.signature, description.options
+        self.wanted = self.options.examples or DEFAULT_EXAMPLES
+        self.tester = Tester(runner, self.signature, self.options.timeout or DEFAULT_TIMEOUT, lambda: show(self))
+        self.tally = Tally()
+        self.triage = Triage(self.tester, frozenset(self.options.skip), self.options.strict)
+        self._max_elements, self._barren, self._costly = MAX_ELEMENTS, 0, 0
+        self._stated: Outcome | None = None
+
+    @property
+    def ran(self) -> int:
+        return self.tally.statuses["ran"]
+
+    @property
+    def stuck(self) -> bool:
+        """More cases would only repeat what is known, each at the price of a new worker or for no result."""
+        return self._barren >= _GIVE_UP or self._costly >= 3 or self.triage.polluted >= 3
+
+    def _prepared(self, case: Case) -> Case:
+        if "special-values" in self.options.skip:
+            case = replace(case.with_args(lambda arg: arg.regime in NON_FINITE, regime="normal"), untied=True)
+        if "gradients" in self.options.skip:
+            case = case.with_tensors(grad=False)
+        if self.options.fixed_shapes:
+            case = replace(case, probes=(*case.probes, "whole"))
+        dear = [factor for known in self.triage.known if known.costly for factor in known.factors]
+        return cured(self.signature, self.signature.resolve(case), dear)
+
+    def explore(self, case: Case) -> Outcome:
+        """Run a case. If it is refused or fails for a known reason, run the nearest one that avoids that reason."""
+        case, first = self._prepared(case), None
+        for _ in range(5):
+            outcome = self.tester.run(case)
+            first = first or outcome
+            self.tally.add(case, outcome)
+            self._barren = 0 if outcome.status == "ran" else self._barren + 1
+            refusal, cures = outcome.status == "refused", []
+            for failure in outcome.failures:
+                costly = outcome.fatal or failure.kind == "hang"
+                if costly and self.triage.is_hopeless(case, failure):
+                    self._costly += 3 if failure.kind == "hang" else 1
+                self.triage.examine(case, failure, refusal=refusal, costly=costly, count=self.ran)
+                cures += self.triage.cures_for(failure, refusal)
+                if failure.kind == "hang" and self.triage.is_hopeless(case, failure):
+                    self._costly = 3
+            nearest = cured(self.signature, case, cures)
+            if nearest.elements > max(case.elements, self._max_elements):
+                nearest = cured(self.signature, self.signature.capped(nearest, self._max_elements), cures)
+            if nearest == case or self.ran >= self.wanted or nearest.elements > 2 * _ORACLE_ELEMENTS["cpu"]:
+                break
+            case = nearest
+        assert first is not None
+        return first
+
+    def explore_all(self, listed: Iterable[Case]) -> None:
+        for case in listed:
+            if self.ran >= self.wanted or self.stuck:
+                return
+            self.explore(case)
+
+    def _explore_stated(self, example: Case) -> None:
+        mode = self.description.mode
+        if example.elements > _ORACLE_ELEMENTS[mode] and mode == "cpu":
+            why = f"the stated shape, of {example.elements:,} elements, is too large to emulate"
+            self.tally.gaps[Gap("values", why)] = None
+        elif example.elements > _ORACLE_ELEMENTS[mode]:
+            self.tally.notes["the stated shape is too large for the oracle, so it was compared loosely with torch"] = (
+                None
+            )
+            self._stated = self.explore(replace(example.with_tensors(grad=False), probes=("huge",)))
+        else:
+            self._stated = self.explore(example)
+
+    def _drawn(self, seed: int) -> Iterator[Case]:
+        settled = bool(self.triage.found) and self.options.examples is None
+        for batch in range(1 if settled else 4):
+            count = _AFTER_A_FINDING if settled else self.wanted - self.ran
+            # Hypothesis starts with its simplest examples, which the fixed list has covered.
+            drawn = examples_of(cases(self.signature, MAX_ELEMENTS), min(count, 2000) + 10, seed * 4 + batch)
+            yield from (self.signature.capped(case, self._max_elements) for case in drawn[min(10, len(drawn) // 2) :])
+
+    def open(self, saved: Iterable[Case]) -> None:
+        """Everything that does not depend on luck."""
+        signature, seed, mode = self.signature, self.options.seed or 0, self.description.mode
+        self.explore_all(case for case in saved if signature.fits(case) and case.dtype in signature.dtypes)
+        if signature.example is not None:
+            self._explore_stated(signature.example)
+        if signature.blank().elements > _ORACLE_ELEMENTS[mode] and signature.example is not None:
+            self._barren = _GIVE_UP
+        listed = opening_cases(signature, MAX_ELEMENTS, max(self.wanted * 7 // 8, 1), huge=mode == "gpu")
+        self.explore_all(replace(case, seed=(seed * 1009 + index) % 2**31) for index, case in enumerate(listed))
+
+    def search(self, saved: Iterable[Case]) -> None:
+        self.open(saved)
+        if self.ran >= self.wanted or self.stuck:
+            return self.close()
+        for case in self._drawn(self.options.seed or 0):
+            if self.explore(case).cost > _DEAR:
+                self._max_elements = max(self._max_elements // 2, 1024)
+            if self.ran >= self.wanted or self.stuck:
+                break
+        return self.close()
+
+    def close(self) -> None:
+        for case in self.tally.biased_cases():
+            for failure in self.tester.run(case).failures:
+                if failure.kind.endswith("bias") and not any("bias" in f.failure.kind for f in self.triage.found):
+                    self.triage.examine(case, failure, refusal=False, costly=False, count=self.ran)
+
+    def findings(self) -> list[Found]:
+        return [replace(found, at_stated_shape=self._at_stated_shape(found)) for found in self.triage.found]
+
+    def _at_stated_shape(self, found: Found) -> bool | None:
+        """Whether the fault's own values, layout and dtype fail at the example's sizes too."""
+        example, case = self.signature.example, found.case
+        if example is None or case is None or self._stated is None or self._stated.status == "unchecked":
+            return None
+        if case.axes == example.axes or any(seen.family == found.failure.family for seen in self._stated.failures):
+            return True
+        if example.elements > _ORACLE_ELEMENTS[self.description.mode] or found.failure.kind == "hang":
+            return None
+        outcome = self.tester.probe(replace(case, axes=example.axes, probes=(*case.probes, "whole")), found.failure)
+        return None if outcome.status == "unchecked" else bool(outcome.failures) and outcome.status == "ran"

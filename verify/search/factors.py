@@ -1,0 +1,27 @@
+"""A factor: something about a case without which its failure goes away."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from verify.cases.case import Case
+from verify.cases.signature import Signature
+
+
+@dataclass(frozen=True)
+class Factor:
+    tag: str  # its sort: "strides", "dtype", "empty", ...
+    cause: str  # as the cause of a finding
+    refused: str  # as what a kernel refuses
+    # Takes the factor out of any case. What still fails afterwards is another fault, and the search can move on to it.
+    cure: Callable[[Case], Case]
+
+
+def cured(signature: Signature, case: Case, factors: Iterable[Factor]) -> Case:
+    for factor in factors:
+        case = signature.resolve(factor.cure(case))
+    return case
+
+
+def listed(words: Iterable[str], joiner: str = "and") -> str:
+    *first, last = words
+    return f"{', '.join(first)} {joiner} {last}" if first else last

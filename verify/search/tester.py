@@ -1,0 +1,56 @@
+"""Runs cases for the search, and remembers how each came out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from verify.cases.case import Case
+from verify.cases.signature import Signature
+from verify.checks.outcome import Failure, Outcome
+from verify.runner.supervisor import Runner
+
+_HANG_WHILE_SHRINKING = 2.0  # seconds; the smallest case is confirmed with the full timeout
+
+
+@dataclass
+class Tester:
+    __test__ = False
+
+    runner: Runner
+    signature: Signature
+    timeout: float
+    on_run: Callable[[], None] = lambda: None
+    # One answer for each case, so that a search over a flaky kernel still moves one way.
+    _outcomes: dict[Case, Outcome] = field(default_factory=dict)
+
+    def run(self, case: Case, *, fresh: bool = False) -> Outcome:
+        """A full judgement. `fresh` is in a process that has run nothing."""
+        if fresh:
+            self.runner.restart()
+        self.on_run()
+        return self.runner.run(case, self.timeout)
+
+    def probe(self, case: Case, failure: Failure) -> Outcome:
+        """A quick judgement, on the way to a smaller case or a cause for `failure`."""
+        case = self.signature.resolve(case)
+        if case not in self._outcomes:
+            if failure.kind == "first call" or case.after or failure.kind == "later calls":
+                self.runner.restart()
+            self.on_run()
+            timeout = min(self.timeout, _HANG_WHILE_SHRINKING) if failure.kind == "hang" else self.timeout
+            outcome = self.runner.run(case, timeout, hasty=True)
+            self._outcomes[case] = replace(outcome, readings=(), launches=())
+        return self._outcomes[case]
+
+    def forget(self) -> None:
+        self._outcomes.clear()
+
+    def passes(self, case: Case, failure: Failure) -> bool:
+        """Whether `case` gets past `failure`. A case that stops short of where it would show proves nothing."""
+        outcome = self.probe(case, failure)
+        if failure.kind.startswith(("refusal", "static assertion")):
+            return outcome.status in ("ran", "refused") and outcome.failure(failure.kind) is None
+        # Launches and exceptions fail one at a time, so another error there is progress.
+        blocking = () if failure.check in ("launch", "crash") else ("launch", "crash", "memory", "races")
+        return outcome.status == "ran" and not any(
+            other.family == failure.family or other.check in blocking for other in outcome.failures
+        )

@@ -4,6 +4,8 @@ from types import ModuleType
 
 from torch import Tensor, nn
 
+DROPOUT = 0.25
+
 
 class MLP(nn.Module):
     """784-128-10. The layers of torch.nn only hold and initialise the parameters."""
@@ -34,7 +36,7 @@ class CNN(nn.Module):
         x = images
         for layer in (self.first, self.second):
             x = self.ops.max_pool2d(self.ops.relu(self.ops.conv2d(x, layer.weight, layer.bias)), 2)
-        x = self.ops.dropout(x.flatten(1), 0.25, self.training)
+        x = self.ops.dropout(x.flatten(1), DROPOUT, self.training)
         return self.ops.linear(x, self.last.weight, self.last.bias)
 
 

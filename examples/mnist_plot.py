@@ -30,7 +30,7 @@ def save(path: Path, title: str, losses: Mapping[str, Sequence[float]], test: Di
     for cell in cells:
         cell.set_axis_off()
     for cell, index in zip(cells, right_ones + mistakes, strict=False):
-        cell.imshow(test.images[index, 0].cpu(), cmap="gray_r")
+        cell.imshow(test.images[index, 0].cpu().numpy(), cmap="gray_r")
         if index in mistakes:
             cell.set_title(f"{guesses[index]}, not {labels[index]}", color="tab:red")
         else:

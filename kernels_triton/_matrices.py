@@ -40,7 +40,17 @@ WIDE = {2: Tiling(128, 256, 64, 8, 4)}  # needs Hopper's shared memory
 
 
 @triton.jit
-def _addresses(data, start, row, column, down, across, TENSOR: tl.constexpr, UNIT: tl.constexpr, PACK: tl.constexpr):
+def _addresses(
+    data: tl.tensor,
+    start: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    down: tl.tuple,
+    across: tl.tuple,
+    TENSOR: tl.constexpr,
+    UNIT: tl.constexpr,
+    PACK: tl.constexpr,
+) -> tl.tensor:
     """UNIT names the side that has stride 1, if one has. Every other offset is a multiple of PACK."""
     rows = row if UNIT == "rows" else row * multiple(shown(down[TENSOR]), PACK)
     columns = column if UNIT == "columns" else column * multiple(shown(across[TENSOR]), PACK)
@@ -48,7 +58,9 @@ def _addresses(data, start, row, column, down, across, TENSOR: tl.constexpr, UNI
 
 
 @triton.jit
-def _inside(row, column, height, width, UNIT: tl.constexpr, PACK: tl.constexpr):
+def _inside(
+    row: tl.tensor, column: tl.tensor, height: tl.tensor, width: tl.tensor, UNIT: tl.constexpr, PACK: tl.constexpr
+) -> tl.tensor:
     height = multiple(height, PACK if UNIT == "rows" else 1)
     width = multiple(width, PACK if UNIT == "columns" else 1)
     return (row < height)[:, None] & (column < width)[None, :]
@@ -56,11 +68,12 @@ def _inside(row, column, height, width, UNIT: tl.constexpr, PACK: tl.constexpr):
 
 @kernel("out", "a", "b")
 def _matrices_kernel(
-    out, a, b, bias, rows, columns, depth, batch, outer, shares, batches: tl.int64, outers: tl.int64, first: tl.int64,
-    A_UNIT: tl.constexpr, A_PACK: tl.constexpr, B_UNIT: tl.constexpr, B_PACK: tl.constexpr,
-    OUT_UNIT: tl.constexpr, OUT_PACK: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr, TF32: tl.constexpr,
-):  # fmt: skip
+    out: tl.tensor, a: tl.tensor, b: tl.tensor, bias: tl.tensor, rows: tl.tuple, columns: tl.tuple, depth: tl.tuple,
+    batch: tl.tuple, outer: tl.tuple, shares: tl.tuple, batches: tl.int64, outers: tl.int64, first: tl.int64,
+    A_UNIT: tl.constexpr, A_PACK: tl.constexpr, B_UNIT: tl.constexpr, B_PACK: tl.constexpr, OUT_UNIT: tl.constexpr,
+    OUT_PACK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr,
+    TF32: tl.constexpr,
+) -> None:  # fmt: skip
     """`depth` is the fastest digit of the depth and `outer` the others. `shares` cuts one of them into parts."""
     m, n, k = shown(rows[SIZE]), shown(columns[SIZE]), shown(depth[SIZE])
     row_tiles, column_tiles = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)

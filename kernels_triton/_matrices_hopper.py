@@ -17,10 +17,10 @@ TILING = Tiling(128, 256, 64, 8, 3)
 
 @kernel()
 def _mapped_kernel(
-    out, a, b, bias, m: tl.int32, n: tl.int32, k: tl.int32, bias_step: tl.int64, programs: tl.int32,
-    A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr,
-):  # fmt: skip
+    out: tl.tensor_descriptor, a: tl.tensor_descriptor, b: tl.tensor_descriptor, bias: tl.tensor, m: tl.int32,
+    n: tl.int32, k: tl.int32, bias_step: tl.int64, programs: tl.int32, A_TRANSPOSED: tl.constexpr,
+    B_TRANSPOSED: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr,
+) -> None:  # fmt: skip
     row_tiles, column_tiles = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
     # The stores count tiles on their own, which lets the next tile's loads begin before them.
     stored = tl.program_id(0) - programs

@@ -69,11 +69,16 @@ def launch_tiles(function: Any, tiles: int, layout: tuple, constants: tuple, war
         Launch(function, min(tiles - first, _MAX_GRID), *layout, first, *constants, num_warps=warps)
         for first in range(0, tiles, _MAX_GRID)
     ]
-    return grids[0] if len(grids) == 1 else lambda *tensors: [grid(*tensors) for grid in grids]
+
+    def launch(*tensors: Tensor | None) -> None:
+        for grid in grids:
+            grid(*tensors)
+
+    return launch
 
 
 @triton.jit
-def banded(tile, row_tiles, column_tiles):
+def banded(tile: tl.tensor, row_tiles: tl.tensor, column_tiles: tl.tensor) -> tl.tuple:
     """Tiles that run together lie in a band of rows, so that they find each other's operands in L2."""
     BAND: tl.constexpr = 16
     first = tile // (BAND * column_tiles) * BAND
@@ -83,17 +88,20 @@ def banded(tile, row_tiles, column_tiles):
 
 
 @triton.jit
-def zero_sums(operand, HEIGHT: tl.constexpr, WIDTH: tl.constexpr):
+def zero_sums(operand: tl.tensor, HEIGHT: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
     return tl.zeros([HEIGHT, WIDTH], tl.float64 if operand.dtype.element_ty == tl.float64 else tl.float32)
 
 
 @triton.jit
-def add_product(sums, left, right, TF32: tl.constexpr):
+def add_product(sums: tl.tensor, left: tl.tensor, right: tl.tensor, TF32: tl.constexpr) -> tl.tensor:
     return tl.dot(left, right, sums, input_precision="tf32" if TF32 else "ieee", out_dtype=sums.dtype)
 
 
 @kernel()
-def _sum_parts_kernel(out, parts, bias, count: tl.int64, splits: tl.int64, first: tl.int64, axes, BLOCK: tl.constexpr):
+def _sum_parts_kernel(
+    out: tl.tensor, parts: tl.tensor, bias: tl.tensor, count: tl.int64, splits: tl.int64, first: tl.int64,
+    axes: tl.tuple, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     PARTS: tl.constexpr = 16
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     sums = zero_sums(parts, PARTS, BLOCK)

@@ -12,12 +12,12 @@ def index_type(reach: int) -> tl.dtype:
 
 
 @triton.jit
-def typed(numbers, INDEX: tl.constexpr):
+def typed(numbers: tl.tuple, INDEX: tl.constexpr) -> tl.tuple:
     return [shown(number).to(INDEX) for number in numbers]
 
 
 @triton.jit
-def place(index, digits, FIELD: tl.constexpr):
+def place(index: tl.tensor, digits: tl.tuple, FIELD: tl.constexpr) -> tl.tensor:
     """The sum of one field over the three digits of `index`, in the type of `index`. Field 0 is a digit's size."""
     fast, middle, slow = typed(digits[0], index.dtype), typed(digits[1], index.dtype), typed(digits[2], index.dtype)
     rest = index // fast[0]

@@ -35,12 +35,14 @@ TUNED = {2: Tiling(128, 64, 32, 4, 3), 4: Tiling(128, 64, 16, 4, 3), 8: Tiling(6
 
 
 @triton.jit
-def _within(y, x, image):
+def _within(y: tl.tensor, x: tl.tensor, image: tl.tuple) -> tl.tensor:
     return (y.to(tl.uint32) < shown(image[0]).to(tl.uint32)) & (x.to(tl.uint32) < shown(image[1]).to(tl.uint32))
 
 
 @triton.jit
-def _depths(first, depth, FIELD: tl.constexpr, DEPTH: tl.constexpr, WHOLE: tl.constexpr, PACK: tl.constexpr):
+def _depths(
+    first: tl.tensor, depth: tl.tuple, FIELD: tl.constexpr, DEPTH: tl.constexpr, WHOLE: tl.constexpr, PACK: tl.constexpr
+) -> tl.tensor:
     along = tl.arange(0, DEPTH)
     if PACK > 1:
         return multiple(place(first, depth, FIELD), PACK) + along
@@ -51,14 +53,16 @@ def _depths(first, depth, FIELD: tl.constexpr, DEPTH: tl.constexpr, WHOLE: tl.co
 
 
 @triton.jit
-def _flat(tile):
+def _flat(tile: tl.tensor) -> tl.tensor:
     """Neighbouring threads take neighbours along a flattened tile's last axis. Of two axes with unknown strides,
     Triton 3.6 would give them the first and 3.8 the last."""
     return tile.reshape(tile.numel)
 
 
 @triton.jit
-def _gather(data, lines, depths, mask, ACROSS: tl.constexpr, PACK: tl.constexpr):
+def _gather(
+    data: tl.tensor, lines: tl.tensor, depths: tl.tensor, mask: tl.tensor, ACROSS: tl.constexpr, PACK: tl.constexpr
+) -> tl.tensor:
     """[lines, depths]. ACROSS: neighbouring lines are closer in memory than neighbouring depths."""
     offsets, mask = tl.broadcast(lines[:, None] + depths[None, :], mask)
     if PACK > 1:
@@ -70,7 +74,10 @@ def _gather(data, lines, depths, mask, ACROSS: tl.constexpr, PACK: tl.constexpr)
 
 
 @triton.jit
-def _scatter(out, columns, rows, sums, real_columns, real_rows, ACROSS: tl.constexpr):
+def _scatter(
+    out: tl.tensor, columns: tl.tensor, rows: tl.tensor, sums: tl.tensor, real_columns: tl.tensor, real_rows: tl.tensor,
+    ACROSS: tl.constexpr,
+) -> None:  # fmt: skip
     offsets, mask = columns[:, None] + rows[None, :], real_columns[:, None] & real_rows[None, :]
     values = sums.to(out.dtype.element_ty)
     if ACROSS:
@@ -81,11 +88,12 @@ def _scatter(out, columns, rows, sums, real_columns, real_rows, ACROSS: tl.const
 
 @kernel("out", "a", "b")
 def _windows_kernel(
-    out, a, b, bias, rows, columns, depth, group, origin, image, sizes, first: tl.int64, OMIT_OUTSIDE: tl.constexpr,
-    INDEX: tl.constexpr, WHOLE: tl.constexpr, A_ACROSS: tl.constexpr, A_PACK: tl.constexpr,
-    B_ACROSS: tl.constexpr, B_PACK: tl.constexpr, OUT_ACROSS: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr, TF32: tl.constexpr,
-):  # fmt: skip
+    out: tl.tensor, a: tl.tensor, b: tl.tensor, bias: tl.tensor, rows: tl.tuple, columns: tl.tuple, depth: tl.tuple,
+    group: tl.tuple, origin: tl.tuple, image: tl.tuple, sizes: tl.tuple, first: tl.int64, OMIT_OUTSIDE: tl.constexpr,
+    INDEX: tl.constexpr, WHOLE: tl.constexpr, A_ACROSS: tl.constexpr, A_PACK: tl.constexpr, B_ACROSS: tl.constexpr,
+    B_PACK: tl.constexpr, OUT_ACROSS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
+    STAGES: tl.constexpr, TF32: tl.constexpr,
+) -> None:  # fmt: skip
     """WHOLE: the DEPTH depths of a step differ only in a digit that does not move in the image."""
     m, k, share = typed(sizes, INDEX)
     columns, group, origin = typed(columns, INDEX), typed(group, INDEX), typed(origin, INDEX)

@@ -20,12 +20,12 @@ PLANES = tl.constexpr(8)
 
 
 @triton.jit
-def _items(BLOCK: tl.constexpr):
+def _items(BLOCK: tl.constexpr) -> tl.tensor:
     return tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
 
 
 @triton.jit
-def _pixels(count, axes, planes, BLOCK: tl.constexpr):
+def _pixels(count: tl.tensor, axes: tl.tuple, planes: tl.tuple, BLOCK: tl.constexpr) -> tl.tuple:
     """A thread's position, in the first of its planes: in the dense tensor, in the two others, and in the image."""
     item = _items(BLOCK).to(count.dtype)
     position, plane = item % count, item // count * PLANES
@@ -36,18 +36,18 @@ def _pixels(count, axes, planes, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def _planes(values, step):
+def _planes(values: tl.tensor, step: tl.tensor) -> tl.tensor:
     """`values`, and `step` more in each further plane. Flat, so that a thread keeps its position in every plane."""
     return (values[None, :] + tl.arange(0, PLANES)[:, None] * step).reshape(PLANES * values.shape[0])
 
 
 @triton.jit
-def _beats(value, best):
+def _beats(value: tl.tensor, best: tl.tensor) -> tl.tensor:
     return (value > best) | (value != value)
 
 
 @triton.jit
-def _first_pixel(window, side):
+def _first_pixel(window: tl.tensor, side: tl.tuple) -> tl.tuple:
     """Of those of a window that are not in the padding before the image."""
     first, dilation = window * side[STRIDE] - side[PADDING], side[DILATION]
     end = tl.minimum(first + side[TAPS] * dilation, side[PIXELS])
@@ -56,8 +56,9 @@ def _first_pixel(window, side):
 
 @kernel()
 def _search_kernel(
-    x, out, indices, count: tl.int64, axes, planes, down, across, INDEX: tl.constexpr, BLOCK: tl.constexpr
-):
+    x: tl.tensor, out: tl.tensor, indices: tl.tensor, count: tl.int64, axes: tl.tuple, planes: tl.tuple, down: tl.tuple,
+    across: tl.tuple, INDEX: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     count, planes, down, across = count.to(INDEX), typed(planes, INDEX), typed(down, INDEX), typed(across, INDEX)
     item, start, _, window_row, window_column, left_over = _pixels(count, axes, planes, BLOCK)
     top, bottom = _first_pixel(window_row, down)
@@ -81,7 +82,7 @@ def _search_kernel(
 
 
 @triton.jit
-def _covering(pixel, side):
+def _covering(pixel: tl.tensor, side: tl.tuple) -> tl.tuple:
     """The first window whose extent covers a pixel, the end of such windows, and the most that any pixel has."""
     padded, stride = pixel + side[PADDING], side[STRIDE]
     reach = (side[TAPS] - 1) * side[DILATION]
@@ -91,8 +92,9 @@ def _covering(pixel, side):
 
 @kernel()
 def _gather_kernel(
-    dx, grad, indices, count: tl.int64, axes, planes, down, across, INDEX: tl.constexpr, BLOCK: tl.constexpr
-):
+    dx: tl.tensor, grad: tl.tensor, indices: tl.tensor, count: tl.int64, axes: tl.tuple, planes: tl.tuple,
+    down: tl.tuple, across: tl.tuple, INDEX: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     """Each pixel sums the gradients of the windows that it won. No atomics, so it repeats exactly."""
     count, planes, down, across = count.to(INDEX), typed(planes, INDEX), typed(down, INDEX), typed(across, INDEX)
     item, start, index_start, y, x, left_over = _pixels(count, axes, planes, BLOCK)
@@ -113,12 +115,22 @@ def _gather_kernel(
 
 
 @triton.jit
-def _packs(data, item, axes, skip, TENSOR: tl.constexpr, PACK: tl.constexpr):
+def _packs(
+    data: tl.tensor, item: tl.tensor, axes: tl.tuple, skip: tl.tensor, TENSOR: tl.constexpr, PACK: tl.constexpr
+) -> tl.tensor:
     return data + multiple(locate(item, axes, TENSOR) + skip, PACK)[:, None] + tl.arange(0, PACK)[None, :]
 
 
 @triton.jit
-def _winners(x, item, mask, axes, row_step, BLOCK: tl.constexpr, PACK: tl.constexpr):
+def _winners(
+    x: tl.tensor,
+    item: tl.tensor,
+    mask: tl.tensor,
+    axes: tl.tuple,
+    row_step: tl.tensor,
+    BLOCK: tl.constexpr,
+    PACK: tl.constexpr,
+) -> tl.tuple:
     """The maximum of each window, and its corner, counted in reading order."""
     best, corner = (
         widen(tl.full([BLOCK, PACK // 2], -float("inf"), x.dtype.element_ty)),
@@ -134,7 +146,10 @@ def _winners(x, item, mask, axes, row_step, BLOCK: tl.constexpr, PACK: tl.conste
 
 
 @kernel("out", "x")
-def _halve_kernel(out, x, count: tl.int64, axes, steps, BLOCK: tl.constexpr, PACK: tl.constexpr):
+def _halve_kernel(
+    out: tl.tensor, x: tl.tensor, count: tl.int64, axes: tl.tuple, steps: tl.tuple, BLOCK: tl.constexpr,
+    PACK: tl.constexpr,
+) -> None:  # fmt: skip
     item = _items(BLOCK)
     mask = (item < count)[:, None]
     best, _ = _winners(x, item, mask, axes, shown(steps[0]), BLOCK, PACK)
@@ -142,7 +157,10 @@ def _halve_kernel(out, x, count: tl.int64, axes, steps, BLOCK: tl.constexpr, PAC
 
 
 @kernel("dx", "x")
-def _halve_backward_kernel(dx, grad, x, count: tl.int64, axes, steps, BLOCK: tl.constexpr, PACK: tl.constexpr):
+def _halve_backward_kernel(
+    dx: tl.tensor, grad: tl.tensor, x: tl.tensor, count: tl.int64, axes: tl.tuple, steps: tl.tuple, BLOCK: tl.constexpr,
+    PACK: tl.constexpr,
+) -> None:  # fmt: skip
     item = _items(BLOCK)
     mask = (item < count)[:, None]
     _, corner = _winners(x, item, mask, axes, shown(steps[0]), BLOCK, PACK)
@@ -177,20 +195,15 @@ def _over_packs(function: Any, loop: Layout, steps: tuple[int, ...], dtype: torc
 
 
 def search_windows(
-    x: Tensor,
-    out: Tensor | None,
-    indices: Tensor | None,
-    dtype: torch.dtype,
-    loop: Layout,
-    planes: Planes,
+    x: Tensor, out: Tensor | None, indices: Tensor | None, dtype: torch.dtype, loop: Layout, planes: Planes,
     *sides: Side,
-) -> None:
+) -> None:  # fmt: skip
     _over_pixels(_search_kernel.general, loop, planes, sides, dtype, out is None, indices is None)(x, out, indices)
 
 
 def gather_gradients(
-    dx: Tensor, grad: Tensor, indices: Tensor, dtype: torch.dtype, loop: Layout, planes: Planes, *sides: Side
-) -> None:
+    dx: Tensor, grad: Tensor, indices: Tensor, dtype: torch.dtype, loop: Layout, planes: Planes, *sides: Side,
+) -> None:  # fmt: skip
     _over_pixels(_gather_kernel.general, loop, planes, sides, dtype)(dx, grad, indices)
 
 

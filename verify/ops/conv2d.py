@@ -45,7 +45,7 @@ def _convolution(x: Tensor, weight: Tensor, y: Tensor, *settings: Any) -> Convol
 
 def _multiply(backend: Backend, product: Product, out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:
     # torch lets convolutions use tf32 by default. Here they do so only when matrix products may as well.
-    tf32 = matmul_allows_tf32(out) and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    tf32 = matmul_allows_tf32(out) and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
     multiply(backend.launcher("conv2d", "conv2d_product"), product, out, a, b, bias, tf32)
 
 

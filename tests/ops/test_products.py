@@ -1,0 +1,157 @@
+"""What a search over the contracts of matmul, linear, conv2d and max_pool2d cannot be relied on to reach."""
+
+import importlib
+import math
+
+import pytest
+import torch
+
+from verify.modes.device import device_name
+from verify.ops import contract_of
+
+DEVICE = device_name()
+# Tiles are chosen by how many multiprocessors they would reach, and the emulated card has few.
+SIDE = 2056 if DEVICE == "cuda" else 264
+
+
+@pytest.fixture(params=["cuda", "triton"])
+def kernels(request):
+    torch.manual_seed(0)
+    return importlib.import_module(f"kernels_{request.param}")
+
+
+def whole(*shape, dtype=torch.float32):
+    """Sums of these are exact in any order, so a kernel that rounds once must match to the bit."""
+    return torch.randint(-2, 3, shape, device=DEVICE).to(dtype)
+
+
+def assert_exact(kernels, op, *args, **kwargs):
+    ours = [x.detach().requires_grad_() for x in args]
+    theirs = [x.detach().double().requires_grad_() for x in args]
+    got, expected = getattr(kernels, op)(*ours, **kwargs), contract_of(op).reference(*theirs, **kwargs)
+    upstream = whole(*got.shape, dtype=got.dtype)
+    results = got, *torch.autograd.grad(got, ours, upstream)
+    for result, exact in zip(
+        results, (expected, *torch.autograd.grad(expected, theirs, upstream.double())), strict=True
+    ):
+        # cuDNN may take a transform, which is exact only to rounding.
+        torch.testing.assert_close(result, exact.round().to(args[0].dtype), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("transposed", ["", "ab"])
+@pytest.mark.parametrize("batch", [(), (2,)], ids=str)
+def test_the_largest_tiles(kernels, dtype, transposed, batch):
+    a, b = whole(*batch, SIDE - 8, 136, dtype=dtype), whole(*batch, 136, SIDE, dtype=dtype)
+    if transposed:
+        a, b = a.mT.contiguous().mT, b.mT.contiguous().mT
+    assert_exact(kernels, "matmul", a, b)
+
+
+def test_a_large_product_with_nothing_aligned(kernels):
+    assert_exact(kernels, "matmul", whole(411, 409, dtype=torch.float16), whole(409, 413, dtype=torch.float16))
+
+
+@pytest.mark.parametrize("features", [SIDE, SIDE + 3])
+def test_bias_on_the_largest_tiles(kernels, features):
+    shapes = (SIDE, 72), (features, 72), (features,)
+    assert_exact(kernels, "linear", *(whole(*shape, dtype=torch.float16) for shape in shapes))
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_strided_convolution_over_many_channels(kernels, memory_format):
+    x = whole(4, 64, 23, 21, dtype=torch.bfloat16).contiguous(memory_format=memory_format)
+    weight = whole(96, 64, 3, 3, dtype=torch.bfloat16).contiguous(memory_format=memory_format)
+    assert_exact(kernels, "conv2d", x, weight, stride=2, padding=1)
+    assert kernels.conv2d(x, weight).is_contiguous(memory_format=memory_format)
+
+
+def test_an_infinite_weight_reaches_only_the_pixels_that_it_met(kernels):
+    x, weight = whole(1, 1, 3, 3).requires_grad_(), torch.ones(1, 1, 2, 2, device=DEVICE)
+    weight[0, 0, 0, 0] = math.inf
+    kernels.conv2d(x, weight).sum().backward()
+    assert x.grad[0, 0].tolist() == [[math.inf, math.inf, 1], [math.inf, math.inf, 2], [1, 2, 1]]
+
+
+def test_pooling_takes_the_first_maximum_or_the_last_nan(kernels):
+    x = torch.tensor([[[1, 1, math.nan, 0], [1, 1, math.nan, 9]]], device=DEVICE, requires_grad=True)
+    kernels.max_pool2d(x, 2).sum().backward()
+    assert x.grad.flatten().nonzero().flatten().tolist() == [0, 6]
+    assert kernels.max_pool2d(x, 2, return_indices=True)[1].flatten().tolist() == [0, 6]
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "kwargs"),
+    [
+        ("matmul", [(2, 1, 2, 3), (2, 3, 2)], {}),
+        ("matmul", [(3,), (2, 3, 2)], {}),
+        ("linear", [(2, 2, 3), (2, 3), (2,)], {}),
+        ("conv2d", [(1, 2, 4, 3), (2, 1, 2, 2), (2,)], {"stride": (2, 1), "padding": (1, 0), "groups": 2}),
+    ],
+)
+def test_second_derivatives(kernels, op, shapes, kwargs):
+    args = [torch.randn(shape, dtype=torch.float64, device=DEVICE, requires_grad=True) for shape in shapes]
+    assert torch.autograd.gradgradcheck(lambda *each: getattr(kernels, op)(*each, **kwargs), args, fast_mode=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "kwargs"),
+    [
+        ("matmul", [(), (3,)], {}),
+        ("matmul", [(2, 3), (2, 3)], {}),
+        ("matmul", [(2, 1, 3), (4, 3, 1)], {}),
+        ("linear", [(2, 3), (1, 4, 3)], {}),
+        ("linear", [(2, 3), (4, 3), (3,)], {}),
+        ("conv2d", [(4, 4), (1, 1, 2, 2)], {}),
+        ("conv2d", [(1, 2, 4, 4), (1, 3, 2, 2)], {}),
+        ("conv2d", [(1, 2, 4, 4), (3, 1, 2, 2)], {"groups": 2}),
+        ("conv2d", [(1, 1, 4, 4), (1, 1, 3, 3)], {"dilation": 2}),
+        ("conv2d", [(1, 1, 4, 4), (2, 1, 3, 3), (1,)], {}),
+        ("conv2d", [(1, 1, 0, 4), (1, 1, 1, 1)], {"padding": 1}),
+        ("conv2d", [(1, 1, 4, 4), (1, 1, 1, 1)], {"stride": 0}),
+        ("conv2d", [(1, 1, 4, 4), (1, 1, 1, 1)], {"stride": 1.0}),
+        ("conv2d", [(1, 1, 4, 4), (1, 1, 1, 1)], {"padding": -1}),
+        ("conv2d", [(1, 1, 4, 4), (1, 1, 1, 1)], {"padding": "same", "stride": 2}),
+        ("conv2d", [(1, 1, 4, 4), (1, 1, 1, 1)], {"padding": "full"}),
+        ("max_pool2d", [(4, 4)], {"kernel_size": 2}),
+        ("max_pool2d", [(1, 0, 4, 4)], {"kernel_size": 2}),
+        ("max_pool2d", [(1, 1, 4)], {"kernel_size": 2}),
+        ("max_pool2d", [(1, 4, 4)], {"kernel_size": (2, 2, 2)}),
+        ("max_pool2d", [(1, 4, 4)], {"kernel_size": 2, "padding": 2}),
+        ("max_pool2d", [(1, 4, 4)], {"kernel_size": 2, "stride": 0}),
+    ],
+)
+def test_bad_arguments_raise_as_in_torch(kernels, op, shapes, kwargs):
+    args = [torch.ones(shape, device=DEVICE) for shape in shapes]
+    with pytest.raises((RuntimeError, TypeError)) as expected:
+        contract_of(op).reference(*args, **kwargs)
+    with pytest.raises(expected.type):
+        getattr(kernels, op)(*args, **kwargs)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["ieee", "tf32"])
+def test_float32_is_rounded_to_tf32_only_on_request(kernels, precision, monkeypatch):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("this card has no tf32")
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", precision == "tf32")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    x, identity = torch.full((64, 64), 1 + 2**-15, device=DEVICE), torch.eye(64, device=DEVICE)
+    for out in kernels.matmul(x, identity), kernels.conv2d(x[..., None], identity[..., None, None]):
+        assert out.unique().tolist() == [1 if precision == "tf32" else 1 + 2**-15]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("op", ["matmul", "conv2d", "max_pool2d"])
+def test_more_elements_than_32_bits_count(kernels, op):
+    if torch.cuda.mem_get_info()[0] < 20 << 30:
+        pytest.skip("needs 20 GiB")
+    x = torch.randint(-2, 3, (8200, 16, 128, 128), device=DEVICE, dtype=torch.float16).requires_grad_()
+    second = {"matmul": whole(128, 128).half(), "conv2d": whole(16, 16, 1, 2).half(), "max_pool2d": 2}[op]
+    out = getattr(kernels, op)(x, second)
+    out.backward(torch.ones_like(out[0]).expand_as(out))
+    last = x.detach()[-2:].double().requires_grad_()
+    expected = contract_of(op).reference(last, second if op == "max_pool2d" else second.double())
+    expected.sum().backward()
+    assert torch.equal(out[-2:], expected.round().half())
+    assert torch.equal(x.grad[-2:], last.grad.round().half())

@@ -25,14 +25,28 @@ struct ArgMax {
     if (above(value, best.value)) best = {value, position};
   }
 
-  template <class T, int N>
-  static KV_INLINE void take(State& best, const Pack<T, N>& pack, int64_t first) {
-    int place = -1;
+  // Keeps the best pack whole and looks inside it only at the end: comparing each element is slower than memory.
+  template <class T>
+  struct Run {
+    State best = identity();
+    Pack<T> kept = {};
+
+    template <int N>
+    KV_INLINE void take(const Pack<T, N>& pack, int64_t first) {
+      const A most = maximum(pack);
+      if (!above(most, best.value)) return;
+      best = {most, first};
+      if constexpr (N == 1) kept = make_pack<T>([&](int) { return pack.raw(0); });
+      else kept = pack;
+    }
+
+    KV_INLINE State state() const {
+      int place = 0;
 #pragma unroll
-    for (int i = 0; i < N; ++i)
-      if (above(pack[i], best.value)) best.value = pack[i], place = i;
-    if (place >= 0) best.position = first + place;
-  }
+      for (int i = kWidth<T> - 1; i >= 0; --i) place = above(best.value, kept[i]) ? place : i;
+      return {best.value, best.position + place};
+    }
+  };
 
   KV_INLINE void write(State best, int64_t row, int64_t plane) const {
     out[plane + row] = positions ? positions[best.position * rows + row] : best.position;

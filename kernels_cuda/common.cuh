@@ -58,20 +58,33 @@ struct Number {
   }
 };
 
-// For a tensor whose dtype is known only at run time.
+// For a tensor whose dtype is known only at run time: calls `body` with `data` as a pointer to its own type.
+template <class Body>
+KV_INLINE void with_elements(const void* data, DType dtype, Body body) {
+  switch (dtype) {
+    case DType::Float32: return body(static_cast<const float*>(data));
+    case DType::Float64: return body(static_cast<const double*>(data));
+    case DType::Float16: return body(static_cast<const __half*>(data));
+    case DType::BFloat16: return body(static_cast<const __nv_bfloat16*>(data));
+    case DType::Int64: return body(static_cast<const int64_t*>(data));
+    case DType::Int32: return body(static_cast<const int32_t*>(data));
+    case DType::Int16: return body(static_cast<const int16_t*>(data));
+    case DType::Int8: return body(static_cast<const int8_t*>(data));
+    default: return body(static_cast<const uint8_t*>(data));
+  }
+}
+
+template <class A, class T>
+KV_INLINE A convert(T value) {
+  if constexpr (std::is_integral_v<T>) return A(value);
+  else return A(widen(value));
+}
+
 template <class A>
 KV_INLINE A load_any(const void* data, DType dtype, int64_t at) {
-  switch (dtype) {
-    case DType::Float32: return A(static_cast<const float*>(data)[at]);
-    case DType::Float64: return A(static_cast<const double*>(data)[at]);
-    case DType::Float16: return A(widen(static_cast<const __half*>(data)[at]));
-    case DType::BFloat16: return A(widen(static_cast<const __nv_bfloat16*>(data)[at]));
-    case DType::Int64: return A(static_cast<const int64_t*>(data)[at]);
-    case DType::Int32: return A(static_cast<const int32_t*>(data)[at]);
-    case DType::Int16: return A(static_cast<const int16_t*>(data)[at]);
-    case DType::Int8: return A(static_cast<const int8_t*>(data)[at]);
-    default: return A(static_cast<const uint8_t*>(data)[at]);
-  }
+  A value = 0;
+  with_elements(data, dtype, [&](auto* elements) { value = convert<A>(elements[at]); });
+  return value;
 }
 
 template <class A>
@@ -87,6 +100,15 @@ KV_INLINE void store_any(void* data, DType dtype, int64_t at, A value) {
 KV_SHARED_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 KV_SHARED_INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 KV_SHARED_INLINE bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }
+
+// Of numbers that are not negative. 32-bit division is several times faster.
+KV_INLINE int64_t quotient(int64_t a, int64_t b) { return (a | b) >> 32 ? a / b : uint32_t(a) / uint32_t(b); }
+
+inline int log2_ceil(int64_t n) {
+  int bits = 0;
+  while ((int64_t(1) << bits) < n) ++bits;
+  return bits;
+}
 
 inline int device_attribute(cudaDeviceAttr attribute) {
   int device = 0, value = 0;
@@ -115,14 +137,21 @@ struct Layout {
   // Where each tensor holds position `index` of the axes from `first` on.
   KV_INLINE Offsets<N> locate(int64_t index, int first = 0) const {
     Offsets<N> at{};
-#pragma unroll 1
-    for (int axis = first; axis < rank; ++axis) {
-      const int64_t rest = axis + 1 < rank ? index / sizes[axis] : 0;
-      const int64_t position = index - rest * sizes[axis];
+    const auto advance = [&](int axis, int64_t position) {
 #pragma unroll
       for (int n = 0; n < N; ++n) at.of[n] += position * strides[n][axis];
+    };
+    if (int(rank) <= first + 1) {  // the usual case, spared the loop. An axis past the last has strides of 0
+      advance(first, index);
+      return at;
+    }
+#pragma unroll 1
+    for (int axis = first; axis < int(rank) - 1; ++axis) {
+      const int64_t rest = quotient(index, sizes[axis]);
+      advance(axis, index - rest * sizes[axis]);
       index = rest;
     }
+    advance(int(rank) - 1, index);
     return at;
   }
 };
@@ -185,6 +214,23 @@ KV_INLINE Pack<T, N> make_pack(Value value) {
       else pack.at[i] = value(i);
     }
     return pack;
+  }
+}
+
+// The greatest element, or NaN if there is one.
+template <class T, int N>
+KV_INLINE Acc<T> maximum(const Pack<T, N>& pack) {
+  if constexpr (Pack<T, N>::kInPairs) {
+    using Two = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+    Two most = same_bits<Two>(pack.pair(0));
+#pragma unroll
+    for (int i = 2; i < N; i += 2) most = __hmax2_nan(most, same_bits<Two>(pack.pair(i)));
+    return widen(__hmax_nan(most.x, most.y));
+  } else {
+    Acc<T> most = pack[0];
+#pragma unroll
+    for (int i = 1; i < N; ++i) most = most >= pack[i] || most != most ? most : pack[i];
+    return most;
   }
 }
 

@@ -1,8 +1,7 @@
 // verify/ops/cross_entropy.py describes `saved` and `terms`.
 #include "rows.cuh"
 
-constexpr int kForwardTeam = 256;
-constexpr int kBackwardTeam = 256;
+constexpr int kBackwardTeam = 512;
 constexpr int kReduceThreads = 1024;
 
 // The labels, and what each class weighs. The weights, the loss and its gradient share `dtype`.
@@ -66,7 +65,7 @@ static void cross_entropy_forward(void* loss, void* terms, void* saved, const vo
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     const T* in = static_cast<const T*>(x);
-    const Team team = rows.team<T>(kForwardTeam);
+    const Team team = rows.team<T>(busy_team(rows.kept.count, 32, 512));
     forward_kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
         loss, static_cast<Acc<T>*>(terms), static_cast<Acc<T>*>(saved), in, labels, rows, team);
   });

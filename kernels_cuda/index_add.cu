@@ -1,9 +1,8 @@
 // Slice i of `listed` goes with slice index[i] of `table`. The layout holds the strides of listed, of table with that
 // of the indexed axis left out, and of index.
-#include "common.cuh"
+#include "spread.cuh"
 
-constexpr int kThreads = 256;
-constexpr int kScatterRounds = 4;
+constexpr int kItems = 4;
 
 struct Index {
   const void* data;
@@ -18,58 +17,62 @@ struct Index {
   }
 };
 
-// Neighbouring threads take neighbouring elements, so that a warp's atomics share their transactions.
-template <class T>
-__global__ void scatter_kernel(Acc<T>* table, const T* listed, Index index, Number alpha, Layout<3> layout) {
+// A line is axis 0, unless the index runs along that: then each element is a line of its own.
+template <bool kScatter, int kCount, class T, class Table>
+__global__ void move_kernel(Table* table, T* listed, Index index, Number alpha, Layout<3> layout, Spread<kItems> spread) {
+  const auto mine = spread.share();
+  if (mine.count <= 0) return;
+  const auto at = layout.strides[2][0] == 0 ? layout.locate(mine.line, 1) : layout.locate(mine.line);
+  const int64_t slice = index.slice(at.of[2]);
+  const Line<T> entry{listed + at.of[0], layout.strides[0][0], 0};
+  const Line<Table> chosen{table + slice + at.of[1], layout.strides[1][0], 0};
+  const auto place = [&](int k) { return (mine.first + k * mine.step) * kCount; };
+  const Acc<T> factor = slice < 0 ? 0 : alpha.as<Acc<T>>();
+
+  Pack<T, kCount> packs[kItems] = {};
 #pragma unroll
-  for (int round = 0; round < kScatterRounds; ++round) {
-    const int64_t element = (int64_t(blockIdx.x) * kScatterRounds + round) * kThreads + threadIdx.x;
-    if (element >= layout.count) return;
-    const auto at = layout.locate(element);
-    const Acc<T> term = alpha.as<Acc<T>>() * widen(listed[at.of[0]]);
-    const int64_t slice = index.slice(at.of[2]);
-    if (slice >= 0) atomicAdd(table + slice + at.of[1], term);
+  for (int k = 0; k < kItems; ++k) {
+    if constexpr (kScatter) {
+      if (k < mine.count) packs[k] = entry.template get<kCount>(place(k));
+    } else {
+      if (k < mine.count && slice >= 0) packs[k] = chosen.template get<kCount>(place(k));
+    }
+  }
+#pragma unroll
+  for (int k = 0; k < kItems; ++k) {
+    if (k >= mine.count) return;
+    const auto scaled = [&](int i) { return factor * packs[k][i]; };
+    if constexpr (!kScatter) entry.template put<kCount>(place(k), scaled);
+    else if (slice >= 0) atomicAdd(chosen.data + place(k) * chosen.stride, scaled(0));
   }
 }
 
-static void index_add_forward(void* table, const void* listed, const void* index, int64_t limit, int64_t step,
-                              double alpha, DType dtype, DType index_dtype, Layout<3> layout, cudaStream_t stream) {
+// Only a gather moves packs: a warp's atomics share their transactions when its threads take neighbouring elements.
+template <bool kScatter>
+void move(void* table, void* listed, Index index, double alpha, DType dtype, const Layout<3>& layout,
+          cudaStream_t stream) {
   if (layout.count == 0) return;
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
-    scatter_kernel<<<unsigned(ceil_div(layout.count, kThreads * kScatterRounds)), kThreads, 0, stream>>>(
-        static_cast<Acc<T>*>(table), static_cast<const T*>(listed), Index{index, index_dtype, limit, step},
-        Number(alpha), layout);
+    using Table = std::conditional_t<kScatter, Acc<T>, T>;
+    const int64_t length = layout.strides[2][0] == 0 ? layout.sizes[0] : 1;
+    const bool in_packs = !kScatter && length > 1 && index.step % kWidth<T> == 0 &&
+                          holds_packs<T>(listed, layout, 0) && holds_packs<T>(table, layout, 1);
+    const Spread<kItems> spread(layout.count / length, in_packs ? length / kWidth<T> : length);
+    const auto kernel = in_packs ? move_kernel<kScatter, kScatter ? 1 : kWidth<T>, T, Table> : move_kernel<kScatter, 1, T, Table>;
+    kernel<<<spread.blocks(), kSpreadThreads, 0, stream>>>(static_cast<Table*>(table), static_cast<T*>(listed), index,
+                                                           Number(alpha), layout, spread);
   });
+}
+
+static void index_add_forward(void* table, void* listed, const void* index, int64_t limit, int64_t step, double alpha,
+                              DType dtype, DType index_dtype, Layout<3> layout, cudaStream_t stream) {
+  move<true>(table, listed, Index{index, index_dtype, limit, step}, alpha, dtype, layout, stream);
 }
 KV_EXPORT(index_add_forward)
 
-// A thread takes one pack of a line that shares its index: axis 0, or a single element if the index runs along that.
-template <class T>
-__global__ void gather_kernel(T* listed, const T* table, Index index, Number alpha, Layout<3> layout, int line_axes,
-                              int64_t line_packs, int64_t packs) {
-  const int64_t pack = int64_t(blockIdx.x) * kThreads + threadIdx.x;
-  if (pack >= packs) return;
-  const int64_t line = pack / line_packs, first = (pack - line * line_packs) * kWidth<T>;
-  const auto at = layout.locate(line, line_axes);
-  const int64_t slice = index.slice(at.of[2]), length = line_axes ? layout.sizes[0] : 1;
-  const auto found = Line<const T>{table + slice + at.of[1], layout.strides[1][0], slice < 0 ? 0 : length}.load(first);
-  const Acc<T> factor = slice < 0 ? 0 : alpha.as<Acc<T>>();
-  Line<T>{listed + at.of[0], layout.strides[0][0], length}.store(
-      first, make_pack<T>([&](int i) { return factor * found[i]; }));
-}
-
-static void index_add_backward(const void* table, void* listed, const void* index, int64_t limit, int64_t step,
-                               double alpha, DType dtype, DType index_dtype, Layout<3> layout, cudaStream_t stream) {
-  if (layout.count == 0) return;
-  with_float_type(dtype, [&](auto zero) {
-    using T = decltype(zero);
-    const int line_axes = layout.strides[2][0] == 0;
-    const int64_t length = line_axes ? layout.sizes[0] : 1;
-    const int64_t line_packs = ceil_div(length, kWidth<T>), packs = layout.count / length * line_packs;
-    gather_kernel<<<unsigned(ceil_div(packs, kThreads)), kThreads, 0, stream>>>(
-        static_cast<T*>(listed), static_cast<const T*>(table), Index{index, index_dtype, limit, step}, Number(alpha),
-        layout, line_axes, line_packs, packs);
-  });
+static void index_add_backward(void* table, void* listed, const void* index, int64_t limit, int64_t step, double alpha,
+                               DType dtype, DType index_dtype, Layout<3> layout, cudaStream_t stream) {
+  move<false>(table, listed, Index{index, index_dtype, limit, step}, alpha, dtype, layout, stream);
 }
 KV_EXPORT(index_add_backward)

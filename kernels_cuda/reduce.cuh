@@ -1,15 +1,12 @@
-// Reductions over any axes. An `Op` over accumulator type A has:
-//   State, identity()           what a thread carries
-//   take(state, pack, position) for a pack of one row, met in rising order
-//   take(state, value, position)
-//   merge(a, b)
-//   write(state, row, plane)    `row` is the offset in the output, `plane` that of this split's copy of it
+// Reductions over any axes. An `Op` has:
+//   State, identity(), merge(a, b)   a partial result
+//   take(state, value, position)     for the elements of a row, met in rising order
+//   Run<T>                           take(pack, position) for the same in packs, and state() at the end
+//   write(state, row, plane)         `row` is the offset in the output, `plane` that of this split's copy of it
 #pragma once
 
+#include "spread.cuh"
 #include "team.cuh"
-
-constexpr int kAlongTeam = 128;
-constexpr int kAcrossTeam = 128;
 
 // verify/ops/rows.py. Split number blockIdx.y takes one stretch of every row.
 struct Reduction {
@@ -29,12 +26,14 @@ __global__ void __launch_bounds__(512) along_kernel(Op op, const T* x, const __g
   if constexpr (kOneLine) {
     const Line<const T> line{x + at.of[0] + begin * stride, stride,
                              exists && begin < length ? lesser(stretch, length - begin) : 0};
-    walk(team, line, body_of(line), [&](auto pack, int64_t first) { Op::take(state, pack, begin + first); });
+    typename Op::template Run<T> run;
+    walk(team, line, body_of(line), [&](auto pack, int64_t first) { run.take(pack, begin + first); });
+    state = run.state();
   } else {
     const int64_t segment_packs = ceil_div(length, kWidth<T>);
     const int64_t end = exists ? lesser(begin + stretch, plan.reduced.count / length * segment_packs) : 0;
     for (int64_t pack = begin + team.member(); pack < end; pack += team.size()) {
-      const int64_t segment = pack / segment_packs, first = (pack - segment * segment_packs) * kWidth<T>;
+      const int64_t segment = quotient(pack, segment_packs), first = (pack - segment * segment_packs) * kWidth<T>;
       const Line<const T> line{x + at.of[0] + plan.reduced.locate(segment, 1).of[0], stride, length};
       const Pack<T> values = line.load(first);
 #pragma unroll
@@ -51,44 +50,41 @@ struct States {
   State of[kCount];
 };
 
-// A team takes a pack of neighbouring rows.
-template <class T, class Op>
-__global__ void __launch_bounds__(1024) across_kernel(Op op, const T* x, const __grid_constant__ Reduction plan,
-                                                      Team team, int64_t line_packs, int64_t packs, int64_t stretch) {
-  const bool exists = team.row() < packs;
-  const int64_t line = exists ? team.row() / line_packs : 0, first = (team.row() - line * line_packs) * kWidth<T>;
-  const auto at = plan.kept.locate(line, 1);
-  const int64_t begin = blockIdx.y * stretch, end = exists ? lesser(begin + stretch, plan.reduced.count) : 0;
-  States<typename Op::State, kWidth<T>> identity;
+// A team takes kCount neighbouring rows: an aligned pack of them, or one.
+template <int kCount, class T, class Op>
+__global__ void __launch_bounds__(1024)
+    across_kernel(Op op, const T* x, const __grid_constant__ Reduction plan, Team team, int64_t stretch) {
+  const auto& reduced = plan.reduced;
+  const bool exists = team.row() * kCount < plan.kept.count;
+  const auto at = plan.kept.locate(exists ? team.row() * kCount : 0);
+  const int64_t begin = blockIdx.y * stretch, end = exists ? lesser(begin + stretch, reduced.count) : 0;
+  States<typename Op::State, kCount> identity;
 #pragma unroll
   for (auto& state : identity.of) state = Op::identity();
   auto states = identity;
 
-  const auto& reduced = plan.reduced;
-  const Line<const T> rows{x + at.of[0], plan.kept.strides[0][0], plan.kept.sizes[0]};
-  const int64_t step = reduced.strides[0][0];
-  const auto take = [&](const Pack<T>& pack, int64_t position) {
+  const auto load = [&](int64_t offset) { return Line<const T>{x + at.of[0], 1, 0}.template get<kCount>(offset); };
+  const auto take = [&](const Pack<T, kCount>& pack, int64_t position) {
 #pragma unroll
-    for (int i = 0; i < kWidth<T>; ++i) Op::take(states.of[i], pack[i], position);
+    for (int i = 0; i < kCount; ++i) Op::take(states.of[i], pack[i], position);
   };
-  if (reduced.rank == 1 && step % kWidth<T> == 0 && rows.is_whole(first)) {
-    const auto load = [&](int64_t position) { return load_aligned(rows.data + first + position * step); };
-    pipeline(begin + team.member(), end, team.size(), load, take);
+  if (reduced.rank == 1) {
+    const auto load_at = [&](int64_t position) { return load(position * reduced.strides[0][0]); };
+    pipeline<kCount == 1 ? 4 * kUnroll : kUnroll>(begin + team.member(), end, team.size(), load_at, take);
   } else {
 #pragma unroll 1
     for (int64_t position = begin + team.member(); position < end; position += team.size())
-      take(Line<const T>{rows.data + reduced.locate(position).of[0], rows.stride, rows.length}.load(first), position);
+      take(load(reduced.locate(position).of[0]), position);
   }
   states = team.combine(states, identity, [](auto a, auto b) {
 #pragma unroll
-    for (int i = 0; i < kWidth<T>; ++i) a.of[i] = Op::merge(a.of[i], b.of[i]);
+    for (int i = 0; i < kCount; ++i) a.of[i] = Op::merge(a.of[i], b.of[i]);
     return a;
   });
   if (!exists || team.member() != 0) return;
 #pragma unroll
-  for (int i = 0; i < kWidth<T>; ++i)
-    if (first + i < plan.kept.sizes[0])
-      op.write(states.of[i], at.of[1] + (first + i) * plan.kept.strides[1][0], blockIdx.y * plan.kept.count);
+  for (int i = 0; i < kCount; ++i)
+    op.write(states.of[i], at.of[1] + i * plan.kept.strides[1][0], blockIdx.y * plan.kept.count);
 }
 
 template <class T, class Op>
@@ -97,18 +93,19 @@ void reduce(Op op, const T* x, const Reduction& plan, cudaStream_t stream) {
   const auto& reduced = plan.reduced;
   if (kept.count == 0) return;
   if (plan.across) {
-    const int64_t line_packs = ceil_div(kept.sizes[0], kWidth<T>), packs = kept.count / kept.sizes[0] * line_packs;
-    const int64_t stretch = ceil_div(reduced.count, plan.splits);
-    const Team team = Team::across(packs, ceil_div(stretch, 4), kAcrossTeam);
-    const dim3 grid(team.blocks(packs), unsigned(plan.splits));
-    across_kernel<<<grid, team.threads(), 0, stream>>>(op, x, plan, team, line_packs, packs, stretch);
+    bool in_packs = holds_packs<T>(x, kept, 0);
+    for (int axis = 0; axis < reduced.rank; ++axis) in_packs = in_packs && reduced.strides[0][axis] % kWidth<T> == 0;
+    const int64_t teams = kept.count / (in_packs ? kWidth<T> : 1), stretch = ceil_div(reduced.count, plan.splits);
+    const int most = busy_team(teams * plan.splits, 4, in_packs ? 128 : 32);
+    const Team team = Team::across(teams, ceil_div(stretch, 4), most);
+    const auto kernel = in_packs ? across_kernel<kWidth<T>, T, Op> : across_kernel<1, T, Op>;
+    kernel<<<dim3(team.blocks(teams), unsigned(plan.splits)), team.threads(), 0, stream>>>(op, x, plan, team, stretch);
     return;
   }
   const bool one_line = reduced.rank == 1;
   const int64_t segments = one_line ? 1 : reduced.count / reduced.sizes[0];
   const int64_t packs = ceil_div(segments * ceil_div(reduced.sizes[0], kWidth<T>), plan.splits);
-  // Few rows need large teams to keep enough loads in flight.
-  const Team team = Team::along(packs, kept.count * plan.splits < 2048 ? 512 : kAlongTeam);
+  const Team team = Team::along(packs, busy_team(kept.count * plan.splits, 32, 512));
   const dim3 grid(team.blocks(kept.count), unsigned(plan.splits));
   const auto kernel = one_line ? along_kernel<T, Op, true> : along_kernel<T, Op, false>;
   kernel<<<grid, team.threads(), 0, stream>>>(op, x, plan, team, one_line ? packs * kWidth<T> : packs);

@@ -47,17 +47,22 @@ KV_INLINE double logarithm(double x) { return log(x); }
 KV_INLINE float exponential(float x) { return __expf(x); }
 KV_INLINE double exponential(double x) { return exp(x); }
 
-// For a term of a sum that is at least 1, where flushing subnormals changes nothing and saves three instructions.
-KV_INLINE double exponential_term(double x) { return exp(x); }
-KV_INLINE float exponential_term(float x) {
+// Flushes subnormal results, which saves three instructions.
+KV_INLINE float power_of_two(float x) {
 #ifdef KV_EMULATED
-  return __expf(x);
+  return x < -126 ? 0 : exp2f(x);
 #else
   float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504f));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 #endif
 }
+
+constexpr float kLog2E = 1.44269504f;
+
+// For a term of a sum that is at least 1, where a subnormal changes nothing.
+KV_INLINE float exponential_term(float x) { return power_of_two(x * kLog2E); }
+KV_INLINE double exponential_term(double x) { return exp(x); }
 
 // A maximum starts finite, so that -inf minus it is -inf and not NaN.
 template <class A>
@@ -73,8 +78,7 @@ struct Normaliser {
   template <class T, int N>
   KV_INLINE void take(const Pack<T, N>& pack) {
     const A before = top;
-#pragma unroll
-    for (int i = 0; i < N; ++i) top = larger(top, pack[i]);
+    top = larger(top, maximum(pack));
     A terms = exponential_term(pack[0] - top);
 #pragma unroll
     for (int i = 1; i < N; ++i) terms += exponential_term(pack[i] - top);

@@ -2,86 +2,114 @@
 
 constexpr int kResidentTeam = 512;
 constexpr int kLongTeam = 512;
-constexpr int kCacheBytes = 96 * 1024;
-constexpr int kBackwardTeam = 512;
+constexpr int kCacheBytes = 104 * 1024;
+constexpr int kBackwardTeam = 1024;
+
+// exp(x) times kLift<T>. For half types the lift keeps every result that they can hold clear of the flush to zero.
+template <class T>
+constexpr float kLift = sizeof(T) == 2 ? 1024 : 1;
+
+template <class T>
+KV_INLINE Acc<T> numerator(Acc<T> x) {
+  if constexpr (sizeof(T) == 2) return power_of_two(fmaf(x, kLog2E, 10));
+  else return exponential(x);
+}
+
+// Starts a copy of one pack to shared memory that holds no register while it is under way.
+template <class T>
+KV_INLINE void start_copy(T* shared, const T* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global));
+#else
+  store_aligned(shared, load_aligned(global));
+#endif
+}
+
+KV_INLINE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
 
 // The whole row fits in its team's registers: one read, one exponential an element. Each member has at most one
 // element of the rim.
-template <class T>
+template <class T, bool kRim>
 __global__ void __launch_bounds__(kResidentTeam, 2)
     resident_kernel(T* out, const T* x, const __grid_constant__ Rows<2> rows, Team team) {
   using A = Acc<T>;
   const Row<2> row(rows, team);
-  const auto in = row.line(x, 0);
-  T* result = row.line(out, 1).data;
-  const Body body = body_of(in);
-  const int first = int(body.begin) + team.member() * kWidth<T>, step = team.size() * kWidth<T>, end = int(body.end);
-  const int rim = team.member() + (team.member() < body.begin ? 0 : end - int(body.begin));
+  const int length = int(row.line(x, 0).length);
+  const Body body = kRim ? body_of(row.line(x, 0)) : Body{0, length};
+  const int begin = int(body.begin), end = int(body.end), step = team.size() * kWidth<T>;
+  const int first = begin + team.member() * kWidth<T>, rim = team.member() + (team.member() < begin ? 0 : end - begin);
+  x += row.at.of[0];
+  out += row.at.of[1];
   Pack<T> packs[kUnroll];
 #pragma unroll
   for (int k = 0; k < kUnroll; ++k) {
     packs[k] = make_pack<T>([](int) { return A(-INFINITY); });
-    if (first + k * step < end) packs[k] = load_aligned(in.data + first + k * step);
+    if (first + k * step < end) packs[k] = load_aligned(x + first + k * step);
   }
-  A outer = rim < in.length ? widen(in.data[rim]) : A(-INFINITY), top = outer;
+  A outer = kRim && rim < length ? widen(x[rim]) : A(-INFINITY), top = outer;
 
 #pragma unroll
-  for (const auto& pack : packs)
-#pragma unroll
-    for (int i = 0; i < kWidth<T>; ++i) top = larger(top, pack[i]);
+  for (const auto& pack : packs) top = larger(top, maximum(pack));
   top = team.combine(top, kLowest<A>, [](A a, A b) { return larger(a, b); });
-  A values[kUnroll][kWidth<T>], sum = outer = exponential(outer - top);
+  A values[kUnroll][kWidth<T>], sum = outer = numerator<T>(outer - top);
 #pragma unroll
   for (int k = 0; k < kUnroll; ++k)
 #pragma unroll
-    for (int i = 0; i < kWidth<T>; ++i) sum += values[k][i] = exponential(packs[k][i] - top);
+    for (int i = 0; i < kWidth<T>; ++i) sum += values[k][i] = numerator<T>(packs[k][i] - top);
   const A scale = 1 / team.combine(sum, A(0), Plus{});
 
 #pragma unroll
   for (int k = 0; k < kUnroll; ++k)
     if (first + k * step < end)
-      store_aligned(result + first + k * step, make_pack<T>([&](int i) { return values[k][i] * scale; }));
-  if (rim < in.length) result[rim] = narrow<T>(outer * scale);
+      store_aligned(out + first + k * step, make_pack<T>([&](int i) { return values[k][i] * scale; }));
+  if (kRim && rim < length) out[rim] = narrow<T>(outer * scale);
 }
 
-// Two passes. The first `cached` elements of the body wait in shared memory, each for the thread that loaded it.
+// Two passes. Up to `room` elements at the end of the body stay in shared memory, each for the thread that copied it.
 template <class T>
 __global__ void __launch_bounds__(kLongTeam, 2)
-    two_pass_kernel(T* out, const T* x, const __grid_constant__ Rows<2> rows, Team team, int cached) {
+    two_pass_kernel(T* out, const T* x, const __grid_constant__ Rows<2> rows, Team team, int room) {
   extern __shared__ uint4 cache_words[];
   T* cache = reinterpret_cast<T*>(cache_words);
   const Row<2> row(rows, team);
   const auto in = row.line(x, 0);
   const auto result = row.line(out, 1);
-  const Body body = body_of(in, lines_up(in, result));
+  Body body = body_of(in, lines_up(in, result));
+  const int cached = int(lesser(room, body.end - body.begin));
+  const int first = team.member() * kWidth<T>, step = team.size() * kWidth<T>;
+  body.gap = cached;
+  body.end -= cached;
+  for (int i = first; i < cached; i += step) start_copy(cache + i, in.data + body.end + i);
 
   auto mine = Normaliser<Acc<T>>::empty();
-  walk(team, in, body, [&](auto pack, int64_t first) {
-    if constexpr (decltype(pack)::kCount > 1)
-      if (first - body.begin < cached) store_aligned(cache + int(first - body.begin), pack);
-    mine.take(pack);
-  });
+  walk(team, in, body, [&](auto pack, int64_t) { mine.take(pack); });
+  await_copies();
+#pragma unroll 2
+  for (int i = first; i < cached; i += step) mine.take(load_aligned(cache + i));
   const auto all = mine.of_team(team);
-  const Acc<T> scale = 1 / all.sum;
-  const auto reload = [&](auto width, int64_t first) {
-    if constexpr (decltype(width)::value > 1)
-      if (first - body.begin < cached) return load_aligned(cache + int(first - body.begin));
-    return in.template get<decltype(width)::value>(first);
+  const Acc<T> scale = 1 / (all.sum * kLift<T>);
+  const auto write = [&](auto pack, int64_t at) {
+    result.template put<decltype(pack)::kCount>(at, [&](int i) { return numerator<T>(pack[i] - all.top) * scale; });
   };
-  walk<T>(team, in.length, body, reload, [&](auto pack, int64_t first) {
-    result.template put<decltype(pack)::kCount>(first, [&](int i) { return exponential(pack[i] - all.top) * scale; });
-  });
+  walk(team, in, body, write);
+#pragma unroll 2
+  for (int i = first; i < cached; i += step) write(load_aligned(cache + i), body.end + i);
 }
 
 template <class T>
-bool is_resident(const T* out, const T* x, const Rows<2>& rows, Team team) {
+auto resident_kernel_for(const T* out, const T* x, const Rows<2>& rows, Team team) {
   bool lined_up = rows.steps[0] == 1 && rows.steps[1] == 1 && is_aligned(x) && is_aligned(out);
   bool has_rim = rows.length % kWidth<T> != 0;
   for (int axis = 0; axis < rows.kept.rank && rows.kept.count > 1; ++axis) {
     lined_up = lined_up && (rows.kept.strides[0][axis] - rows.kept.strides[1][axis]) % kWidth<T> == 0;
     has_rim = has_rim || rows.kept.strides[0][axis] % kWidth<T> != 0;
   }
-  return lined_up && rows.length / kWidth<T> <= team.size() * kUnroll && (!has_rim || team.size() >= 2 * kWidth<T>);
+  const bool fits = rows.length / kWidth<T> <= team.size() * kUnroll && (!has_rim || team.size() >= 2 * kWidth<T>);
+  return !lined_up || !fits ? nullptr : has_rim ? resident_kernel<T, true> : resident_kernel<T, false>;
 }
 
 static void softmax_forward(void* out, const void* x, DType dtype, Rows<2> rows, cudaStream_t stream) {
@@ -91,8 +119,8 @@ static void softmax_forward(void* out, const void* x, DType dtype, Rows<2> rows,
     T* result = static_cast<T*>(out);
     const T* in = static_cast<const T*>(x);
     Team team = rows.team<T>(kResidentTeam);
-    if (is_resident(result, in, rows, team)) {
-      resident_kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(result, in, rows, team);
+    if (const auto kernel = resident_kernel_for(result, in, rows, team)) {
+      kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(result, in, rows, team);
       return;
     }
     team = rows.team<T>(kLongTeam);

@@ -10,13 +10,20 @@ struct Sum {
   static KV_INLINE A merge(A a, A b) { return a + b; }
   static KV_INLINE void take(A& total, A value, int64_t) { total += value; }
 
-  template <class T, int N>
-  static KV_INLINE void take(A& total, const Pack<T, N>& pack, int64_t) {
-    A part = pack[0];
+  template <class T>
+  struct Run {
+    A total = 0;
+
+    template <int N>
+    KV_INLINE void take(const Pack<T, N>& pack, int64_t) {
+      A part = pack[0];
 #pragma unroll
-    for (int i = 1; i < N; ++i) part += pack[i];
-    total += part;
-  }
+      for (int i = 1; i < N; ++i) part += pack[i];
+      total += part;
+    }
+
+    KV_INLINE A state() const { return total; }
+  };
 
   KV_INLINE void write(A total, int64_t row, int64_t plane) const { store_any(out, dtype, plane + row, total); }
 };

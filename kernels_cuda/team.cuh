@@ -6,10 +6,13 @@
 constexpr int kUnroll = 4;  // packs that a thread has in flight
 constexpr int kLeastBlock = 128;
 
-inline int log2_ceil(int64_t n) {
-  int bits = 0;
-  while ((int64_t(1) << bits) < n) ++bits;
-  return bits;
+constexpr int kBusyThreads = 1 << 19;  // about twice what a large GPU holds at once
+
+// The largest team worth having when `teams` of them stream through memory. Each member pays for combining, so
+// teams are only as large as it takes to fill the GPU.
+inline int busy_team(int64_t teams, int least, int most) {
+  const int64_t wanted = int64_t(1) << log2_ceil(kBusyThreads / 2 / teams + 1);
+  return int(wanted < least ? least : lesser(wanted, most));
 }
 
 template <class V>
@@ -63,6 +66,7 @@ struct Team {
     if (place == 0) slots[(warp << low) + column] = value;
     __syncthreads();
     value = identity;
+#pragma unroll 1
     for (int other = place; other < warps; other += 32 >> low)
       value = merge(value, slots[(((warp & -warps) + other) << low) + column]);
     return within_warp(value, merge);
@@ -70,6 +74,11 @@ struct Team {
 
   template <class V, class Merge>
   KV_INLINE V within_warp(V value, Merge merge) const {
+    if (low == 0 && high >= 5) {
+#pragma unroll
+      for (int distance = 1; distance < 32; distance *= 2) value = merge(value, shuffle_xor(value, distance));
+      return value;
+    }
 #pragma unroll 1
     for (int distance = 1 << low; distance < 32 && distance < 1 << high; distance *= 2)
       value = merge(value, shuffle_xor(value, distance));
@@ -88,18 +97,17 @@ struct Pair {
   KV_INLINE Pair operator+(Pair other) const { return {first + other.first, second + other.second}; }
 };
 
-// Calls use(load(i), i) for i = first, first + step, ... below end, with kUnroll loads issued before the first use.
-template <class Load, class Use>
+// Calls use(load(i), i) for i = first, first + step, ... below end, with kDepth loads issued before the first use.
+template <int kDepth, class Load, class Use>
 KV_INLINE void pipeline(int64_t first, int64_t end, int step, Load load, Use use) {
 #pragma unroll 1
-  for (; first < end; first += kUnroll * step) {
-    const int left = int(lesser(end - first, kUnroll * step));
-    decltype(load(first)) loaded[kUnroll] = {};
+  for (; first < end; first += kDepth * step) {
+    const int left = int(lesser(end - first, kDepth * step));
+    decltype(load(first)) loaded[kDepth];
 #pragma unroll
-    for (int k = 0; k < kUnroll; ++k)
-      if (k * step < left) loaded[k] = load(first + k * step);
+    for (int k = 0; k < kDepth; ++k) loaded[k] = load(first + (k * step < left ? k * step : 0));
 #pragma unroll
-    for (int k = 0; k < kUnroll; ++k)
+    for (int k = 0; k < kDepth; ++k)
       if (k * step < left) use(loaded[k], first + k * step);
   }
 }
@@ -107,6 +115,7 @@ KV_INLINE void pipeline(int64_t first, int64_t end, int step, Load load, Use use
 // The part of a line that moves in aligned packs: from `begin` up to `end`. The elements around it are its rim.
 struct Body {
   int64_t begin, end;
+  int gap = 0;  // elements from `end` on that `walk` leaves out
 };
 
 template <class T>
@@ -125,10 +134,10 @@ template <class T, class Load, class Use>
 KV_INLINE void walk(Team team, int64_t length, Body body, Load load, Use use) {
   const auto element = [&](int64_t i) { return load(Width<1>{}, i); };
   const auto pack = [&](int64_t i) { return load(Width<kWidth<T>>{}, i); };
-  pipeline(team.member(), body.begin, team.size(), element, use);
-  pipeline(body.begin + team.member() * kWidth<T>, body.end, team.size() * kWidth<T>, pack, use);
+  pipeline<kUnroll>(team.member(), body.begin, team.size(), element, use);
+  pipeline<kUnroll>(body.begin + team.member() * kWidth<T>, body.end, team.size() * kWidth<T>, pack, use);
 #pragma unroll 1
-  for (int64_t i = body.end + team.member(); i < length; i += team.size()) use(element(i), i);
+  for (int64_t i = body.end + body.gap + team.member(); i < length; i += team.size()) use(element(i), i);
 }
 
 template <class T, class Use>

@@ -13,7 +13,6 @@ Axes = tuple[tuple[int, ...], ...]
 # Triton specialises on the integers inside a tuple whatever it is told. Doubled and added to this, every one is an
 # odd 64-bit number, and all layouts of one rank share their code.
 _BIAS = tl.constexpr(2**40 + 1)
-_USUAL_RANK = 4
 
 
 def hidden(numbers: Iterable[int]) -> tuple[int, ...]:
@@ -26,10 +25,10 @@ def shown(number):
 
 
 def axes_of(layout: Layout, which: Iterable[int] | None = None) -> Axes:
-    """Each axis as its size and every tensor's stride, for `locate`. Ranks 2 and 3 are padded, to share code."""
+    """Each axis as its size and every tensor's stride, for `locate`. Ranks are padded, so that they share code."""
     every = list(zip(layout.sizes, *layout.strides, strict=True))
     axes = every if which is None else [every[axis] for axis in which]
-    padding = [(1,) + (0,) * len(layout.strides)] * ((_USUAL_RANK if len(axes) > 1 else 1) - len(axes))
+    padding = [(1,) + (0,) * len(layout.strides)] * (triton.next_power_of_2(len(axes) or 1) - len(axes))
     return tuple(hidden(axis) for axis in axes + padding)
 
 

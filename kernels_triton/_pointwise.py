@@ -7,13 +7,24 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernels_triton._common import axes_of, hidden, holds_packs, locate, multiple, pack_width, shown, store
+from kernels_triton._common import (
+    axes_of,
+    coordinates,
+    hidden,
+    holds_packs,
+    multiple,
+    offset_of,
+    pack_width,
+    shown,
+    store,
+)
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from verify.ops.pointwise import Loop
 
 FLAT_PACKS = 256
 FLAT_WARPS = 4
 PACKS = 512
+ELEMENTS = 1024
 TILE_WARPS = 4
 TILE_SIDE = tl.constexpr(64)
 
@@ -41,30 +52,35 @@ def _flat_kernel(out, x, y, a: tl.float64, b: tl.float64, count: tl.int64, FUNCT
 def _address(
     data, plane, row, column, across, down, outer, TENSOR: tl.constexpr, KIND: tl.constexpr, PACK: tl.constexpr
 ):
-    start = locate(plane, outer, TENSOR)
+    start = offset_of(plane, outer, TENSOR)
     if KIND == "rows":
         return data + multiple(start, PACK) + row * multiple(shown(down[TENSOR]), PACK) + column
     elif KIND == "columns":
         return data + multiple(start, PACK) + column * multiple(shown(across[TENSOR]), PACK) + row
+    elif KIND == "repeated":
+        return data + start + row * shown(down[TENSOR]) + column * 0
     else:
         return data + start + row * shown(down[TENSOR]) + column * shown(across[TENSOR])
 
 
 @kernel("out", "x", "y")
 def _tile_kernel(
-    out, x, y, a: tl.float64, b: tl.float64, width: tl.int64, height: tl.int64, across, down, outer, shift: tl.int32,
-    FUNCTION: tl.constexpr, X: tl.constexpr, Y: tl.constexpr, PACK: tl.constexpr, PACKS: tl.constexpr,
+    out, x, y, a: tl.float64, b: tl.float64, width: tl.int64, height: tl.int64, across, down, outer,
+    tiles_wide: tl.int32, tiles_high: tl.int32, shift: tl.int32,
+    FUNCTION: tl.constexpr, X: tl.constexpr, Y: tl.constexpr, PACK: tl.constexpr, PACKS: tl.constexpr, ONE_ROW: tl.constexpr,
 ):  # fmt: skip
-    """A program takes a tile of two axes, 2**shift packs wide. X and Y tell along which an input is contiguous."""
-    tile_width, tile_height = PACK << shift, PACKS >> shift
-    tiles_wide, tiles_high = tl.cdiv(width, tile_width), tl.cdiv(height, tile_height)
-    tile = tl.program_id(0).to(tl.int64)
-    left, top = tile % tiles_wide * tile_width, tile // tiles_wide % tiles_high * tile_height
-    plane = tile // tiles_wide // tiles_high
+    """A program takes a tile of two axes, 2**shift packs wide. X and Y tell how each input lies in it."""
+    tile = tl.program_id(0)
+    left = (tile % tiles_wide).to(tl.int64) * (PACK << shift)
+    top = (tile // tiles_wide % tiles_high).to(tl.int64) * (PACKS >> shift)
+    plane = coordinates((tile // tiles_wide // tiles_high).to(tl.int64), outer)
     if X == "columns" or Y == "columns":
         row = multiple(top, TILE_SIDE) + tl.arange(0, TILE_SIDE)[:, None]
         column = multiple(left, TILE_SIDE) + tl.arange(0, TILE_SIDE)[None, :]
         height = multiple(height, PACK)
+    elif ONE_ROW:  # the row's address is then found once, and not for each element
+        row = top
+        column = multiple(left, PACK) + tl.arange(0, PACKS)[:, None] * PACK + tl.arange(0, PACK)[None, :]
     else:
         pack = tl.arange(0, PACKS)[:, None]
         row = top + (pack >> shift)
@@ -78,6 +94,8 @@ def _tile_kernel(
 
 
 def _kind(loop: Loop, tensor: int, pack: int) -> str:
+    if tensor and not loop.strides[tensor][0]:
+        return "repeated"
     axis = int(0 < tensor == loop.transposed)
     return ("rows", "columns")[axis] if holds_packs(loop, tensor, pack, axis) else "any"
 
@@ -91,24 +109,28 @@ def _tiled(function: Any, loop: Loop, pack: int) -> Launch:
     second = 1 if loop.transposed else others[0] if others else 0
     width, height = loop.sizes[0], loop.sizes[second] if second else 1
     if loop.transposed:
-        packs, packs_wide = TILE_SIDE.value**2 // pack if "columns" in kinds else PACKS, TILE_SIDE.value // pack
+        packs, packs_wide = TILE_SIDE.value**2 // pack, TILE_SIDE.value // pack
     else:
-        packs, packs_wide = PACKS, min(PACKS, triton.next_power_of_2(width // pack))
-    tiles = triton.cdiv(width, packs_wide * pack) * triton.cdiv(height, packs // packs_wide)
+        packs = PACKS if pack > 1 else ELEMENTS
+        packs_wide = min(packs, triton.next_power_of_2(width // pack))
+    wide, high = triton.cdiv(width, packs_wide * pack), triton.cdiv(height, packs // packs_wide)
     return Launch(
         _tile_kernel.aligned if pack > 1 else _tile_kernel.general,
-        tiles * (loop.count // (width * height)),
+        wide * high * (loop.count // (width * height)),
         width,
         height,
         hidden(strides[0] for strides in loop.strides),
         hidden(strides[second] for strides in loop.strides),
         axes_of(loop, sorted(set(others) - {second})),
+        wide,
+        high,
         packs_wide.bit_length() - 1,
         function.jitted,
         kinds[1],
         kinds[-1],
         pack,
         packs,
+        packs == packs_wide,
         num_warps=TILE_WARPS,
     )
 

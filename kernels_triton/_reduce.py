@@ -5,10 +5,9 @@ import triton.language as tl
 
 from kernels_triton._common import axes_of, coordinates, hidden, holds_packs, locate, multiple, offset_of, shown, widen
 from kernels_triton._launch import Kernel, Launch
-from kernels_triton._rows import Tile, cut, has_rim, rows_and_lanes, tile_along
+from kernels_triton._rows import Tile, cut, has_rim, rows_and_lanes, streaming, tile_along
 from verify.ops.rows import Reduction
 
-LONG = (512, 4)
 ACROSS_TILE = (8, 512, 16)
 
 
@@ -16,7 +15,7 @@ def _tile(plan: Reduction, pack: int) -> Tile:
     kept, reduced = plan.kept, plan.reduced
     if plan.across:
         if pack == 1 or not holds_packs(kept, 0, pack) or any(stride % pack for stride in reduced.strides[0]):
-            return Tile(32, 32, across=True, warps=8)
+            return Tile(128, 8, across=True) if reduced.count < 128 else Tile(64, 64, across=True)
         if reduced.count < 512 * plan.splits:
             return Tile(32, 16, pack, True)
         return Tile(*ACROSS_TILE[:2], pack, True, ACROSS_TILE[2])
@@ -24,7 +23,7 @@ def _tile(plan: Reduction, pack: int) -> Tile:
         in_packs = reduced.strides[0] == (1,)
     else:
         in_packs = holds_packs(reduced, 0, pack) and (kept.count == 1 or not any(s % pack for s in kept.strides[0]))
-    return tile_along(reduced.count, pack if in_packs else 1, *LONG)
+    return tile_along(reduced.count, pack if in_packs else 1, streaming(kept.count * plan.splits))
 
 
 def launch_reduction(kernel: Kernel, plan: Reduction, pack: int) -> Launch:

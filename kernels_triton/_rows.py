@@ -1,7 +1,7 @@
 """Tiles of rows, and the running maximum and sum that softmax and cross_entropy share.
 
 A tile has three axes: rows, the lanes that share a row, and the elements of a 16-byte pack, which stay within one
-thread. ACROSS swaps the first two, to put neighbouring rows on neighbouring threads. A row that is read in packs is
+thread. Neighbouring threads hold neighbouring lanes, or with ACROSS neighbouring rows. A row that is read in packs is
 cut into an aligned body and the few elements before and after it, its rim, so that any length is read at full width.
 """
 
@@ -16,6 +16,8 @@ from verify.ops.layout import Layout
 from verify.ops.rows import Rows
 
 LEAST_LANES = 16  # a rim has up to two packs of elements, one for each lane
+# Of two axes that are equally contiguous, which one Triton lays along neighbouring threads.
+FASTER_AXIS = 0 if triton.__version__.startswith("3.6.") else 1
 
 
 class Tile(NamedTuple):
@@ -26,21 +28,26 @@ class Tile(NamedTuple):
     warps: int = 4
 
 
-def tile_along(length: int, pack: int, long_lanes: int = 1024, long_warps: int = 8) -> Tile:
-    """Few shapes, because each one is a compile."""
+def streaming(rows: int) -> tuple[int, int]:
+    """Lanes and warps for long rows that are read once. Every warp pays for combining, so few do if rows are many."""
+    return (128, 1) if rows >= 8192 else (256, 4) if rows >= 1024 else (2048, 16)
+
+
+def tile_along(length: int, pack: int, long: tuple[int, int]) -> Tile:
+    """`long` is the lanes and warps for a long row. Few shapes, because each one is a compile."""
     if pack == 1 or length < 4 * pack:
-        return Tile(32, 16) if length <= 64 else Tile(1, 512)
+        return Tile(32, LEAST_LANES) if length <= 64 else Tile(1, 512)
     if length <= 64 * pack:
         return Tile(16, LEAST_LANES, pack)
-    return Tile(4, 128, pack) if length < 1024 * pack else Tile(1, long_lanes, pack, warps=long_warps)
+    return Tile(4, 128, pack) if length < 1024 * pack else Tile(1, long[0], pack, warps=long[1])
 
 
-def tile_for(rows: Rows, pack: int, bulk: int, *long: int) -> Tile:
+def tile_for(rows: Rows, pack: int, bulk: int, long: tuple[int, int]) -> Tile:
     """Packs are used where they line up in all of the first `bulk` tensors."""
     if rows.across:
-        return Tile(32, 32, across=True, warps=8)
+        return Tile(128, 8, across=True) if rows.length < 128 else Tile(32, 128, across=True, warps=8)
     lined_up = all(len({stride % pack for stride in axis}) == 1 for axis in zip(*rows.kept.strides[:bulk], strict=True))
-    return tile_along(rows.length, pack if lined_up and set(rows.steps[:bulk]) == {1} else 1, *long)
+    return tile_along(rows.length, pack if lined_up and set(rows.steps[:bulk]) == {1} else 1, long)
 
 
 def has_rim(tile: Tile, kept: Layout, length: int) -> bool:
@@ -63,10 +70,15 @@ def launch_rows(kernel: Kernel, rows: Rows, tile: Tile, *constants: Any) -> Laun
     )
 
 
+@triton.constexpr_function
+def lane_axis(across):
+    return 1 - FASTER_AXIS if across else FASTER_AXIS
+
+
 @triton.jit
 def rows_and_lanes(tile, ROWS: tl.constexpr, LANES: tl.constexpr, ACROSS: tl.constexpr):
     row, lane = tile.to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.arange(0, LANES)
-    if ACROSS:
+    if lane_axis(ACROSS) == 0:
         return row[None, :, None], lane[:, None, None]
     else:
         return row[:, None, None], lane[None, :, None]
@@ -96,12 +108,12 @@ def in_body(data, start, head, column, step, PACK: tl.constexpr):
 
 @triton.jit
 def row_sum(lanes, ACROSS: tl.constexpr):
-    return tl.sum(lanes, 0 if ACROSS else 1, keep_dims=True)
+    return tl.sum(lanes, lane_axis(ACROSS), keep_dims=True)
 
 
 @triton.jit
 def row_max(lanes, ACROSS: tl.constexpr):
-    return tl.max(lanes, 0 if ACROSS else 1, keep_dims=True)
+    return tl.max(lanes, lane_axis(ACROSS), keep_dims=True)
 
 
 @triton.jit
@@ -113,14 +125,14 @@ def _exp_term(x):
 @triton.jit
 def normaliser(
     x, start, step, head, body, rim, lane, length,
-    LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, EVICTION: tl.constexpr,
+    LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, EVICTION: tl.constexpr, STAGES: tl.constexpr = 1,
 ):  # fmt: skip
     """Each row's maximum and its sum of exp(x - maximum), from its body and the values of its `rim`."""
     # The maximum starts finite, so that -inf minus it is -inf and not NaN. A NaN or +inf makes the sum NaN.
     lowest: tl.constexpr = -1.7976931348623157e308 if rim.dtype == tl.float64 else -3.4028234663852886e38
     top = tl.maximum(rim, tl.full(rim.shape, lowest, rim.dtype))
     total = _exp_term(rim - top)
-    for first in range(0, length, LANES * PACK):
+    for first in tl.range(0, length, LANES * PACK, num_stages=STAGES):
         column = columns(first, lane, PACK)
         address = in_body(x, start, head, column, step, PACK)
         values = widen(tl.load(address, column < body, other=-float("inf"), eviction_policy=EVICTION))

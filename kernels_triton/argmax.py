@@ -8,6 +8,7 @@ from torch import Tensor
 from kernels_triton._common import pack_width, shown
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from kernels_triton._reduce import launch_reduction, load_tile, place
+from kernels_triton._rows import lane_axis
 from verify.ops.rows import Reduction
 
 
@@ -48,7 +49,7 @@ def _argmax_kernel(
     if RIM:
         better = tl.where(outer_at < head, ~_above(best, outer), _above(outer, best))
         best, best_at = tl.where(better, outer, best), tl.where(better, outer_at, best_at)
-    top, found = _first_maximum(best, best_at, shown(shape[1]), 0 if ACROSS else 1)
+    top, found = _first_maximum(best, best_at, shown(shape[1]), lane_axis(ACROSS))
     found = tl.where(top == -float("inf"), 0, found)  # lanes past the end hold -inf too
     if positions is not None:
         found = tl.load(positions + found * shown(shape[0]) + out_at, exists, other=0)

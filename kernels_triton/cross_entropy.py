@@ -12,11 +12,20 @@ from torch import Tensor
 
 from kernels_triton._common import coordinates, offset_of, pack_width, shown, store, widen
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
-from kernels_triton._rows import columns, cut, in_body, launch_rows, normaliser, row_sum, rows_and_lanes, tile_for
+from kernels_triton._rows import (
+    columns,
+    cut,
+    in_body,
+    launch_rows,
+    normaliser,
+    row_sum,
+    rows_and_lanes,
+    streaming,
+    tile_for,
+)
 from verify.ops.rows import Rows
 
-FORWARD_LONG = (1024, 8)
-BACKWARD_LONG = (1024, 8)
+BACKWARD_LONG = (1024, 16)
 REDUCE_BLOCK = tl.constexpr(8192)
 NO_WEIGHT = -1  # as the weight's stride
 
@@ -72,7 +81,8 @@ def _forward_kernel(
 
 @planned
 def _forward(aligned: bool, dtype: torch.dtype, _loss_dtype: torch.dtype, rows: Rows) -> Launch:
-    return launch_rows(_forward_kernel, rows, tile_for(rows, pack_width(dtype) if aligned else 1, 1, *FORWARD_LONG))
+    tile = tile_for(rows, pack_width(dtype) if aligned else 1, 1, streaming(rows.kept.count))
+    return launch_rows(_forward_kernel, rows, tile)
 
 
 def cross_entropy_forward(
@@ -153,7 +163,7 @@ def _backward_kernel(
 
 @planned
 def _backward(aligned: bool, dtype: torch.dtype, _loss_dtype: torch.dtype, rows: Rows) -> Launch:
-    return launch_rows(_backward_kernel, rows, tile_for(rows, pack_width(dtype) if aligned else 1, 2, *BACKWARD_LONG))
+    return launch_rows(_backward_kernel, rows, tile_for(rows, pack_width(dtype) if aligned else 1, 2, BACKWARD_LONG))
 
 
 def cross_entropy_backward(

@@ -15,15 +15,16 @@ from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from verify.ops.layout import Layout
 
 PACKS = 256
+RUN_PACKS = (PACKS, 16, 1)  # a run of this many packs shares one index, and is found once
 
 
 @kernel("table", "listed")
 def _move_kernel(
     table, listed, index, alpha: tl.float64, limit: tl.int64, step: tl.int64, count: tl.int64, axes,
-    SCATTER: tl.constexpr, PACKS: tl.constexpr, PACK: tl.constexpr,
+    SCATTER: tl.constexpr, RUNS: tl.constexpr, RUN: tl.constexpr, PACK: tl.constexpr,
 ):  # fmt: skip
-    first = (tl.program_id(0).to(tl.int64) * PACKS + tl.arange(0, PACKS)[:, None]) * PACK
-    at, exists, within = coordinates(first, axes), first < count, tl.arange(0, PACK)[None, :]
+    first = (tl.program_id(0).to(tl.int64) * RUNS + tl.arange(0, RUNS)[:, None]) * RUN
+    at, exists, within = coordinates(first, axes), first < count, tl.arange(0, RUN)[None, :]
     chosen = tl.load(index + offset_of(at, axes, 2), exists, other=-1).to(tl.int64)
     in_range = (chosen >= 0) & (chosen < limit)
     listed += multiple(offset_of(at, axes, 0), PACK) + within
@@ -42,11 +43,14 @@ def _plan(
 ) -> Launch:
     pack = pack_width(dtype)
     in_packs = holds_packs(layout, 0, pack) and holds_packs(layout, 1, pack) and not layout.strides[2][0]
-    if not (aligned and in_packs and step % pack == 0):
-        pack = 1
-    function = _move_kernel.aligned if pack > 1 else _move_kernel.general
-    programs = triton.cdiv(layout.count, PACKS * pack)
-    return Launch(function, programs, limit, step, layout.count, axes_of(layout), scatter, PACKS, pack)
+    if aligned and in_packs and step % pack == 0:
+        function, run = _move_kernel.aligned, next(each for each in RUN_PACKS if layout.sizes[0] % (each * pack) == 0)
+    else:
+        function, run, pack = _move_kernel.general, 1, 1
+    constants = scatter, PACKS // run, run * pack, pack
+    return Launch(
+        function, triton.cdiv(layout.count, PACKS * pack), limit, step, layout.count, axes_of(layout), *constants
+    )
 
 
 def _move(

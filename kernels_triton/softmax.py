@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernels_triton._common import coordinates, offset_of, pack_width, shown, store, widen
+from kernels_triton._common import coordinates, multiple, offset_of, pack_width, shown, store, widen
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from kernels_triton._rows import (
     Tile,
@@ -23,48 +23,78 @@ from verify.ops.rows import Rows
 
 RESIDENT_LANES = (16, 64, 256, 512, 1024, 2048)
 THREAD_PACKS = 4
-LONG = (2048, 32)
-BACKWARD_LONG = (1024, 16)
+LONG = (1024, 32)
+STAGES = 1
+HINT = 3
+
+
+@triton.jit
+def _numerator(x, HALF: tl.constexpr):
+    """A multiple of exp(x). The faster exp2 flushes subnormals; times 1024, no result of a half type is one."""
+    return tl.exp2(x * 1.4426950408889634 + 10) if HALF else tl.exp(x)
 
 
 @kernel("out", "x")
 def _forward_kernel(
     out, x, count: tl.int64, length: tl.int64, steps, kept,
     ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
-    RESIDENT: tl.constexpr,
+    RESIDENT: tl.constexpr, STAGES: tl.constexpr, HINT: tl.constexpr,
 ):  # fmt: skip
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
     at = coordinates(row, kept)
     x_start, out_start = offset_of(at, kept, 0), offset_of(at, kept, 1)
     head, body, rim, on_rim = cut(x_start, tl.where(row < count, length, 0), lane, PACK, RIM)
     outer = widen(tl.load(x + x_start + rim, on_rim, other=-float("inf")))
+    half: tl.constexpr = x.dtype.element_ty.primitive_bitwidth == 16
     if RESIDENT:
         column = columns(0, lane, PACK)
         values = widen(tl.load(in_body(x, x_start, head, column, 1, PACK), column < body, other=-float("inf")))
         top = row_max(tl.maximum(tl.max(values, 2, keep_dims=True), outer), ACROSS)
-        values = tl.exp(values - top)
-        scale = 1 / row_sum(tl.sum(values, 2, keep_dims=True) + tl.exp(outer - top), ACROSS)
+        values = _numerator(values - top, half)
+        scale = 1 / row_sum(tl.sum(values, 2, keep_dims=True) + _numerator(outer - top, half), ACROSS)
         store(in_body(out, out_start, head, column, 1, PACK), values * scale, column < body)
     else:
         x_step, out_step = shown(steps[0]), shown(steps[1])
-        top, total = normaliser(x, x_start, x_step, head, body, outer, lane, length, LANES, PACK, ACROSS, "evict_last")
-        scale = 1 / total
-        for first in range(0, length, LANES * PACK):
-            column = columns(first, lane, PACK)
+        top, total = normaliser(
+            x,
+            x_start,
+            x_step,
+            head,
+            body,
+            outer,
+            lane,
+            length,
+            LANES,
+            PACK,
+            ACROSS,
+            "evict_last" if HINT & 1 else "",
+            STAGES,
+        )
+        scale = 1 / (total * _numerator(tl.zeros_like(total), half))
+        # Backwards, because what was read last is the likeliest to be in cache.
+        last = multiple(length - 1, LANES * PACK)
+        for back in tl.range(0, length, LANES * PACK, num_stages=STAGES):
+            column = columns(last - back, lane, PACK)
             address = in_body(x, x_start, head, column, x_step, PACK)
-            values = widen(tl.load(address, column < body, other=0, eviction_policy="evict_first"))
-            store(in_body(out, out_start, head, column, out_step, PACK), tl.exp(values - top) * scale, column < body)
-    store(out + out_start + rim, tl.exp(outer - top) * scale, on_rim)
+            values = widen(tl.load(address, column < body, other=0, eviction_policy="evict_first" if HINT & 2 else ""))
+            shares = (_numerator(values - top, half) * scale).to(out.dtype.element_ty)
+            tl.store(
+                in_body(out, out_start, head, column, out_step, PACK),
+                shares,
+                column < body,
+                cache_modifier=".cs" if HINT & 4 else "",
+            )
+    store(out + out_start + rim, _numerator(outer - top, half) * scale, on_rim)
 
 
 @planned
 def _forward(rows: Rows, dtype: torch.dtype, aligned: bool) -> Launch:
-    tile = tile_for(rows, pack_width(dtype) if aligned else 1, 2, *LONG)
+    tile = tile_for(rows, pack_width(dtype) if aligned else 1, 2, LONG)
     lanes = next((lanes for lanes in RESIDENT_LANES if rows.length // tile.pack <= lanes), 0)
     if tile.pack == 1 or not lanes:
-        return launch_rows(_forward_kernel, rows, tile, False)
+        return launch_rows(_forward_kernel, rows, tile, False, STAGES, HINT)
     warps = max(4, lanes // (32 * THREAD_PACKS))
-    return launch_rows(_forward_kernel, rows, Tile(triton.cdiv(256, lanes), lanes, tile.pack, warps=warps), True)
+    return launch_rows(_forward_kernel, rows, Tile(triton.cdiv(256, lanes), lanes, tile.pack, warps=warps), True, 1, 0)
 
 
 def softmax_forward(out: Tensor, x: Tensor, dtype: torch.dtype, rows: Rows) -> None:
@@ -104,7 +134,9 @@ def _backward_kernel(
 
 @planned
 def _backward(rows: Rows, dtype: torch.dtype, aligned: bool) -> Launch:
-    return launch_rows(_backward_kernel, rows, tile_for(rows, pack_width(dtype) if aligned else 1, 3, *BACKWARD_LONG))
+    pack = pack_width(dtype) if aligned else 1
+    long = (1024, 8) if rows.length < 2048 * pack else (2048, 32)
+    return launch_rows(_backward_kernel, rows, tile_for(rows, pack, 3, long))
 
 
 def softmax_backward(dx: Tensor, grad: Tensor, out: Tensor, dtype: torch.dtype, rows: Rows) -> None:

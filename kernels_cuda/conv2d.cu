@@ -4,7 +4,7 @@
 static void conv2d_product(void* out, void* parts, const void* a, const void* b, const void* bias, DType dtype,
                            Product product, bool tf32, cudaStream_t stream) {
   with_float_type(dtype, [&](auto zero) {
-    launch_tiled<true>(Operands<decltype(zero)>(out, parts, a, b, bias), product, tf32, stream);
+    launch_tiled<Source::kWindows>(Operands<decltype(zero)>(out, parts, a, b, bias), product, tf32, stream);
   });
 }
 KV_EXPORT(conv2d_product)

@@ -13,5 +13,5 @@ void multiply_matrices(const Operands<T>& t, const Product& p, bool tf32, cudaSt
     if (hopper::launch(t, p, stream)) return;
   }
 #endif
-  launch_tiled<false>(t, p, tf32, stream);
+  launch_tiled<Source::kMatrices>(t, p, tf32, stream);
 }

@@ -19,6 +19,7 @@ struct FmaCore {
     Quad quads[Depth][Count / 4 + 1];  // the spare one spreads a column over the banks
 
     KV_INLINE void put(int row, int depth, T value) { (&quads[depth][0].values[0])[row] = widen(value); }
+    KV_INLINE void put_rows(int row, int depth, const Pack<T> rows) { quads[depth][row / 4] = as<Quad>(rows); }
     KV_INLINE void put_run(int row, int depth, const Pack<T> run) {
 #pragma unroll
       for (int i = 0; i < kWidth<T>; ++i) put(row, depth + i, run.at[i]);
@@ -27,14 +28,23 @@ struct FmaCore {
 
   Acc<T> sums[kSide][kSide] = {};
 
+  // A warp takes 4 x 8 squares in Z order. Where lanes 1 or 2 apart read the same 16 bytes of shared memory, the read
+  // takes half the cycles.
+  static KV_INLINE int down() {
+    return threadIdx.x / (4 * kAcross) * 4 + (threadIdx.x >> 3 & 2) + (threadIdx.x >> 1 & 1);
+  }
+  static KV_INLINE int across() {
+    return threadIdx.x / 32 % (kAcross / 8) * 8 + (threadIdx.x >> 1 & 6) + (threadIdx.x & 1);
+  }
+
   KV_INLINE void multiply(const Panel<Rows>& a, const Panel<Columns>& b) {
 #pragma unroll
     for (int k = 0; k < Depth; ++k) {
       Quad left[Quads], right[Quads];
 #pragma unroll
       for (int q = 0; q < Quads; ++q) {
-        left[q] = a.quads[k][q * (Rows / kSide) + threadIdx.x / kAcross];
-        right[q] = b.quads[k][q * kAcross + threadIdx.x % kAcross];
+        left[q] = a.quads[k][q * (Rows / kSide) + down()];
+        right[q] = b.quads[k][q * kAcross + across()];
       }
 #pragma unroll
       for (int i = 0; i < kSide; ++i) {
@@ -48,10 +58,10 @@ struct FmaCore {
   KV_INLINE void spill(int index, Slab& slab) const {
 #pragma unroll
     for (int i = 0; i < kSide; ++i) {
-      const int row = i / 4 * (Rows / Quads) + threadIdx.x / kAcross * 4 + i % 4;
+      const int row = i / 4 * (Rows / Quads) + down() * 4 + i % 4;
 #pragma unroll
       for (int j = 0; j < kSide; ++j) {
-        if (j / 4 == index) slab[row][threadIdx.x % kAcross * 4 + j % 4] = sums[i][j];
+        if (j / 4 == index) slab[row][across() * 4 + j % 4] = sums[i][j];
       }
     }
   }

@@ -6,6 +6,7 @@
 
 namespace hopper {
 
+// 4096^3 in bfloat16 on an H100: 183 us; 195 with 3 stages and 4 sheets, 196 without clusters.
 constexpr int kRows = 128, kColumns = 256, kBox = 64, kStages = 4, kSheets = 2, kWarps = 8;
 constexpr int kThreads = 32 * (kWarps + 1);
 

@@ -1,10 +1,18 @@
 // The tiled product for any layout and any card. The next panels are fetched while a core multiplies these.
 #pragma once
 #include "product_cores.cuh"
+#include "product_dense.cuh"
+
+enum class Source {
+  kMatrices,  // with any strides
+  kDense,     // matrices that `is_dense` accepts
+  kWindows,   // `a` is an image
+};
 
 struct Schedule {
   int64_t row_tiles, column_tiles, tiles, depth_each;
   Walk a, b;
+  Strides dense_a, dense_b;
   bool store_across_rows;
 };
 
@@ -71,6 +79,27 @@ KV_INLINE void accumulate(Core& core, const Operands<T>& t, const Product& p, co
   }
 }
 
+template <class Core>
+KV_INLINE void accumulate_dense(Core& core, const Operands<float>& t, const Product& p, const Schedule& s,
+                                const Tile& tile, typename TileMemory<Core>::Reading& shared) {
+  DenseStage<Core::kRows, Core::kDepth, Core::kThreads> a(t.a + tile.corner.a, s.dense_a, tile.row, p.rows.size,
+                                                          tile.depth);
+  DenseStage<Core::kColumns, Core::kDepth, Core::kThreads> b(t.b + tile.corner.b, s.dense_b, tile.column,
+                                                             p.columns.size, tile.depth);
+  int left = int(tile.end - tile.depth);
+  a.fetch(left);
+  b.fetch(left);
+  for (int buffer = 0; left > 0; buffer ^= 1) {
+    a.put(shared.a[buffer]);
+    b.put(shared.b[buffer]);
+    left -= Core::kDepth;
+    a.fetch(left);  // before the barrier, or the assembler moves the loads to the end of the step
+    b.fetch(left);
+    __syncthreads();
+    core.multiply(shared.a[buffer], shared.b[buffer]);
+  }
+}
+
 // One sum again, without the terms outside the image. It stops at the first NaN, which mostly comes early.
 template <class T>
 KV_INLINE Acc<T> sum_inside(const Operands<T>& t, const Product& p, const Tile& tile, int row, int column) {
@@ -84,7 +113,7 @@ KV_INLINE Acc<T> sum_inside(const Operands<T>& t, const Product& p, const Tile& 
 }
 
 // The sums pass through shared memory, so that neighbouring threads write neighbouring elements in any layout.
-template <class Core, bool Windowed, class T>
+template <class Core, Source From, class T>
 KV_INLINE void write(const Core& core, const Operands<T>& t, const Product& p, const Schedule& s, const Tile& tile,
                      typename TileMemory<Core>::Writing& shared) {
   constexpr int kRows = Core::kRows, kWide = Core::kColumns / Core::kSlabs;
@@ -112,7 +141,7 @@ KV_INLINE void write(const Core& core, const Operands<T>& t, const Product& p, c
       const Target* others = across ? shared.columns + left : shared.rows;
       Acc<T>* sums = across ? &shared.slab[own][0] : &shared.slab[0][own];
       const int pitch = across ? 1 : kWide + 1;
-      if (Windowed && p.omit_outside) {
+      if (From == Source::kWindows && p.omit_outside) {
 #pragma unroll 1
         for (int i = first; i < count; i += step) {
           Acc<T>& sum = sums[i * pitch];
@@ -134,9 +163,10 @@ KV_INLINE void write(const Core& core, const Operands<T>& t, const Product& p, c
   }
 }
 
-template <class Core, bool Windowed>
+template <class Core, Source From>
 __global__ void __launch_bounds__(Core::kThreads, Core::kResident)
-    tiled_product(const Operands<typename Core::Value> t, const __grid_constant__ Product p, const Schedule s) {
+    tiled_product(const Operands<typename Core::Value> t, const __grid_constant__ Product p,
+                  const __grid_constant__ Schedule s) {
   extern __shared__ uint4 tile_memory[];
   int64_t part = blockIdx.x + int64_t(blockIdx.y) * gridDim.x;
   if (part >= s.tiles) return;
@@ -146,8 +176,12 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident)
   const int64_t depth = split * s.depth_each,
                 end = depth + s.depth_each < p.depth.size ? depth + s.depth_each : p.depth.size;
   const Tile tile{corner, part, index.row * Core::kRows, index.column * Core::kColumns, depth, end};
+  __shared__ Tile parked;  // registers are short in the main loop
+  if (threadIdx.x == 0) parked = tile;
   Core core;
-  accumulate(core, t, p, s, tile, *reinterpret_cast<typename TileMemory<Core>::Reading*>(tile_memory));
+  auto& reading = *reinterpret_cast<typename TileMemory<Core>::Reading*>(tile_memory);
+  if constexpr (From == Source::kDense) accumulate_dense(core, t, p, s, tile, reading);
+  else accumulate(core, t, p, s, tile, reading);
   __syncthreads();
-  write<Core, Windowed>(core, t, p, s, tile, *reinterpret_cast<typename TileMemory<Core>::Writing*>(tile_memory));
+  write<Core, From>(core, t, p, s, parked, *reinterpret_cast<typename TileMemory<Core>::Writing*>(tile_memory));
 }

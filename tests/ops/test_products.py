@@ -48,8 +48,9 @@ def test_the_largest_tiles(kernels, dtype, transposed, batch):
     assert_exact(kernels, "matmul", a, b)
 
 
-def test_a_large_product_with_nothing_aligned(kernels):
-    assert_exact(kernels, "matmul", whole(411, 409, dtype=torch.float16), whole(409, 413, dtype=torch.float16))
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_a_large_product_with_nothing_aligned(kernels, dtype):
+    assert_exact(kernels, "matmul", whole(SIDE + 147, 409, dtype=dtype), whole(409, SIDE + 149, dtype=dtype))
 
 
 @pytest.mark.parametrize("features", [SIDE, SIDE + 3])

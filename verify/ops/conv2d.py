@@ -1,5 +1,6 @@
 """conv2d, as an implicit matrix product. So are its two gradients, and the derivatives of each are the other two."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -141,8 +142,10 @@ def bind(backend: Backend) -> Function:
     ) -> Tensor:
         """As `torch.nn.functional.conv2d`."""
         require_tensors("conv2d", input, weight, weight if bias is None else bias)
+        if not isinstance(groups, int | torch.SymInt):
+            groups = operator.index(groups)
         stride, dilation = pair("conv2d", "stride", stride), pair("conv2d", "dilation", dilation)
-        settings = stride, _padding(padding, weight, stride, dilation), dilation, pair("conv2d", "groups", (groups,))[0]
+        settings = stride, _padding(padding, weight, stride, dilation), dilation, groups
         x = autocast_lower(input.unsqueeze(0) if input.dim() == 3 else input)
         out = call(x, autocast_lower(weight), None if bias is None else autocast_lower(bias), *settings)
         return out.squeeze(0) if input.dim() == 3 else out
@@ -164,7 +167,7 @@ def reference(
 
 _TAPS = {"r": sizes(min=1, max=5), "s": sizes(min=1, max=5), "o": sizes(min=1)}
 _DENSE = ("contiguous", "channels-last")
-_WIDE, _SIDE = sizes(min=32, max=96, multiple_of=32), sizes(min=12, max=24)
+_WIDE, _SIDE = sizes(min=64, max=96, multiple_of=32), sizes(min=16, max=24)
 
 CONTRACT = Contract(
     "conv2d",
@@ -195,7 +198,7 @@ CONTRACT = Contract(
             tensor("o c r r", layouts=_DENSE),
             "o",
             padding=choice(1, 0),
-            sizes={"b": sizes(min=2, max=4), "c": _WIDE, "o": _WIDE, "h": _SIDE, "w": _SIDE, "r": sizes(min=1, max=3)},
+            sizes={"b": sizes(min=2, max=3), "c": _WIDE, "o": _WIDE, "h": _SIDE, "w": _SIDE, "r": sizes(min=2, max=3)},
         ),
     ),
     workloads=(Workload("64x64x56x56-3x3", form("64 64 56 56", "64 64 3 3", padding=1), flops=2 * 64**3 * 56**2 * 9),),

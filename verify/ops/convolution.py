@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from verify.ops.product import Axis, Digit, Product, axis
-from verify.ops.windows import MAX_SIDE
+from verify.ops.windows import MAX_SIDE, remembered
 
 Ints = tuple[int, ...]
 
 _RUN = 16  # the least that the kernels make use of
 
 
+@remembered
 def output_shape(x: Ints, weight: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Ints:
     if len(x) != 4:
         raise RuntimeError(f"Expected 3D (unbatched) or 4D (batched) input to conv2d, but got input of size: {list(x)}")

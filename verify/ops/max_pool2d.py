@@ -17,7 +17,7 @@ from verify.ops.pooling import output_shape, pack_loop, pixel_loop, sides
 from verify.ops.windows import Pair, empty_images, is_channels_last, pair
 
 _SETTINGS = "SymInt[] kernel_size, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool ceil_mode"
-_HALVING = [(2, 2), (2, 2), (0, 0), (1, 1)]
+_HALVING = (2, 2, 2, 2, 0, 0, 1, 1)  # kernel, stride, padding, dilation
 
 
 def _allocate(x: Tensor, *settings: Any, dtype: torch.dtype | None = None) -> Tensor:
@@ -33,7 +33,7 @@ def _allocate_gradient(grad: Tensor, x: Tensor, *settings: Any) -> Tensor:
 
 
 def _halving(x: Tensor, pooled: Tensor, settings: tuple[Any, ...]) -> Layout | None:
-    if [tuple(each) for each in settings[:4]] != _HALVING or x.data_ptr() % 16:
+    if (*settings[0], *settings[1], *settings[2], *settings[3]) != _HALVING or x.data_ptr() % 16:
         return None
     return pack_loop(x.shape, x.stride(), pooled.shape, pooled.stride(), 16 // x.element_size())
 

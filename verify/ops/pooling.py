@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from verify.ops.layout import Layout, memory_order, merged
+from verify.ops.windows import remembered
 
 Ints = tuple[int, ...]
 
 
+@remembered
 def output_shape(x: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Ints:
     if len(x) not in (3, 4) or any(size == 0 for size in x[-3:]):
         raise RuntimeError(
@@ -42,8 +44,9 @@ class Side(NamedTuple):
     index_step: int  # from window to window of the indices
 
 
-def sides(x: Ints, out: Ints, settings: Sequence[Ints], steps: Ints, index_steps: Ints) -> list[Side]:
-    return [Side(x[i], out[i], *(each[i] for each in settings), steps[i], index_steps[i]) for i in (-2, -1)]
+@remembered
+def sides(x: Ints, out: Ints, settings: Sequence[Ints], steps: Ints, index_steps: Ints) -> tuple[Side, ...]:
+    return tuple(Side(x[i], out[i], *(each[i] for each in settings), steps[i], index_steps[i]) for i in (-2, -1))
 
 
 class Planes(NamedTuple):

@@ -1,9 +1,13 @@
 """What conv2d and max_pool2d share: pairs of arguments, and the memory format of images."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from verify.ops.binding import Function
 
 Pair = int | Sequence[int]
 
@@ -12,6 +16,8 @@ MAX_SIDE = 2**30  # of a padded image: kernels hold positions in 32 bits
 
 def pair(op: str, name: str, value: Pair) -> tuple[int, int]:
     """A height and a width, from one number for both or from a number for each."""
+    if type(value) is int:
+        return value, value
     values = value if isinstance(value, tuple | list) else (value,)
     for each in values:
         if isinstance(each, bool) or not (isinstance(each, int) or hasattr(each, "__index__")):
@@ -21,10 +27,25 @@ def pair(op: str, name: str, value: Pair) -> tuple[int, int]:
     return int(values[0]), int(values[-1])
 
 
+def remembered(function: Function) -> Function:
+    """Caches a rule for shapes. Symbolic sizes, and the lists that the dispatcher passes, go round the cache."""
+    cached = functools.lru_cache(maxsize=4096)(function)
+
+    @functools.wraps(function)
+    def lookup(*args: Any) -> Any:
+        try:
+            return cached(*args)
+        except TypeError:
+            return function(*args)
+
+    return lookup
+
+
 def is_channels_last(x: Tensor) -> bool:
-    return x.dim() == 4 and not x.is_contiguous() and x.is_contiguous(memory_format=torch.channels_last)
+    return not x.is_contiguous() and x.dim() == 4 and x.is_contiguous(memory_format=torch.channels_last)
 
 
 def empty_images(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None) -> Tensor:
-    memory_format = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=memory_format)
+    if channels_last:
+        return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=torch.channels_last)
+    return like.new_empty(shape) if dtype is None else like.new_empty(shape, dtype=dtype)

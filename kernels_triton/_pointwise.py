@@ -67,7 +67,8 @@ def _address(
 def _tile_kernel(
     out, x, y, a: tl.float64, b: tl.float64, width: tl.int64, height: tl.int64, across, down, outer,
     tiles_wide: tl.int32, tiles_high: tl.int32, shift: tl.int32,
-    FUNCTION: tl.constexpr, X: tl.constexpr, Y: tl.constexpr, PACK: tl.constexpr, PACKS: tl.constexpr, ONE_ROW: tl.constexpr,
+    FUNCTION: tl.constexpr, X: tl.constexpr, Y: tl.constexpr, PACK: tl.constexpr, PACKS: tl.constexpr,
+    ONE_ROW: tl.constexpr,
 ):  # fmt: skip
     """A program takes a tile of two axes, 2**shift packs wide. X and Y tell how each input lies in it."""
     tile = tl.program_id(0)

@@ -1,5 +1,6 @@
 """add: input + alpha * other, with broadcasting and type promotion. Either operand may be a number."""
 
+import functools
 from typing import Any
 
 import torch
@@ -34,7 +35,7 @@ def term_gradients(backend: Backend, ctx: Any, grad: Tensor) -> list[Tensor | No
 
 ADD = Primitive(
     "add(Tensor x, Tensor y, float alpha) -> Tensor",
-    lambda x, y, alpha: binary_output("add", x, y),
+    functools.partial(binary_output, "add"),
     _launch,
     lambda ctx, out, x, y, alpha: save_terms(ctx, (x, 1.0), (y, alpha)),
     lambda backend, ctx, grad: (*term_gradients(backend, ctx, grad), None),

@@ -4,21 +4,25 @@ import torch
 from torch import Tensor
 
 from verify.cases.specs import choice, form
-from verify.ops.arguments import accumulator, require_float, require_tensors, wrap_dim
+from verify.ops.arguments import accumulator, require_float, require_tensors
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
 from verify.ops.rows import reduced_shape, reduction_over
 
 
+def _dims(x: Tensor, dim: int | None) -> tuple[int, ...]:
+    return tuple(range(x.dim())) if dim is None else (dim,)
+
+
 def _allocate(x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     require_float("argmax", x.dtype)
-    dims = list(range(x.dim())) if dim is None else [wrap_dim(dim, x.dim())]
+    shape = reduced_shape(x.shape, _dims(x, dim), keepdim)
     if x.numel() == 0:
         if dim is None:
             raise IndexError("argmax(): Expected reduction dim to be specified for input.numel() == 0.")
         if x.shape[dim] == 0:
-            raise IndexError(f"argmax(): Expected reduction dim {dims[0]} to have non-zero size.")
-    return x.new_empty(reduced_shape(x.shape, dims, keepdim), dtype=torch.int64)
+            raise IndexError(f"argmax(): Expected reduction dim {dim} to have non-zero size.")
+    return x.new_empty(size=shape, dtype=torch.int64)
 
 
 def _search(backend: Backend, out: Tensor, x: Tensor, dims: tuple[int, ...], positions: Tensor | None) -> None:
@@ -35,7 +39,7 @@ def _search(backend: Backend, out: Tensor, x: Tensor, dims: tuple[int, ...], pos
 
 
 def _launch(backend: Backend, out: Tensor, x: Tensor, dim: int | None, _keepdim: bool) -> None:
-    _search(backend, out, x, tuple(range(x.dim())) if dim is None else (dim,), None)
+    _search(backend, out, x, _dims(x, dim), None)
 
 
 ARGMAX = Primitive("argmax(Tensor x, int? dim, bool keepdim) -> Tensor", _allocate, _launch)

@@ -1,16 +1,33 @@
 """Checks and conversions that ops share. Each raises the kind of error that torch raises."""
 
+import functools
+from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+Result = TypeVar("Result")
 
 FLOATS = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.float64))
 
 
 class UnsupportedDtype(NotImplementedError):
     """A RuntimeError, as torch raises for a dtype that it has no kernel for."""
+
+
+def remembered(rule: Callable[..., Result]) -> Callable[..., Result]:
+    """Caches a rule on shapes and dtypes, which otherwise costs more than a launch."""
+    cached = functools.lru_cache(maxsize=4096)(rule)
+
+    def apply(*args: Any) -> Result:
+        try:
+            return cached(*args)
+        except TypeError:  # symbolic sizes have no hash
+            return rule(*args)
+
+    return apply
 
 
 def require_tensors(op: str, *values: Any) -> None:
@@ -59,7 +76,7 @@ def contiguous_like(x: Tensor) -> Tensor:
 
 def under_autocast(x: Tensor) -> bool:
     """Whether autocast applies to `x`. It leaves float64 and integers alone."""
-    if x.is_meta or not torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"):
+    if not torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu") or x.is_meta:
         return False
     return x.is_floating_point() and x.dtype is not torch.float64
 

@@ -8,7 +8,7 @@ from verify.ops.add import save_terms, term_gradients
 from verify.ops.arguments import number, require_float, require_tensors
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
-from verify.ops.pointwise import binary_loop, binary_output, broadcast_shape, promoted
+from verify.ops.pointwise import binary_loop, binary_output, binary_result, broadcast_shape
 
 
 def _launch(backend: Backend, out: Tensor, alpha: float, x: Tensor, y: Tensor) -> None:
@@ -16,9 +16,9 @@ def _launch(backend: Backend, out: Tensor, alpha: float, x: Tensor, y: Tensor) -
 
 
 def _check_out(_alpha: float, x: Tensor, y: Tensor, out: Tensor) -> None:
-    promoted("axpy", x, y)
+    shape, *_ = binary_result("axpy", x.shape, x.dtype, y.shape, y.dtype)
     require_float("axpy", out.dtype)
-    if out.shape != (shape := broadcast_shape(x, y)):
+    if out.shape != shape:
         raise RuntimeError(f"output with shape {list(out.shape)} doesn't match the broadcast shape {list(shape)}")
     if out.numel() != 0 and any(size > 1 and step == 0 for size, step in zip(shape, out.stride(), strict=True)):
         raise RuntimeError(
@@ -72,8 +72,8 @@ def bind(backend: Backend) -> Function:
                 "axpy(): functions with out=... arguments don't support automatic differentiation, "
                 "but one of the arguments requires grad."
             )
-        if out.numel() == 0 and out.shape != broadcast_shape(x, y):
-            out.resize_(broadcast_shape(x, y))
+        if out.numel() == 0 and out.shape != broadcast_shape(x.shape, y.shape):
+            out.resize_(broadcast_shape(x.shape, y.shape))
         call_into(number("axpy", alpha), x, y, out)
         if not torch.compiler.is_compiling():
             torch.autograd.graph.increment_version(out)

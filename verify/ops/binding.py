@@ -16,7 +16,7 @@ from verify.ops import dispatch
 
 Function = Callable[..., Any]
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,11 @@ class Primitive:
     @property
     def name(self) -> str:
         return self.schema.partition("(")[0]
+
+    @property
+    def tensor_positions(self) -> list[int]:
+        parameters = self.schema.partition("(")[2].partition("->")[0].split(",")
+        return [position for position, text in enumerate(parameters) if text.lstrip().startswith("Tensor")]
 
 
 class Backend:
@@ -93,7 +98,7 @@ class Backend:
         self._library.impl(name, run_on_device, "CompositeExplicitAutograd")
         self._library.impl(name, record, "Autograd")
         torch.library.register_fake(operator, shapes_only, lib=self._library)
-        return _shortcut(operator, run, self._differentiable(primitive, run))
+        return _shortcut(operator, primitive.tensor_positions, run, self._differentiable(primitive, run))
 
     def _differentiable(self, primitive: Primitive, run: Function) -> Function:
         def forward(ctx: Any, *args: Any) -> Any:
@@ -112,26 +117,28 @@ class Backend:
         return function.apply
 
 
-def _shortcut(operator: Function, run: Function, recorded: Function) -> Function:
+def _shortcut(operator: Function, positions: list[int], run: Function, recorded: Function) -> Function:
     """Skips the dispatcher, which costs as much as a launch, where it would do nothing but call `run`."""
 
     def call(*args: Any) -> Any:
         if is_dynamo_compiling() or dispatch.intercepted():
             return operator(*args)
         wants_gradient, gpu = False, None
-        for x in args:
-            if type(x) in _PLAIN:
-                if x.is_cuda:
-                    if gpu is None:
-                        gpu = dispatch.current_gpu()
-                    at_hand = x.get_device() == gpu
-                else:
-                    at_hand = x.is_cpu and device_name() == "cpu"
-                if not at_hand or x.is_neg():
-                    return operator(*args)
-                wants_gradient = wants_gradient or x.requires_grad
-            elif isinstance(x, torch.Tensor):
+        for position in positions:
+            x = args[position]
+            if x is None:
+                continue
+            if type(x) not in _PLAIN or x.is_neg():
                 return operator(*args)
+            if x.is_cuda:
+                if gpu is None:
+                    gpu = dispatch.current_gpu()
+                if x.get_device() != gpu:
+                    return operator(*args)
+            elif not x.is_cpu or device_name() != "cpu":
+                return operator(*args)
+            if x.requires_grad:
+                wants_gradient = True
         return recorded(*args) if wants_gradient and torch.is_grad_enabled() else run(*args)
 
     return call

@@ -12,50 +12,60 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from verify.cases.specs import choice, form, indices, tensor
-from verify.ops.arguments import accumulator, number, require_float, require_same_dtype, require_tensors, under_autocast
+from verify.ops.arguments import (
+    accumulator,
+    number,
+    remembered,
+    require_float,
+    require_same_dtype,
+    require_tensors,
+    under_autocast,
+)
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
-from verify.ops.layout import Strides
+from verify.ops.layout import Shape, Strides
 from verify.ops.rows import Rows, result_strides, rows_along
 from verify.ops.sum import sum_into
 
 _ONE_BLOCK_ROWS = 32768  # more rows than this are summed by many blocks first
 
 
-def _check(x: Tensor, target: Tensor, weight: Tensor | None, smoothing: float, reduction: str) -> None:
-    require_float("cross_entropy", x.dtype)
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"{reduction} is not a valid value for reduction")
-    if x.dim() == 0:
+@remembered
+def _check_shapes(x: Shape, target: Shape, weight: Shape | None) -> None:
+    if not x:
         raise IndexError("Dimension out of range: the input of cross_entropy needs an axis of classes")
-    if not 0 <= smoothing <= 1:
-        raise RuntimeError(f"label_smoothing must be between 0.0 and 1.0. Got: {smoothing}")
-    classes, expected = (x.shape[0], ()) if x.dim() == 1 else (x.shape[1], (x.shape[0], *x.shape[2:]))
-    if target.dim() != len(expected) or target.shape != expected:
-        batch = target.shape[0] if target.dim() else 0
+    classes, expected = (x[0], ()) if len(x) == 1 else (x[1], (x[0], *x[2:]))
+    if len(target) != len(expected) or target != expected:
+        batch = target[0] if target else 0
         if expected and batch != expected[0]:
             raise ValueError(f"Expected input batch_size ({expected[0]}) to match target batch_size ({batch}).")
-        raise RuntimeError(f"Expected target size {list(expected)}, got {list(target.shape)}")
-    if target.dtype is not torch.int64:
-        raise RuntimeError(f"expected target dtype to be Long or Byte, but got {target.dtype}")
-    if weight is not None and (weight.dim() != 1 or weight.shape[0] != classes):
+        raise RuntimeError(f"Expected target size {list(expected)}, got {list(target)}")
+    if weight is not None and (len(weight) != 1 or weight[0] != classes):
         raise RuntimeError(
             f"weight tensor should be defined either for all {classes} classes or no classes "
-            f"but got weight tensor of shape: {list(weight.shape)}"
+            f"but got weight tensor of shape: {list(weight)}"
         )
 
 
 def _allocate(
     x: Tensor, target: Tensor, weight: Tensor | None, _ignored: int, smoothing: float, reduction: str, wide: bool
 ) -> tuple[Tensor, Tensor]:
-    _check(x, target, weight, smoothing, reduction)
-    loss = x.new_empty(target.shape if reduction == "none" else (), dtype=accumulator(x.dtype) if wide else x.dtype)
+    require_float("cross_entropy", x.dtype)
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"{reduction} is not a valid value for reduction")
+    if not 0 <= smoothing <= 1:
+        raise RuntimeError(f"label_smoothing must be between 0.0 and 1.0. Got: {smoothing}")
+    _check_shapes(x.shape, target.shape, None if weight is None else weight.shape)
+    if target.dtype is not torch.int64:
+        raise RuntimeError(f"expected target dtype to be Long or Byte, but got {target.dtype}")
+    saved = x.new_empty(2 * target.numel() + 2, dtype=accumulator(x.dtype))
+    loss = (saved if wide else x).new_empty(size=target.shape if reduction == "none" else ())
     require_same_dtype("cross_entropy", loss, weight)
-    return loss, x.new_empty(2 * target.numel() + 2, dtype=accumulator(x.dtype))
+    return loss, saved
 
 
 @functools.lru_cache(maxsize=4096)
-def _rows(shape: tuple[int, ...], *strides: Strides) -> Rows:
+def _rows(shape: Shape, *strides: Strides) -> Rows:
     """The tensors in the order given, then the row's own number. Those with no class axis repeat along it."""
     dim = int(len(shape) > 1)
     spread = [(*each[:dim], 0, *each[dim:]) if len(each) < len(shape) else each for each in strides]
@@ -68,7 +78,7 @@ def _launch(
     (loss, saved), (ignored, smoothing, reduction, _) = outputs, options
     count = target.numel()
     # Each row's loss, then each row's share of a mean's divisor.
-    terms = None if reduction == "none" else saved.new_empty((2, count))
+    terms = None if reduction == "none" else saved.new_empty(size=(2, count))
     rows, weight_step = _rows(x.shape, x.stride(), target.stride()), 0 if weight is None else weight.stride(0)
     backend.launcher("cross_entropy", "cross_entropy_forward")(
         loss, terms, saved, x, target, weight, weight_step, ignored, smoothing, x.dtype, loss.dtype, rows

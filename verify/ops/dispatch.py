@@ -14,7 +14,7 @@ _tracing = torch._C._is_tracing
 
 def intercepted() -> bool:
     """Whether a mode, a transform or a tracer expects to see each op pass through the dispatcher."""
-    return bool(_dispatch_modes() or _function_modes() or _transforms() or _tracing() or carries_tangents())
+    return _dispatch_modes() > 0 or _function_modes() or _transforms() or _tracing() or forward_ad._current_level >= 0
 
 
 def carries_tangents() -> bool:
@@ -26,10 +26,6 @@ def below_autograd(operator: Callable[..., Any], *args: Any) -> Any:
         return operator(*args)
 
 
-def current_gpu() -> int:
-    """`torch.cuda.current_device` without its check that CUDA is initialised, which a tensor on it implies."""
-    return torch._C._cuda_getDevice()
-
-
-def current_stream(gpu: int) -> int:
-    return torch._C._cuda_getCurrentRawStream(gpu)
+# `torch.cuda.current_device` and the handle of a device's current stream, with no checks and no objects made.
+current_gpu: Any = getattr(torch._C, "_cuda_getDevice", None)
+current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)

@@ -65,7 +65,7 @@ def bind(backend: Backend) -> Function:
             raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
         if p == 0 or not training:
             return input
-        out = call(input, torch.randint(2**63 - 1, (), device=input.device), p)
+        out = call(input, torch.randint(2**63 - 1, size=(), device=input.device), p)
         return input.copy_(out) if inplace else out
 
     return dropout

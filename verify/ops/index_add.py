@@ -7,44 +7,58 @@ import torch
 from torch import Tensor
 
 from verify.cases.specs import choice, form, indices
-from verify.ops.arguments import accumulator, contiguous_like, number, require_same_dtype, require_tensors, wrap_dim
+from verify.ops.arguments import (
+    accumulator,
+    contiguous_like,
+    number,
+    remembered,
+    require_same_dtype,
+    require_tensors,
+    wrap_dim,
+)
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
-from verify.ops.layout import Layout, Strides, memory_order, merged
+from verify.ops.layout import Layout, Shape, Strides, memory_order, merged
+
+
+@remembered
+def _check_shapes(x: Shape, dim: int, index: Shape, source: Shape) -> None:
+    dim = wrap_dim(dim, len(x))
+    if len(index) > 1:
+        raise IndexError(f"index_add(): Index is supposed to be a vector, but got dim: {len(index)}")
+    if len(x) != len(source) or any(x[axis] != source[axis] for axis in range(len(x)) if axis != dim):
+        raise RuntimeError(
+            "source tensor shape must match self tensor shape, excluding the specified dimension. "
+            f"Got self.shape = {list(x)} source.shape = {list(source)}"
+        )
+    listed, slices = index[0] if index else 1, source[dim] if source else 1
+    if listed != slices:
+        raise RuntimeError(f"index_add(): Number of indices ({listed}) should be equal to source.size(dim): ({slices})")
 
 
 def _allocate(x: Tensor, dim: int, index: Tensor, source: Tensor, _alpha: float) -> Tensor:
-    dim = wrap_dim(dim, x.dim())
-    if index.dim() > 1:
-        raise IndexError(f"index_add(): Index is supposed to be a vector, but got dim: {index.dim()}")
-    if index.dtype not in (torch.int32, torch.int64):
+    _check_shapes(x.shape, dim, index.shape, source.shape)
+    if index.dtype not in (torch.int64, torch.int32):
         raise RuntimeError(f"index_add(): Expected dtype int32/int64 for index but got: {index.dtype}")
     require_same_dtype("index_add", x, source)
-    if x.dim() != source.dim() or any(x.shape[axis] != source.shape[axis] for axis in range(x.dim()) if axis != dim):
-        raise RuntimeError(
-            "source tensor shape must match self tensor shape, excluding the specified dimension. "
-            f"Got self.shape = {list(x.shape)} source.shape = {list(source.shape)}"
-        )
-    if index.numel() != (count := source.shape[dim] if source.dim() else 1):
-        raise RuntimeError(
-            f"index_add(): Number of indices ({index.numel()}) should be equal to source.size(dim): ({count})"
-        )
     return contiguous_like(x)
 
 
 @functools.lru_cache(maxsize=4096)
-def _layout(shape: tuple[int, ...], dim: int, listed: Strides, table: Strides, index: Strides) -> Layout:
-    axes = range(len(shape))
-    rest_of_table = tuple(0 if axis == dim else table[axis] for axis in axes)
+def _plan(
+    dim: int, table: Shape, steps: Strides, listed: Shape, strides: Strides, index: Strides
+) -> tuple[int, int, Layout]:
+    """The table's size and stride along `dim`, and the layout of listed, of the rest of the table and of index."""
+    dim, axes = wrap_dim(dim, len(table)), range(len(table))
+    rest_of_table = tuple(0 if axis == dim else steps[axis] for axis in axes)
     along_index = tuple(index[0] if index and axis == dim else 0 for axis in axes)
-    return merged(shape, (listed, rest_of_table, along_index), memory_order(listed, axes))
+    layout = merged(listed, (strides, rest_of_table, along_index), memory_order(strides, axes))
+    return (table[dim], steps[dim], layout) if table else (1, 0, layout)
 
 
 def _move(backend: Backend, name: str, table: Tensor, listed: Tensor, dim: int, index: Tensor, alpha: float) -> None:
     """Between slice i of `listed` and slice index[i] of `table`."""
-    dim = wrap_dim(dim, table.dim())
-    limit, step = (table.shape[dim], table.stride(dim)) if table.dim() else (1, 0)
-    layout = _layout(listed.shape, dim, listed.stride(), table.stride(), index.stride())
+    limit, step, layout = _plan(dim, table.shape, table.stride(), listed.shape, listed.stride(), index.stride())
     backend.launcher("index_add", name)(table, listed, index, limit, step, alpha, listed.dtype, index.dtype, layout)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 MAX_RANK = 25  # of axes that do not merge, as in torch's own GPU kernels. `kMaxRank` in common.cuh
 
+Shape = tuple[int, ...]
 Strides = tuple[int, ...]
 
 

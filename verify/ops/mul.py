@@ -1,5 +1,6 @@
 """mul, with broadcasting and type promotion. Either operand may be a number."""
 
+import functools
 from typing import Any
 
 import torch
@@ -43,7 +44,7 @@ def scaled(backend: Backend, x: Tensor, factor: float) -> Tensor:
 
 
 NO_SHIFT = -0.0  # adding +0.0 would turn -0.0 into +0.0
-MUL = Primitive("mul(Tensor x, Tensor y) -> Tensor", lambda x, y: binary_output("mul", x, y), _launch, _save, _backward)
+MUL = Primitive("mul(Tensor x, Tensor y) -> Tensor", functools.partial(binary_output, "mul"), _launch, _save, _backward)
 AFFINE = Primitive(
     "affine(Tensor x, float factor, float shift) -> Tensor",
     _allocate_affine,

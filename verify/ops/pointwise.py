@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from verify.cases.specs import form, tensor
-from verify.ops.arguments import FLOATS, UnsupportedDtype, number, require_float, require_tensors
-from verify.ops.layout import Layout, Strides, broadcast_strides, memory_order, merged
+from verify.ops.arguments import FLOATS, UnsupportedDtype, number, remembered, require_float, require_tensors
+from verify.ops.layout import Layout, Shape, Strides, broadcast_strides, memory_order, merged
 
 Operand = Tensor | float
 
@@ -54,7 +54,7 @@ def loop(*geometry: Any) -> Loop:
 
 
 @functools.lru_cache(maxsize=4096)
-def dense_loop(shape: tuple[int, ...], *strides: Strides) -> Layout:
+def dense_loop(shape: Shape, *strides: Strides) -> Layout:
     """For an output without gaps: position i of the layout is element i of its memory."""
     return merged(shape, strides, memory_order(strides[0], range(len(shape))))
 
@@ -88,22 +88,20 @@ def _beside(x: Tensor, other: Tensor) -> Operand:
     return float(x)
 
 
-def promoted(op: str, x: Tensor, y: Tensor) -> torch.dtype:
-    dtype = x.dtype
-    if dtype is not y.dtype:
-        if x.dtype not in _OPERANDS or y.dtype not in _OPERANDS:
-            raise UnsupportedDtype(f'"{op}" not implemented for {x.dtype} with {y.dtype}')
-        # torch.result_type is no operator that a tracer can record.
-        ranked = [each.dtype for each in (x, y) if each.dim() and each.is_floating_point()]
-        dtype = ranked[0] if len(ranked) == 1 and not (x.dim() and y.dim()) else torch.promote_types(dtype, y.dtype)
+def _promoted(op: str, x: torch.dtype, x_rank: int, y: torch.dtype, y_rank: int) -> torch.dtype:
+    """As `torch.result_type`, which wants the tensors."""
+    if x not in _OPERANDS or y not in _OPERANDS:
+        raise UnsupportedDtype(f'"{op}" not implemented for {x} with {y}')
+    ranked = [dtype for dtype, rank in ((x, x_rank), (y, y_rank)) if rank and dtype in FLOATS]
+    dtype = ranked[0] if ranked and not (x_rank and y_rank) else torch.promote_types(x, y)
     require_float(op, dtype)
     return dtype
 
 
-def broadcast_shape(x: Tensor, y: Tensor) -> tuple[int, ...]:
-    rank = max(x.dim(), y.dim())
+def broadcast_shape(x: Shape, y: Shape) -> Shape:
+    rank = max(len(x), len(y))
     shape = []
-    for axis, (a, b) in enumerate(zip(*((1,) * (rank - t.dim()) + tuple(t.shape) for t in (x, y)), strict=True)):
+    for axis, (a, b) in enumerate(zip(*((1,) * (rank - len(each)) + tuple(each) for each in (x, y)), strict=True)):
         if a != 1 and b != 1 and a != b:
             raise RuntimeError(
                 f"The size of tensor a ({a}) must match the size of tensor b ({b}) at non-singleton dimension {axis}"
@@ -112,13 +110,20 @@ def broadcast_shape(x: Tensor, y: Tensor) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def binary_output(op: str, x: Tensor, y: Tensor) -> Tensor:
-    """Broadcast and promoted, in the memory order of the first operand that has the whole shape."""
-    dtype = promoted(op, x, y)
-    if x.dim() == y.dim() and x.shape == y.shape:
-        return torch.empty_like(x) if dtype is x.dtype else torch.empty_like(x, dtype=dtype)
+@remembered
+def binary_result(
+    op: str, x: Shape, x_dtype: torch.dtype, y: Shape, y_dtype: torch.dtype
+) -> tuple[Shape, torch.dtype, int | None]:
+    """The result's shape and dtype, and the first operand that has that shape."""
     shape = broadcast_shape(x, y)
-    for operand in (x, y):
-        if operand.dim() == len(shape) and operand.shape == shape:
-            return torch.empty_like(operand, dtype=dtype)
-    return x.new_empty(shape, dtype=dtype)
+    whole = (position for position, each in enumerate((x, y)) if len(each) == len(shape) and each == shape)
+    return shape, _promoted(op, x_dtype, len(x), y_dtype, len(y)), next(whole, None)
+
+
+def binary_output(op: str, x: Tensor, y: Tensor, *_numbers: float) -> Tensor:
+    """In the memory order of the first operand that has the whole shape."""
+    x_dtype = x.dtype
+    shape, dtype, like = binary_result(op, x.shape, x_dtype, y.shape, y.dtype)
+    if like == 0 and dtype is x_dtype:
+        return torch.empty_like(x)
+    return x.new_empty(size=shape, dtype=dtype) if like is None else torch.empty_like((x, y)[like], dtype=dtype)

@@ -3,9 +3,11 @@
 import functools
 import math
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from verify.ops.layout import Layout, Strides, memory_order, merged
+from verify.ops.arguments import remembered, wrap_dim
+from verify.ops.layout import Layout, Shape, Strides, memory_order, merged
 
 _LEAST_ACROSS = 8  # fewer neighbouring rows do not fill a memory transaction
 _TILE_ROWS = 64  # about how many rows a block takes when it works across them
@@ -48,18 +50,18 @@ def _runs_across(kept: Layout, length: int, step: int) -> bool:
     return kept.sizes[0] >= _LEAST_ACROSS and (0 < kept.strides[0][0] < step or length == 1)
 
 
-def _kept(shape: tuple[int, ...], dims: tuple[int, ...], *strides: Strides) -> Layout:
+def _kept(shape: Shape, dims: tuple[int, ...], *strides: Strides) -> Layout:
     return merged(shape, strides, memory_order(strides[0], (axis for axis in range(len(shape)) if axis not in dims)))
 
 
-def result_strides(shape: tuple[int, ...], dims: tuple[int, ...]) -> Strides:
+def result_strides(shape: Shape, dims: tuple[int, ...]) -> Strides:
     """Of a contiguous tensor without `dims`, expanded to `shape`."""
     sizes = [1 if axis in dims else size for axis, size in enumerate(shape)]
     return tuple(0 if axis in dims else math.prod(sizes[axis + 1 :]) for axis in range(len(shape)))
 
 
 @functools.lru_cache(maxsize=4096)
-def rows_along(shape: tuple[int, ...], dim: int, *strides: Strides) -> Rows:
+def rows_along(shape: Shape, dim: int, *strides: Strides) -> Rows:
     if not shape:
         return rows_along((1,), 0, *((1,) for _ in strides))
     dim %= len(shape)
@@ -68,7 +70,7 @@ def rows_along(shape: tuple[int, ...], dim: int, *strides: Strides) -> Rows:
 
 
 @functools.lru_cache(maxsize=4096)
-def reduction_over(shape: tuple[int, ...], strides: Strides, dims: tuple[int, ...], in_order: bool) -> Reduction:
+def reduction_over(shape: Shape, strides: Strides, dims: tuple[int, ...], in_order: bool) -> Reduction:
     """`in_order` numbers the reduced elements as a flattened tensor would, and not as they lie in memory."""
     dims = tuple(dim % len(shape) for dim in dims) if shape else ()
     kept = _kept(shape, dims, strides, result_strides(shape, dims))
@@ -81,5 +83,9 @@ def reduction_over(shape: tuple[int, ...], strides: Strides, dims: tuple[int, ..
     return Reduction(kept, reduced, across, splits)
 
 
-def reduced_shape(shape: tuple[int, ...], dims: list[int], keepdim: bool) -> list[int]:
-    return [1 if axis in dims else size for axis, size in enumerate(shape) if keepdim or axis not in dims]
+@remembered
+def reduced_shape(shape: Shape, dims: Sequence[int], keepdim: bool) -> Shape:
+    wrapped = [wrap_dim(dim, len(shape)) for dim in dims]
+    if len(set(wrapped)) < len(wrapped):
+        raise RuntimeError(f"dim {max(wrapped, key=wrapped.count)} appears multiple times in the list of dims")
+    return tuple(1 if axis in wrapped else size for axis, size in enumerate(shape) if keepdim or axis not in wrapped)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from verify.cases.specs import choice, form
-from verify.ops.arguments import accumulator, require_float, require_tensors, under_autocast, wrap_dim
+from verify.ops.arguments import accumulator, require_float, require_tensors, under_autocast
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
 from verify.ops.rows import reduced_shape, reduction_over
@@ -18,10 +18,7 @@ Dims = int | Sequence[int] | None
 def _allocate(x: Tensor, dims: Sequence[int], keepdim: bool, dtype: torch.dtype) -> Tensor:
     require_float("sum", x.dtype)
     require_float("sum", dtype)
-    wrapped = [wrap_dim(dim, x.dim()) for dim in dims]
-    if len(set(wrapped)) < len(wrapped):
-        raise RuntimeError(f"dim {max(wrapped, key=wrapped.count)} appears multiple times in the list of dims")
-    return x.new_empty(reduced_shape(x.shape, wrapped, keepdim), dtype=dtype)
+    return x.new_empty(size=reduced_shape(x.shape, tuple(dims), keepdim), dtype=dtype)
 
 
 def sum_into(backend: Backend, out: Tensor, x: Tensor, dims: Sequence[int], *_: object) -> None:
@@ -34,7 +31,7 @@ def sum_into(backend: Backend, out: Tensor, x: Tensor, dims: Sequence[int], *_: 
 
 
 def _save(ctx: Any, _out: Tensor, x: Tensor, dims: Sequence[int], *_: object) -> None:
-    ctx.shape, ctx.dtype, ctx.dims = x.shape, x.dtype, [wrap_dim(dim, x.dim()) for dim in dims]
+    ctx.shape, ctx.dtype, ctx.dims = x.shape, x.dtype, tuple(dims)
 
 
 def _backward(_backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -63,7 +60,7 @@ def bind(backend: Backend) -> Function:
     def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
         """As `torch.sum`."""
         require_tensors("sum", input)
-        dims = (dim,) if isinstance(dim, int) else tuple(dim or range(input.dim()))
+        dims = tuple(dim or range(input.dim())) if dim is None or isinstance(dim, (tuple, list)) else (dim,)
         if dtype is None:
             dtype = torch.float32 if input.is_cuda and under_autocast(input) else input.dtype
         elif dtype is not accumulator(input.dtype) or not input.is_floating_point():

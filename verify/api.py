@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from verify import settings
+from verify import ambient
 from verify.cases.specs import SizeRange
 from verify.engine import examine_with
 from verify.errors import UsageError
@@ -19,7 +19,8 @@ from verify.runner.in_process import InProcess
 from verify.runner.parcel import pack
 from verify.runner.request import Request
 from verify.runner.supervisor import Worker
-from verify.runner.target import Target, options_from
+from verify.runner.target import Options, Target, options_from
+from verify.settings import project_options
 
 
 def _name_of(kernel: Any) -> str:
@@ -33,6 +34,18 @@ def _name_of(kernel: Any) -> str:
 def _portable(value: Any) -> Any:
     """An example that is the result of other ops cannot be pickled with its history."""
     return value.detach().requires_grad_(value.requires_grad) if isinstance(value, torch.Tensor) else value
+
+
+def with_defaults(options: Options) -> Options:
+    """Below a call's keywords rank the running test's options, then the project's. Tests are seeded by default."""
+    test = ambient.current()
+    if test is not None:
+        if test.dtypes and options.dtypes is not None:
+            options = replace(options, dtypes=tuple(d for d in options.dtypes if d in test.dtypes))
+            if not options.dtypes:
+                sys.modules["pytest"].skip("--verify-dtype leaves none of this check's dtypes")
+        options = options.over(options_from(**{**test.keywords, **({"dtypes": test.dtypes} if test.dtypes else {})}))
+    return options.over(project_options()).over(Options(seed=0 if test else random.SystemRandom().randrange(10_000)))
 
 
 def check(
@@ -64,9 +77,7 @@ def check(
         dtypes=dtypes, skip=skip, examples=examples, seed=seed, rtol=rtol, atol=atol, precision=precision,
         timeout=timeout, strict=strict, fixed_shapes=fixed_shapes,
     )  # fmt: skip
-    options = options.over(settings.ambient())
-    if options.seed is None:
-        options = replace(options, seed=random.SystemRandom().randrange(10_000))
+    options = with_defaults(options)
     written = {"reference": reference, "inputs": inputs, "kwargs": kwargs or {}, "sizes": sizes or {}}
     written = {**tree_map(_portable, written), "mutates": mutates, "like": like}
     parcel, importable = pack(kernel, written)
@@ -89,7 +100,8 @@ def assert_matches(
     """As `check`, but raise AssertionError with the findings unless the kernel passes."""
     __tracebackhide__ = True
     report = check(kernel, reference, *inputs, **keywords)
-    settings.tell_listeners(report)
+    if test := ambient.current():
+        test.not_checked.extend(f"{gap.check}: {gap.why}" for gap in report.not_checked)
     if not report:
         raise AssertionError(f"\n{report}\n(seed {report.seed})")
     return report

@@ -1,19 +1,10 @@
-"""Defaults from `[tool.kernel-verify]` in pyproject.toml, and from the pytest plugin while it runs."""
+"""Defaults from `[tool.kernel-verify]` in pyproject.toml."""
 
 import tomllib
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from verify.errors import UsageError
 from verify.runner.target import Options, options_from
-
-if TYPE_CHECKING:
-    from verify.report.model import Report
-
-# The plugin's doing: options above the project's, and listeners for what a passing test could not check.
-overrides: list[Options] = []
-listeners: list[Callable[["Report"], None]] = []
 
 
 def project_options() -> Options:
@@ -32,12 +23,3 @@ def project_options() -> Options:
         )
     except (OSError, ValueError) as error:
         raise UsageError(f"{path}: {error}") from None
-
-
-def ambient() -> Options:
-    return overrides[-1].over(project_options()) if overrides else project_options()
-
-
-def tell_listeners(report: "Report") -> None:
-    for listener in listeners:
-        listener(report)

@@ -15,6 +15,7 @@ from verify.checks.run import KernelRaised
 from verify.modes.clock import TimeIsUp
 from verify.modes.observation import CannotEmulate, Gap, KernelFault
 
+OUT_OF_MEMORY = Outcome("unchecked", why="out of memory", gaps=(Gap("values", "some cases ran out of memory"),))
 _TORCH = Path(torch.__file__).parent
 _VERIFY = Path(__file__).parent.parent
 _REFUSALS = (AssertionError, ValueError, TypeError, NotImplementedError)
@@ -81,13 +82,24 @@ def _is_refusal(raised: KernelRaised) -> bool:
     return called_out and isinstance(error, (RuntimeError, *_REFUSALS)) and not torchs_words and not raised.backward
 
 
+def needs_a_gpu(error: CannotEmulate) -> Outcome:
+    return Outcome("unchecked", why=str(error), gaps=(Gap("values", f"needs a GPU: {error}"),))
+
+
+def driver_fault(error: BaseException, backward: bool) -> Outcome:
+    known = [(check, message) for text, check, message in _DRIVER_FAULTS if text in str(error)]
+    check, message = known[0] if known else ("launch", f"the launch failed: {summary(error)}")
+    failure = Failure(check, message, message, Claim("differentiates" if backward else "runs"), backward=backward)
+    return Outcome("ran", (failure,), fatal=check != "launch" or not known)
+
+
 def interpret(raised: KernelRaised) -> Outcome:
     error: BaseException | None = raised.error
     while error is not None:  # Triton and torch wrap what passes through them
         if isinstance(error, CannotEmulate):
-            return Outcome("unchecked", why=str(error), gaps=(Gap("values", f"needs a GPU: {error}"),))
+            return needs_a_gpu(error)
         if isinstance(error, KernelFault) and not is_driver_error(error):
-            failure = failure_of(error.fault)
+            failure = failure_of(error.fault, raised.backward)
             if error.fault.kind == "static assertion" and not raised.launched:
                 return Outcome("refused", (failure,), why=failure.message)
             return Outcome("ran", (failure,))
@@ -96,18 +108,25 @@ def interpret(raised: KernelRaised) -> Outcome:
     if isinstance(error, TimeIsUp):
         return Outcome("ran", (hang(str(error)),))
     if is_out_of_memory(error):
-        return Outcome("unchecked", why="out of memory", gaps=(Gap("values", "some cases ran out of memory"),))
-    runs = Claim("differentiates" if raised.backward else "runs")
+        return OUT_OF_MEMORY
     if is_driver_error(error):
-        known = [(check, message) for text, check, message in _DRIVER_FAULTS if text in str(error)]
-        check, message = known[0] if known else ("launch", f"the launch failed: {summary(error)}")
-        return Outcome("ran", (Failure(check, message, message, runs),), fatal=check != "launch")
+        return driver_fault(error, raised.backward)
+    runs = Claim("differentiates" if raised.backward else "runs")
     frame = user_frame(error)
     where = f" ({Path(frame.filename).name}:{frame.lineno})" if frame else ""
     message = summary(error) + (f": {frame.line}" if frame and frame.line and not str(error) else "") + where
     if _is_refusal(raised):
         kind = re.sub(r"\d+|\b(Half|Double|Float|BFloat16|b?float)\b", "", message.removesuffix(where)) + where
-        return Outcome("refused", (Failure("crash", f"refusal {kind}", message, runs),), why=message)
+        return Outcome(
+            "refused", (Failure("crash", f"refusal {kind}", message, runs, backward=raised.backward),), why=message
+        )
     check = "gradients" if raised.backward and frame is None else "crash"
     phase = "the backward pass" if raised.backward else "the kernel"
-    return Outcome("ran", (Failure(check, f"{type(error).__name__}{where}", f"{phase} raised {message}", runs),))
+    return Outcome(
+        "ran",
+        (
+            Failure(
+                check, f"{type(error).__name__}{where}", f"{phase} raised {message}", runs, backward=raised.backward
+            ),
+        ),
+    )

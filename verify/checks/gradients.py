@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from verify.checks.mutation import nothing_overwritten
 from verify.checks.outcome import Failure, Reading, Seen
 from verify.checks.run import Run
 from verify.checks.subject import Callee, outputs_of
@@ -37,12 +38,17 @@ def _is_defined(trial: Trial) -> bool:
 
 
 def gradients_match(trial: Trial) -> Iterator[Seen]:
+    for seen in _products_match(trial):
+        yield replace(seen, backward=True) if isinstance(seen, Failure) else seen
+
+
+def _products_match(trial: Trial) -> Iterator[Seen]:
     run = trial.first
     if not run.leaves or not trial.reference.differentiable:
         return
     # A launch that autograd knows nothing of leaves a graph of only the torch ops around it.
-    launched = bool(run.observation.launches) or run.allocations.has_foreign_writer
-    if not any(output.requires_grad for output in run.live.values()) or (launched and not _has_own_backward(run)):
+    cut_off = run.launched_its_own and not _has_own_backward(run)
+    if cut_off or not any(output.requires_grad for output in run.live.values()):
         yield NO_BACKWARD
         return
     if not trial.upstream or not _is_defined(trial):
@@ -54,6 +60,7 @@ def gradients_match(trial: Trial) -> Iterator[Seen]:
         return
     handed_back = run.hand_back(trial.upstream)
     gradients = run.backward(handed_back)
+    yield from nothing_overwritten(trial, backward=True)
     if run.observation.partial or envelope.torch_overflows():
         return
     phase, wrong = Expectation(envelope, finite_only=True), False
@@ -64,8 +71,7 @@ def gradients_match(trial: Trial) -> Iterator[Seen]:
     if wrong:
         return
     trial.differentiated = phase
-    if "repeat" in trial.case.probes:
-        run.refill({f"the gradient of {name}": given[0] for name, given in trial.upstream.items()})
+    if "repeat" in trial.case.probes and not any(isinstance(seen, Failure) for seen in trial.seen):
         if mismatch := trial.mismatch(run.backward(handed_back), phase):
             yield Failure(
                 "gradients", "second backward", f"a second backward pass over the same graph is wrong: {mismatch}"
@@ -85,7 +91,7 @@ def _blame_the_mask(trial: Trial, phase: Expectation, gradients: Any, failure: F
 def gradcheck_passes(trial: Trial) -> Iterator[Seen]:
     """Finite differences of the kernel's own forward pass, which owe nothing to the reference's backward."""
     phase, precision = trial.differentiated, trial.subject.precision
-    if "gradcheck" not in trial.case.probes or phase is None or trial.reference.is_random or trial.case.elements > 4096:
+    if phase is None or trial.case.elements > 4096:
         return
     if phase.envelope.dtype != torch.float64 or precision.fixed:  # finite differences need every digit
         return
@@ -109,4 +115,6 @@ def gradcheck_passes(trial: Trial) -> Iterator[Seen]:
     yield Reading("gradcheck", 1)
     # At a kink, or with a straight-through gradient, the reference fails as well.
     if not kernel_passes and passes(trial.subject.reference):
-        yield Failure("gradients", "gradcheck", "torch.autograd.gradcheck fails, and passes on the reference")
+        yield Failure(
+            "gradients", "gradcheck", "torch.autograd.gradcheck fails, and passes on the reference", backward=True
+        )

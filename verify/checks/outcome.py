@@ -52,6 +52,7 @@ class Failure:
     claim: Claim | None = None
     effect: Failure | None = None  # the wrong result that a stray read led to
     error_map: tuple[tuple[float, ...], ...] = ()  # the share of wrong elements in each patch of the result
+    backward: bool = False  # it takes a backward pass to show
     by_chance: bool = False  # it depends on order or luck
     pooled: bool = False  # it rests on many elements or calls, so no smaller case is sought
 

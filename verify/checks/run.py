@@ -63,8 +63,14 @@ class Run:
                 placed = self.hand_over(arg.name, values[arg.name], subject.inputs.geometry(arg))
                 self.args[arg.name] = placed.requires_grad_(arg.grad)
         self.leaves = {arg.name: self.args[arg.name] for arg in case.args if arg.grad and not arg.same_as}
+        self.forward_faults: int | None = None  # how many of the observed faults came before the first backward pass
         self.live: dict[str, torch.Tensor] = {}  # the outputs themselves
         self.outputs: dict[str, torch.Tensor] = {}  # copies made as the call returned
+
+    @property
+    def launched_its_own(self) -> bool:
+        """On a GPU an extension's launches go unseen, but the buffers that it makes for them do not."""
+        return bool(self.observation.launches) or self.allocations.has_foreign_writer
 
     def hand_over(self, name: str, elements: torch.Tensor, layout: Geometry) -> torch.Tensor:
         """A tensor for the kernel, in watched memory."""
@@ -117,6 +123,8 @@ class Run:
         return {name: self.hand_over(f"the gradient of {name}", *given) for name, given in upstream.items()}
 
     def backward(self, handed_back: Mapping[str, torch.Tensor], wait: bool = True) -> dict[str, torch.Tensor | None]:
+        if self.forward_faults is None:
+            self.forward_faults = len(self.observation.faults)
         outputs, leaves = [self.live[name] for name in handed_back], list(self.leaves.values())
         with self.watching(backward=True, wait=wait):
             found = torch.autograd.grad(outputs, leaves, [*handed_back.values()], retain_graph=True, allow_unused=True)

@@ -1,103 +1,44 @@
-"""Runs every check on one case, and keeps the failures that are causes rather than consequences."""
+"""Runs one case through the checks, and keeps the failures that are causes rather than consequences."""
 
-import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
-
-import torch
 
 from verify.cases.case import Case
 from verify.cases.tensors import NoSuchInput
-from verify.checks import crash, gradients, memory, metadata, mutation, random, state, streams, values
-from verify.checks.outcome import Failure, Note, Outcome, Reading, Seen
+from verify.checks import crash, memory
+from verify.checks.gradients import NO_BACKWARD
+from verify.checks.outcome import Failure, Note, Outcome, Reading
 from verify.checks.run import KernelRaised
+from verify.checks.stages import Inconclusive, all_checks
+from verify.checks.streams import CAPTURE_FAILED
 from verify.checks.subject import Subject
 from verify.checks.trial import Trial
 from verify.modes.active import synchronize
-from verify.modes.device import current_mode, device_name
+from verify.modes.device import device_name
 from verify.modes.observation import Gap
 
 _PARTIAL = Gap("values", "the largest cases cost too much to emulate: only their launch limits and bounds were checked")
-_WANTS_NO_GRAD = re.compile(
-    r"requires? grad|automatic differentiation|no autograd formula|derivative for|implement either the backward"
+# How torch says that something in the kernel cannot be differentiated.
+_NO_DERIVATIVE = re.compile(
+    r"call numpy\(\) on Tensor that requires grad|don't support automatic differentiation"
+    r"|no autograd formula|derivative for \S+ is not implemented|implement either the backward"
 )
 
 
-class _Inconclusive(Exception):
-    """The case can say nothing about values."""
-
-
-def _results(trial: Trial, found: list[Seen]) -> Iterator[Seen]:
-    """Each stage runs only while the ones before it are clean: a wrong result has wrong gradients too."""
-    skip, run = trial.subject.skip, trial.first
-
-    def clean(*harmless: str) -> bool:
-        faults = [fault for each in trial.runs for fault in each.observation.faults]
-        failed = {seen.check for seen in (*found, *faults) if not isinstance(seen, Gap | Note | Reading)}
-        return not failed - {"streams", *harmless} - (skip & {"memory", "races", "mutation", "metadata"})
-
-    yield from metadata.same_metadata(trial)
-    yield from mutation.nothing_overwritten(trial)
-    if run.observation.partial:
-        return
-    if "huge" in trial.case.probes:
-        yield from () if trial.reference.is_random else values.roughly_matches(trial)
-        return
-    if trial.reference.is_random:
-        yield from _random_results(trial) if clean() else ()
-        if trial.reference.draws is None:
-            return
-    elif trial.forward.envelope.torch_overflows():
-        raise _Inconclusive("torch itself overflows in this dtype")
-    else:
-        yield from values.result_matches(trial)
-    if any(isinstance(seen, Failure) and seen.check == "metadata" for seen in found) or not clean():
-        return
-    if "gradients" not in skip:
-        yield from gradients.gradients_match(trial)
-        yield from mutation.nothing_overwritten(trial, backward=True) if "the gradient of" in str([*run.placed]) else ()
-    later = [gradients.gradcheck_passes]
-    if "repeat" in trial.case.probes:
-        later += [state.repeats_agree, state.every_config_agrees]
-    if "stream" in trial.case.probes and current_mode() == "gpu" and "streams" not in skip:
-        later += [streams.follows_the_stream, streams.follows_the_device, streams.replays_in_a_graph]
-    if "repeat" in trial.case.probes:
-        later.append(state.follows_new_values)
-    for check in () if trial.reference.is_random else later:
-        if not clean() or any(isinstance(seen, Failure) for seen in found) or streams.CAPTURE_FAILED in found:
-            return
-        yield from check(trial)
-
-
-def _random_results(trial: Trial) -> Iterator[Seen]:
-    if not all(value.isfinite().all() for value in trial.values.values() if isinstance(value, torch.Tensor)):
-        raise _Inconclusive("torch multiplies a dropped NaN by zero, and kernels need not")
-    coin = random.coin_of(trial)
-    if coin is None:
-        yield random.NOT_TWO_VALUED
-    else:
-        random.follow_the_kernel(trial, coin)
-        if trial.forward.envelope.torch_overflows():
-            raise _Inconclusive("torch itself overflows in this dtype")
-        seen = list(map(random.as_random, values.result_matches(trial)))
-        yield from seen
-        if any(isinstance(each, Failure) for each in seen):
-            return
-        yield from random.tosses_are_fair(trial, coin)
-    if "repeat" in trial.case.probes and trial.case.elements >= 1024:
-        yield from random.obeys_the_seed(trial, coin)
-
-
-def _causes(failures: list[Failure], skip: frozenset[str]) -> tuple[Failure, ...]:
+def _causes(failures: Iterable[Failure], skip: frozenset[str]) -> tuple[Failure, ...]:
     """A stray access, a race or a failed launch explains the wrong numbers that follow from it."""
-    failures = [failure for failure in failures if failure.check not in skip - {"values", "special-values"}]
-    roots = [failure for failure in failures if failure.check in ("launch", "memory", "races")]
-    if not roots:
-        return tuple({failure.kind: failure for failure in reversed(failures)}.values())[::-1]
-    effect = next((failure for failure in failures if failure.family in ("result", "gradient")), None)
-    others = [failure for failure in failures if failure.check in ("metadata", "streams")]
-    return (replace(roots[0], effect=roots[0].effect or effect), *others)
+    distinct: dict[str, Failure] = {}
+    for failure in failures:
+        # Whether wrong numbers fall under values or special-values is known only once they are shrunk.
+        if failure.check not in skip - {"values"}:
+            distinct.setdefault(failure.kind, failure)
+    root = next((failure for failure in distinct.values() if failure.check in ("launch", "memory", "races")), None)
+    if root is None:
+        return tuple(distinct.values())
+    effect = next((failure for failure in distinct.values() if failure.family in ("result", "gradient")), None)
+    apart = [failure for failure in distinct.values() if failure.check in ("metadata", "streams")]
+    return (replace(root, effect=root.effect or effect), *apart)
 
 
 def _reference_rejects_the_layout(trial: Trial) -> bool:
@@ -109,51 +50,49 @@ def _reference_rejects_the_layout(trial: Trial) -> bool:
     return False
 
 
-def _judged(trial: Trial) -> Outcome:
-    found: list[Seen] = []
-    outcome = Outcome("ran")
-    try:
-        for seen in _results(trial, found):
-            found.append(seen)
-    except _Inconclusive as reason:
-        outcome = Outcome("dropped", why=str(reason))
-    except KernelRaised as raised:
-        outcome = crash.interpret(raised)
-        if _WANTS_NO_GRAD.search(str(raised.error)) and any(arg.grad for arg in trial.case.args):
-            undifferentiated = run_case(trial.subject, trial.case.with_tensors(grad=False), trial.hasty)
-            return replace(undifferentiated, gaps=(*undifferentiated.gaps, gradients.NO_BACKWARD))
-        if raised.error is raised.run.allocations.torch_error and not outcome.fatal:
-            if _reference_rejects_the_layout(trial):
-                return Outcome("dropped", why=crash.summary(raised.error))
-    seen_by_mode = list(memory.mode_saw_no_fault(trial))
-    if not outcome.fatal and streams.CAPTURE_FAILED not in found:
-        seen_by_mode += memory.margins_untouched(trial)
+def _summed_up(trial: Trial, ending: Outcome) -> Outcome:
+    """`ending` is how the checks ended: by running out, or by an exception."""
+    fatal, skip = ending.fatal or CAPTURE_FAILED in trial.seen, trial.subject.skip
+    failures = [*memory.mode_saw_no_fault(trial), *(() if fatal else memory.margins_untouched(trial))]
+    failures += [seen for seen in trial.seen if isinstance(seen, Failure)]
+    causes = _causes([*failures, *(ending.failures if ending.status == "ran" else ())], skip)
+    if ending.failures and not causes:  # a refusal, or an end that the user has asked to skip
+        unjudged = Outcome("unchecked", why=ending.failures[0].message, fatal=fatal)
+        return ending if ending.status == "refused" else unjudged
     observations = [run.observation for run in trial.runs]
-    failures = _causes([*seen_by_mode, *(s for s in found if isinstance(s, Failure))], trial.subject.skip)
-    if outcome.status == "refused" and not failures:
-        return outcome
-    if outcome.status == "ran":
-        failures = _causes([*failures, *outcome.failures], trial.subject.skip)
-        if outcome.failures and not failures:  # the kernel did not finish, in a way that the user skips
-            return replace(outcome, status="unchecked", failures=(), why=outcome.failures[0].message)
     partial = any(observation.partial for observation in observations)
-    own_kernel = any(run.observation.launches or run.allocations.has_foreign_writer for run in trial.runs)
+    gaps = [*ending.gaps, *[_PARTIAL] * partial, *(gap for each in observations for gap in each.gaps)]
+    notes = [note for each in observations for note in each.notes]
+    launched = any(run.launched_its_own for run in trial.runs)
     return Outcome(
-        "ran" if failures else "unchecked" if observations and observations[0].partial else outcome.status,
-        failures,
-        outcome.why or _PARTIAL.why * partial,
-        (
-            *outcome.gaps,
-            *[_PARTIAL] * partial,
-            *(g for o in observations for g in o.gaps),
-            *(s for s in found if isinstance(s, Gap)),
-        ),
-        (*(note for o in observations for note in o.notes), *(s.text for s in found if isinstance(s, Note))),
-        (*(seen for seen in found if isinstance(seen, Reading)), Reading("own kernel", own_kernel)),
-        tuple(dict.fromkeys(observations[0].launches[:64])) if observations else (),
+        "ran" if causes else "unchecked" if observations[0].partial else ending.status,
+        causes,
+        ending.why or _PARTIAL.why * partial,
+        (*gaps, *(seen for seen in trial.seen if isinstance(seen, Gap))),
+        (*notes, *(seen.text for seen in trial.seen if isinstance(seen, Note))),
+        (Reading("own kernel", launched), *(seen for seen in trial.seen if isinstance(seen, Reading))),
+        tuple(dict.fromkeys(observations[0].launches[:64])),
         sum(observation.cost for observation in observations),
-        outcome.fatal or streams.CAPTURE_FAILED in found,
+        fatal,
     )
+
+
+def _judged(trial: Trial) -> Outcome:
+    ending = Outcome("ran")
+    try:
+        for seen in all_checks(trial):
+            trial.seen.append(seen)
+    except Inconclusive as reason:
+        ending = Outcome("dropped", why=str(reason))
+    except KernelRaised as raised:
+        if _NO_DERIVATIVE.search(str(raised.error)) and any(arg.grad for arg in trial.case.args):
+            forward_only = run_case(trial.subject, replace(trial.case.with_tensors(grad=False), after=()), trial.hasty)
+            return replace(forward_only, gaps=(*forward_only.gaps, NO_BACKWARD))
+        ending = crash.interpret(raised)
+        from_torch = raised.error is raised.run.allocations.torch_error and not ending.fatal
+        if from_torch and _reference_rejects_the_layout(trial):
+            return Outcome("dropped", why=crash.summary(raised.error))
+    return _summed_up(trial, ending)
 
 
 def _trial(subject: Subject, case: Case, hasty: bool) -> Trial:
@@ -173,17 +112,20 @@ def _trial(subject: Subject, case: Case, hasty: bool) -> Trial:
 def run_case(subject: Subject, case: Case, hasty: bool = False) -> Outcome:
     """`hasty` judges with fewer samples, for a failure that will be confirmed."""
     for earlier in case.after:
-        with contextlib.suppress(Exception):
-            run_case(subject, earlier, hasty=True)
+        if run_case(subject, earlier, hasty=True).fatal:
+            return Outcome("unchecked", why="an earlier call left the GPU unusable", fatal=True)
+    trial = None
     try:
-        try:
-            trial = _trial(subject, case, hasty)
-        except Exception as error:
-            if crash.is_out_of_memory(error):
-                raise
-            return Outcome("dropped", why=crash.summary(error), fatal=crash.is_driver_error(error))
+        trial = _trial(subject, case, hasty)
         return _judged(trial)
     except Exception as error:
-        if not crash.is_out_of_memory(error):
-            raise
-        return Outcome("unchecked", why="out of memory", gaps=(Gap("values", "some cases ran out of memory"),))
+        if crash.is_out_of_memory(error):
+            return crash.OUT_OF_MEMORY
+        if trial is None:
+            return Outcome("dropped", why=crash.summary(error), fatal=crash.is_driver_error(error))
+        if crash.is_driver_error(error):  # a launch on another stream can fail after its call has returned
+            return crash.driver_fault(error, backward=False)
+        raise
+    finally:
+        if trial is not None:
+            trial.release()

@@ -9,6 +9,7 @@ import torch
 
 from verify.cases.case import Case
 from verify.cases.tensors import upstream_gradient
+from verify.checks.outcome import Seen
 from verify.checks.reference import Reference
 from verify.checks.run import Run, Setting, Upstream
 from verify.checks.subject import Subject
@@ -53,6 +54,7 @@ class Trial:
         self.subject, self.case, self.values, self.hasty = subject, case, values, hasty
         self.reference = Reference(subject, case, values)
         self.runs: list[Run] = []
+        self.seen: list[Seen] = []
         self.silent: dict[str, torch.Tensor] = {}  # output elements that must be handed no gradient
         self.differentiated: Expectation | None = None  # set once the gradients have passed
 
@@ -69,6 +71,11 @@ class Trial:
         setting = Setting(conditions, Placement(poison, guard_start=poison != NAN_POISON), **changes)
         self.runs.append(Run(self.subject, self.case, values or self.values, setting))
         return self.runs[-1]
+
+    def release(self) -> None:
+        """Let go of every tensor now. Caught exceptions tie a trial into cycles, which would keep them for long."""
+        for holder in (*self.runs, self.reference, self):
+            vars(holder).clear()
 
     @functools.cached_property
     def first(self) -> Run:

@@ -37,9 +37,8 @@ class Allocations(OpMode):
         for tensor in written:
             if name not in ("zero_", "fill_") and tensor.layout == torch.strided:
                 self._untouched_by_torch.discard(tensor.untyped_storage().data_ptr())
-        if name == "resize_" and not args[0].untyped_storage().resizable():
-            if torch.Size(args[1]).numel() > args[0].numel():
-                args[0].set_(args[0].clone())
+        if name == "resize_" and torch.Size(args[1]).numel() > args[0].numel():
+            args[0].set_(args[0].clone())  # guarded memory cannot grow
         try:
             result = op(*args, **kwargs)
         except Exception as error:

@@ -68,7 +68,8 @@ def _test(claim: Claim) -> Iterator[str]:
         yield "right = torch.allclose(got, expected, rtol=0, atol=0, equal_nan=True)"
     else:
         expected = f"torch.{claim.expected}" if claim.about == "dtype" else repr(claim.expected)
-        yield f"got, expected = {f'{subject}.dtype' if claim.about == 'dtype' else f'tuple({subject}.shape)'}, {expected}"
+        got = f"{subject}.dtype" if claim.about == "dtype" else f"tuple({subject}.shape)"
+        yield f"got, expected = {got}, {expected}"
         yield "right = got == expected"
     yield f'if not right:\n    raise AssertionError({said!r} + f" is {{got}}, should be {{expected}}")'
 

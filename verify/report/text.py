@@ -36,7 +36,7 @@ def finding_lines(name: str, finding: Finding) -> Iterator[str]:
     if finding.shows is not None:
         yield f"  shows: in {finding.shows[0]} of {finding.shows[1]} replays"
     if finding.at_stated_shape is not None:
-        yield f"  where: {'at the stated shape too' if finding.at_stated_shape else 'only at other shapes than the stated one'}"
+        yield "  where: " + ("at the stated shape too" if finding.at_stated_shape else "not at the stated shape")
     if finding.reproducer:
         yield f"  rerun: python {shlex.quote(finding.reproducer)}"
 

@@ -10,13 +10,15 @@ import torch
 
 from verify.cases.case import Case
 from verify.cases.tensors import upstream_gradient
+from verify.checks.crash import needs_a_gpu
 from verify.checks.outcome import Outcome
 from verify.checks.reference import Reference
 from verify.checks.subject import Subject
 from verify.checks.suite import run_case
 from verify.modes import clock
 from verify.modes.active import running_kernels
-from verify.modes.device import device_name
+from verify.modes.device import current_mode, device_name
+from verify.modes.observation import CannotEmulate
 from verify.runner.exhibit import Exhibit, Literal
 from verify.runner.loading import load
 from verify.runner.request import Request
@@ -46,14 +48,20 @@ class Host:
     subject: Subject | None = None
 
     def load(self, target: Target, options: Options, request: Request | None = None) -> Description:
-        with _undisturbed():
-            self.subject, description = load(target, options, request)
+        try:
+            with _undisturbed():
+                self.subject, description = load(target, options, request)
+        except CannotEmulate as error:  # raised again on the way out, if the user's code had swallowed it
+            return Description(current_mode(), gaps=needs_a_gpu(error).gaps)
         return description
 
     def run(self, case: Case, hasty: bool) -> Outcome:
         assert self.subject is not None
-        with _undisturbed():
-            return run_case(self.subject, case, hasty)
+        try:
+            with _undisturbed():
+                return run_case(self.subject, case, hasty)
+        except CannotEmulate as error:
+            return needs_a_gpu(error)
 
     def exhibit(self, case: Case, backward: bool) -> Exhibit | None:
         """The case's inputs in a form that a script can hold. None if one of them has no such form."""

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import torch
 
-from verify.checks.crash import is_driver_error, summary, user_frame
+from verify.checks.crash import is_driver_error, needs_a_gpu, summary, user_frame
 from verify.checks.memory import failure_of
 from verify.checks.outcome import Failure
 from verify.checks.subject import Subject
@@ -34,9 +34,11 @@ def _from_file(target: Target) -> Request:
     module = import_file(path)
     options = options_from(**{name: _setting(module, name) for name in OPTION_NAMES})
     problem = import_file(existing_file(target.reference)) if target.reference.endswith(".py") else module
-    if not target.inputs and (is_kernelbench(module) or is_kernelbench(problem)) and not hasattr(module, "kernel"):
-        if not target.attribute or isinstance(attribute_of(module, target.attribute), type):
-            return replace(kernelbench_request(module, problem, target.attribute or "ModelNew"), options=options)
+    names_a_model = (
+        isinstance(attribute_of(module, target.attribute), type) if target.attribute else not hasattr(module, "inputs")
+    )
+    if names_a_model and not target.inputs and (is_kernelbench(module) or is_kernelbench(problem)):
+        return replace(kernelbench_request(module, problem, target.attribute or "ModelNew"), options=options)
     if not target.attribute and not hasattr(module, "kernel"):
         raise UsageError(
             f"{path.name} defines neither `kernel` nor `ModelNew`: name the function, as in {path.name}:NAME"
@@ -68,7 +70,7 @@ def request_of(target: Target) -> Request:
 def _unloadable(error: BaseException, target: Target) -> Description:
     """A kernel that does not compile is a finding. Anything else that stops a file from loading is bad input."""
     if isinstance(error, CannotEmulate):
-        return Description(current_mode(), gaps=(Gap("values", f"needs a GPU: {error}"),))
+        return Description(current_mode(), gaps=needs_a_gpu(error).gaps)
     if isinstance(error, KernelFault):
         return Description(current_mode(), failure=replace(failure_of(error.fault), claim=None))
     if "Error building extension" in str(error) or is_driver_error(error):

@@ -60,3 +60,18 @@ def blame_history(tester: Tester, case: Case, failure: Failure, history: list[Ca
     calls = "another call" if len(kept) == 1 else f"{len(kept)} other calls"
     message = f"right in a new process, but wrong after {calls}: {seen.message}"
     return Confirmed(small, Failure("state", AFTER_OTHERS, message, error_map=seen.error_map))
+
+
+def confirm(tester: Tester, case: Case, small: Case, failure: Failure, history: list[Case]) -> Confirmed | None:
+    """`case` failed after `history`, and `small` is its shrunk form. None only for a hang that does not come back."""
+    for candidate in dict.fromkeys((small, case)):
+        if confirmed := replay(tester, candidate, failure):
+            return confirmed
+    tester.forget()
+    if failure.kind == "hang":
+        return None
+    if tester.runner.isolated and (confirmed := blame_history(tester, case, failure, history)):
+        return confirmed
+    # The search saw it with a full judgement, so it is real, however rare.
+    check = "races" if failure.check in ("values", "gradients") and tester.runner.isolated else failure.check
+    return Confirmed(case, replace(failure, check=check, claim=None), (0, REPLAYS))

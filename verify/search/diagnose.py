@@ -7,7 +7,7 @@ from verify.cases import regimes
 from verify.cases.case import Argument, Case
 from verify.cases.signature import Signature
 from verify.cases.specs import Choice
-from verify.search.diagnose_sizes import size_factors
+from verify.search.diagnose_sizes import size_factor
 from verify.search.factors import Factor, listed
 
 Passes = Callable[[Case], bool]
@@ -131,5 +131,5 @@ def diagnose(case: Case, signature: Signature, passes: Passes, *, refusal: bool,
         *_dtypes(case, signature, differs_and_passes),
         *_grad_modes(case, differs_and_passes, in_backward),
     ]
-    explained = any(factor.tag != "dtype" for factor in factors)
-    return factors + size_factors(case, signature, differs_and_passes, explained)
+    size = size_factor(case, signature, differs_and_passes, [factor.tag for factor in factors])
+    return factors if size is None else [*factors, size]

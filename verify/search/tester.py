@@ -1,6 +1,6 @@
 """Runs cases for the search, and remembers how each came out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from verify.cases.case import Case
@@ -8,6 +8,7 @@ from verify.cases.signature import Signature
 from verify.checks.outcome import Failure, Outcome
 from verify.runner.supervisor import Runner
 
+NEEDS_A_NEW_PROCESS = ("first call", "later calls")
 _HANG_WHILE_SHRINKING = 2.0  # seconds; the smallest case is confirmed with the full timeout
 
 
@@ -33,13 +34,22 @@ class Tester:
         """A quick judgement, on the way to a smaller case or a cause for `failure`."""
         case = self.signature.resolve(case)
         if case not in self._outcomes:
-            if failure.kind == "first call" or case.after or failure.kind == "later calls":
+            if failure.kind in NEEDS_A_NEW_PROCESS or case.after:
                 self.runner.restart()
             self.on_run()
             timeout = min(self.timeout, _HANG_WHILE_SHRINKING) if failure.kind == "hang" else self.timeout
             outcome = self.runner.run(case, timeout, hasty=True)
             self._outcomes[case] = replace(outcome, readings=(), launches=())
         return self._outcomes[case]
+
+    def shows(self, case: Case, failure: Failure) -> bool:
+        return self.probe(case, failure).failure(failure.kind) is not None
+
+    def shows_on_seeds(self, case: Case, failure: Failure, count: int) -> Iterator[bool]:
+        """With other values, in any kind of the failure's family."""
+        for turn in range(1, count + 1):
+            outcome = self.probe(replace(case, seed=case.seed + turn), failure)
+            yield any(other.family == failure.family for other in outcome.failures)
 
     def forget(self) -> None:
         self._outcomes.clear()

@@ -2,11 +2,11 @@
 
 struct Axpy {
   Number alpha;
-  bool exact;  // rounding alpha to float32 would be a second rounding, so the one operation is in float64
+  bool exact;  // rounding alpha to float32 would be a second rounding, so the float64 result is what gets rounded
 
   template <class A>
   KV_INLINE A operator()(A x, A y) const {
-    return exact ? A(fused(alpha.as<double>(), double(x), double(y))) : fused(alpha.as<A>(), x, y);
+    return exact ? A(__dadd_rn(__dmul_rn(alpha.as<double>(), x), y)) : fused(alpha.as<A>(), x, y);
   }
 };
 

@@ -1,0 +1,58 @@
+import importlib
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+import torch
+
+from verify.cases.shapes import evaluate, names_in, shape_of
+from verify.cases.specs import Choice, IndexSpec, SizeOf, SizeRange, TensorSpec, tensor
+from verify.modes.device import device_name
+from verify.ops import backends, contract_of, op_names
+
+
+@pytest.fixture(params=backends())
+def kernels(request):
+    torch.manual_seed(0)
+    return importlib.import_module(backends()[request.param])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An op, and the plainest call of its contract."""
+
+    name: str
+    function: Any
+    reference: Any
+
+    def arguments(self, dtype=torch.float32, device=None, size=3):
+        form, device = contract_of(self.name).forms[0], device or device_name()
+        specs = [tensor(each) if isinstance(each, str) else each for each in form.args]
+        names = [name for spec in specs for axis in getattr(spec, "axes", ()) for name in names_in(axis)]
+        sizes = {name: form.sizes.get(name, SizeRange()).nearest(size + names.index(name) % 2) for name in names}
+        sizes["...0"] = 2
+
+        def draw(spec):
+            match spec:
+                case TensorSpec():
+                    return torch.randn(shape_of(spec.axes, sizes), dtype=dtype, device=device, requires_grad=spec.grad)
+                case IndexSpec():
+                    return torch.randint(evaluate(spec.below, sizes), shape_of(spec.axes, sizes), device=device)
+                case SizeOf():
+                    return evaluate(spec.axis, sizes)
+            return spec.values[0] if isinstance(spec, Choice) else spec
+
+        return [draw(spec) for spec in specs]
+
+    def results(self, function, args):
+        """The output, and its gradients for an upstream that is the same on every call."""
+        out = function(*args)
+        if not out.requires_grad:
+            return [out]
+        upstream = torch.arange(out.numel(), device=out.device).view(out.shape).to(out.dtype).cos()
+        return [out, *torch.autograd.grad(out, [x for x in args if getattr(x, "requires_grad", False)], upstream)]
+
+
+@pytest.fixture(params=op_names())
+def op(request, kernels):
+    return Sample(request.param, getattr(kernels, request.param), contract_of(request.param).reference)

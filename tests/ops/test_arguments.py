@@ -1,0 +1,126 @@
+"""Arguments are taken, promoted and turned down as torch does."""
+
+import itertools
+
+import pytest
+import torch
+
+from verify.modes.device import device_name
+from verify.ops import contract_of
+
+DEVICE = device_name()
+
+
+def ones(*shape, dtype=torch.float32):
+    return torch.ones(shape, dtype=dtype, device=DEVICE)
+
+
+def labels(*shape):
+    return torch.zeros(shape, dtype=torch.int64, device=DEVICE)
+
+
+BAD_CALLS = {
+    "add: shapes": lambda add: add(ones(2, 3), ones(4)),
+    "add: a string": lambda add: add(ones(2), "1"),
+    "mul: shapes": lambda mul: mul(ones(0, 3), ones(2, 3)),
+    "mul: devices": lambda mul: mul(ones(2), torch.ones(3, device="meta")),
+    "relu: a list": lambda relu: relu([1.0]),
+    "axpy: shapes": lambda axpy: axpy(2, ones(2), ones(3)),
+    "axpy: shape of out": lambda axpy: axpy(2, ones(2), ones(2), out=ones(3)),
+    "axpy: expanded out": lambda axpy: axpy(2, ones(2), ones(2), out=ones(1).expand(2)),
+    "softmax: dim": lambda softmax: softmax(ones(2, 3), 2),
+    "softmax: dim of a scalar": lambda softmax: softmax(ones(), -2),
+    "softmax: integers": lambda softmax: softmax(labels(3), 0),
+    "sum: dim": lambda sum: sum(ones(2, 3), (0, -3)),
+    "sum: a dim twice": lambda sum: sum(ones(2, 3), (1, -1)),
+    "argmax: dim": lambda argmax: argmax(ones(2), 1),
+    "argmax: nothing": lambda argmax: argmax(ones(0, 2)),
+    "argmax: an empty dim": lambda argmax: argmax(ones(2, 0), 1),
+    "cross_entropy: batch": lambda loss: loss(ones(2, 3), labels(3)),
+    "cross_entropy: rank of target": lambda loss: loss(ones(2, 3), labels(2, 1)),
+    "cross_entropy: size of target": lambda loss: loss(ones(2, 3, 4), labels(2, 5)),
+    "cross_entropy: int32 labels": lambda loss: loss(ones(2, 3), labels(2).int()),
+    "cross_entropy: float labels": lambda loss: loss(ones(2, 3), ones(2)),
+    "cross_entropy: size of weight": lambda loss: loss(ones(2, 3), labels(2), ones(2)),
+    "cross_entropy: dtype of weight": lambda loss: loss(ones(2, 3), labels(2), ones(3).double()),
+    "cross_entropy: trainable weight": lambda loss: loss(ones(2, 3), labels(2), ones(3).requires_grad_()),
+    "cross_entropy: reduction": lambda loss: loss(ones(2, 3), labels(2), reduction="max"),
+    "cross_entropy: smoothing": lambda loss: loss(ones(2, 3), labels(2), label_smoothing=1.5),
+    "index_add: dim": lambda add: add(ones(2), 1, labels(2), ones(2)),
+    "index_add: rank of index": lambda add: add(ones(2), 0, labels(2, 1), ones(2)),
+    "index_add: dtype of index": lambda add: add(ones(2), 0, ones(2), ones(2)),
+    "index_add: length of index": lambda add: add(ones(2), 0, labels(3), ones(2)),
+    "index_add: shape of source": lambda add: add(ones(2, 3), 0, labels(2), ones(2, 4)),
+    "index_add: dtype of source": lambda add: add(ones(2), 0, labels(2), ones(2).double()),
+    "dropout: p": lambda dropout: dropout(ones(2), 1.5),
+    "dropout: p in eval": lambda dropout: dropout(ones(2), -0.1, training=False),
+}
+KINDS = (IndexError, ValueError, TypeError, RuntimeError)
+
+
+@pytest.mark.parametrize("name", BAD_CALLS)
+def test_a_bad_call_raises_the_kind_of_error_that_torch_raises(kernels, name):
+    op, call = name.partition(":")[0], BAD_CALLS[name]
+    with pytest.raises(KINDS) as expected:
+        call(contract_of(op).reference)
+    with pytest.raises(next(kind for kind in KINDS if isinstance(expected.value, kind))):
+        call(getattr(kernels, op))
+
+
+def test_an_integer_result_is_refused_by_name(kernels):
+    with pytest.raises(NotImplementedError, match=r'"add" not implemented for torch\.int64'):
+        kernels.add(labels(2), labels(2))
+
+
+def test_type_promotion(kernels):
+    dtypes = torch.float16, torch.bfloat16, torch.float64, torch.int64, torch.bool
+    for first, second, shapes in itertools.product(dtypes[:3], dtypes, [((3,), (3,)), ((3,), ()), ((), (3,))]):
+        x, y = ones(*shapes[0], dtype=first) * 3, ones(*shapes[1], dtype=second)
+        torch.testing.assert_close(kernels.mul(x, y), x * y, rtol=0, atol=0)
+
+
+def test_either_operand_may_be_a_number_or_a_cpu_scalar(kernels):
+    x, scalar = torch.randn(5, device=DEVICE), torch.tensor(1.5, requires_grad=True)
+    torch.testing.assert_close(kernels.add(2, x, alpha=3), 2 + 3 * x)
+    torch.testing.assert_close(kernels.mul(scalar.detach(), x), 1.5 * x)
+    kernels.mul(x, scalar).sum().backward()
+    torch.testing.assert_close(scalar.grad, x.sum().cpu())
+
+
+@pytest.mark.parametrize("op", ["sum", "softmax"])
+@pytest.mark.parametrize("dtypes", [(torch.bfloat16, torch.float32), (torch.float32, torch.float64)], ids=str)
+def test_the_dtype_argument(kernels, op, dtypes):
+    x = torch.randn(3, 50, dtype=dtypes[0], device=DEVICE, requires_grad=True)
+    got, expected = (getattr(module, op)(x, 1, dtype=dtypes[1]) for module in (kernels, torch))
+    torch.testing.assert_close(got, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, x, expected.detach()) for each in (got, expected)))
+
+
+def test_outputs_keep_the_memory_format(kernels):
+    x = torch.randn(2, 3, 4, 5, device=DEVICE).contiguous(memory_format=torch.channels_last)
+    for out in kernels.relu(x), kernels.add(x, ones(3, 1, 1)), kernels.dropout(x):
+        assert out.stride() == x.stride()
+
+
+def test_inplace_returns_its_input(kernels):
+    x = torch.tensor([-1.0, 2.0], device=DEVICE)
+    assert kernels.relu(x, inplace=True) is x
+    assert x.tolist() == [0, 2]
+    assert kernels.dropout(x, 1.0, inplace=True) is x
+    assert x.tolist() == [0, 0]
+
+
+def test_out_may_be_an_input_or_interleave_with_one(kernels):
+    both = torch.arange(8.0, device=DEVICE)
+    x, y = both[::2], both[1::2]
+    assert kernels.axpy(2, x, y, out=y) is y
+    assert both.tolist() == [0, 1, 2, 7, 4, 13, 6, 19]
+    assert kernels.axpy(1, x, x, out=ones(0)).tolist() == [0, 4, 8, 12]
+
+
+def test_out_refuses_a_partial_overlap_and_gradients(kernels):
+    x = ones(8)
+    with pytest.raises(RuntimeError, match="single memory location"):
+        kernels.axpy(2, x[:-1], ones(7), out=x[1:])
+    with pytest.raises(RuntimeError, match="automatic differentiation"):
+        kernels.axpy(2, ones(8).requires_grad_(), x, out=x)

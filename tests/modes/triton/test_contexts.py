@@ -1,5 +1,6 @@
 """`emulating()` and `watching()` as contexts: what they change, what they record, and what they admit to lacking."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -46,13 +47,15 @@ def test_what_cannot_be_emulated_is_named():
     def lane(out):
         tl.store(out, tl.inline_asm_elementwise("mov.u32 $0, %laneid;", "=r", [], tl.int32, True, 1))
 
-    with emulating(), pytest.raises(CannotEmulate, match="laneid"):
+    with pytest.raises(CannotEmulate, match="laneid"), emulating():
+        lane[(1,)](torch.zeros(1))
+    with pytest.raises(CannotEmulate, match="laneid"), emulating(), contextlib.suppress(Exception):
         lane[(1,)](torch.zeros(1))
 
 
 def test_a_failure_of_the_emulator_is_not_the_kernels(monkeypatch):
     monkeypatch.setattr(grid, "execute", lambda *arguments: [][0])
-    with emulating(), pytest.raises(CannotEmulate, match="IndexError"):
+    with pytest.raises(CannotEmulate, match="IndexError"), emulating():
         total[(1,)](torch.zeros(1), torch.ones(8), 8)
 
 

@@ -104,8 +104,8 @@ def test_a_table_of_addresses_keeps_its_bounds(emulated):
     a, b, unknown = torch.zeros(5), torch.zeros(4), torch.zeros(8)
     with emulated(a=a, b=b) as observation:
         through[(2,)](torch.tensor([a.data_ptr(), b.data_ptr()]), 5)
-        with pytest.raises(CannotEmulate, match="pointer made from an integer"):
-            through[(1,)](torch.tensor([unknown.data_ptr()]), 5)
+    with pytest.raises(CannotEmulate, match="pointer made from an integer"), emulated():
+        through[(1,)](torch.tensor([unknown.data_ptr()]), 5)
     assert a.all()
     assert found(observation) == [("memory", "write out of bounds", "writes 1 element past the end of b")]
 

@@ -8,7 +8,7 @@ from _pieces import fresh, pair, row_start
 
 @triton.jit
 def kernel(out, x, step, FLAWED: tl.constexpr):
-    start, i = row_start(step), tl.arange(0, 512)
+    start, i = tl.program_id(0).to(tl.int64) * step, tl.arange(0, 512)
     if FLAWED:
         start = tl.multiple_of(start, 16)
     tl.store(out + row_start(512) + i, -tl.load(x + start + i))

@@ -34,6 +34,8 @@ def _mode(emulated: bool) -> Iterator[None]:
         if interpreted := adapter.interpreted_class():
             stack.enter_context(adapter.patched([(interpreted, "run", adapter.launch_interpreted)]))
             stack.enter_context(adapter.interpreted_as_compiled())
+        if emulated:
+            stack.enter_context(launch.no_silent_fallback())
         _modes.append(emulated)
         stack.callback(_modes.pop)
         yield

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from verify.modes import observation
-from verify.modes.observation import CannotEmulate, KernelFault
+from verify.modes.observation import CannotEmulate, Fault, KernelFault
 from verify.modes.triton import adapter, compiler, formats, grid, ir, limits, record
 from verify.modes.triton.adapter import Call
 from verify.modes.triton.binary import Binary
@@ -21,6 +21,7 @@ from verify.modes.triton.program import Program
 _KEPT = 1500  # programs; a kernel that recompiles for every size must not fill memory
 _LAUNCH_COST = 2e-4
 _programs: OrderedDict[Hashable, Program] = OrderedDict()
+_lacked: list[str] = []
 
 
 @contextlib.contextmanager
@@ -145,11 +146,40 @@ class EmulatedKernel:
         return launch
 
 
+def _check_stream(kernel: Any) -> None:
+    if (watcher := observation.current()) and watcher.conditions.stream:
+        from verify.modes.cuda import stray_stream  # slow to import, and seldom needed
+
+        if used := stray_stream():
+            message = f"{kernel.__name__} runs on {used}, which has not waited for the caller's stream"
+            observation.report(Fault("streams", "wrong stream", message, compiler.where(kernel)))
+
+
+@contextlib.contextmanager
+def no_silent_fallback() -> Iterator[None]:
+    """A wrapper that catches every error and calls torch instead would pass, with its kernel never run."""
+    _lacked.clear()
+    yield
+    if _lacked:
+        raise CannotEmulate(_lacked.pop())
+
+
+@contextlib.contextmanager
+def _remembering_what_lacks() -> Iterator[None]:
+    try:
+        yield
+    except CannotEmulate as error:
+        _lacked[:] = [str(error)]
+        raise
+
+
+@_remembering_what_lacks()
 def _launch(call: Call, given: Any) -> EmulatedKernel:
     kernel, binary, program = call.kernel, Binary(call), _prepare(call)
     dimensions = limits.dimensions(kernel, given(call.arguments) if callable(given) else given)
     record.launched(call, dimensions)
     if programs := math.prod(dimensions):
+        _check_stream(kernel)
         if program.makes_descriptors:
             with _tritons_errors(kernel):
                 adapter.allocate_scratch(128 * programs)
@@ -158,6 +188,7 @@ def _launch(call: Call, given: Any) -> EmulatedKernel:
     return EmulatedKernel(binary)
 
 
+@_remembering_what_lacks()
 def emulate(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> EmulatedKernel:
     if kernel.is_gluon():
         raise CannotEmulate(f"the Gluon kernel {kernel.__name__}")

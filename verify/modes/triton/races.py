@@ -10,6 +10,7 @@ from verify.modes.triton.machine import Run, Touch
 from verify.modes.triton.memory import address
 from verify.modes.triton.ordering import Ordering, TooManyAtomics
 
+_COST = 8e-7  # nominal seconds for each contested access
 _VERBS = ("reads", "writes", "atomically updates", "reads")
 
 
@@ -33,10 +34,12 @@ def _between_programs(run: Run, accesses: Accesses, ordering: Ordering) -> Fault
     program = accesses.program
     if not ((np.diff(program) != 0) & (np.diff(accesses.cell) == 0)).any():
         return None
-    sides = conflicts.conflicts(accesses, program)
-    pairs = np.stack([column[side] for side in sides for column in (accesses.time, program)], axis=1)
-    for pair in pairs[np.diff(pairs, axis=0, prepend=-1).any(axis=1)]:
-        early, p, late, q = pair.tolist()
+    first, second = conflicts.conflicts(accesses, program)
+    # The lanes of one operation in one program all have the same answer.
+    _, visit = np.unique(accesses.time * (program.max() + 1) + program, return_inverse=True)
+    _, distinct = np.unique(visit[first] * visit.size + visit[second], return_index=True)
+    columns = (column[side[distinct]].tolist() for side in (first, second) for column in (accesses.time, program))
+    for early, p, late, q in zip(*columns, strict=True):
         if reason := ordering.unordered(early, p, late, q):
             return _race(run, _program(run, p), run.touches[early], _program(run, q), run.touches[late], reason)
     return None
@@ -77,6 +80,7 @@ def search(run: Run, ops: list[Op]) -> None:
     for touches in by_storage.values():
         kinds = {kind_of(touch.op) for touch in touches.values()}
         if (WRITE in kinds or kinds >= {READ, ATOMIC}) and (accesses := conflicts.contested(touches)):
+            run.cost += _COST * accesses.cell.size
             try:
                 if fault := _between_programs(run, accesses, ordering) or _between_warps(run, accesses, ops):
                     run.report(ops[0], fault)

@@ -3,6 +3,7 @@
 import json
 import os
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,15 @@ def findings_dir() -> Path:
     return Path(os.environ.get("KERNEL_VERIFY_DIR") or ".verify")
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def write_atomically(path: Path, content: str | bytes | Iterable[str]) -> None:
     """Replace `path` in one step, so that a kill leaves the old file whole."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            with draft.open("wb") as file:
+                for part in [content] if isinstance(content, str | bytes) else content:
+                    file.write(part.encode(errors="backslashreplace") if isinstance(part, str) else part)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

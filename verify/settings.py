@@ -3,8 +3,24 @@
 import tomllib
 from pathlib import Path
 
-from verify.errors import UsageError
-from verify.runner.target import Options, options_from
+from verify.errors import UsageError, unknown
+from verify.runner.target import OPTION_NAMES, Options, options_from
+
+_TABLE = "kernel-verify"
+
+
+def _options(tools: object) -> Options:
+    if not isinstance(tools, dict):
+        return Options()
+    if "kernel_verify" in tools:
+        raise UsageError(f"[tool.kernel_verify] is spelled [tool.{_TABLE}]")
+    if not isinstance(table := tools.get(_TABLE, {}), dict):
+        raise UsageError(f"[tool.{_TABLE}] must be a table")
+    names = {key: "dtypes" if key == "dtype" else key.replace("-", "_") for key in table}
+    for key, name in names.items():
+        if name not in OPTION_NAMES:
+            raise unknown(f"key in [tool.{_TABLE}]:", key, OPTION_NAMES)
+    return options_from(**{names[key]: value for key, value in table.items()})
 
 
 def project_options() -> Options:
@@ -14,12 +30,6 @@ def project_options() -> Options:
     if path is None:
         return Options()
     try:
-        tool = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
-        table = tool.get("kernel-verify", {}) if isinstance(tool, dict) else {}
-        if not isinstance(table, dict):
-            raise UsageError("[tool.kernel-verify] must be a table")
-        return options_from(
-            **{{"dtype": "dtypes"}.get(key, key.replace("-", "_")): value for key, value in table.items()}
-        )
+        return _options(tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool"))
     except (OSError, ValueError) as error:
         raise UsageError(f"{path}: {error}") from None

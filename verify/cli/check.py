@@ -2,25 +2,23 @@
 
 import argparse
 import math
-import os
-import random
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from verify.batch import examine_all
+from verify.batch.cluster import require_ray
+from verify.batch.run import Batch, examined
 from verify.checks.outcome import CHECKS
-from verify.cli.output import exit_status, write_json
-from verify.cli.targets import add_target_arguments, targets_of
+from verify.cli.output import FORMATS, exit_status, require_writable, write_reports
+from verify.cli.targets import add_target_arguments, selection_of
 from verify.errors import UsageError
-from verify.report.model import Report
 from verify.report.terminal import Terminal
 from verify.runner.target import Options, options_from
 from verify.search.fuzz import Campaign
 from verify.settings import project_options
 
-_MOST_DEFAULT_JOBS = 8
+_MOST_JOBS = 4096
 
 
 def register(commands: Any) -> None:
@@ -38,6 +36,9 @@ def register(commands: Any) -> None:
         add("--fixed-shapes", action="store_true", help="keep to the shapes of the example inputs")
         add("--jobs", "-j", type=int, metavar="N", help="targets at a time (default: the cores, up to 8)")
         add("--json", type=Path, metavar="PATH", help="write the report there")
+        add("--junit", type=Path, metavar="PATH", help="write it as JUnit XML, a test case for each target")
+        add("--html", type=Path, metavar="PATH", help="write it as one self-contained page")
+        add("--ray", default="", metavar="ADDRESS", help="run on a Ray cluster: HOST:PORT, auto, or local to start one")
         parser.set_defaults(run=_run, time=None)
     fuzz.add_argument("--time", type=float, default=60.0, metavar="SECONDS", help="for all targets (default: 60)")
     fuzz.add_argument("--max-memory", default="2GB", metavar="SIZE", help="for the cases of all jobs (default: 2GB)")
@@ -60,22 +61,26 @@ def _bytes(text: str) -> int:
     return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or (" " if match[3] else "g")))
 
 
+def _campaign(arguments: argparse.Namespace) -> Campaign | None:
+    if arguments.time is None:
+        return None
+    if not 0 < arguments.time < math.inf:
+        raise UsageError(f"--time must be above 0, not {arguments.time}")
+    return Campaign(arguments.time, _bytes(arguments.max_memory))
+
+
 def _run(arguments: argparse.Namespace) -> int:
-    options, defaults, targets = _options(arguments), project_options(), targets_of(arguments)
-    if defaults.seed is None:
-        defaults = replace(defaults, seed=random.SystemRandom().randrange(10_000))
-    if arguments.jobs is not None and arguments.jobs < 1:
-        raise UsageError(f"--jobs must be 1 or more, not {arguments.jobs}")
-    jobs = arguments.jobs or min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS, len(targets))
-    campaign = None
-    if arguments.time is not None:
-        if not 0 < arguments.time < math.inf:
-            raise UsageError(f"--time must be above 0, not {arguments.time}")
-        campaign = Campaign(arguments.time / math.ceil(len(targets) / jobs), _bytes(arguments.max_memory) // jobs)
-    with Terminal(len(targets), coverage=campaign is not None) as terminal:
-        subjects = examine_all(targets, replace(options, defaults=defaults), jobs, terminal, campaign)
-    mode = next((subject.mode for subject in subjects if subject.mode), "cpu")
-    report = Report(mode, next((s.seed for s in subjects if s.mode), options.over(defaults).seed or 0), subjects)
-    terminal.conclude(report)
-    write_json(report, arguments.json)
-    return exit_status(report)
+    options, campaign = replace(_options(arguments), defaults=project_options()), _campaign(arguments)
+    if arguments.jobs is not None and not 1 <= arguments.jobs <= _MOST_JOBS:
+        raise UsageError(f"--jobs must be from 1 to {_MOST_JOBS:,}, not {arguments.jobs}")
+    paths = {name: path for name in FORMATS if (path := getattr(arguments, name)) is not None}
+    require_writable(paths)
+    chosen = selection_of(arguments)
+    if arguments.ray:
+        require_ray(arguments.ray)
+    batch = Batch(chosen.targets, options, arguments.jobs, campaign, arguments.ray, chosen.folders, (*paths.values(),))
+    terminal = Terminal(len(chosen.targets), coverage=campaign is not None)
+    with examined(batch, terminal) as report:
+        terminal.conclude(report, chosen.helpers)
+        write_reports(report, paths)
+        return exit_status(report)

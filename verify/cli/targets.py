@@ -1,8 +1,11 @@
 """From the words on the command line to targets."""
 
 import argparse
+import os
+from dataclasses import dataclass
 from pathlib import Path
 
+from verify.batch.discovery import survey
 from verify.cases.shapes import parse_shape
 from verify.errors import UsageError, unknown
 from verify.ops import backends, op_names
@@ -10,8 +13,15 @@ from verify.runner.importing import existing_file, split_target
 from verify.runner.target import Target
 
 
+@dataclass(frozen=True)
+class Selection:
+    targets: list[Target]
+    folders: tuple[Path, ...]
+    helpers: list[Path]  # the files in those folders that define no kernel
+
+
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
-    what = "a built-in op, FILE, FILE:NAME or a folder (default: every built-in op)"
+    what = "a built-in op, FILE, FILE:NAME, DIR or DIR:NAME (default: every built-in op)"
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=what)
     parser.add_argument("--backend", action="append", help="of the built-in ops: cuda or triton (default: both)")
     parser.add_argument(
@@ -28,33 +38,67 @@ def builtin_targets(ops: list[str], chosen: list[str] | None) -> list[Target]:
     return [Target(f"{backend}:{op}", op, backend) for op in ops for backend in chosen or backends()]
 
 
+def _reference(arguments: argparse.Namespace) -> str:
+    path, name = split_target(arguments.ref)
+    return str(existing_file(path)) + f":{name}" * bool(name) if path.endswith(".py") else arguments.ref
+
+
+def _target(text: str, file: Path, attribute: str, arguments: argparse.Namespace) -> Target:
+    # Absolute paths, so that a saved case replays from any folder.
+    path = os.path.realpath(file)
+    return Target(text, "", "", path, attribute, _reference(arguments), tuple(arguments.inputs), arguments.like)
+
+
 def file_target(text: str, arguments: argparse.Namespace) -> Target:
     path, attribute = split_target(text)
-    reference, name = split_target(arguments.ref)
-    # Absolute paths, so that a saved case replays from any folder.
-    reference = str(existing_file(reference)) + f":{name}" * bool(name) if reference.endswith(".py") else arguments.ref
     file = existing_file(path)
     if file.suffix in (".cu", ".cpp"):
         raise UsageError(f"{path} is not Python: name a file that loads it with torch.utils.cpp_extension.load")
-    return Target(text, "", "", str(file), attribute, reference, tuple(arguments.inputs), arguments.like)
+    return _target(text, file, attribute, arguments)
 
 
-def targets_of(arguments: argparse.Namespace) -> list[Target]:
+def _folder_selection(folder: Path, attribute: str, arguments: argparse.Namespace) -> Selection:
+    found = survey(folder, attribute, has_reference=bool(arguments.ref or arguments.like))
+    reference = split_target(_reference(arguments))[0]
+    files = [file for file in found.kernels if os.path.realpath(file) != reference]
+    if not files:
+        wanted = f"`{attribute}`" if attribute else f"`kernel` or `ModelNew`: name the function, as in {folder}:NAME"
+        raise UsageError(f"no file in {folder} defines {wanted}" if found.helpers else f"{folder} holds no Python file")
+    targets = [_target(f"{file}{f':{attribute}' * bool(attribute)}", file, attribute, arguments) for file in files]
+    return Selection(targets, (folder,), found.helpers)
+
+
+def _selection(text: str, arguments: argparse.Namespace) -> Selection:
+    backend, _, op = text.rpartition(":")
+    if op in op_names() and (not backend or backend in backends()) and not Path(text).is_file():
+        if arguments.ref or arguments.inputs or arguments.like:
+            raise UsageError("--ref, --inputs and --like go with a file, as in: check my_ops.py:add --ref torch.add")
+        return Selection(builtin_targets([op], [backend] if backend else arguments.backend), (), [])
+    if backend in backends() and not os.path.exists(backend):
+        raise unknown("op", op, op_names())
+    path, attribute = split_target(text)
+    if os.path.isdir(folder := os.path.expanduser(path)):
+        return _folder_selection(Path(folder), attribute, arguments)
+    if os.path.exists(path) or "/" in text or "." in text:
+        return Selection([file_target(text, arguments)], (), [])
+    raise unknown("op", op, op_names())
+
+
+def selection_of(arguments: argparse.Namespace) -> Selection:
     for shape in arguments.inputs:
         parse_shape(shape)
     if arguments.like and arguments.like not in op_names():
         raise unknown("op", arguments.like, op_names())
-    targets = []
-    for text in arguments.targets or op_names():
-        backend, _, op = text.rpartition(":")
-        if op in op_names() and (not backend or backend in backends()) and not Path(text).is_file():
-            if arguments.ref or arguments.inputs or arguments.like:
-                raise UsageError(
-                    "--ref, --inputs and --like go with a file, as in: check my_ops.py:add --ref torch.add"
-                )
-            targets += builtin_targets([op], [backend] if backend else arguments.backend)
-        elif Path(split_target(text)[0]).exists() or "/" in text or "." in text:
-            targets.append(file_target(text, arguments))
-        else:
-            raise unknown("op", op, op_names())
-    return list(dict.fromkeys(targets))
+    try:
+        parts = [_selection(text, arguments) for text in arguments.targets or op_names()]
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+    return Selection(
+        list(dict.fromkeys(target for part in parts for target in part.targets)),
+        tuple(folder for part in parts for folder in part.folders),
+        [helper for part in parts for helper in part.helpers],
+    )
+
+
+def targets_of(arguments: argparse.Namespace) -> list[Target]:
+    return selection_of(arguments).targets

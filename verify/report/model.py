@@ -2,10 +2,13 @@
 
 import dataclasses
 import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from verify.modes.observation import Gap
+from verify.report.characters import visible
 from verify.report.text import subject_text
 from verify.search.results import Finding, SubjectReport, Verdict
 
@@ -18,7 +21,7 @@ class Report:
 
     mode: str
     seed: int
-    subjects: tuple[SubjectReport, ...]
+    subjects: Sequence[SubjectReport]
 
     @property
     def verdict(self) -> Verdict:
@@ -50,3 +53,37 @@ class Report:
 
 def subject_to_json(subject: SubjectReport) -> dict[str, Any]:
     return json.loads(json.dumps(dataclasses.asdict(subject)))
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def subject_from_json(data: dict[str, Any]) -> SubjectReport:
+    fields = {key: _with_tuples(value) for key, value in data.items()}
+    fields["findings"] = tuple(
+        Finding(**{key: _with_tuples(value) for key, value in finding.items()}) for finding in data["findings"]
+    )
+    fields["not_checked"] = tuple(Gap(**gap) for gap in data["not_checked"])
+    return SubjectReport(**fields)
+
+
+def json_chunks(report: Report) -> Iterator[str]:
+    """The text of `to_json`, one subject at a time."""
+    yield json.dumps(dataclasses.replace(report, subjects=()).to_json()).removesuffix("]}")
+    for index, subject in enumerate(report.subjects):
+        yield ("," if index else "") + "\n" + json.dumps(dataclasses.asdict(subject), indent=1)
+    yield "\n]}\n"
+
+
+def gist(subject: SubjectReport) -> str:
+    """What a table says of a subject."""
+    checks = Counter(finding.check for finding in subject.findings)
+    found = ", ".join(check + f" ({count})" * (count > 1) for check, count in checks.items())
+    return found or visible(subject.error)
+
+
+def tally_line(report: Report, verdicts: Counter[Any]) -> str:
+    words = {"pass": "passed", "fail": "failed", "error": "could not be checked"}
+    counts = ", ".join(f"{verdicts[verdict]:,} {word}" for verdict, word in words.items() if verdicts[verdict])
+    return f"{counts}; {'on a GPU' if report.mode == 'gpu' else 'with no GPU (emulated)'}, seed {report.seed}"

@@ -1,31 +1,67 @@
-"""Progress on stderr, and each verdict on stdout as it comes."""
+"""Progress on stderr, each verdict on stdout as it comes, and the closing table."""
 
+import itertools
 import sys
+import textwrap
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from verify.report.model import Report
+from verify.report.characters import visible
+from verify.report.model import Report, gist, tally_line
 from verify.report.text import gap_line, subject_text
 from verify.search.results import SubjectReport
 from verify.search.verdict import CPU_GAPS
 
 _STYLES = {
-    "^PASS": "bold green",
-    "^FAIL": "bold red",
-    "^ERROR": "bold yellow",
+    "^(PASS|pass)\\b": "bold green",
+    "^(FAIL|fail)\\b": "bold red",
+    "^(ERROR|error)\\b": "bold yellow",
     "^  (not checked|note|refused):.*": "dim",
 }
 _QUIET_SECONDS = 15.0  # in a log, between lines of progress
+_MOST_ROWS = 200
+_MOST_HELPERS = 10
+
+
+class State(Protocol):
+    @property
+    def done(self) -> int: ...
+    @property
+    def total(self) -> int: ...
+    @property
+    def findings(self) -> int: ...
+    @property
+    def activity(self) -> str: ...
+
+
+def _table(report: Report, verdicts: Counter[str]) -> list[str]:
+    """Failures come last, where the eye lands. A long run lists only what did not pass."""
+    shown = (each for each in report.subjects if each.verdict != "pass" or verdicts.total() <= _MOST_ROWS)
+    rows = [
+        (each.verdict, visible(each.name), f"{each.cases:,}", f"{each.seconds:.1f}", textwrap.shorten(gist(each), 100))
+        for each in itertools.islice(shown, _MOST_ROWS)
+    ]
+    if not rows:
+        return []
+    rows.sort(key=lambda row: ("pass", "error", "fail").index(row[0]))
+    width, unlisted = max(len("target"), *(len(row[1]) for row in rows)), verdicts.total() - len(rows)
+    lines = [
+        f"{verdict:<7}  {name:<{width}}  {cases:>6}  {seconds:>7}  {found}".rstrip()
+        for verdict, name, cases, seconds, found in [("verdict", "target", "cases", "seconds", "found"), *rows]
+    ]
+    return ["", *lines, *[f"and {unlisted:,} more: --json, --junit and --html list them all"] * bool(unlisted), ""]
 
 
 class Terminal:
     def __init__(self, targets: int, coverage: bool = False) -> None:
-        self._targets, self._coverage = targets, coverage
+        self._targets, self._coverage, self._finished = targets, coverage, 0
         self._out, errors = Console(soft_wrap=True), Console(stderr=True)
         columns = TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()
         self._live = errors.is_terminal
@@ -36,6 +72,7 @@ class Terminal:
             transient=True,
             disable=not self._live,
         )
+        self._overall = self._bars.add_task("all", total=targets, state=f"0 of {targets:,}", visible=targets > 1)
         self._tasks: dict[str, TaskID] = {}
         self._lock, self._last_line = threading.Lock(), time.monotonic()
 
@@ -48,29 +85,47 @@ class Terminal:
         if self._live:
             self._bars.stop()
 
-    def progress(self, name: str, done: int, total: int, findings: int, activity: str) -> None:
-        state = ", ".join([f"{done} cases", *[f"{findings} found"] * bool(findings), *[activity] * bool(activity)])
+    def progress(self, name: str, now: State) -> None:
+        parts = [f"{now.done} cases"] * bool(now.done or not now.activity)
+        state = visible(", ".join(parts + [f"{now.findings} found"] * bool(now.findings) + [now.activity]).strip(", "))
         with self._lock:
             if name not in self._tasks:
-                self._tasks[name] = self._bars.add_task(name, total=None, state=state)
-            self._bars.update(self._tasks[name], completed=done, total=total or None, state=state)
+                self._tasks[name] = self._bars.add_task(visible(name), total=None, state=state)
+            self._bars.update(self._tasks[name], completed=now.done, total=now.total or None, state=state)
             quiet = time.monotonic() - self._last_line
-            if not self._live and quiet > (_QUIET_SECONDS if not activity.endswith(("cu", "cpp")) else 2):
+            if not self._live and quiet > (2 if now.activity.endswith(("cu", "cpp")) else _QUIET_SECONDS):
                 self._last_line = time.monotonic()
-                print(f"... {name}: {state}", file=sys.stderr)
+                overall = f" ({self._finished:,} of {self._targets:,} done)" * (self._targets > 1)
+                print(f"... {visible(name)}: {state}{overall}", file=sys.stderr)
 
     def _print(self, words: str) -> None:
-        text = Text(words)
+        text = Text(visible(words))
         for pattern, style in _STYLES.items():
             text.highlight_regex(f"(?m){pattern}", style)
         self._out.print(text)
+
+    def _advance(self, count: int) -> None:
+        self._finished += count
+        self._bars.update(self._overall, completed=self._finished, state=f"{self._finished:,} of {self._targets:,}")
+
+    def resuming(self, subjects: Iterable[SubjectReport], count: int) -> None:
+        """Earlier findings are shown again, as the screen that held them may be gone."""
+        self._print(f"resuming: {count:,} of {self._targets:,} targets were checked before the run was cut short")
+        self._advance(count)
+        for subject in subjects:
+            if subject.findings:
+                self._print(subject_text(subject, said_elsewhere=CPU_GAPS))
+
+    def _is_bad_input(self, subject: SubjectReport) -> bool:
+        return self._targets == 1 and subject.verdict == "error" and not subject.not_checked
 
     def finished(self, subject: SubjectReport) -> None:
         with self._lock:
             if subject.name in self._tasks:
                 self._bars.remove_task(self._tasks.pop(subject.name))
+            self._advance(1)
             self._last_line = time.monotonic()
-            if self._targets == 1 and subject.verdict == "error" and not subject.not_checked:
+            if self._is_bad_input(subject):
                 return  # `conclude` says it, once
             if self._live:
                 self._bars.stop()
@@ -81,16 +136,15 @@ class Terminal:
             if self._live:
                 self._bars.start()
 
-    def conclude(self, report: Report) -> None:
-        only = report.subjects[0] if len(report.subjects) == 1 else None
-        if only is not None and only.verdict == "error" and not only.not_checked:
-            print(f"kernel-verify: {only.error}", file=sys.stderr)
+    def conclude(self, report: Report, helpers: Sequence[object] = ()) -> None:
+        """`helpers` are the files in a folder that were left out."""
+        if self._is_bad_input(first := report.subjects[0]):
+            print(f"kernel-verify: {visible(first.error)}", file=sys.stderr)
             return
-        for gap in CPU_GAPS if set(CPU_GAPS) <= set(report.not_checked) else ():
-            self._print(gap_line(gap))
-        counts = Counter(subject.verdict for subject in report.subjects)
-        words = {"pass": "passed", "fail": "failed", "error": "could not be checked"}
-        where = "on a GPU" if report.mode == "gpu" else "with no GPU (emulated)"
-        self._print(
-            f"{', '.join(f'{counts[v]} {word}' for v, word in words.items() if counts[v])} {where}, seed {report.seed}"
-        )
+        verdicts = Counter[str](subject.verdict for subject in report.subjects)
+        lines = _table(report, verdicts) if self._targets > 1 else []
+        if helpers:
+            more = f" and {len(helpers) - _MOST_HELPERS:,} more" * (len(helpers) > _MOST_HELPERS)
+            lines.append(f"no kernel to check in: {', '.join(map(str, helpers[:_MOST_HELPERS]))}{more}")
+        lines += [gap_line(gap) for gap in CPU_GAPS if any(gap in each.not_checked for each in report.subjects)]
+        self._print("\n".join([*lines, tally_line(report, verdicts)]))

@@ -1,0 +1,97 @@
+"""A run's results, on disk from the moment each is known. They take no memory, and a killed run goes on from them."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from verify.errors import UsageError
+from verify.files import findings_dir, read_json, write_atomically
+from verify.report.model import subject_from_json, subject_to_json
+from verify.search.results import SubjectReport
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str  # the same for every run over the same targets
+    fingerprint: str  # of all that a result depends on
+
+
+@dataclass(frozen=True)
+class Journal(Sequence[SubjectReport]):
+    """The reports of all targets, in their order."""
+
+    folder: Path
+    length: int
+    seed: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, key: int | slice) -> Any:
+        chosen = range(self.length)[key]
+        return self._read(chosen) if isinstance(chosen, int) else [self._read(index) for index in chosen]
+
+    def _read(self, index: int) -> SubjectReport:
+        return subject_from_json(read_json(self.folder / f"{index}.json")["subject"])
+
+    def write(self, index: int, subject: SubjectReport) -> None:
+        write_atomically(
+            self.folder / f"{index}.json", json.dumps({"format": FORMAT, "subject": subject_to_json(subject)})
+        )
+
+    def reusable(self, index: int) -> SubjectReport | None:
+        """An error is tried again, as it may have been the machine's, and so is a file that cannot be read."""
+        try:
+            subject = self._read(index)
+        except (UsageError, KeyError, TypeError, AttributeError):
+            return None
+        kept = all(Path(finding.reproducer).exists() for finding in subject.findings)
+        return subject if kept and subject.verdict != "error" else None
+
+
+def _claim(folder: Path, stack: contextlib.ExitStack) -> bool:
+    """The lock is on the folder itself, so that a kill leaves nothing to clear away."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return os.access(folder, os.W_OK)
+
+
+def _seed_of(folder: Path, fingerprint: str, seed: int) -> int:
+    """The seed of the run that is being resumed. If there is none, the folder is emptied for a run with `seed`."""
+    heading = {"format": FORMAT, "fingerprint": fingerprint}
+    with contextlib.suppress(UsageError, KeyError, TypeError, ValueError):
+        stored = read_json(folder / "run.json")
+        if {key: stored[key] for key in heading} == heading:
+            return int(stored["seed"])
+    (folder / "run.json").unlink(missing_ok=True)  # first, so that a kill cannot leave it over part of the results
+    for path in folder.iterdir():
+        path.unlink()
+    write_atomically(folder / "run.json", json.dumps({**heading, "seed": seed}))
+    return seed
+
+
+@contextlib.contextmanager
+def open_journal(identity: Identity | None, count: int, seed: int) -> Iterator[Journal]:
+    """Removed when the block ends well. A run with no identity, or beside its twin, leaves nothing in any case."""
+    with contextlib.ExitStack() as stack:
+        if identity is None or not _claim(folder := findings_dir() / "runs" / identity.name, stack):
+            yield Journal(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernel-verify-"))), count, seed)
+            return
+        yield Journal(folder, count, _seed_of(folder, identity.fingerprint, seed))
+        (folder / "run.json").unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            folder.parent.rmdir()

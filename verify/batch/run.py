@@ -1,0 +1,98 @@
+"""A whole run: what is left to do, where it runs, and the report that it comes to."""
+
+import contextlib
+import hashlib
+import math
+import os
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+
+from verify.batch.cluster import run_on_ray
+from verify.batch.gpus import visible_gpus
+from verify.batch.jobs import Job, merged
+from verify.batch.journal import Identity, open_journal
+from verify.batch.local import Results, run_locally
+from verify.batch.shipping import bundle_of
+from verify.batch.sources import fingerprint, source_files, source_folders
+from verify.report.model import Report
+from verify.report.terminal import Terminal
+from verify.runner.target import Options, Target
+from verify.search.fuzz import Campaign
+from verify.search.results import SubjectReport
+
+_MOST_DEFAULT_JOBS = 8
+_PACKAGES = ("kernel-verify", "torch", "triton")
+
+
+@dataclass(frozen=True)
+class Batch:
+    targets: Sequence[Target]
+    options: Options
+    jobs: int | None = None
+    campaign: Campaign | None = None  # for all targets together
+    ray: str = ""
+    folders: tuple[Path, ...] = ()  # those that were named; a run over any can be resumed
+    reports: tuple[Path, ...] = ()  # what the run itself writes
+
+    @property
+    def workers(self) -> int:
+        if self.jobs:
+            return self.jobs
+        return min(len(os.sched_getaffinity(0)), max(_MOST_DEFAULT_JOBS, len(visible_gpus())), len(self.targets))
+
+    def sources(self) -> Iterator[Path]:
+        return source_files(source_folders(self.targets, self.folders), {path.resolve() for path in self.reports})
+
+
+def _identity(batch: Batch) -> Identity | None:
+    if not batch.folders:
+        return None
+    name = hashlib.sha256(ascii(sorted(folder.resolve() for folder in batch.folders)).encode()).hexdigest()[:12]
+    facts = (batch.options, batch.campaign, batch.ray, bool(visible_gpus()), *map(metadata.version, _PACKAGES))
+    return Identity(name, fingerprint(batch.sources(), (*facts, *batch.targets)))
+
+
+def _jobs(batch: Batch, indices: Sequence[int], seed: int, workers: int, shares: int) -> list[Job]:
+    defaults = batch.options.defaults or Options()
+    options = replace(batch.options, defaults=replace(defaults, seed=seed))
+    variants = [options, *(replace(options, seed=seed + share) for share in range(1, shares))]
+    campaign = batch.campaign
+    if campaign is not None:
+        campaign = Campaign(campaign.seconds / math.ceil(len(batch.targets) / workers), campaign.max_bytes // workers)
+    return [Job(index, batch.targets[index], variant, campaign) for index in indices for variant in variants]
+
+
+def _results(batch: Batch, jobs: Sequence[Job], workers: int, terminal: Terminal) -> Results:
+    if batch.ray and jobs:
+        at_a_time = workers if batch.ray == "local" else batch.jobs
+        return run_on_ray(jobs, at_a_time, terminal.progress, batch.ray, bundle_of(batch.sources()))
+    return run_locally(jobs, workers, terminal.progress)
+
+
+@contextlib.contextmanager
+def examined(batch: Batch, terminal: Terminal) -> Iterator[Report]:
+    """The report reads its subjects from disk, and so lasts only for the block."""
+    seed, workers = batch.options.over(batch.options.defaults or Options()).seed, batch.workers
+    seed = random.SystemRandom().randrange(10_000) if seed is None else seed
+    # A fuzzing run with workers to spare searches each target several times over, from other seeds.
+    shares = max(workers // len(batch.targets), 1) if batch.campaign else 1
+    with open_journal(_identity(batch), len(batch.targets), seed) as journal:
+        left = [index for index in range(len(journal)) if journal.reusable(index) is None]
+        if len(left) < len(journal):
+            terminal.resuming(filter(None, map(journal.reusable, range(len(journal)))), len(journal) - len(left))
+        jobs = _jobs(batch, left, journal.seed, workers, shares)
+        partial: dict[int, list[SubjectReport]] = defaultdict(list)
+        with terminal, contextlib.closing(_results(batch, jobs, workers, terminal)) as results:
+            for job, share in results:
+                partial[job.index].append(share)
+                if len(partial[job.index]) == shares:
+                    journal.write(job.index, subject := merged(partial.pop(job.index)))
+                    terminal.finished(subject)
+        loaded = next((subject for subject in journal if subject.mode), None)
+        # A lone file may set its own seed. Of many, the run's is the one that repeats them all.
+        own_seed = loaded.seed if loaded and len(journal) == shares == 1 else journal.seed
+        yield Report(loaded.mode if loaded else "gpu" if visible_gpus() else "cpu", own_seed, journal)

@@ -2,23 +2,27 @@
 
 import contextlib
 import io
+import pkgutil
+import traceback
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
+from pathlib import Path
 
 import torch
 
 from verify.cases.case import Case
 from verify.cases.tensors import upstream_gradient
-from verify.checks.crash import needs_a_gpu
-from verify.checks.outcome import Outcome
+from verify.checks.crash import is_driver_error, needs_a_gpu, summary
+from verify.checks.outcome import OUR_FAULT, Outcome
 from verify.checks.reference import Reference
 from verify.checks.subject import Subject
 from verify.checks.suite import run_case
 from verify.modes import clock
-from verify.modes.active import running_kernels
+from verify.modes.active import running_kernels, whole_gpu
 from verify.modes.device import current_mode, device_name
-from verify.modes.observation import CannotEmulate
+from verify.modes.observation import CannotEmulate, Gap
 from verify.runner.exhibit import Exhibit, Literal
 from verify.runner.loading import load
 from verify.runner.request import Request
@@ -30,10 +34,8 @@ _EXHIBIT_UP_TO = 2**23
 
 @contextlib.contextmanager
 def _undisturbed() -> Iterator[None]:
-    """The same conditions whatever the caller has switched on, and the caller's seed back afterwards."""
-    devices = [torch.cuda.current_device()] if device_name() == "cuda" else []
+    """The same conditions whatever the caller has switched on."""
     with (
-        torch.random.fork_rng(devices),
         torch.inference_mode(False),
         torch.enable_grad(),
         warnings.catch_warnings(action="ignore"),
@@ -58,10 +60,18 @@ class Host:
     def run(self, case: Case, hasty: bool) -> Outcome:
         assert self.subject is not None
         try:
-            with _undisturbed():
+            with _undisturbed(), whole_gpu() if "huge" in case.probes else contextlib.nullcontext():
                 return run_case(self.subject, case, hasty)
         except CannotEmulate as error:
             return needs_a_gpu(error)
+        except Exception as error:  # a fault of our own costs one case, and is never hidden
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            why = f"{OUR_FAULT}: {summary(error)} ({Path(place.filename).name}:{place.lineno})"
+            return Outcome("unchecked", why=why, gaps=(Gap("values", why),), fatal=is_driver_error(error))
+
+    def apply(self, name: str, *args: Any) -> Any:
+        """Call "module:function" here, for the layers above."""
+        return pkgutil.resolve_name(name)(*args)
 
     def exhibit(self, case: Case, backward: bool) -> Exhibit | None:
         """The case's inputs in a form that a script can hold. None if one of them has no such form."""

@@ -142,6 +142,15 @@ class Worker:
         self.describe()
         return self._ask("exhibit", case, backward)
 
+    def apply(self, name: str, *args: Any, timeout: float) -> Any:
+        """Call "module:function" in the worker, with nothing loaded first."""
+        if self._process is None:
+            self._start()
+        try:
+            return self._ask("apply", name, *args, timeout=timeout)
+        except _Ended as ended:
+            raise ChildProcessError(str(ended)) from None
+
     def run_script(self, path: str, timeout: float) -> str:
         """How a script ends in a process of its own: "" for success."""
         self.restart()

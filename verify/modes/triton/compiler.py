@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,7 @@ def refusal(kernel: Any, error: Exception) -> KernelFault:
     while isinstance(reason.__cause__, Exception):
         reason = reason.__cause__
     text = " ".join(str(getattr(reason, "error_message", None) or reason).split())
+    text = re.sub(r"""^AssertionError\(["'](.*)["']\)$""", r"\1", text)
     text = text.removeprefix("dynamic_func() ").removeprefix("out of resource: ")
     kind = "out of resources" if isinstance(error, adapter.OutOfResources) else "does not compile"
     if "Triton Error" in text or isinstance(error, TypeError):

@@ -48,8 +48,9 @@ def _on_lanes(op: Op, body: Body) -> Combine:
 
 
 def _tree(frame: Frame, combine: Combine, xs: list[Array]) -> list[Array]:
-    while xs[0].shape[-1] > 1:
-        xs = combine(frame, [x[..., side::2] for side in (0, 1) for x in xs])
+    """Half against half, as the lanes of a warp are combined."""
+    while half := xs[0].shape[-1] // 2:
+        xs = combine(frame, [x[..., :half] for x in xs] + [x[..., half:] for x in xs])
     return [x[..., 0] for x in xs]
 
 

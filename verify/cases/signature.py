@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from verify.cases import regimes
 from verify.cases.case import Argument, Case
-from verify.cases.dtypes import FLOATS
+from verify.cases.dtypes import FLOATS, INTEGERS
 from verify.cases.layouts import OVERLAPPING
 from verify.cases.shapes import BATCH, BATCH_AXES, evaluate, names_in, shape_of
 from verify.cases.specs import LAYOUTS, Choice, IndexSpec, SizeOf, SizeRange, TensorSpec
@@ -84,6 +84,7 @@ class Signature:
         """Whether a stored case was made for inputs like these."""
         return (
             case.form < len(self.calls)
+            and case.dtype in FLOATS + INTEGERS
             and [arg.name for arg in case.args] == [slot.name for slot in self.calls[case.form].slots]
             and all(self.fits(earlier) for earlier in case.after)
         )

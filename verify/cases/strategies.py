@@ -1,6 +1,6 @@
 """Hypothesis strategies that draw recipes, not elements."""
 
-from collections.abc import Sequence
+import functools
 from dataclasses import replace
 
 from hypothesis import strategies as st
@@ -15,6 +15,7 @@ PRIMES = (3, 5, 7, 13, 31, 61, 97, 127, 251, 509, 1021, 2053, 4099, 8191, 12289,
 BOUNDARIES = tuple(sorted({*PRIMES, 12, 24, 48, 96, 384, 768, *(2**k + d for k in range(17) for d in (-1, 0, 1))}))
 
 
+@functools.cache
 def axis_sizes(largest: int = BOUNDARIES[-1]) -> st.SearchStrategy[int]:
     """Small sizes, then the sizes at which blocks begin and end."""
     boundaries = [size for size in BOUNDARIES if size <= largest]
@@ -22,15 +23,20 @@ def axis_sizes(largest: int = BOUNDARIES[-1]) -> st.SearchStrategy[int]:
     return st.one_of(st.integers(min(1, largest), min(largest, 40)), *map(st.sampled_from, (modest, boundaries)))
 
 
-def _often_first(options: Sequence[str]) -> st.SearchStrategy[str]:
+@functools.cache
+def _often_first(options: tuple[str, ...]) -> st.SearchStrategy[str]:
     """The plainest option a third of the time, as fast paths take only that."""
     return st.sampled_from([options[0]] * (len(options) // 2) + list(options))
+
+
+_SHARED_REGIME = st.none() | st.sampled_from([*regimes.FINITE, *regimes.NON_FINITE])
+_UPSTREAM = st.lists(_often_first(LAYOUTS), min_size=1, max_size=2)
 
 
 def _argument(draw: st.DrawFn, slot: Slot, dtype: str, layout: str | None, regime: str | None) -> Argument:
     if isinstance(slot.spec, Choice):
         return Argument(slot.name, choice=draw(st.integers(0, len(slot.spec.values) - 1)))
-    allowed = [name for name in slot.regimes(dtype) if name not in regimes.FUZZ_ONLY]
+    allowed = tuple(name for name in slot.regimes(dtype) if name not in regimes.FUZZ_ONLY)
     return Argument(
         slot.name,
         layout=layout or draw(_often_first(slot.layouts)),
@@ -47,7 +53,7 @@ def cases(draw: st.DrawFn, signature: Signature, max_elements: int) -> Case:
     rank = draw(st.integers(0, 3)) if call.batched else 0
     sizes = {name: draw(axis_sizes()) for name in (*BATCH_AXES[:rank], *call.names)}
     layout = draw(st.sampled_from([None, None, "contiguous"]))
-    regime = draw(st.none() | st.sampled_from([*regimes.FINITE, *regimes.NON_FINITE]))
+    regime = draw(_SHARED_REGIME)
     args = [_argument(draw, slot, dtype, layout, regime) for slot in call.slots]
     if len(args) > 1 and draw(st.integers(0, 15)) == 15:
         args[1] = replace(args[1], same_as=args[0].name)
@@ -57,7 +63,7 @@ def cases(draw: st.DrawFn, signature: Signature, max_elements: int) -> Case:
         tuple(sizes.items()),
         tuple(args),
         seed=draw(st.integers(0, 2**16)),
-        upstream=tuple(draw(st.lists(_often_first(LAYOUTS), min_size=1, max_size=2))),
+        upstream=tuple(draw(_UPSTREAM)),
         upstream_regime=draw(_often_first(regimes.UPSTREAM)),
         no_grad=draw(st.integers(0, 15)) == 15,
         probes=draw(st.sampled_from([(), (), (), ("repeat",)])),

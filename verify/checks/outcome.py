@@ -23,6 +23,7 @@ CHECKS = (
     "state",
     "random",
 )
+OUR_FAULT = "kernel-verify itself failed on some cases"
 
 
 def check_names(names: Iterable[str] | str) -> tuple[str, ...]:

@@ -1,10 +1,13 @@
 """Turns on what the current mode needs while a user's code runs."""
 
 import contextlib
+import gc
 from collections.abc import Iterator
 
 import torch
+from filelock import FileLock
 
+from verify.files import cache_dir
 from verify.modes import cuda, triton
 from verify.modes.device import current_mode
 
@@ -18,6 +21,20 @@ def running_kernels() -> Iterator[None]:
         # cuDNN rounds float32 to tf32 unless told not to, which would excuse a kernel that does the same.
         with cuda.building(), triton.watching(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             yield
+
+
+@contextlib.contextmanager
+def whole_gpu() -> Iterator[None]:
+    """For a case that takes tens of GB: workers that share a GPU take turns, and give the memory back."""
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    card = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid if current_mode() == "gpu" else "none"
+    with FileLock(cache_dir() / f"gpu-{card}.lock"):
+        try:
+            yield
+        finally:
+            gc.collect()
+            with contextlib.suppress(RuntimeError):  # after an illegal address every call fails
+                torch.cuda.empty_cache()
 
 
 def synchronize() -> None:

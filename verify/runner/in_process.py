@@ -10,6 +10,7 @@ from verify.cases.case import Case
 from verify.checks.outcome import Outcome
 from verify.modes import clock
 from verify.modes.observation import Gap
+from verify.oracle.chance import generator_states, generators
 from verify.runner.host import Host
 from verify.runner.request import Request
 from verify.runner.target import Description, Options, Target
@@ -40,13 +41,25 @@ def _alarm(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, *timer)
 
 
+@contextlib.contextmanager
+def _seed_kept() -> Iterator[None]:
+    states = generator_states()
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators(), states, strict=True):
+            with contextlib.suppress(RuntimeError):  # after an illegal address every call to the GPU fails
+                generator.set_state(state)
+
+
 class InProcess:
     isolated = False
 
     def __init__(self, target: Target, options: Options, request: Request) -> None:
         self.history: list[Case] = []
         self._host, self._lost = Host(), False
-        description = self._host.load(target, options, request)
+        with _seed_kept():
+            description = self._host.load(target, options, request)
         self._description = replace(description, notes=(*description.notes, _IN_PROCESS))
 
     def describe(self) -> Description:
@@ -55,7 +68,7 @@ class InProcess:
     def run(self, case: Case, timeout: float, hasty: bool = False) -> Outcome:
         if self._lost:
             return Outcome("unchecked", why=_LOST, gaps=(Gap("values", _LOST),))
-        with _alarm(timeout):
+        with _seed_kept(), _alarm(timeout):
             outcome = self._host.run(case, hasty)
         self._lost = outcome.fatal
         return outcome

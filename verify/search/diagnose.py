@@ -9,6 +9,7 @@ from verify.cases.signature import Signature
 from verify.cases.specs import Choice
 from verify.search.diagnose_sizes import size_factor
 from verify.search.factors import Factor, listed
+from verify.search.shrink import DENSE_SUMS_BLUR
 
 Passes = Callable[[Case], bool]
 _STRIDED = ("transposed", "stepped", "padded")
@@ -58,6 +59,8 @@ def _values(case: Case, passes: Passes) -> Iterator[Factor]:
         )
 
     special = [arg for arg in case.tensors if arg.regime != "normal" and not arg.same_as]
+    # On a long axis sparse values are no cause: they only let a dropped term be seen.
+    special = [arg for arg in special if arg.regime != "sparse" or case.elements <= DENSE_SUMS_BLUR]
     special = [arg for arg in special if passes(case.with_arg(arg.name, regime="normal"))]
     for arg in special:
         what, sort = f"{regimes.MEANING[arg.regime]} in {arg.name}", _sort_of(arg.regime)
@@ -71,7 +74,7 @@ def _values(case: Case, passes: Passes) -> Iterator[Factor]:
         if all(passes(replace(instead("finite", sign)(case), seed=case.seed + turn)) for turn in (0, 7, 8)):
             if not passes(instead("finite", other)(case)):
                 cause = f"{other} values. It passes when all are {sign}."
-                yield Factor("finite", cause, f"{other} values", instead("finite", sign))
+                yield Factor(other, cause, f"{other} values", instead("finite", sign))
             break
     if case.upstream_regime != "normal" and passes(replace(case, upstream_regime="normal")):
         what = f"{regimes.MEANING[case.upstream_regime]} in the upstream gradient"
@@ -131,5 +134,8 @@ def diagnose(case: Case, signature: Signature, passes: Passes, *, refusal: bool,
         *_dtypes(case, signature, differs_and_passes),
         *_grad_modes(case, differs_and_passes, in_backward),
     ]
-    size = size_factor(case, signature, differs_and_passes, [factor.tag for factor in factors])
+    tags = [factor.tag for factor in factors]
+    # Other sizes mean other draws, so hold the sign that matters.
+    held = next((case.with_tensors(regime=tag) for tag in tags if tag in ("positive", "negative")), case)
+    size = size_factor(held, signature, differs_and_passes, tags)
     return factors if size is None else [*factors, size]

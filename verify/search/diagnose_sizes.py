@@ -7,7 +7,7 @@ from dataclasses import replace
 from verify.cases.case import Case
 from verify.cases.shapes import BATCH_AXES
 from verify.cases.signature import Signature
-from verify.search.factors import Factor, listed
+from verify.search.factors import VALUE_TAGS, Factor, listed
 
 Passes = Callable[[Case], bool]
 _BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
@@ -47,20 +47,32 @@ def _least_rounding(case: Case, signature: Signature, passes: Passes) -> tuple[l
     return None
 
 
-def _tail(case: Case, names: list[str], block: int, passes: Passes) -> Factor:
-    def passes_at(size: int) -> bool:
-        return passes(case.with_sizes(case.sizes | dict.fromkeys(names, size)))
+def _tail(case: Case, signature: Signature, passes: Passes) -> Factor | None:
+    if max(case.sizes.values(), default=0) > _BLOCKS[-1] or not (least := _least_rounding(case, signature, passes)):
+        return None
+    names, block = least
+    rounded = _rounded_up(case, names, block)
+
+    def passes_at(times: int, plus: int = 0) -> bool:
+        return passes(_resized(lambda size: times * size + plus, names)(rounded))
 
     who, sizes = listed(map(_label, names)), listed(f"{_label(name)} = {case.sizes[name]}" for name in names)
-    if passes_at(3 * block + 1) and passes_at(5 * block + 3):
+    if all(case.sizes[name] < block for name in names) and passes_at(1, 1) and passes_at(5, 3):
         cure = _resized(functools.partial(max, block), names)
         return Factor("small", f"{sizes}. It passes from {block} up.", f"{who} below {block}", cure)
-    if passes_at(3 * block):
+    if passes_at(3) and passes_at(2):
         cause = f"{sizes}, which is no multiple of {block}. It passes at a multiple."
         return Factor("tail", cause, f"{who} not a multiple of {block}", _resized(_to_multiple(block), names))
-    rounded = listed(str(_rounded_up(case, names, block).sizes[name]) for name in names)
-    cure = _resized(lambda size: max(block, 1 << size.bit_length() >> 1), names)
-    return Factor("tail", f"{sizes}. It passes at {rounded}: powers of two only.", f"{who} not a power of two", cure)
+    good = listed(str(rounded.sizes[name]) for name in names)
+    if passes_at(2) and all(rounded.sizes[name].bit_count() == 1 for name in names):
+        cure = _resized(lambda size: max(block, 1 << size.bit_length() >> 1), names)
+        return Factor("tail", f"{sizes}. It passes at {good}: powers of two only.", f"{who} not a power of two", cure)
+    if any(case.sizes[name] > block for name in names):
+        return None
+    # It may fill exactly one block: the padding lanes are wrong below that, and the second block above.
+    return Factor(
+        "tail", f"{sizes}. It passes at {good}.", f"{who} other than {good}", _resized(lambda _: block, names)
+    )
 
 
 def _threshold(case: Case, passes: Passes, least: int) -> Factor | None:
@@ -128,11 +140,11 @@ def size_factor(case: Case, signature: Signature, passes: Passes, others: Collec
         return Factor("empty", f"an empty tensor ({empty} = 0). It passes with elements.", "empty tensors", filled)
     largest, explained = max(case.sizes.values(), default=0), bool(set(others) - {"dtype"})
     if explained and largest <= 3:
-        return None
-    if factor := _rank(case, signature, passes) or _unequal(case, passes):
+        # Padding lanes do harm only with some values, such as a zero that outweighs a row of negative numbers.
+        tail = _tail(case, signature, passes) if set(others) <= {*VALUE_TAGS, "dtype"} else None
+        return tail if tail and tail.tag == "tail" else None
+    if factor := _rank(case, signature, passes) or _unequal(case, passes) or _tail(case, signature, passes):
         return factor
-    if largest <= _BLOCKS[-1] and (rounding := _least_rounding(case, signature, passes)):
-        return _tail(case, *rounding, passes)
     return _threshold(case, passes, 5 if others else 2) or (
         None if others else _dtype_and_tail(case, signature, passes)
     )

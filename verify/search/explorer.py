@@ -59,7 +59,7 @@ class Explorer:
         """Run a case. If it is refused or fails for a known reason, run the nearest one that avoids that reason."""
         case, first = self._prepared(case), None
         for _ in range(5):
-            outcome = self.tester.run(case)
+            outcome = self.tester.run(case, hasty=bool(self.triage.found))
             first = first or outcome
             self.tally.add(case, outcome)
             self._barren = 0 if outcome.status == "ran" else self._barren + 1

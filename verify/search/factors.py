@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from verify.cases.case import Case
 from verify.cases.signature import Signature
 
+VALUE_TAGS = frozenset({"finite", "positive", "negative", "non-finite", "masked", "ties"})
+
 
 @dataclass(frozen=True)
 class Factor:

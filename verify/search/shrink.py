@@ -11,6 +11,7 @@ from verify.cases.signature import Signature
 _SECONDS = 45.0  # past this a case stays as small as it has become
 _LADDER = (1, 2, 3, 4, 5, *(2**k + d for k in range(3, 33) for d in (0, 1)))
 _LOW_RUNGS = 4097
+DENSE_SUMS_BLUR = 512  # terms, beyond which the tolerance of a sum nears the size of one of them
 
 
 def _plainer(case: Case, signature: Signature) -> Iterator[Callable[[Case], Case]]:
@@ -91,6 +92,8 @@ class _Shrinker:
         for edit in _plainer(self.case, self.signature):
             self.attempt(edit(self.case))
         if "huge" not in self.case.probes:
+            if self.seeds > 1 and max(self.case.sizes.values(), default=0) > DENSE_SUMS_BLUR:
+                self.attempt(self.case.with_args(lambda arg: arg.regime == "normal", regime="sparse"))
             for name in sorted(self.case.sizes, key=lambda name: self.case.sizes[name] > _LOW_RUNGS):
                 self.descend(name)
 
@@ -102,4 +105,5 @@ def shrink(signature: Signature, case: Case, fails: Callable[[Case], bool], runs
         shrinker.round()
         if shrinker.case == before:
             break
+    shrinker.attempt(shrinker.case.with_args(lambda arg: arg.regime == "sparse", regime="normal"))
     return shrinker.case

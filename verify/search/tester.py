@@ -23,12 +23,12 @@ class Tester:
     # One answer for each case, so that a search over a flaky kernel still moves one way.
     _outcomes: dict[Case, Outcome] = field(default_factory=dict)
 
-    def run(self, case: Case, *, fresh: bool = False) -> Outcome:
-        """A full judgement. `fresh` is in a process that has run nothing."""
+    def run(self, case: Case, *, fresh: bool = False, hasty: bool = False) -> Outcome:
+        """`fresh` is in a process that has run nothing. A failure by a `hasty` judgement is not yet sure."""
         if fresh:
             self.runner.restart()
         self.on_run()
-        return self.runner.run(case, self.timeout)
+        return self.runner.run(case, self.timeout, hasty)
 
     def probe(self, case: Case, failure: Failure) -> Outcome:
         """A quick judgement, on the way to a smaller case or a cause for `failure`."""

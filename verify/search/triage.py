@@ -8,7 +8,7 @@ from verify.cases.case import Case
 from verify.checks.outcome import Failure
 from verify.search.confirm import AFTER_OTHERS, confirm
 from verify.search.diagnose import diagnose
-from verify.search.factors import Factor, cured
+from verify.search.factors import VALUE_TAGS, Factor, cured
 from verify.search.labels import cause_of, labelled
 from verify.search.results import Found
 from verify.search.shrink import shrink
@@ -17,7 +17,7 @@ from verify.search.tester import NEEDS_A_NEW_PROCESS, Tester
 # One fault in indexing can show as any of these.
 _SYMPTOMS = frozenset({"values", "gradients", "memory", "crash", "races", "state"})
 # These cure only their own kind: overflow to NaN and underflow to inf are two faults, and both go with small values.
-_NARROW_TAGS = frozenset({"finite", "non-finite", "masked", "ties", "grad mode"})
+_NARROW_TAGS = VALUE_TAGS | {"grad mode"}
 _MOST_REPEATS = 4  # shrinks of one kind that may end at a known fault, before that kind is left alone
 
 
@@ -31,13 +31,21 @@ class Known:
 
     @property
     def tags(self) -> frozenset[str]:
-        return frozenset(factor.tag for factor in self.factors)
+        return frozenset("finite" if f.tag in ("positive", "negative") else f.tag for f in self.factors)
 
     def covers(self, new: "Known") -> bool:
         """Whether `new` is this fault again: the same symptom, and the same factors or more."""
         ours, theirs = self.failure, new.failure
-        if self.refusal != new.refusal or ours.check == theirs.check == "state":
-            return self.refusal == new.refusal
+        if self.refusal != new.refusal:
+            return False
+        if ours.check == theirs.check and (
+            ours.check in ("state", "streams") or ours.kind == "unwritten" == theirs.kind
+        ):
+            return True
+        if {ours.kind, theirs.kind} == {"rate", "positions"}:  # a mask that repeats is too small a sample
+            return True
+        if ours.check == "races" and theirs.family in ("result", "gradient"):  # a race can come out the same each time
+            return new.tags <= {"large", "tail", "dtype"}
         overflow_and_underflow = {ours.kind, theirs.kind} == {"result: NaN", "result: infinite"}
         if ours.kind != theirs.kind and (ours.family != theirs.family or overflow_and_underflow):
             return False
@@ -88,6 +96,8 @@ class Triage:
 
         if not is_new(case) or (not refusal and self._is_pollution(case, failure)):
             return None
+        if self.found and not refusal and not costly and not tester.run(case).failure(failure.kind):
+            return None  # the search has been hasty since its first finding
         if failure.pooled:
             return Known(failure, case, (), refusal, costly)
         runs = 12 if failure.kind in ("hang", *NEEDS_A_NEW_PROCESS) else 40 if costly else 400

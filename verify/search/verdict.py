@@ -33,7 +33,7 @@ def _why_not(explorer: Explorer) -> str:
 
 def _gaps(explorer: Explorer) -> Iterator[Gap]:
     yield from (Gap(check, "skipped on request") for check in explorer.options.skip)
-    yield from explorer.tally.gaps
+    yield from (*explorer.description.gaps, *explorer.tally.gaps)
     slots = explorer.signature.calls[0].slots
     if not explorer.tally.sums["differentiated"] and any(slot.mutable and slot.key is not None for slot in slots):
         yield Gap("gradients", "an argument that is written in place is not differentiated")

@@ -1,0 +1,23 @@
+# `make check` and `make test` need only Python 3.11+, make and g++. Both use a GPU when there is one.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: check test lint
+
+check: $(VENV)/.installed
+	$(BIN)/kernel-verify check $(ARGS)
+
+test: $(VENV)/.installed
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,110 @@
+"""Correct kernels that round differently from torch must never raise an alarm."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import verify
+
+
+def widened(function):
+    """Computes half types in float32 and rounds once, as a fused kernel does."""
+
+    def kernel(*args):
+        dtype = args[0].dtype
+        wide = torch.promote_types(dtype, torch.float32)
+        return function(*(x.to(wide) if x.is_floating_point() else x for x in args)).to(dtype)
+
+    return kernel
+
+
+def sequential_sum(x):
+    """Left to right in the tensor's own dtype. Torch's cumsum would carry more digits."""
+    if x.shape[-1] == 0:
+        return x.sum(-1)
+    rounded = torch.from_numpy(x.detach().cpu().numpy().cumsum(-1)[..., -1].copy()).to(x.device)
+    total = x.sum(-1)
+    total.detach().copy_(rounded)
+    return total
+
+
+def blocked_sum(x):
+    return F.pad(x, (0, -x.shape[-1] % 32)).unflatten(-1, (math.ceil(x.shape[-1] / 32), 32)).sum(-2).flip(-1).sum(-1)
+
+
+def online_softmax(x):
+    peak, total = torch.full_like(x[..., :1], -math.inf), torch.zeros_like(x[..., :1])
+    for block in x.split(max(x.shape[-1] // 3, 1), -1) if x.numel() else ():
+        higher = torch.maximum(peak, block.detach().amax(-1, keepdim=True))
+        shift = higher.masked_fill(higher == -math.inf, 0)
+        peak, total = higher, total * (peak - shift).exp() + (block - shift).exp().sum(-1, keepdim=True)
+    return (x - peak).exp() / total
+
+
+def exp2_softmax(x):
+    scaled = x * math.log2(math.e)
+    powers = (scaled - scaled.detach().amax(-1, keepdim=True)).exp2() if x.numel() else x
+    return powers * powers.sum(-1, keepdim=True).reciprocal()
+
+
+def split_k_matmul(a, b):
+    half = a.shape[1] // 2
+    return a[:, half:] @ b[half:] + a[:, :half] @ b[:half]
+
+
+def two_pass_layer_norm(x, weight):
+    centred = x - x.sum(-1, keepdim=True) / x.shape[-1]
+    return centred * (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * weight
+
+
+def rms_norm(x, weight):
+    return (x * (x.float().square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype) * weight
+
+
+def gathered_cross_entropy(x, target):
+    shifted = x - x.detach().amax(1, keepdim=True)
+    return (shifted.exp().sum(1).log() - shifted.gather(1, target[:, None])[:, 0]).mean()
+
+
+def sigmoid_gelu(x):
+    return x * torch.sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
+
+
+def attention(q, k, v):
+    return (q @ k.T / math.sqrt(q.shape[-1])).softmax(-1) @ v
+
+
+def row_sum(x):
+    return x.sum(-1)
+
+
+def softmax(x):
+    return x.softmax(-1)
+
+
+VARIANTS = {
+    "sequential sum": (widened(sequential_sum), row_sum, "m n"),
+    "blocked sum": (widened(blocked_sum), row_sum, "m n"),
+    "fused axpy": (lambda x, y: (0.3 * x.double() + y.double()).to(x.dtype), lambda x, y: 0.3 * x + y, "n", "n"),
+    "unfused axpy": (lambda x, y: 0.3 * x + y, lambda x, y: torch.add(y, x, alpha=0.3), "n", "n"),
+    "online softmax": (widened(online_softmax), softmax, "m n"),
+    "exp2 softmax": (widened(exp2_softmax), softmax, "m n"),
+    "split-k matmul": (widened(split_k_matmul), torch.matmul, "m k", "k n"),
+    "two-pass layer norm": (widened(two_pass_layer_norm), lambda x, w: F.layer_norm(x, w.shape, w), "m n", "n"),
+    "fused rms norm": (widened(lambda x, w: F.rms_norm(x, w.shape, w, 1e-6)), rms_norm, "m n", "n"),
+    "gathered loss": (widened(gathered_cross_entropy), F.cross_entropy, "b c+1", verify.indices("b", below="c+1")),
+    "sigmoid gelu": (widened(sigmoid_gelu), lambda x: F.gelu(x, approximate="tanh"), "n"),
+    "plain attention": (widened(attention), F.scaled_dot_product_attention, "m 16", "n+1 16", "n+1 16"),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_sound_variant_passes(name):
+    verify.assert_matches(*VARIANTS[name])
+
+
+def test_torchs_own_dropout_passes():
+    report = verify.assert_matches(lambda x, p: F.dropout(x, p), like="dropout")
+    assert not any(gap.check == "random" for gap in report.not_checked)

@@ -240,6 +240,21 @@ KV_INLINE Pack<T> load_aligned(const T* address) {
   return same_bits<Pack<T>>(words);
 }
 
+// For data that is read once: it is the first to leave the cache, and so pushes out nothing that others wrote.
+constexpr int kStream = 1;
+template <class T>
+KV_INLINE Pack<T> load_once(const T* address) {
+#ifndef KV_EMULATED
+  if constexpr (kStream == 2) {
+    uint4 w; uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm("ld.global.L1::evict_first.L2::cache_hint.v4.b32 {%0,%1,%2,%3}, [%4], %5;" : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w) : "l"(address), "l"(policy));
+    return same_bits<Pack<T>>(w);
+  }
+#endif
+  return same_bits<Pack<T>>(__ldcs(reinterpret_cast<const uint4*>(address)));
+}
+
 template <class T>
 KV_INLINE void store_aligned(T* address, const Pack<T>& pack) {
   *reinterpret_cast<uint4*>(address) = same_bits<uint4>(pack);
@@ -274,10 +289,10 @@ struct Line {
   }
 
   // One element, or a pack known to be whole and aligned.
-  template <int N>
+  template <int N, bool kOnce = false>
   KV_INLINE Pack<Value, N> get(int64_t first) const {
     if constexpr (N == 1) return {{data[first * stride]}};
-    else return load_aligned(data + first);
+    else return kOnce ? load_once(data + first) : load_aligned(data + first);
   }
 
   template <int N, class Compute>

@@ -1,4 +1,4 @@
-// verify/ops/cross_entropy.py describes `saved` and `terms`.
+// verify/ops/cross_entropy.py describes `saved`.
 #include "rows.cuh"
 
 constexpr int kBackwardTeam = 512;
@@ -19,14 +19,15 @@ struct Labels {
 };
 
 template <class T>
-__global__ void __launch_bounds__(512, 2) forward_kernel(void* loss, Acc<T>* terms, Acc<T>* saved, const T* x,
-                                                         Labels labels, const __grid_constant__ Rows<3> rows, Team team) {
+__global__ void __launch_bounds__(512, 2)
+    forward_kernel(void* losses, Acc<T>* saved, const T* x, Labels labels, const __grid_constant__ Rows<3> rows,
+                   Team team) {
   using A = Acc<T>;
   const Row<3> row(rows, team);
   const auto in = row.line(x, 0);
   const int64_t label = labels.target[row.at.of[1]];
   auto mine = Normaliser<A>::empty();
-  walk(team, in, body_of(in), [&](auto pack, int64_t) { mine.take(pack); });
+  walk_line<true>(team, in, body_of(in), [&](auto pack, int64_t) { mine.take(pack); });
   const auto all = mine.of_team(team);
   const A log_sum = logarithm(all.sum);
   const auto surprise = [&](int64_t c) { return all.top - widen(in.data[c * in.stride]) + log_sum; };
@@ -50,24 +51,25 @@ __global__ void __launch_bounds__(512, 2) forward_kernel(void* loss, Acc<T>* ter
     if (labels.smoothing > 0) value += A(labels.smoothing) / A(rows.length) * spread.first;
   }
   const int64_t number = row.at.of[2], count = rows.kept.count;
-  saved[number] = all.top;
-  saved[count + number] = log_sum;
-  if (number == 0) saved[2 * count] = 1, saved[2 * count + 1] = spread.second;
-  if (terms) terms[number] = value, terms[count + number] = share;
-  else store_any(loss, labels.dtype, number, value);
+  saved[number] = value;
+  saved[count + number] = share;
+  saved[2 * count + number] = all.top;
+  saved[3 * count + number] = log_sum;
+  if (number == 0) saved[4 * count] = 1, saved[4 * count + 1] = spread.second;
+  if (losses) store_any(losses, labels.dtype, number, value);
 }
 
-static void cross_entropy_forward(void* loss, void* terms, void* saved, const void* x, const int64_t* target,
-                                  const void* weight, int64_t weight_step, int64_t ignored, double smoothing,
+static void cross_entropy_forward(void* loss, void* saved, const void* x, const int64_t* target, const void* weight,
+                                  int64_t weight_step, int64_t ignored, double smoothing, bool per_row,
                                   DType dtype, DType loss_dtype, Rows<3> rows, cudaStream_t stream) {
   if (rows.kept.count == 0) return;
   const Labels labels{target, weight, weight_step, ignored, rows.length, smoothing, loss_dtype};
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     const T* in = static_cast<const T*>(x);
-    const Team team = rows.team<T>(busy_team(rows.kept.count, 32, 512));
+    const Team team = rows.team<T>(busy_team(ceil_div(rows.kept.count, 2), 32, 512));
     forward_kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
-        loss, static_cast<Acc<T>*>(terms), static_cast<Acc<T>*>(saved), in, labels, rows, team);
+        per_row ? loss : nullptr, static_cast<Acc<T>*>(saved), in, labels, rows, team);
   });
 }
 KV_EXPORT(cross_entropy_forward)
@@ -90,7 +92,7 @@ static void cross_entropy_reduce(void* loss, void* saved, const void* terms, int
   const Team team = Team::along(count + kLeastBlock * kUnroll, kReduceThreads);  // never less than the block
   const auto launch = [&](auto zero) {
     using A = decltype(zero);
-    reduce_kernel<<<1, team.threads(), 0, stream>>>(loss, static_cast<A*>(saved) + 2 * rows,
+    reduce_kernel<<<1, team.threads(), 0, stream>>>(loss, static_cast<A*>(saved) + 4 * rows,
                                                     static_cast<const A*>(terms), count, mean, dtype, team);
   };
   dtype == DType::Float64 ? launch(double{}) : launch(float{});
@@ -107,14 +109,14 @@ __global__ void __launch_bounds__(512, 2)
   const auto in = row.line(x, 0);
   const auto result = row.line(dx, 1);
   const int64_t label = labels.target[row.at.of[2]], number = row.at.of[4], count = rows.kept.count;
-  const A top = saved[number], log_sum = saved[count + number];
+  const A top = saved[2 * count + number], log_sum = saved[3 * count + number];
   A on_label = 0, on_each = 0;
   if (label != labels.ignored) {
-    const A upstream = load_any<A>(grad, labels.dtype, row.at.of[3]) / saved[2 * count];
+    const A upstream = load_any<A>(grad, labels.dtype, row.at.of[3]) / saved[4 * count];
     on_label = labels.is_class(label) ? upstream * A(1 - labels.smoothing) * labels.weigh<A>(label) : NAN;
     if (labels.smoothing > 0) on_each = upstream * (A(labels.smoothing) / A(rows.length));
   }
-  const A total = on_label + on_each * saved[2 * count + 1];
+  const A total = on_label + on_each * saved[4 * count + 1];
   const auto share = [&](A logit) { return exponential(logit - top - log_sum) * total; };
 
   if (labels.weight && labels.smoothing > 0) {
@@ -124,7 +126,7 @@ __global__ void __launch_bounds__(512, 2)
     }
     return;
   }
-  walk(team, in, body_of(in, lines_up(in, result)), [&](auto pack, int64_t first) {
+  walk_line<true>(team, in, body_of(in, lines_up(in, result)), [&](auto pack, int64_t first) {
     const int place = uint64_t(label) - uint64_t(first) < kWidth<T> ? int(label - first) : -1;
     const auto gradient = [&](int i) { return share(pack[i]) - (i == place ? on_each + on_label : on_each); };
     result.template put<decltype(pack)::kCount>(first, gradient);

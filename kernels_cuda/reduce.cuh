@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(512) along_kernel(Op op, const T* x, const __g
     const Line<const T> line{x + at.of[0] + begin * stride, stride,
                              exists && begin < length ? lesser(stretch, length - begin) : 0};
     typename Op::template Run<T> run;
-    walk(team, line, body_of(line), [&](auto pack, int64_t first) { run.take(pack, begin + first); });
+    walk_line<true>(team, line, body_of(line), [&](auto pack, int64_t first) { run.take(pack, begin + first); });
     state = run.state();
   } else {
     const int64_t segment_packs = ceil_div(length, kWidth<T>);
@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(1024)
   for (auto& state : identity.of) state = Op::identity();
   auto states = identity;
 
-  const auto load = [&](int64_t offset) { return Line<const T>{x + at.of[0], 1, 0}.template get<kCount>(offset); };
+  const auto load = [&](int64_t offset) { return Line<const T>{x + at.of[0], 1, 0}.template get<kCount, true>(offset); };
   const auto take = [&](const Pack<T, kCount>& pack, int64_t position) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) Op::take(states.of[i], pack[i], position);
@@ -96,7 +96,7 @@ void reduce(Op op, const T* x, const Reduction& plan, cudaStream_t stream) {
     bool in_packs = holds_packs<T>(x, kept, 0);
     for (int axis = 0; axis < reduced.rank; ++axis) in_packs = in_packs && reduced.strides[0][axis] % kWidth<T> == 0;
     const int64_t teams = kept.count / (in_packs ? kWidth<T> : 1), stretch = ceil_div(reduced.count, plan.splits);
-    const int most = busy_team(teams * plan.splits, 4, in_packs ? 128 : 32);
+    const int most = busy_team(teams * plan.splits, 1, in_packs ? 128 : 32);
     const Team team = Team::across(teams, ceil_div(stretch, 4), most);
     const auto kernel = in_packs ? across_kernel<kWidth<T>, T, Op> : across_kernel<1, T, Op>;
     kernel<<<dim3(team.blocks(teams), unsigned(plan.splits)), team.threads(), 0, stream>>>(op, x, plan, team, stretch);

@@ -14,7 +14,7 @@ struct Rows {
 
   template <class T>
   Team team(int most) const {
-    return across ? Team::across(kept.count, length, 32) : Team::along(length / kWidth<T>, most);
+    return across ? Team::across(kept.count, length, busy_team(kept.count, 1, 32)) : Team::along(length / kWidth<T>, most);
   }
 };
 

@@ -1,7 +1,9 @@
 #include "rows.cuh"
 
 constexpr int kResidentTeam = 512;
-constexpr int kLongTeam = 512;
+constexpr int kLongTeam = 256;
+constexpr int kLongBlocks = 2;
+constexpr int kCacheUnroll = 2;
 constexpr int kCacheBytes = 104 * 1024;
 constexpr int kBackwardTeam = 1024;
 
@@ -71,7 +73,7 @@ __global__ void __launch_bounds__(kResidentTeam, 2)
 
 // Two passes. Up to `room` elements at the end of the body stay in shared memory, each for the thread that copied it.
 template <class T>
-__global__ void __launch_bounds__(kLongTeam, 2)
+__global__ void __launch_bounds__(512, kLongBlocks)
     two_pass_kernel(T* out, const T* x, const __grid_constant__ Rows<2> rows, Team team, int room) {
   extern __shared__ uint4 cache_words[];
   T* cache = reinterpret_cast<T*>(cache_words);
@@ -86,17 +88,17 @@ __global__ void __launch_bounds__(kLongTeam, 2)
   for (int i = first; i < cached; i += step) start_copy(cache + i, in.data + body.end + i);
 
   auto mine = Normaliser<Acc<T>>::empty();
-  walk(team, in, body, [&](auto pack, int64_t) { mine.take(pack); });
+  walk_line<false>(team, in, body, [&](auto pack, int64_t) { mine.take(pack); });
   await_copies();
-#pragma unroll 2
+#pragma unroll kCacheUnroll
   for (int i = first; i < cached; i += step) mine.take(load_aligned(cache + i));
   const auto all = mine.of_team(team);
   const Acc<T> scale = 1 / (all.sum * kLift<T>);
   const auto write = [&](auto pack, int64_t at) {
     result.template put<decltype(pack)::kCount>(at, [&](int i) { return numerator<T>(pack[i] - all.top) * scale; });
   };
-  walk(team, in, body, write);
-#pragma unroll 2
+  walk_line<true>(team, in, body, write);
+#pragma unroll kCacheUnroll
   for (int i = first; i < cached; i += step) write(load_aligned(cache + i), body.end + i);
 }
 

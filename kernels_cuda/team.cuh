@@ -6,12 +6,13 @@
 constexpr int kUnroll = 4;  // packs that a thread has in flight
 constexpr int kLeastBlock = 128;
 
-constexpr int kBusyThreads = 1 << 19;  // about twice what a large GPU holds at once
+constexpr int kBusyThreads = 1 << 18;  // what a large GPU holds at once
 
-// The largest team worth having when `teams` of them stream through memory. Each member pays for combining, so
-// teams are only as large as it takes to fill the GPU.
+// The largest team worth having when `teams` of them stream through memory. Each member pays for combining, so teams
+// are only as large as it takes to fill the GPU. Argmax of 8192 rows on an H200, by team: 88% of copy bandwidth with
+// 32, 82% with 64, 74% with 128.
 inline int busy_team(int64_t teams, int least, int most) {
-  const int64_t wanted = int64_t(1) << log2_ceil(kBusyThreads / 2 / teams + 1);
+  const int64_t wanted = int64_t(1) << log2_ceil(kBusyThreads / teams);
   return int(wanted < least ? least : lesser(wanted, most));
 }
 
@@ -35,10 +36,10 @@ struct Team {
     return {0, bits, bits > log2_ceil(kLeastBlock) ? bits : log2_ceil(kLeastBlock)};
   }
 
-  // Neighbouring threads take neighbouring rows, each of `loads` loads.
+  // Neighbouring threads take neighbouring rows, each of `loads` loads. A block holds as many as kSlots allows.
   static Team across(int64_t rows, int64_t loads, int most) {
     const int bits = log2_ceil(lesser(ceil_div(loads, kUnroll), most));
-    int low = int(lesser(bits <= 3 ? 5 : bits <= 5 ? 4 : 3, log2_ceil(rows)));  // within kSlots and 1024 threads
+    int low = int(lesser(bits == 0 ? 7 : bits <= 3 ? 5 : bits <= 5 ? 4 : 3, log2_ceil(rows)));
     if (low + bits < 5) low = 5 - bits;
     return {low, low + bits, low + bits};
   }
@@ -60,7 +61,7 @@ struct Team {
     constexpr int kSlots = 256;
     __shared__ V slots[kSlots];
     value = within_warp(value, merge);
-    if (high <= 5) return value;
+    if (high <= 5 || high == low) return value;
     const int warp = threadIdx.x / 32, warps = 1 << (high - 5);
     const int column = threadIdx.x & ((1 << low) - 1), place = threadIdx.x % 32 >> low;
     if (place == 0) slots[(warp << low) + column] = value;
@@ -140,7 +141,9 @@ KV_INLINE void walk(Team team, int64_t length, Body body, Load load, Use use) {
   for (int64_t i = body.end + body.gap + team.member(); i < length; i += team.size()) use(element(i), i);
 }
 
-template <class T, class Use>
-KV_INLINE void walk(Team team, const Line<const T>& line, Body body, Use use) {
-  walk<T>(team, line.length, body, [&](auto width, int64_t i) { return line.template get<decltype(width)::value>(i); }, use);
+// kLast says that the line is not read again.
+template <bool kLast, class T, class Use>
+KV_INLINE void walk_line(Team team, const Line<const T>& line, Body body, Use use) {
+  const auto load = [&](auto width, int64_t i) { return line.template get<decltype(width)::value, kLast>(i); };
+  walk<T>(team, line.length, body, load, use);
 }

@@ -39,7 +39,7 @@ def tile_along(length: int, pack: int, long: tuple[int, int]) -> Tile:
         return Tile(32, LEAST_LANES) if length <= 64 else Tile(1, 512)
     if length <= 64 * pack:
         return Tile(16, LEAST_LANES, pack)
-    return Tile(4, 128, pack) if length < 1024 * pack else Tile(1, long[0], pack, warps=long[1])
+    return Tile(1, 128, pack, warps=1) if length < 1024 * pack else Tile(1, long[0], pack, warps=long[1])
 
 
 def tile_for(rows: Rows, pack: int, bulk: int, long: tuple[int, int]) -> Tile:
@@ -125,14 +125,14 @@ def _exp_term(x):
 @triton.jit
 def normaliser(
     x, start, step, head, body, rim, lane, length,
-    LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, EVICTION: tl.constexpr, STAGES: tl.constexpr = 1,
+    LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, EVICTION: tl.constexpr,
 ):  # fmt: skip
     """Each row's maximum and its sum of exp(x - maximum), from its body and the values of its `rim`."""
     # The maximum starts finite, so that -inf minus it is -inf and not NaN. A NaN or +inf makes the sum NaN.
     lowest: tl.constexpr = -1.7976931348623157e308 if rim.dtype == tl.float64 else -3.4028234663852886e38
     top = tl.maximum(rim, tl.full(rim.shape, lowest, rim.dtype))
     total = _exp_term(rim - top)
-    for first in tl.range(0, length, LANES * PACK, num_stages=STAGES):
+    for first in range(0, length, LANES * PACK):
         column = columns(first, lane, PACK)
         address = in_body(x, start, head, column, step, PACK)
         values = widen(tl.load(address, column < body, other=-float("inf"), eviction_policy=EVICTION))

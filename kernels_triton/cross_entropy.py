@@ -1,4 +1,4 @@
-"""cross_entropy. verify/ops/cross_entropy.py describes `saved` and `terms`.
+"""cross_entropy. verify/ops/cross_entropy.py describes `saved`.
 
 The options are run-time values, with a stand-in for an absent tensor, so that they add no compiles.
 """
@@ -25,7 +25,6 @@ from kernels_triton._rows import (
 )
 from verify.ops.rows import Rows
 
-BACKWARD_LONG = (1024, 16)
 REDUCE_BLOCK = tl.constexpr(8192)
 NO_WEIGHT = -1  # as the weight's stride
 
@@ -37,8 +36,8 @@ def _weigh(weight, weight_step, label, mask):
 
 @kernel("x")
 def _forward_kernel(
-    loss, terms, saved, x, target, weight, weight_step: tl.int64, ignored: tl.int64, smoothing: tl.float64,
-    reduced: tl.int32, count: tl.int64, length: tl.int64, steps, kept,
+    loss, saved, x, target, weight, weight_step: tl.int64, ignored: tl.int64, smoothing: tl.float64,
+    per_row: tl.int32, count: tl.int64, length: tl.int64, steps, kept,
     ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
 ):  # fmt: skip
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
@@ -47,7 +46,7 @@ def _forward_kernel(
     label = tl.load(target + offset_of(at, kept, 1), exists, other=0)
     head, body, rim, on_rim = cut(start, tl.where(exists, length, 0), lane, PACK, RIM)
     outer = widen(tl.load(x + start + rim, on_rim, other=-float("inf")))
-    top, total = normaliser(x, start, step, head, body, outer, lane, length, LANES, PACK, ACROSS, "")
+    top, total = normaliser(x, start, step, head, body, outer, lane, length, LANES, PACK, ACROSS, "evict_first")
     log_sum = tl.log(total)
 
     counts = exists & (label != ignored) & (label >= 0) & (label < length)
@@ -68,15 +67,13 @@ def _forward_kernel(
         all_weights = row_sum(weights, ACROSS)
     value = tl.where(counts, value, tl.where(label == ignored, 0.0, float("nan")))
 
-    tl.store(saved + number, top, exists)
-    tl.store(saved + count + number, log_sum, exists)
-    tl.store(saved + 2 * count + row, 1.0, row == 0)
-    tl.store(saved + 2 * count + 1 + row, all_weights, row == 0)
-    if reduced != 0:
-        tl.store(terms + number, value, exists)
-        tl.store(terms + count + number, share, exists)
-    else:
-        store(loss + number, value, exists)
+    tl.store(saved + number, value, exists)
+    tl.store(saved + count + number, share, exists)
+    tl.store(saved + 2 * count + number, top, exists)
+    tl.store(saved + 3 * count + number, log_sum, exists)
+    tl.store(saved + 4 * count + row, 1.0, row == 0)
+    tl.store(saved + 4 * count + 1 + row, all_weights, row == 0)
+    store(loss + number, value, exists & (per_row != 0))
 
 
 @planned
@@ -86,13 +83,11 @@ def _forward(aligned: bool, dtype: torch.dtype, _loss_dtype: torch.dtype, rows: 
 
 
 def cross_entropy_forward(
-    loss: Tensor, terms: Tensor | None, saved: Tensor, x: Tensor, target: Tensor, weight: Tensor | None,
-    weight_step: int, ignored: int, smoothing: float, *plan: Any,
+    loss: Tensor, saved: Tensor, x: Tensor, target: Tensor, weight: Tensor | None,
+    weight_step: int, ignored: int, smoothing: float, per_row: bool, *plan: Any,
 ) -> None:  # fmt: skip
     weights = (loss, NO_WEIGHT) if weight is None else (weight, weight_step)
-    _forward(all_aligned(x), *plan)(
-        loss, saved if terms is None else terms, saved, x, target, *weights, ignored, smoothing, int(terms is not None)
-    )
+    _forward(all_aligned(x), *plan)(loss, saved, x, target, *weights, ignored, smoothing, int(per_row))
 
 
 @kernel()
@@ -104,7 +99,7 @@ def _reduce_kernel(loss, saved, terms, count: tl.int64, rows: tl.int64, mean: tl
         losses += tl.load(terms + at, at < count, other=0)
         shares += tl.load(terms + count + at, at < count, other=0)
     divisor = tl.where(mean != 0, tl.sum(shares), 1.0)
-    tl.store(saved + 2 * rows, divisor)
+    tl.store(saved + 4 * rows, divisor)
     store(loss, tl.sum(losses) / divisor, None)
 
 
@@ -133,13 +128,14 @@ def _backward_kernel(
     at, exists, x_step, dx_step = coordinates(row, kept), row < count, shown(steps[0]), shown(steps[1])
     x_start, dx_start, number = offset_of(at, kept, 0), offset_of(at, kept, 1), offset_of(at, kept, 4)
     label = tl.load(target + offset_of(at, kept, 2), exists, other=0)
-    top, log_sum = tl.load(saved + number, exists, other=0), tl.load(saved + count + number, exists, other=0)
-    upstream = widen(tl.load(grad + offset_of(at, kept, 3), exists, other=0)) / tl.load(saved + 2 * count)
+    top = tl.load(saved + 2 * count + number, exists, other=0)
+    log_sum = tl.load(saved + 3 * count + number, exists, other=0)
+    upstream = widen(tl.load(grad + offset_of(at, kept, 3), exists, other=0)) / tl.load(saved + 4 * count)
     counts, is_class = exists & (label != ignored), (label >= 0) & (label < length)
     on_label = upstream * (1 - smoothing).to(top.dtype) * _weigh(weight, weight_step, label, counts & is_class)
     on_label = tl.where(counts, tl.where(is_class, on_label, float("nan")), 0.0)
     on_each = tl.where(counts & (smoothing > 0), upstream * (smoothing.to(top.dtype) / length.to(top.dtype)), 0.0)
-    total = on_label + on_each * tl.load(saved + 2 * count + 1)
+    total = on_label + on_each * tl.load(saved + 4 * count + 1)
 
     if (weight_step >= 0) & (smoothing > 0):
         for first in range(0, length, LANES):
@@ -163,7 +159,9 @@ def _backward_kernel(
 
 @planned
 def _backward(aligned: bool, dtype: torch.dtype, _loss_dtype: torch.dtype, rows: Rows) -> Launch:
-    return launch_rows(_backward_kernel, rows, tile_for(rows, pack_width(dtype) if aligned else 1, 2, BACKWARD_LONG))
+    pack = pack_width(dtype) if aligned else 1
+    # On an H200, 8 and 16 warps reach 91% and 72% of copy bandwidth at 1024 packs a row, and 81% and 88% at 6282.
+    return launch_rows(_backward_kernel, rows, tile_for(rows, pack, 2, (1024, 8 if rows.length < 2048 * pack else 16)))
 
 
 def cross_entropy_backward(

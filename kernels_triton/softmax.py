@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernels_triton._common import coordinates, multiple, offset_of, pack_width, shown, store, widen
+from kernels_triton._common import coordinates, offset_of, pack_width, shown, store, widen
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from kernels_triton._rows import (
     Tile,
@@ -21,10 +21,8 @@ from kernels_triton._rows import (
 )
 from verify.ops.rows import Rows
 
-RESIDENT_LANES = (16, 64, 256, 512, 1024, 2048)
-THREAD_PACKS = 4
+RESIDENT_LANES = (16, 64, 128, 256, 512, 1024, 2048)
 LONG = (1024, 32)
-STAGES = 1
 HINT = 3
 
 
@@ -38,7 +36,7 @@ def _numerator(x, HALF: tl.constexpr):
 def _forward_kernel(
     out, x, count: tl.int64, length: tl.int64, steps, kept,
     ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
-    RESIDENT: tl.constexpr, STAGES: tl.constexpr, HINT: tl.constexpr,
+    RESIDENT: tl.constexpr, HINT: tl.constexpr,
 ):  # fmt: skip
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
     at = coordinates(row, kept)
@@ -55,25 +53,11 @@ def _forward_kernel(
         store(in_body(out, out_start, head, column, 1, PACK), values * scale, column < body)
     else:
         x_step, out_step = shown(steps[0]), shown(steps[1])
-        top, total = normaliser(
-            x,
-            x_start,
-            x_step,
-            head,
-            body,
-            outer,
-            lane,
-            length,
-            LANES,
-            PACK,
-            ACROSS,
-            "evict_last" if HINT & 1 else "",
-            STAGES,
-        )
+        top, total = normaliser(x, x_start, x_step, head, body, outer, lane, length, LANES, PACK, ACROSS, "evict_last")
         scale = 1 / (total * _numerator(tl.zeros_like(total), half))
         # Backwards, because what was read last is the likeliest to be in cache.
-        last = multiple(length - 1, LANES * PACK)
-        for back in tl.range(0, length, LANES * PACK, num_stages=STAGES):
+        last = (length - 1) // (LANES * PACK) * (LANES * PACK)
+        for back in range(0, length, LANES * PACK):
             column = columns(last - back, lane, PACK)
             address = in_body(x, x_start, head, column, x_step, PACK)
             values = widen(tl.load(address, column < body, other=0, eviction_policy="evict_first" if HINT & 2 else ""))
@@ -82,7 +66,7 @@ def _forward_kernel(
                 in_body(out, out_start, head, column, out_step, PACK),
                 shares,
                 column < body,
-                cache_modifier=".cs" if HINT & 4 else "",
+                eviction_policy="evict_first" if HINT & 4 else "",
             )
     store(out + out_start + rim, _numerator(outer - top, half) * scale, on_rim)
 
@@ -92,9 +76,10 @@ def _forward(rows: Rows, dtype: torch.dtype, aligned: bool) -> Launch:
     tile = tile_for(rows, pack_width(dtype) if aligned else 1, 2, LONG)
     lanes = next((lanes for lanes in RESIDENT_LANES if rows.length // tile.pack <= lanes), 0)
     if tile.pack == 1 or not lanes:
-        return launch_rows(_forward_kernel, rows, tile, False, STAGES, HINT)
-    warps = max(4, lanes // (32 * THREAD_PACKS))
-    return launch_rows(_forward_kernel, rows, Tile(triton.cdiv(256, lanes), lanes, tile.pack, warps=warps), True, 1, 0)
+        return launch_rows(_forward_kernel, rows, tile, False, HINT)
+    # At 8192 bfloat16 on an H200, 2 packs a thread reach 97% of copy bandwidth, 4 reach 95% and 8 reach 82%.
+    warps = min(max(4, lanes // 64), 16)
+    return launch_rows(_forward_kernel, rows, Tile(triton.cdiv(256, lanes), lanes, tile.pack, warps=warps), True, 0)
 
 
 def softmax_forward(out: Tensor, x: Tensor, dtype: torch.dtype, rows: Rows) -> None:

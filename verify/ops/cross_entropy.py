@@ -1,7 +1,7 @@
 """cross_entropy of logits and class labels, fused: the log-probabilities are never stored.
 
-The forward pass keeps, in `saved`, each row's maximum, then each row's log of the sum of exp(x - maximum), then the
-divisor of the reduction and the sum of all class weights.
+The forward pass fills `saved` with four numbers for each row, one kind after another: its loss, its share of a mean's
+divisor, its maximum, and the log of its sum of exp(x - maximum). Then come the divisor and the sum of all weights.
 """
 
 import functools
@@ -58,7 +58,7 @@ def _allocate(
     _check_shapes(x.shape, target.shape, None if weight is None else weight.shape)
     if target.dtype is not torch.int64:
         raise RuntimeError(f"expected target dtype to be Long or Byte, but got {target.dtype}")
-    saved = x.new_empty(2 * target.numel() + 2, dtype=accumulator(x.dtype))
+    saved = x.new_empty(4 * target.numel() + 2, dtype=accumulator(x.dtype))
     loss = (saved if wide else x).new_empty(size=target.shape if reduction == "none" else ())
     require_same_dtype("cross_entropy", loss, weight)
     return loss, saved
@@ -76,20 +76,19 @@ def _launch(
     backend: Backend, outputs: tuple[Tensor, Tensor], x: Tensor, target: Tensor, weight: Tensor | None, *options: Any
 ) -> None:
     (loss, saved), (ignored, smoothing, reduction, _) = outputs, options
-    count = target.numel()
-    # Each row's loss, then each row's share of a mean's divisor.
-    terms = None if reduction == "none" else saved.new_empty(size=(2, count))
     rows, weight_step = _rows(x.shape, x.stride(), target.stride()), 0 if weight is None else weight.stride(0)
+    per_row, count, dtype = reduction == "none", rows.kept.count, loss.dtype
     backend.launcher("cross_entropy", "cross_entropy_forward")(
-        loss, terms, saved, x, target, weight, weight_step, ignored, smoothing, x.dtype, loss.dtype, rows
+        loss, saved, x, target, weight, weight_step, ignored, smoothing, per_row, x.dtype, dtype, rows
     )
-    if terms is not None:
-        if count > _ONE_BLOCK_ROWS:
-            terms, per_row = saved.new_empty((2, 1)), terms
-            sum_into(backend, terms, per_row, (1,))
-        backend.launcher("cross_entropy", "cross_entropy_reduce")(
-            loss, saved, terms, terms.shape[1], count, reduction == "mean", loss.dtype
-        )
+    if per_row:
+        return
+    terms, length = saved, count
+    if count > _ONE_BLOCK_ROWS:
+        terms, length = saved.new_empty(2), 1
+        sum_into(backend, terms, saved[: 2 * count].view(2, count), (1,))
+    reduce = backend.launcher("cross_entropy", "cross_entropy_reduce")
+    reduce(loss, saved, terms, length, count, reduction == "mean", dtype)
 
 
 def _save(ctx: Any, outputs: tuple[Tensor, Tensor], x: Tensor, target: Tensor, weight: Tensor, *options: Any) -> None:

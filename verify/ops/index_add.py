@@ -8,7 +8,6 @@ from torch import Tensor
 
 from verify.cases.specs import choice, form, indices
 from verify.ops.arguments import (
-    accumulator,
     contiguous_like,
     number,
     remembered,
@@ -41,7 +40,7 @@ def _allocate(x: Tensor, dim: int, index: Tensor, source: Tensor, _alpha: float)
     if index.dtype not in (torch.int64, torch.int32):
         raise RuntimeError(f"index_add(): Expected dtype int32/int64 for index but got: {index.dtype}")
     require_same_dtype("index_add", x, source)
-    return contiguous_like(x)
+    return x.clone(memory_format=torch.contiguous_format) if x.itemsize > 2 else contiguous_like(x)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -63,12 +62,13 @@ def _move(backend: Backend, name: str, table: Tensor, listed: Tensor, dim: int, 
 
 
 def _launch(backend: Backend, out: Tensor, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float) -> None:
+    if out.itemsize > 2:
+        _move(backend, "index_add_forward", out, source, dim, index, alpha)
+        return
     # Atomics on a half type would round at every step: 257 ones add up to 256 in bfloat16.
-    totals = out if out.itemsize > 2 else torch.empty_like(out, dtype=accumulator(out.dtype))
-    totals.copy_(x)
+    totals = x.to(torch.float32, memory_format=torch.contiguous_format)
     _move(backend, "index_add_forward", totals, source, dim, index, alpha)
-    if totals is not out:
-        out.copy_(totals)
+    out.copy_(totals)
 
 
 def _save(ctx: Any, _out: Tensor, _x: Tensor, dim: int, index: Tensor, _source: Tensor, alpha: float) -> None:

@@ -13,6 +13,7 @@ _LEAST_ACROSS = 8  # fewer neighbouring rows do not fill a memory transaction
 _TILE_ROWS = 64  # about how many rows a block takes when it works across them
 _BUSY_BLOCKS = 128  # with fewer, multiprocessors stand idle
 _SPLIT_BLOCKS = 1024
+_SPLIT_TILES = 256  # fewer, because a block that works across rows has more to combine
 _LEAST_SPLIT = 16384  # elements that pay for a block of their own
 
 
@@ -79,7 +80,8 @@ def reduction_over(shape: Shape, strides: Strides, dims: tuple[int, ...], in_ord
     blocks = -(-kept.count // _TILE_ROWS) if across else kept.count
     splits = 1
     if 0 < blocks < _BUSY_BLOCKS:
-        splits = max(1, min(_SPLIT_BLOCKS, kept.count * reduced.count // _LEAST_SPLIT) // blocks)
+        most = _SPLIT_TILES if across else _SPLIT_BLOCKS
+        splits = max(1, min(most, kept.count * reduced.count // _LEAST_SPLIT) // blocks)
     return Reduction(kept, reduced, across, splits)
 
 

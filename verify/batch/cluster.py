@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import logging
 import os
+import secrets
 import signal
 import socket
 import tempfile
@@ -43,6 +44,11 @@ def require_ray(address: str) -> None:
         raise UsageError(f"no Ray cluster answers at {address}: {error.strerror or error}") from None
 
 
+def _token() -> dict[str, str]:
+    """Keeps the machine's other users out of a local cluster, without the file that Ray would leave in ~/.ray."""
+    return {} if "RAY_AUTH_MODE" in os.environ else {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+
+
 @contextlib.contextmanager
 def connected(address: str, workers: int | None = None) -> Iterator[str]:
     """Yields the cluster's address. "local" starts one that lasts as long as the block."""
@@ -50,7 +56,7 @@ def connected(address: str, workers: int | None = None) -> Iterator[str]:
         stack.callback(signal.signal, signal.SIGTERM, handler := signal.getsignal(signal.SIGTERM))
         settings: dict[str, Any] = {}
         if address == "local":
-            stack.enter_context(mock.patch.dict(os.environ, _PRIVATE))
+            stack.enter_context(mock.patch.dict(os.environ, {**_token(), **_PRIVATE}))
             stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
             # With the dashboard and the statistics both off, Ray still starts this server, which then asks the
             # metadata addresses of three clouds where it is running.

@@ -1,19 +1,22 @@
 """A form from example tensors: axes by what the reference accepts, ranges by that and by the values."""
 
-from collections.abc import Callable, Collection, Mapping
+import itertools
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from verify.cases.dtypes import dtype_name
-from verify.cases.infer_axes import Axes, infer_axes
-from verify.cases.probing import Prober, prober_for
-from verify.cases.shapes import evaluate
-from verify.cases.specs import IndexSpec, SizeOf, SizeRange, TensorSpec
+from verify.cases.infer_axes import Axes, Known, infer_axes
+from verify.cases.infer_values import Domain, float_range, integer_spec, is_structured, small_sizes
+from verify.cases.layouts import OVERLAPPING
+from verify.cases.patterns import SQUARE, Patterned, patterns_of
+from verify.cases.probing import Call, Shapes, prober_for, sample_of
+from verify.cases.specs import LAYOUTS, IndexSpec, SizeOf, SizeRange, TensorSpec
 
-_NO_LIMIT = 2**22
-_IGNORE_INDEX = -100
+_SHRUNK_FROM = 64
 
 
 @dataclass(frozen=True)
@@ -24,96 +27,80 @@ class Inferred:
     given: frozenset[str]  # the examples whose own values must be kept
 
 
-def _is_structured(example: torch.Tensor) -> bool:
-    """Offsets and permutations: random values in their place would be no valid input."""
-    if example.is_meta or example.is_floating_point() or example.dtype == torch.bool or example.ndim != 1:
-        return False
-    values = example.tolist()
-    rising = values == sorted(values) and len(set(values)) > 2 and (values[0] == 0 or len(values) > 5)
-    return rising or (len(values) > 3 and sorted(values) == list(range(len(values))))
+def _domain(call: Call, values: Mapping[str, Any], axes: Axes) -> Domain:
+    for sizes in (small_sizes(axes), axes.stated):  # a reference may bind one free axis by another
+        if prober := prober_for(call, {**values, **axes.counted(sizes)}, axes.shapes(sizes), real=True):
+            break
+    return Domain(prober, axes, sizes)
 
 
-def _small_sizes(axes: Axes) -> dict[str, int]:
-    """Each axis at a size of its own, so that a limit on indices points at one of them."""
-    sizes: dict[str, int] = {}
-    taken = {int(axis) for expressions in axes.expressions.values() for axis in expressions if axis.isdigit()}
-    for name, allowed in axes.ranges.items():
-        candidates = [allowed.nearest(size) for size in range(3, 3 + 64 * allowed.multiple_of + allowed.min)]
-        sizes[name] = next((size for size in candidates if size not in taken), candidates[0])
-        taken.add(sizes[name])
-    return sizes
+def _confirmed(call: Call, values: Mapping[str, Any], axes: Axes) -> Axes:
+    """Meta ops check less than real ones: a transposed convolution takes any number of channels there."""
+    small = small_sizes(axes)
+    for kept in (kept for count in range(3) for kept in itertools.combinations(axes.stated, count)):
+        numbers = {name: axes.stated[name] for name in kept}
+        sizes = small | numbers
+        if prober_for(call, {**values, **axes.counted(sizes)}, axes.shapes(sizes), real=True):
+            return axes.pinned(numbers)
+    return axes
 
 
-def _integer_spec(name: str, example: torch.Tensor, axes: Axes, real: Prober | None) -> TensorSpec | IndexSpec:
-    shape, dtype, sizes = tuple(axes.expressions[name]), dtype_name(example.dtype), _small_sizes(axes)
-    low, high = (0, 1) if example.is_meta or not example.numel() else (int(example.min()), int(example.max()))
-
-    def takes(value: int) -> bool:
-        changes = {**axes.counted(sizes), name: lambda shape: torch.full(shape, value)}
-        return real is not None and real.accepts(axes.shapes(sizes), changes)
-
-    top = min(_NO_LIMIT, torch.iinfo(example.dtype).max)
-    if takes(0) and not takes(top):
-        valid, invalid = 0, top
-        while invalid - valid > 1:
-            valid, invalid = (middle, invalid) if takes(middle := (valid + invalid) // 2) else (valid, middle)
-        named = [axis for axes_of in axes.expressions.values() for axis in axes_of if evaluate(axis, sizes) == invalid]
-        also = {_IGNORE_INDEX} if takes(_IGNORE_INDEX) and not takes(_IGNORE_INDEX + 1) else set()
-        also |= {low} if low < 0 and takes(low) else set()
-        return IndexSpec(shape, named[0] if named else str(invalid), tuple(sorted(also)), dtype)
-    # The reference takes anything, as one that compares lengths with positions does. Stay within the values.
-    bounding = [axis for axis, size in axes.stated.items() if size / 2 <= high <= size and low >= 0]
-    if bounding and high > 1:
-        return IndexSpec(shape, min(bounding, key=axes.stated.__getitem__), (), dtype)
-    return TensorSpec(shape, dtype, low, high)
+def _axes(call: Call, values: Mapping[str, Any], shapes: Shapes, known: Known) -> Axes:
+    if prober := prober_for(call, values, shapes):
+        axes = infer_axes(prober, shapes, known)
+        return _confirmed(call, values, axes) if prober.device == "meta" else axes
+    # The reference needs real values, and the stated shapes are too large for that: ask it about smaller ones.
+    kept = {size for name in known.frozen for size in shapes[name]} | {*known.ints.values(), *known.remembered}
+    large = sorted({size for shape in shapes.values() for size in shape if size > _SHRUNK_FROM} - kept)
+    stated = {_SHRUNK_FROM + 16 * (index + 1): size for index, size in enumerate(large)}
+    shrunk = {size: small for small, size in stated.items()}
+    small = {name: tuple(shrunk.get(size, size) for size in shape) for name, shape in shapes.items()}
+    axes = infer_axes(prober_for(call, values, small), small, known)
+    axes = replace(axes, stated={name: stated.get(size, size) for name, size in axes.stated.items()})
+    is_faithful = axes.shapes(axes.stated) == shapes and all(allowed.max is None for allowed in axes.ranges.values())
+    return axes if is_faithful else infer_axes(None, shapes, known)
 
 
-def _float_range(name: str, axes: Axes, real: Prober | None) -> tuple[float | None, float | None]:
-    """Narrowed only to the reference's own domain: an example that happens to be positive proves nothing."""
-    sizes = _small_sizes(axes)
-
-    def takes(low: float, high: float, without_nan: bool) -> bool:
-        def spread(shape: tuple[int, ...]) -> torch.Tensor:
-            return torch.linspace(low, high, torch.Size(shape).numel(), dtype=torch.float64).view(shape)
-
-        changes = {**axes.counted(sizes), name: spread}
-        return real is not None and real.accepts(axes.shapes(sizes), changes, without_nan)
-
-    if not takes(-3, 3, without_nan=True):
-        for low, high, bounds in ((0.1, 3, (0, None)), (-0.9, 0.9, (-1, 1)), (0.1, 0.9, (0, 1))):
-            if takes(low, high, without_nan=True):
-                return bounds
-    return None, None
+def _float_spec(spec: TensorSpec, name: str, patterns: tuple[str, ...], domain: Domain) -> TensorSpec:
+    if not patterns:
+        low, high = float_range(name, domain)
+        return replace(spec, low=low, high=high)
+    # Any bound keeps out NaN and inf, which would show through the zeros that a kernel may skip.
+    layouts = tuple(layout for layout in spec.layouts if layout not in OVERLAPPING)
+    return Patterned(spec.axes, spec.dtype, -math.inf, None, layouts, grad=False, patterns=patterns)
 
 
 def infer(
-    call: Callable[[Mapping[str, Any]], Any], values: Mapping[str, Any], state: Collection[str], fixed: bool
+    call: Call, values: Mapping[str, Any], state: Collection[str], remembered: frozenset[int], fixed: bool
 ) -> Inferred:
     """`values` holds every argument by name; those in `state` are a module's and get no spec."""
-    examples = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
-    given = frozenset(name for name, value in examples.items() if name not in state and _is_structured(value))
-    shapes = {name: tuple(value.shape) for name, value in examples.items()}
-    counts = {name: value for name, value in values.items() if type(value) is int}
-    # Offsets and permutations speak of the other tensors' sizes.
-    prober = None if fixed or given else prober_for(call, values, shapes)
-    axes = infer_axes(prober, shapes, counts, state)
-    real = prober_for(
-        lambda v: call({**v, **axes.counted(_small_sizes(axes))}), values, axes.shapes(_small_sizes(axes)), True
-    )
-    if real is not None:
-        real = replace(real, call=call)
-    inputs = {name: value for name, value in examples.items() if name not in state}
-    floats = [value for value in inputs.values() if value.is_floating_point()]
+    shapes = {name: tuple(value.shape) for name, value in values.items() if isinstance(value, torch.Tensor)}
+    inputs = {name: values[name] for name in shapes if name not in state}
+    ints = {name: value for name, value in values.items() if type(value) is int}
+    patterns = {name: () if x.requires_grad else patterns_of(sample_of(x)) for name, x in inputs.items()}
+    known = Known(ints, state, [name for name in inputs if SQUARE.keys() & patterns[name]], remembered)
+    axes = infer_axes(None, shapes, known)
+    given = frozenset(name for name, example in inputs.items() if is_structured(example))
+    if given:  # class labels look like offsets or a permutation by chance, or because they were typed by hand
+        as_stated = _domain(call, values, axes)
+        given = frozenset(name for name in given if not as_stated.are_labels(name))
+    if not fixed and not given:  # offsets and permutations speak of the other tensors' sizes
+        axes = _axes(call, values, shapes, known)
+    domain = _domain(call, values, axes)
+
+    floats = [example for example in inputs.values() if example.is_floating_point()]
+    # Strides that are passed as numbers hold for one layout only.
+    layouts = LAYOUTS[:1] if any("stride_" in name or "_stride" in name for name in ints) else LAYOUTS
     specs: dict[str, TensorSpec | IndexSpec | SizeOf] = {name: SizeOf(axis) for name, axis in axes.tied_counts.items()}
     for name, example in inputs.items():
-        shape, dtype = tuple(axes.expressions[name]), dtype_name(example.dtype)
+        spec = TensorSpec(tuple(axes.expressions[name]), dtype_name(example.dtype), layouts=layouts)
         if example.is_floating_point():
-            grad = example.requires_grad or not any(value.requires_grad for value in floats)
-            own_dtype = None if example.dtype == floats[0].dtype else dtype
-            specs[name] = TensorSpec(shape, own_dtype, *_float_range(name, axes, real), grad=grad)
+            grad = example.requires_grad or not any(other.requires_grad for other in floats)
+            spec = replace(spec, dtype=None if example.dtype == floats[0].dtype else spec.dtype, grad=grad)
+            specs[name] = _float_spec(spec, name, patterns[name], domain)
         elif example.dtype == torch.bool or name in given:
-            specs[name] = TensorSpec(shape, dtype)
+            specs[name] = spec
         else:
-            specs[name] = _integer_spec(name, example, axes, real)
+            specs[name] = replace(integer_spec(name, sample_of(example), domain, ints.values()), layouts=layouts)
     ranges = {name: allowed for name, allowed in axes.ranges.items() if allowed != SizeRange()}
     return Inferred(specs, ranges, axes.stated, given)

@@ -12,23 +12,30 @@ from verify.modes.device import device_name
 from verify.modes.torch_private import tree_leaves
 
 Shapes = Mapping[str, tuple[int, ...]]
+Call = Callable[[Mapping[str, Any]], Any]  # the reference, given its arguments by name
+SAMPLE = "sample"  # on an example that is only a shape: a small tensor with values like its own
 _CHEAP = 2**16  # up to this many elements, real tensors are probed before meta ones
 _AFFORDABLE = 2**24
 
 
+def sample_of(example: torch.Tensor) -> torch.Tensor:
+    return getattr(example, SAMPLE, example) if example.is_meta else example
+
+
 @dataclass(frozen=True)
 class Prober:
-    call: Callable[[Mapping[str, Any]], Any]  # the reference, given its arguments by name
+    call: Call
     values: Mapping[str, Any]  # the examples
     device: str
 
     def result(self, shapes: Shapes, changes: Mapping[str, Any] | None = None) -> Any:
         """A change to a tensor is a function of its shape. Raises what the reference raises."""
         arguments = dict(self.values)
+        as_stated = all(shape == self.values[name].shape for name, shape in shapes.items())
         for name, value in self.values.items():
             change = (changes or {}).get(name)
             if isinstance(value, torch.Tensor):
-                arguments[name] = self._stand_in(value, shapes.get(name, tuple(value.shape)), change)
+                arguments[name] = self._stand_in(value, shapes.get(name, tuple(value.shape)), change, as_stated)
             elif change is not None:
                 arguments[name] = change
         # Torch only warns of an `out=` of the wrong shape, or of a target that a loss would broadcast.
@@ -36,12 +43,13 @@ class Prober:
             warnings.filterwarnings("error", ".*(was resized|different to the input size)")
             return self.call(arguments)
 
-    def _stand_in(self, example: torch.Tensor, shape: tuple[int, ...], make: Any) -> torch.Tensor:
+    def _stand_in(self, example: torch.Tensor, shape: tuple[int, ...], make: Any, as_stated: bool) -> torch.Tensor:
         if self.device == "meta":
             return torch.empty(shape, dtype=example.dtype, device="meta")
         if make is not None:
             return make(shape).to(self.device, example.dtype)
-        if shape == example.shape and example.is_floating_point() and not example.is_meta:
+        # Indices are valid only while the tensors that they point into have their own shapes too.
+        if shape == example.shape and (as_stated or example.is_floating_point()) and not example.is_meta:
             return example.detach().to(self.device, copy=True).contiguous()
         return torch.full(shape, 0.5 if example.is_floating_point() else 0, dtype=example.dtype, device=self.device)
 
@@ -53,9 +61,7 @@ class Prober:
         return not (without_nan and any(torch.is_tensor(x) and x.isnan().any() for x in tree_leaves(result)))
 
 
-def prober_for(
-    call: Callable[[Mapping[str, Any]], Any], values: Mapping[str, Any], shapes: Shapes, real: bool = False
-) -> Prober | None:
+def prober_for(call: Call, values: Mapping[str, Any], shapes: Shapes, real: bool = False) -> Prober | None:
     """On the cheapest device on which the reference runs. With `real`, on one where a bad index raises at once."""
     sizes = [math.prod(shapes.get(name, value.shape)) for name, value in values.items() if torch.is_tensor(value)]
     devices = ["cpu", *([] if real else [device_name()])] if sum(sizes) <= _AFFORDABLE else []

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from verify.cases.patterns import Patterned
 from verify.cases.specs import Form, IndexSpec, SizeOf, SizeRange, TensorSpec
 
 
@@ -16,12 +17,14 @@ def _literal(value: Any) -> str:
 
 
 def _input(written: Any) -> str:
+    if isinstance(written, Patterned):  # only an example can say it
+        return f"<an example {_literal(' '.join(written.axes))}, {' and '.join(written.patterns)}>"
     if isinstance(written, TensorSpec):
         shape = _literal(" ".join(written.axes))
-        narrowed = _keywords(written, TensorSpec(()), "dtype", "low", "high", "grad")
+        narrowed = _keywords(written, TensorSpec(()), "dtype", "low", "high", "layouts", "grad")
         return f"verify.tensor({', '.join([shape, *narrowed])})" if narrowed else shape
     if isinstance(written, IndexSpec):
-        keywords = _keywords(written, IndexSpec((), ""), "below", "also", "dtype")
+        keywords = _keywords(written, IndexSpec((), ""), "below", "also", "dtype", "layouts")
         return f"verify.indices({', '.join([_literal(' '.join(written.axes)), *keywords])})"
     if isinstance(written, SizeOf):
         return f"verify.size_of({_literal(written.axis)})"

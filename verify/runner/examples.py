@@ -1,7 +1,8 @@
 """Inputs that hold example tensors: the first case as given, and a signature inferred around it."""
 
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from verify.cases.case import Argument, Case
 from verify.cases.describe import argument_names, describe, entries, plain_values
 from verify.cases.dtypes import FLOATS, dtype_name
 from verify.cases.infer import infer
+from verify.cases.patterns import Patterned, impose
 from verify.cases.regimes import GIVEN
 from verify.cases.signature import Slot
 from verify.cases.specs import Choice, Form, IndexSpec, SizeOf, TensorSpec
@@ -19,6 +21,18 @@ from verify.checks.subject import Callee
 from verify.errors import UsageError
 from verify.runner.modules import SharedState
 from verify.runner.target import Options
+
+
+@dataclass(frozen=True)
+class _PatternedInputs(Inputs):
+    def values(self, case: Case, device: str = "cpu") -> dict[str, Any]:
+        made = super().values(case, device)
+        for slot, arg in zip(self.slots(case), case.args, strict=True):
+            if arg.same_as:
+                made[arg.name] = made[arg.same_as]
+            elif isinstance(slot.spec, Patterned) and (arg.regime != GIVEN or self.given[arg.name].is_meta):
+                made[arg.name] = impose(slot.spec.patterns, made[arg.name])
+        return made
 
 
 def from_examples(
@@ -36,7 +50,8 @@ def from_examples(
     values = {names[key]: plain_values(names[key], entry)[0] for key, entry in written.items()}
     examples = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
     slots = [Slot(names[key], key, Choice(())) for key in written]
-    inferred = infer(lambda given: reference(slots, given), values | state.values, state.values, options.fixed_shapes)
+    call_reference = functools.partial(reference, slots)
+    inferred = infer(call_reference, values | state.values, state.values, state.remembered, options.fixed_shapes)
 
     specs = {key: inferred.specs.get(names[key], entry) for key, entry in written.items()}
     args = tuple(spec for key, spec in specs.items() if isinstance(key, int))
@@ -64,4 +79,4 @@ def from_examples(
         probes=("whole",),
     )
     signature = replace(inputs.signature, calls=(call,), example=stated, inferred=text)
-    return replace(inputs, signature=replace(signature, example=signature.resolve(stated)))
+    return _PatternedInputs(replace(signature, example=signature.resolve(stated)), inputs.choices, inputs.given)

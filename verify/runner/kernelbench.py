@@ -3,51 +3,44 @@
 from types import ModuleType
 from typing import Any
 
-import torch
-
 from verify.errors import UsageError
-from verify.modes.torch_private import Op, OpMode, takes_device, tree_leaves, tree_map
 from verify.oracle.chance import seed_torch
 from verify.runner.request import Request
-
-_REAL_UP_TO = 2**23  # elements
-
-
-class _ShapesOnly(OpMode):
-    """Stated shapes can take many GB, so large tensors, and whatever is made of them, stay on the meta device."""
-
-    def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        on_meta = {**kwargs, "device": torch.device("meta")} if takes_device(op) else kwargs
-        if any(tensor.is_meta for tensor in tensors):
-            return op(*tree_map(lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x, args), **on_meta)
-        if not tensors and takes_device(op):
-            shaped = op(*args, **on_meta)
-            if shaped.numel() > _REAL_UP_TO:
-                return shaped
-        return op(*args, **kwargs)
+from verify.runner.scaling import scale_down
+from verify.runner.stated import stated_inputs
 
 
 def is_kernelbench(module: ModuleType) -> bool:
     return hasattr(module, "ModelNew") or (hasattr(module, "Model") and hasattr(module, "get_inputs"))
 
 
-def kernelbench_request(solution: ModuleType, problem: ModuleType, attribute: str = "ModelNew") -> Request:
-    def need(module: ModuleType, name: str, hint: str = "") -> Any:
-        if not hasattr(module, name):
-            raise UsageError(f"{module.__file__} defines no {name}{hint}")
-        return getattr(module, name)
+def _need(module: ModuleType, name: str, hint: str = "") -> Any:
+    if not hasattr(module, name):
+        raise UsageError(f"{module.__file__} defines no {name}{hint}")
+    return getattr(module, name)
 
+
+def kernelbench_request(
+    solution: ModuleType, problem: ModuleType, attribute: str, fixed_shapes: bool = False
+) -> Request:
     hint = ": name the problem's file with --ref" * (problem is solution)
-    classes = need(solution, attribute), need(problem, "Model", hint)
-    get_inputs = need(problem, "get_inputs", hint)
+    classes = _need(solution, attribute), _need(problem, "Model", hint)
+    inputs = stated_inputs(_need(problem, "get_inputs", hint))
+
+    def init_inputs() -> list[Any]:
+        """Anew for each module, which may keep or change what it is given."""
+        seed_torch(0)
+        return list(getattr(problem, "get_init_inputs", list)() or ())
+
+    scaled = None if fixed_shapes else scale_down(classes[1], init_inputs(), inputs)
     modules = []
     for model in classes:
-        seed_torch(0)
-        arguments = getattr(problem, "get_init_inputs", list)()
+        arguments = scaled.arguments if scaled else init_inputs()
         seed_torch(0)
         modules.append(model(*arguments))
-    seed_torch(0)
-    with _ShapesOnly():
-        inputs = list(get_inputs())
-    return Request(modules[0], modules[1], inputs, seeded_alike=True)
+    if scaled is None:
+        return Request(modules[0], modules[1], inputs, seeded_alike=True)
+    changes = ", ".join(f"{small} for {size}" for size, small in sorted(scaled.sizes.items()) if small != size)
+    why = f"the stated sizes, whose parameters are too large to search: both modules were built with {changes}"
+    why += " (--fixed-shapes keeps them)"
+    return Request(modules[0], modules[1], scaled.inputs, seeded_alike=True, scaled=why)

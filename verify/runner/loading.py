@@ -29,7 +29,7 @@ def _setting(module: ModuleType, name: str) -> object:
     return None if callable(value) or isinstance(value, ModuleType) else value
 
 
-def _from_file(target: Target) -> Request:
+def _from_file(target: Target, given: Options) -> Request:
     path = existing_file(target.path)
     module = import_file(path)
     options = options_from(**{name: _setting(module, name) for name in OPTION_NAMES})
@@ -38,7 +38,8 @@ def _from_file(target: Target) -> Request:
         isinstance(attribute_of(module, target.attribute), type) if target.attribute else not hasattr(module, "inputs")
     )
     if names_a_model and not target.inputs and (is_kernelbench(module) or is_kernelbench(problem)):
-        return replace(kernelbench_request(module, problem, target.attribute or "ModelNew"), options=options)
+        fixed = settled(given, options).fixed_shapes
+        return replace(kernelbench_request(module, problem, target.attribute or "ModelNew", fixed), options=options)
     if not target.attribute and not hasattr(module, "kernel"):
         raise UsageError(
             f"{path.name} defines neither `kernel` nor `ModelNew`: name the function, as in {path.name}:NAME"
@@ -57,14 +58,14 @@ def _from_file(target: Target) -> Request:
     return replace(request, origin=origin_at(path, attribute), **written)  # type: ignore[arg-type]
 
 
-def request_of(target: Target) -> Request:
+def request_of(target: Target, options: Options | None = None) -> Request:
     if target.parcel:
         kernel, rest = unpack(target.parcel)
         return Request(kernel, **rest, origin=origin_of(kernel))
     if target.op:
         package = importlib.import_module(backends()[target.backend])
         return Request(attribute_of(package, target.op), like=target.op)
-    return _from_file(target)
+    return _from_file(target, options or Options())
 
 
 def _unloadable(error: BaseException, target: Target) -> Description:
@@ -90,7 +91,7 @@ def load(target: Target, options: Options, request: Request | None = None) -> tu
     """`request` stands in for a target that lives in this process alone."""
     try:
         seed_torch(0)  # so that every worker gets the same examples and parameters from the file
-        request = request or request_of(target)
+        request = request or request_of(target, options)
         options = settled(options, request.options)
         subject = subject_of(request, options)
     except (UsageError, KeyboardInterrupt):
@@ -101,6 +102,13 @@ def load(target: Target, options: Options, request: Request | None = None) -> tu
     if request.seeded_alike and not options.dtypes:
         notes.append(f"only the stated dtype, {signature.dtypes[0]}, was tried: --dtype adds others")
     origin = None if isinstance(request.kernel, torch.nn.Module) and subject.kernel.state else request.origin
+    gaps = (Gap("values", request.scaled),) if request.scaled else ()
     return subject, Description(
-        current_mode(), signature, options, origin, notes=tuple(notes), expects_own_kernel=request.seeded_alike
+        current_mode(),
+        signature,
+        options,
+        origin,
+        gaps=gaps,
+        notes=tuple(notes),
+        expects_own_kernel=request.seeded_alike,
     )

@@ -36,6 +36,7 @@ class Request:
     options: Options = field(default_factory=Options)
     origin: Origin | None = None
     seeded_alike: bool = False  # KernelBench builds both modules from one seed, and states one dtype
+    scaled: str = ""  # why the examples are not of the stated sizes
 
 
 def _size_ranges(written: Any) -> dict[str, SizeRange]:
@@ -119,5 +120,7 @@ def subject_of(request: Request, options: Options) -> Subject:
     if len(forms) == 1 and not forms[0].mutates and (written := _written_by_reference(inputs, reference)):
         keys = [key for key, name in argument_names(forms[0], request.kernel, function).items() if name in written]
         inputs = _inputs(request, [replace(forms[0], mutates=tuple(keys))], reference, state, options)
+    if request.scaled:
+        inputs = replace(inputs, signature=replace(inputs.signature, example=None))
     precision = Precision(options.rtol, options.atol, options.precision == "tf32")
     return Subject(kernel, reference, inputs, precision, frozenset(options.skip))

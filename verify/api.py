@@ -78,7 +78,7 @@ def check(
         timeout=timeout, strict=strict, fixed_shapes=fixed_shapes,
     )  # fmt: skip
     options = with_defaults(options)
-    written = {"reference": reference, "inputs": inputs, "kwargs": kwargs or {}, "sizes": sizes or {}}
+    written: dict[str, Any] = {"reference": reference, "inputs": inputs, "kwargs": kwargs or {}, "sizes": sizes or {}}
     written = {**tree_map(_portable, written), "mutates": mutates, "like": like}
     parcel, importable = pack(kernel, written)
     target, subject = Target(_name_of(kernel), parcel=parcel), None

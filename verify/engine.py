@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from verify.errors import UsageError
-from verify.report.evidence import finding_of, record
+from verify.report.evidence import record
 from verify.runner.supervisor import Runner, Worker
-from verify.runner.target import DEFAULT_TIMEOUT, Description, Options, Target
-from verify.search.confirm import REPLAYS
+from verify.runner.target import Description, Options, Target
 from verify.search.explorer import Explorer
 from verify.search.fuzz import Campaign, fuzz
 from verify.search.results import Found, SubjectReport
-from verify.search.store import Saved, saved_cases
+from verify.search.sanitizing import with_sanitizer
+from verify.search.store import saved_cases
 from verify.search.verdict import summarize
 
 
@@ -28,7 +28,7 @@ class Progress:
 Show = Callable[[Progress], None]
 
 
-def _unloaded(target: Target, runner: Runner, description: Description) -> SubjectReport:
+def unloaded(target: Target, runner: Runner, description: Description) -> SubjectReport:
     report = SubjectReport(target.name, "error", not_checked=description.gaps, mode=description.mode)
     if description.failure is None:
         return replace(report, error=description.gaps[0].why)
@@ -45,7 +45,7 @@ def examine_with(
     """Raises UsageError for a target that cannot be loaded. With a `campaign` the search is a fuzzing run."""
     began, description = time.monotonic(), runner.describe()
     if description.signature is None:
-        return _unloaded(target, runner, description)
+        return unloaded(target, runner, description)
     explorer = Explorer(
         runner, description, lambda e: show(Progress(e.ran, 0 if campaign else e.wanted, len(e.triage.found)))
     )
@@ -54,8 +54,12 @@ def examine_with(
         explorer.search(saved)
     else:
         fuzz(explorer, target, saved, campaign)
-    notes: list[str] = []
-    findings = tuple(record(found, target, runner, description, notes) for found in explorer.findings())
+    faults, notes = explorer.findings(), list[str]()
+    if description.options.sanitize:
+        show(Progress(explorer.ran, explorer.ran, len(faults), "compute-sanitizer"))
+        faults, gaps = with_sanitizer(target, description, faults, explorer.tally.samples.values())
+        explorer.tally.gaps.update(dict.fromkeys(gaps))
+    findings = tuple(record(found, target, runner, description, notes) for found in faults)
     explorer.tally.notes.update(dict.fromkeys(notes))
     return summarize(target.name, explorer, findings, round(time.monotonic() - began, 2))
 
@@ -89,38 +93,3 @@ def examine(
             return examine_with(worker, target, show_counts, campaign)
     except UsageError as error:
         return SubjectReport(target.name, "error", error=str(error), seed=options.seed or 0)
-
-
-def replay(saved: Saved) -> SubjectReport:
-    """Run one saved case again, several times if need be, as some faults depend on chance."""
-    name = saved.target.name
-    if not (saved.target.path or saved.target.op or saved.target.parcel):
-        raise UsageError(f"{name} lived in one process alone. Call verify.check on it again: this case is tried first.")
-    with Worker(saved.target, saved.options) as worker:
-        description = worker.describe()
-        report = SubjectReport(name, "pass", cases=1, mode=description.mode)
-        if description.failure is not None:
-            return replace(
-                report, verdict="fail", findings=(finding_of(Found(description.failure, None, saved.cause), saved),)
-            )
-        if description.signature is None:
-            return _unloaded(saved.target, worker, description)
-        if saved.case is None:
-            return replace(report, cases=0, notes=("it loads now; run `kernel-verify check` on it",))
-        if not description.signature.fits(saved.case):
-            raise UsageError(f"the case was saved for other inputs than {name} has now")
-        case = description.signature.resolve(saved.case)
-        for _ in range(REPLAYS if saved.check in ("races", "random", "gradients") else 1):
-            outcome = worker.run(case, saved.options.timeout or DEFAULT_TIMEOUT)
-            if outcome.failures:
-                break
-    if outcome.status == "refused" and not saved.options.strict:
-        return replace(report, cases=0, refused=1, notes=(f"the kernel now refuses this case: {outcome.why}",))
-    if outcome.status in ("dropped", "unchecked"):
-        return replace(report, verdict="error", cases=0, error=f"the case cannot be judged: {outcome.why}")
-    findings = []
-    for failure in outcome.failures:
-        same = saved.kind in (failure.kind, failure.effect and failure.effect.kind) or bool(case.after)
-        cause = saved.cause if same else "another fault than the one that was saved. `kernel-verify check` names it."
-        findings.append(finding_of(Found(replace(failure, check=saved.check) if same else failure, case, cause), saved))
-    return replace(report, verdict="fail" if findings else "pass", findings=tuple(findings), not_checked=outcome.gaps)

@@ -83,7 +83,7 @@ def case_to_json(case: Case) -> dict[str, Any]:
 
 
 def _typed(value: Any, kind: type, what: str) -> Any:
-    if type(value) is not kind or (kind is int and not 0 <= value < 2**63):
+    if (isinstance(value, int) and not 0 <= value < 2**63) or type(value) is not kind:
         raise UsageError(f"{what} of a case cannot be {value!r}")
     return value
 

@@ -44,7 +44,7 @@ def argument_names(form: Form, *functions: Callable[..., Any]) -> dict[int | str
 
 
 def entries(form: Form) -> dict[int | str, Any]:
-    return {**dict(enumerate(form.args)), **form.kwargs}
+    return dict([*enumerate(form.args), *form.kwargs.items()])
 
 
 def _shown(value: Any) -> str:

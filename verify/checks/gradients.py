@@ -71,11 +71,10 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
     if wrong:
         return
     trial.differentiated = phase
-    if "repeat" in trial.case.probes and not any(isinstance(seen, Failure) for seen in trial.seen):
-        if mismatch := trial.mismatch(run.backward(handed_back), phase):
-            yield Failure(
-                "gradients", "second backward", f"a second backward pass over the same graph is wrong: {mismatch}"
-            )
+    twice = "repeat" in trial.case.probes and not any(isinstance(seen, Failure) for seen in trial.seen)
+    if twice and (mismatch := trial.mismatch(run.backward(handed_back), phase)):
+        message = f"a second backward pass over the same graph is wrong: {mismatch}"
+        yield Failure("gradients", "second backward", message)
 
 
 def _blame_the_mask(trial: Trial, phase: Expectation, gradients: Any, failure: Failure) -> Failure:

@@ -20,7 +20,7 @@ _MAP_SIZE = (24, 48)
 
 def error_map(wrong: torch.Tensor) -> tuple[tuple[float, ...], ...]:
     rows = wrong.reshape(-1, wrong.shape[-1] if wrong.ndim else 1).float().cpu()
-    patches = F.adaptive_avg_pool2d(rows[None], list(map(min, rows.shape, _MAP_SIZE)))[0]
+    patches = F.adaptive_avg_pool2d(rows[None], (min(len(rows), _MAP_SIZE[0]), min(rows.shape[1], _MAP_SIZE[1])))[0]
     return tuple(tuple(math.ceil(share * 100) / 100 for share in row) for row in patches.tolist())
 
 

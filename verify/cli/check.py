@@ -34,6 +34,7 @@ def register(commands: Any) -> None:
         add("--timeout", type=float, metavar="SECONDS", help="for one call of the kernel (default: 30)")
         add("--strict", action="store_true", help="a refused input is a finding")
         add("--fixed-shapes", action="store_true", help="keep to the shapes of the example inputs")
+        add("--sanitize", action="store_true", help="on a GPU, rerun some cases under compute-sanitizer")
         add("--jobs", "-j", type=int, metavar="N", help="targets at a time (default: the cores, up to 8)")
         add("--json", type=Path, metavar="PATH", help="write the report there")
         add("--junit", type=Path, metavar="PATH", help="write it as JUnit XML, a test case for each target")
@@ -49,7 +50,8 @@ def _split(words: list[str] | None) -> list[str] | None:
 
 
 def _options(arguments: argparse.Namespace) -> Options:
-    plain = {key: getattr(arguments, key) for key in ("seed", "examples", "timeout", "strict", "fixed_shapes")}
+    keys = ("seed", "examples", "timeout", "strict", "fixed_shapes", "sanitize")
+    plain = {key: getattr(arguments, key) for key in keys}
     return options_from(dtypes=_split(arguments.dtype), skip=_split(arguments.skip), **plain)
 
 

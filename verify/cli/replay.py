@@ -1,12 +1,14 @@
 """`kernel-verify replay`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from verify import engine
 from verify.cli.output import exit_status, write_json
+from verify.replay import replay
 from verify.report.model import Report
+from verify.runner.target import Options
 from verify.search.store import Saved, read_saved
 
 
@@ -14,11 +16,12 @@ def register(commands: Any) -> None:
     parser = commands.add_parser("replay", help="run a saved case again")
     parser.add_argument("case", type=Path, metavar="CASE.json")
     parser.add_argument("--json", type=Path, metavar="PATH", help="write the report there")
+    parser.add_argument("--sanitize", action="store_true", help="on a GPU, run it under compute-sanitizer too")
     parser.set_defaults(run=_run)
 
 
 def replay_and_print(saved: Saved, json_path: Path | None) -> int:
-    subject = engine.replay(saved)
+    subject = replay(saved)
     report = Report(subject.mode, 0, (subject,))
     print(report)
     write_json(report, json_path)
@@ -26,4 +29,6 @@ def replay_and_print(saved: Saved, json_path: Path | None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    return replay_and_print(read_saved(arguments.case), arguments.json)
+    saved = read_saved(arguments.case)
+    options = Options(sanitize=arguments.sanitize).over(saved.options)
+    return replay_and_print(replace(saved, options=options), arguments.json)

@@ -18,6 +18,7 @@ _SPARSE_FROM = 1 << 30
 class Placement:
     poison: int = NAN_POISON
     guard_start: bool = False  # on a GPU: flush against the guard page before the tensor, not the one after
+    bare: bool = False  # an allocation of the exact size, for a tool that watches the bounds itself
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def place(
     surroundings: torch.Tensor | None = None
     if size >= _SPARSE_FROM and torch.Size(shape).numel() * 64 < span:
         storage = _sparse(size, shape, strides, width, device).untyped_storage()
+    elif placement.bare:
+        storage = torch.empty(size, dtype=torch.uint8, device=device).untyped_storage()
     else:
         padded = -(-size // _GPU_ALIGNMENT) * _GPU_ALIGNMENT
         if not on_gpu:

@@ -118,12 +118,12 @@ class Noisy(Widened):
         return _on_floats(shake, op(*args, **kwargs))
 
     def _sum(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        scales = [key for key in ("alpha", "beta") if key in kwargs]
+        scales: list[str] = [key for key in ("alpha", "beta") if key in kwargs]
         result = op(*args, **kwargs)
-        sizes = op(*_on_floats(torch.abs, args), **{**kwargs, **{key: abs(kwargs[key]) for key in scales}})
+        sizes = op(*_on_floats(torch.abs, args), **kwargs | {key: abs(kwargs[key]) for key in scales})
         # Adding a zero rounds nothing, so only nonzero terms count.
         nonzero = _on_floats(lambda x: (x.abs() > 16 * self.tiny).double(), args)
-        counts = op(*nonzero, **{**kwargs, **dict.fromkeys(scales, 1)})
+        counts = op(*nonzero, **kwargs | dict.fromkeys(scales, 1))
 
         def shake(out: Any, size: Any, count: Any) -> Any:
             if not _is_wide(out):

@@ -44,6 +44,7 @@ class Options:
     timeout: float | None = None
     strict: bool = False
     fixed_shapes: bool = False
+    sanitize: bool = False
     defaults: "Options | None" = None  # the project's, which rank below the file's
 
     def over(self, fallback: "Options") -> "Options":
@@ -79,7 +80,7 @@ def options_from(**written: Any) -> Options:
         raise UsageError("dtypes is empty: name at least one, or leave it out for all four")
     if written.get("precision") not in (None, "tf32"):
         raise unknown("precision", written["precision"], ["tf32"])
-    for flag in ("strict", "fixed_shapes"):
+    for flag in ("strict", "fixed_shapes", "sanitize"):
         if not isinstance(written.get(flag) or False, bool):
             raise UsageError(f"{flag} must be true or false, not {written[flag]!r}")
     return Options(
@@ -93,6 +94,7 @@ def options_from(**written: Any) -> Options:
         _number("timeout", written.get("timeout"), int | float, 0.01, 86_400),
         bool(written.get("strict")),
         bool(written.get("fixed_shapes")),
+        bool(written.get("sanitize")),
     )
 
 

@@ -37,6 +37,7 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     worst_ratio: float = 0.0
     block_sizes: set[int] = field(default_factory=set)
+    samples: dict[tuple[int, str, bool], Case] = field(default_factory=dict)  # clean cases for the sanitizer
     _leanings: dict[tuple[str, str], list[tuple[float, Case]]] = field(default_factory=lambda: defaultdict(list))
     _constants: dict[tuple[str, str], set[int]] = field(default_factory=lambda: defaultdict(set))
 
@@ -48,6 +49,8 @@ class Tally:
         self.notes.update(dict.fromkeys(outcome.notes))
         if outcome.status == "ran":
             self.covered.update((*feature, case.dtype) for feature in features(case))
+            if not outcome.failures and 0 < case.elements <= 2**16:
+                self.samples.setdefault((case.form, case.dtype, case.elements > 4096), case)
         for reading in outcome.readings:
             self.sums[reading.name] += bool(reading.value)
             self.counts[reading.name] += 1

@@ -8,7 +8,7 @@ import pytest
 from verify.cases.dtypes import FLOATS, dtype_name
 from verify.errors import UsageError, unknown
 
-pytest_plugins: list[str] = []
+pytest_plugins = ["verify.plugin.benchmarks"]
 
 PROFILES = {"quick": 50, "default": 200, "thorough": 2000}  # cases a check
 _NOT_CHECKED = "kernel-verify not checked"

@@ -1,0 +1,1 @@
+"""Device times, stored baselines, and the gate that compares them."""

@@ -1,0 +1,95 @@
+"""Kernels on one piece of work, beside torch eager and torch.compile."""
+
+import functools
+import statistics
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+
+from verify.bench.ceilings import rates
+from verify.bench.expected import Expected
+from verify.bench.footprint import footprint_of
+from verify.bench.measure import Measurement, first_call, measure
+from verify.bench.timings import Benchmark, stats_of
+from verify.bench.work import Call, Work
+from verify.checks.crash import is_driver_error, summary
+from verify.checks.subject import Callee
+from verify.modes.active import running_kernels
+from verify.modes.device import current_mode
+
+_compiled: dict[Hashable, Callable[..., Any]] = {}
+
+
+def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    # After eight compiles of one code object torch.compile falls back on eager, so each gets its own.
+    own = types.FunctionType(run.__code__.replace(), run.__globals__, closure=run.__closure__)
+    return torch.compile(own, dynamic=False)
+
+
+class Contest:
+    def __init__(self, work: Work, peers: Sequence[str], key: Hashable) -> None:
+        """Contests with the same `key` have the same reference, shapes and pass, and share one compile."""
+        self.work, self._key, self._gaps = work, key, list[str]()
+        has_reference = work.subject.reference is not work.subject.kernel
+        self._peers = [peer for peer in peers if has_reference and (peer == "eager" or current_mode() == "gpu")]
+
+    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if self._key not in _compiled:
+            _compiled[self._key] = _compile(function)
+        return _compiled[self._key]
+
+    def _peer_call(self, peer: str) -> Call:
+        wrap = self._compiled if peer == "compile" else lambda function: function
+        return Call(self.work, self.work.subject.reference, wrap)
+
+    @functools.cached_property
+    def _expected(self) -> Expected:
+        return Expected(self.work)
+
+    @functools.cached_property
+    def _peer_measurements(self) -> dict[str, Measurement]:
+        measured = {}
+        for peer in self._peers:
+            try:
+                measured[peer] = measure(functools.partial(self._peer_call, peer), None)
+            except Exception as error:
+                if is_driver_error(error):
+                    raise
+                self._gaps.append(f"{peer} as a peer: it raised {summary(error)}")
+        return measured
+
+    def build(self, kernels: Sequence[Callee]) -> None:
+        """Compile all that `run` will need. It times nothing, so other processes may use the GPU meanwhile."""
+        for peer in self._peers:
+            first_call(functools.partial(self._peer_call, peer), None, peer=True)
+        for kernel in kernels:
+            call, _ = first_call(functools.partial(Call, self.work, kernel), None)
+            if current_mode() == "cpu":
+                footprint_of(call, kernel.function)
+
+    def check(self, kernel: Callee) -> None:
+        first_call(functools.partial(Call, self.work, kernel), self._expected)
+
+    def run(self, name: str, kernel: Callee, labels: dict[str, Any]) -> Benchmark:
+        """Raises WrongResult, NotTimed, or whatever the kernel raises."""
+        own = measure(functools.partial(Call, self.work, kernel), self._expected)
+        stats, peers = stats_of(own.seconds), self._peer_measurements
+        # An implementation that saves more for its backward pass gets no credit for moving it.
+        traffic = min(each.bytes for each in (own, *peers.values()))
+        info = {**labels, "pass": "backward" if self.work.backward else "forward", **own.facts, "bytes": traffic}
+        for peer, each in peers.items():
+            info[peer] = {"seconds": statistics.median(each.seconds), **each.facts}
+        gap = ""
+        if current_mode() == "cpu":
+            with running_kernels():
+                call = Call(self.work, kernel)
+            info["resources"], gap = footprint_of(call, kernel.function)
+        elif traffic and stats["median"] > info.get("resolution", 0):
+            info |= rates(self.work, stats["median"], traffic)
+        info["not_checked"] = list(filter(None, (self._expected.gap, *self._gaps, gap)))
+        return Benchmark(name, stats, info)

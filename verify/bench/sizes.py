@@ -1,0 +1,113 @@
+"""The sizes at which a kernel is timed."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from verify.cases.case import Case
+from verify.cases.describe import describe
+from verify.cases.shapes import BATCH_AXES
+from verify.cases.signature import Signature
+from verify.cases.specs import IndexSpec, TensorSpec
+from verify.checks.subject import Subject
+from verify.errors import unknown
+from verify.modes.device import current_mode
+from verify.ops.contract import Workload
+
+_ELEMENTS = {"gpu": (2**20, 2**26), "cpu": (2**10, 2**12)}  # of the largest tensor
+_MOST_STEPS = 2**36  # a product of matrices with sides of 4,096
+_SWEEP = (8, 4, 2)  # divisors
+_KEPT = 8  # a number up to this is a window or a stride, and no size
+
+
+@dataclass(frozen=True)
+class Size:
+    label: str
+    series: str  # the line of a plot that it lies on
+    subject: Subject
+    case: Case
+    flops: int | None = None  # of the forward pass; None if not stated
+    swept: bool = False
+
+
+def _label(shape: str, dtype: str) -> str:
+    return f"{shape}-{dtype}" + "-emulated" * (current_mode() == "cpu")
+
+
+def _resized(workload: Workload, resize: Callable[[int], int]) -> Workload:
+    def text(words: str) -> str:
+        return re.sub(r"\d+", lambda n: n[0] if int(n[0]) <= _KEPT else str(resize(int(n[0]))), words)
+
+    def spec(written: Any) -> Any:
+        if isinstance(written, IndexSpec):
+            written = replace(written, below=text(written.below))
+        if isinstance(written, TensorSpec | IndexSpec):
+            return replace(written, axes=tuple(map(text, written.axes)))
+        return text(written) if isinstance(written, str) else written
+
+    kwargs = {key: spec(written) for key, written in workload.form.kwargs.items()}
+    form = replace(workload.form, args=tuple(map(spec, workload.form.args)), kwargs=kwargs)
+    return Workload(text(workload.name), form, workload.dtype)
+
+
+def _emulable(size: int) -> int:
+    """Small, and as well or badly aligned."""
+    return 8 * math.ceil(math.sqrt(size) / 8) + size % 8
+
+
+def built_in_sizes(subject: Subject, workloads: tuple[Workload, ...], sweep: bool) -> Iterator[Size]:
+    for number, workload in enumerate(workloads):
+        workload = _resized(workload, _emulable) if current_mode() == "cpu" else workload
+        series, leading = _label(workload.name, workload.dtype), int(re.findall(r"\d+", workload.name)[0])
+        for divisor in (1, *_SWEEP) if sweep and not number else (1,):
+            cut = {leading: leading // divisor}
+            scaled = workload if divisor == 1 else _resized(workload, lambda n, cut=cut: cut.get(n, n))  # type: ignore[misc]
+            inputs = describe([scaled.form], [scaled.dtype], [subject.reference.function])
+            own = replace(subject, inputs=inputs)
+            yield Size(
+                _label(scaled.name, scaled.dtype), series, own, inputs.signature.blank(), scaled.flops, divisor > 1
+            )
+
+
+def _grown(signature: Signature, elements: int, fixed: Mapping[str, int]) -> Case:
+    """Double the free axes in turn, the last first, until the largest tensor has `elements`."""
+    call = signature.calls[0]
+    names = [*BATCH_AXES[: call.batched], *call.names]
+    case = signature.resolve(signature.blank().with_sizes({**dict.fromkeys(names, 1), **fixed}))
+    # Where no tensor has two of the axes, as in an outer product, it is the result that crosses them.
+    crossed = max((len(arg.shape or ()) for arg in case.tensors), default=0) < 2
+    for name in [name for name in reversed(names) if name not in fixed] * elements.bit_length():
+        larger = signature.resolve(case.with_sizes({**case.sizes, name: 2 * case.sizes[name]}))
+        if larger.elements <= elements and signature.work(larger) <= (elements if crossed else _MOST_STEPS):
+            case = larger
+    return case
+
+
+def _cases(signature: Signature, fixed: Mapping[str, int]) -> list[Case]:
+    for name in fixed.keys() - signature.calls[0].names:
+        raise unknown("axis in --size", name, signature.calls[0].names)
+    elements = _ELEMENTS[current_mode()]
+    if (example := signature.example) is None:
+        return [_grown(signature, count, fixed) for count in elements]
+    case = signature.resolve(replace(example, probes=()).with_sizes({**example.sizes, **fixed}))
+    return [case if fixed or current_mode() == "gpu" else signature.capped(case, elements[-1])]
+
+
+def file_sizes(
+    subject: Subject, dtypes: tuple[str, ...] | None, fixed: Mapping[str, int], sweep: bool
+) -> Iterator[Size]:
+    """At the shapes of its examples, or else once where the launch counts and once where the memory does."""
+    signature = subject.inputs.signature
+    cases = _cases(signature, fixed)
+    smaller = [signature.capped(cases[-1], cases[-1].elements // divisor**2) for divisor in _SWEEP if sweep]
+    seen = set()
+    for dtype, case in itertools.product(signature.dtypes if dtypes else [cases[0].dtype], cases + smaller):
+        typed = signature.resolve(replace(case, dtype=dtype))
+        shape = max((arg.shape or () for arg in typed.tensors), key=math.prod, default=())
+        label = _label("x".join(map(str, [size for _, size in typed.axes] or shape)) or "scalar", dtype)
+        if label not in seen:
+            seen.add(label)
+            yield Size(label, dtype, subject, typed, swept=case not in cases)

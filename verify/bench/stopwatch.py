@@ -1,0 +1,128 @@
+"""Device time by graph replay or by events, and the host's time apart from it."""
+
+import contextlib
+import functools
+import itertools
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from verify.modes.torch_private import keep_gpu_busy
+
+Action = Callable[[], Any]
+
+_ROUND = 2e-3  # seconds; events are good to about a microsecond
+_WARM_UP, _MEASURE = 0.03, 0.06  # clocks take this long to rise; much longer and a matmul meets the power limit
+_LEAST_ROUNDS, _MOST_ROUNDS = 5, 30
+_CYCLES_A_SECOND = 2e9
+
+
+def _between_events(actions: Sequence[Action]) -> Callable[[], float]:
+    """Queue the actions. The result waits for them, and gives their seconds."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for action in actions:
+        action()
+    end.record()
+
+    def seconds() -> float:
+        end.synchronize()
+        return start.elapsed_time(end) / 1e3
+
+    return seconds
+
+
+def rough_seconds(action: Action) -> float:
+    return max(min(_between_events([action])() for _ in range(2)), 1e-6)
+
+
+def calls_a_round(seconds: float, most: int) -> int:
+    return min(math.ceil(_ROUND / seconds), most)
+
+
+def _rounds(seconds_a_round: float) -> int:
+    return min(max(round(_MEASURE / seconds_a_round), _LEAST_ROUNDS), _MOST_ROUNDS)
+
+
+def by_replay(graph: torch.cuda.CUDAGraph, calls: int) -> list[float]:
+    """Seconds a call, for each round. All rounds are queued at once, so the GPU never waits for the host."""
+    once = rough_seconds(graph.replay)
+    replays = calls_a_round(once, 8)
+    for _ in range(min(math.ceil(_WARM_UP / once), 200)):
+        graph.replay()
+    pending = [_between_events([graph.replay] * replays) for _ in range(_rounds(once * replays))]
+    return [seconds() / (replays * calls) for seconds in pending]
+
+
+def by_events(actions: Sequence[Action], host: float) -> list[float]:
+    """Each round is queued behind a pause in which the host, at `host` seconds a call, gets ahead."""
+    once, turns = rough_seconds(actions[0]), itertools.cycle(actions)
+    calls = calls_a_round(max(once, host), 32)
+    for action in itertools.islice(turns, min(math.ceil(_WARM_UP / once), 100)):
+        action()
+    samples = []
+    for _ in range(_rounds(once * calls)):
+        keep_gpu_busy(int((2 * min(host * calls, 2 * _ROUND) + 1e-4) * _CYCLES_A_SECOND))
+        samples.append(max(_between_events(list(itertools.islice(turns, calls)))() / calls, 1e-9))
+    return samples
+
+
+def by_wall_clock(action: Action, calls: int) -> list[float]:
+    samples = []
+    for _ in range(calls):
+        began = time.perf_counter()
+        action()
+        samples.append(time.perf_counter() - began)
+    return samples
+
+
+def host_seconds(action: Action, device_seconds: float) -> float:
+    """With too few calls to fill the launch queue, none waits for the GPU."""
+    torch.cuda.synchronize()
+    samples = by_wall_clock(action, min(max(round(0.02 / device_seconds), 3), 100))
+    torch.cuda.synchronize()
+    return statistics.median(samples)
+
+
+@functools.cache
+def side_stream() -> torch.cuda.Stream:
+    """Always the same one, as torch caches memory for each stream apart."""
+    return torch.cuda.Stream()
+
+
+def _record(graph: torch.cuda.CUDAGraph, pool: Any, action: Action) -> None:
+    graph.capture_begin(pool)
+    try:
+        action()
+    finally:
+        graph.capture_end()
+
+
+def capture(action: Action) -> torch.cuda.CUDAGraph | None:
+    """On the current stream, which must not be the default one. None if that fails, or records no work."""
+    graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
+    torch.cuda.synchronize()
+    free, total = torch.cuda.mem_get_info()
+    if free < total // 2:  # nothing can be given back during a capture
+        torch.cuda.empty_cache()
+    with warnings.catch_warnings(record=True, action="always") as said:
+        try:
+            _record(graph, pool, action)
+        except Exception:
+            _recover(pool)
+            return None
+    return None if any("Graph is empty" in str(each.message) for each in said) else graph
+
+
+def _recover(pool: Any) -> None:
+    """A failed capture leaves an error pending, the allocator diverted and torch's generator unusable."""
+    with contextlib.suppress(RuntimeError):
+        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+    with contextlib.suppress(RuntimeError):
+        torch.zeros(1, device="cuda")
+    _record(torch.cuda.CUDAGraph(), None, lambda: torch.zeros(1, device="cuda"))

@@ -1,0 +1,173 @@
+"""`kernel-verify bench`."""
+
+import argparse
+import os
+import re
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from verify.bench import baselines, plot, table
+from verify.bench.gate import Gate
+from verify.bench.job import PEERS, Job, Untimed
+from verify.bench.session import Event, Session
+from verify.bench.timings import Benchmark, Machine, Timings, write_timings
+from verify.cli.compare import add_threshold, announce
+from verify.cli.output import require_writable
+from verify.cli.targets import add_target_arguments, targets_of
+from verify.errors import UsageError
+from verify.runner.target import Target, options_from
+from verify.settings import project_options
+
+_MOST_DEFAULT_JOBS = 8
+_QUIET_SECONDS = 10.0  # between lines of progress
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("bench", help="time kernels beside torch, and tell whether they got slower")
+    add_target_arguments(parser)
+    add = parser.add_argument
+    add("--save", metavar="NAME", help="keep the timings as a baseline")
+    add("--against", metavar="NAME", help="fail if slower than this baseline")
+    add_threshold(parser)
+    add("--baselines", type=Path, default=baselines.FOLDER, metavar="DIR", help="their folder (default: %(default)s)")
+    add("--json", type=Path, metavar="PATH", help="write the timings there, as they come")
+    add("--plot", type=Path, nargs="?", const="bench.png", metavar="PATH", help="draw time against size (bench.png)")
+    add("--dtype", action="extend", nargs="+", help="for a file: the dtypes to time; for built-in ops: a filter")
+    add("--size", action="extend", nargs="+", metavar="AXIS=N", help="for a file: the size of an axis, as in n=4096")
+    add("--peers", choices=("all", "eager", "none"), default="all", help="all: torch eager and torch.compile")
+    add("--timeout", type=float, metavar="SECONDS", help="for the first calls of a kernel (default: 30)")
+    add("--jobs", "-j", type=int, metavar="N", help="targets built at a time (default: the cores, up to 8)")
+    parser.set_defaults(run=_run)
+
+
+def _axis(text: str) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"(\w+)=([1-9][0-9]{0,11})", text)):
+        raise UsageError(f"--size takes an axis and a size above 0, such as n=4096, not {text!r}")
+    return match[1], int(match[2])
+
+
+def _named_for_baselines(targets: list[Target]) -> list[Target]:
+    """By the file's own name where that is enough, so that a baseline holds from any folder."""
+    targets = list({replace(each, name=each.name * bool(each.op)): None for each in targets})
+    counts = Counter((Path(each.path).name, each.attribute) for each in targets)
+
+    def name(each: Target) -> str:
+        alone = counts[Path(each.path).name, each.attribute] == 1
+        return (Path(each.path).name if alone else os.path.relpath(each.path)) + f":{each.attribute}" * bool(
+            each.attribute
+        )
+
+    return [each if each.op else replace(each, name=name(each)) for each in targets]
+
+
+def _jobs(arguments: argparse.Namespace) -> list[Job]:
+    dtypes = arguments.dtype and [part.strip() for word in arguments.dtype for part in word.split(",")]
+    options = replace(options_from(dtypes=dtypes, timeout=arguments.timeout), defaults=project_options())
+    sizes, peers = tuple(map(_axis, arguments.size or ())), PEERS[: ("none", "eager", "all").index(arguments.peers)]
+    groups: dict[object, list[Target]] = {}
+    for target in _named_for_baselines(targets_of(arguments)):
+        if sizes and target.op:
+            raise UsageError("--size goes with a file: the sizes of a built-in op are fixed")
+        groups.setdefault(target.op or target, []).append(target)
+    if not groups:
+        raise UsageError("there is no kernel to time")
+    return [Job(tuple(targets), options, sizes, peers, arguments.plot is not None) for targets in groups.values()]
+
+
+@dataclass
+class _Log:
+    """Prints each result as it comes, and keeps them."""
+
+    benchmarks: list[Benchmark] = field(default_factory=list)
+    swept: list[Benchmark] = field(default_factory=list)
+    wrong: set[str] = field(default_factory=set)  # targets
+    excuses: dict[str, str] = field(default_factory=dict)  # by target, the first reason for having no time
+    last_line: float = field(default_factory=time.monotonic)
+
+    def progress(self, activity: str) -> None:
+        if time.monotonic() - self.last_line > _QUIET_SECONDS:
+            self.last_line = time.monotonic()
+            print(f"... {activity}", file=sys.stderr)
+
+    def add(self, event: Event) -> None:
+        target, piece, timed = event.target, event.piece, event.timed
+        name, line = piece.name(target) if piece else target.name, ""
+        if not isinstance(timed, Untimed):
+            (self.swept if piece and piece.swept else self.benchmarks).append(timed)
+            line = table.row(timed)
+        elif timed.wrong:
+            self.wrong.add(target.name)
+            line = f"FAIL {name} gets no time: {timed.why}"
+        else:
+            self.excuses.setdefault(target.name, timed.why)
+            line = f"not timed: {name}: {timed.why}" if piece and timed.why else ""
+        if line:
+            self.last_line = time.monotonic()
+            print(line, flush=True)
+
+    def status(self) -> int:
+        untimed = sorted(self.excuses.keys() - self.wrong - {each.target for each in self.benchmarks})
+        for name in untimed:
+            print(f"kernel-verify: cannot time {name}: {self.excuses[name]}", file=sys.stderr)
+        if not (self.benchmarks or self.wrong or untimed):
+            raise UsageError("nothing was timed: no benchmark has that dtype")
+        return 1 if self.wrong else 2 if untimed else 0
+
+
+def _judge(gate: Gate, run: Timings, asked: set[str] | None, wrong: set[str]) -> int:
+    def expected(old: Benchmark) -> bool:
+        return old.target not in wrong and (asked is None or not old.target or old.target in asked)
+
+    return announce(gate.verdict(run, expected))
+
+
+def _validate(arguments: argparse.Namespace) -> None:
+    for name in (arguments.save, arguments.against):
+        if name is not None:
+            baselines.check_name(name)
+    if arguments.plot:
+        plot.check_can_plot(arguments.plot)
+    require_writable({name: path for name in ("json", "plot") if (path := getattr(arguments, name))})
+    if arguments.jobs is not None and arguments.jobs < 1:
+        raise UsageError(f"--jobs must be 1 or more, not {arguments.jobs}")
+
+
+def _conclude(arguments: argparse.Namespace, jobs: list[Job], machine: Machine, gate: Gate | None, log: _Log) -> int:
+    for line in table.gap_lines(log.benchmarks):
+        print(line, flush=True)
+    run, statuses = Timings(machine, tuple(log.benchmarks)), {log.status()}
+    if gate and run.benchmarks:
+        narrowed = arguments.targets or arguments.backend
+        asked = {target.name for job in jobs for target in job.targets} if narrowed else None
+        statuses.add(_judge(gate, run, asked, log.wrong))
+    if arguments.save and any(statuses):
+        print(f"the baseline {arguments.save!r} was not saved, as the run did not pass")
+    elif arguments.save:
+        write_timings(run, path := baselines.path_of(arguments.save, machine, arguments.baselines))
+        print(f"saved {path}")
+    if arguments.plot and run.benchmarks:
+        plot.draw([*log.benchmarks, *log.swept], machine, arguments.plot)
+        print(f"drew {arguments.plot}")
+    return 1 if 1 in statuses else max(statuses)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    _validate(arguments)
+    jobs, log, gate = _jobs(arguments), _Log(), None
+    with Session(
+        jobs, arguments.jobs or min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS), log.progress
+    ) as session:
+        machine = session.machine()
+        if arguments.against:
+            baseline = baselines.read_baseline(arguments.against, machine, arguments.baselines)
+            gate = Gate(baseline, arguments.threshold, live=True)
+        print(table.heading(machine), flush=True)
+        for event in session.events(gate):
+            log.add(event)
+            if arguments.json:
+                write_timings(Timings(machine, tuple(log.benchmarks)), arguments.json)
+    return _conclude(arguments, jobs, machine, gate, log)

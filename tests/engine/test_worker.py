@@ -115,7 +115,8 @@ def test_an_interrupt_leaves_no_process(kernel_file, tmp_path, how):
             compiler.wait()
     """)
     mark = f"mark-{os.getpid()}-{how}"
-    command = [sys.executable, "-m", "verify", "check", str(path)]
+    # A shell starts background jobs with SIGINT ignored, and the tests may be one.
+    command = ["env", "--default-signal=INT", sys.executable, "-m", "verify", "check", str(path)]
     with subprocess.Popen(command, env={**os.environ, "MARK": mark}, stderr=subprocess.PIPE, text=True) as process:
         wait_until(started.exists)
         assert len(processes_with(mark)) >= 4

@@ -20,6 +20,7 @@ NEXT_CASE = "kernel-verify case "
 ALL_RAN = "kernel-verify done"
 _TOOLS = {"memory": "memcheck", "races": "racecheck"}
 _SECONDS = 600
+_CLEAN = re.compile(r"SUMMARY: (0 errors|\d+ hazards? displayed \(0 errors)")
 _COMPLAINT = re.compile(r"^=+ (?:Error: )?((?:Invalid|Race reported|Misaligned).*)\n(?:=+ +((?:at|and) .*))?", re.M)
 
 
@@ -66,9 +67,7 @@ def sanitize(target: Target, options: Options, cases: Sequence[Case]) -> list[tu
             output = _output(program, tool, request)
             if complaint := first_complaint(output):
                 seen.append((cases[complaint[0]], Failure(check, tool, f"compute-sanitizer: {complaint[1]}")))
-            elif ALL_RAN not in output or not re.search(
-                r"SUMMARY: (0 errors|\d+ hazards? displayed \(0 errors)", output
-            ):
+            elif ALL_RAN not in output or not _CLEAN.search(output):
                 last = [line.strip("= ") for line in output.splitlines() if line.strip("= ")][-2:]
                 seen.append(Gap(check, f"compute-sanitizer did not finish: {'; '.join(last)}"))
     return seen

@@ -17,7 +17,7 @@ from verify.runner.processes import fork_server, session_members
 from verify.runner.target import Description, Options, Target
 
 # Seconds for what is not the kernel's own time: loading and the first builds, a later compile, one while shrinking.
-_FIRST_PAUSE, _PAUSE, _HASTY_PAUSE = 900.0, 180.0, 20.0
+_FIRST_PAUSE, _PAUSE, _HASTY_PAUSE = 900.0, 180.0, 15.0
 
 
 class Runner(Protocol):

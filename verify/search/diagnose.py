@@ -1,5 +1,7 @@
 """Names the cause: changes one factor of the shrunk case at a time, and sees which change makes it pass."""
 
+import functools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -7,9 +9,11 @@ from verify.cases import regimes
 from verify.cases.case import Argument, Case
 from verify.cases.signature import Signature
 from verify.cases.specs import Choice
+from verify.checks.outcome import Failure
 from verify.search.diagnose_sizes import size_factor
 from verify.search.factors import Factor, listed
 from verify.search.shrink import DENSE_SUMS_BLUR
+from verify.search.tester import Tester
 
 Passes = Callable[[Case], bool]
 _STRIDED = ("transposed", "stepped", "padded")
@@ -123,7 +127,7 @@ def _grad_modes(case: Case, passes: Passes, in_backward: bool) -> Iterator[Facto
         yield Factor("grad mode", f"{what}. It passes with none.", what, lambda c: c.with_tensors(grad=False))
 
 
-def diagnose(case: Case, signature: Signature, passes: Passes, *, refusal: bool, in_backward: bool) -> list[Factor]:
+def _factors(case: Case, signature: Signature, passes: Passes, *, refusal: bool, in_backward: bool) -> list[Factor]:
     def differs_and_passes(other: Case) -> bool:
         return signature.resolve(other) != case and passes(other)
 
@@ -139,3 +143,26 @@ def diagnose(case: Case, signature: Signature, passes: Passes, *, refusal: bool,
     held = next((case.with_tensors(regime=tag) for tag in tags if tag in ("positive", "negative")), case)
     size = size_factor(held, signature, differs_and_passes, tags)
     return factors if size is None else [*factors, size]
+
+
+def factors_of(tester: Tester, case: Case, failure: Failure, refusal: bool) -> list[Factor]:
+    # A failure that only some values bring out passes now and then by luck, which would look like a cause.
+    numeric = failure.family in ("result", "gradient")
+    steady = not numeric or (not failure.by_chance and all(tester.shows_on_seeds(case, failure, 3)))
+    turns = 1 if steady or case.elements > 4096 else 10
+
+    def passes(other: Case) -> bool:
+        return all(tester.passes(replace(other, seed=other.seed + turn), failure) for turn in range(turns))
+
+    def gets_further(other: Case) -> bool:
+        return tester.gets_further(other, failure)
+
+    search = functools.partial(_factors, case, tester.signature, refusal=refusal, in_backward=failure.backward)
+    if refusal:
+        return search(gets_further)
+    factors = search(passes)
+    if factors or failure.check not in ("launch", "crash"):
+        return factors
+    reworded = {"It passes": "This error goes", "The same values pass": "This error goes", "and passes": "and not"}
+    pattern = re.compile("|".join(reworded))
+    return [replace(f, cause=pattern.sub(lambda said: reworded[said[0]], f.cause)) for f in search(gets_further)]

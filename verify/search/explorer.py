@@ -19,6 +19,7 @@ from verify.search.tester import Tester
 from verify.search.triage import Triage
 
 MAX_ELEMENTS = 2**15  # of an ordinary case; the fixed list holds longer ones
+_LEAST_CAP = 2**10
 _ORACLE_ELEMENTS = {"cpu": 2**23, "gpu": 2**27}  # the oracle holds a dozen float64 copies
 _DEAR = 0.25  # nominal seconds of emulation, above which later cases are drawn smaller
 _GIVE_UP = 80  # cases in a row that yield nothing
@@ -72,12 +73,17 @@ class Explorer:
                 cures += self.triage.cures_for(failure, refusal)
                 if failure.kind == "hang" and self.triage.is_hopeless(case, failure):
                     self._costly = 3
+            if outcome.fatal and outcome.status == "unchecked":  # such as a compile that ran out of time
+                self._costly += bool(self.triage.found)
+                self._max_elements = max(self._max_elements // 8, _LEAST_CAP)
             nearest = cured(self.signature, case, cures)
-            if nearest.elements > max(case.elements, self._max_elements):
-                nearest = cured(self.signature, self.signature.capped(nearest, self._max_elements), cures)
-            if nearest == case or self.ran >= self.wanted or nearest.elements > 2 * _ORACLE_ELEMENTS["cpu"]:
+            if nearest == case or self.ran >= self.wanted:
                 break
-            case = nearest
+            # What a kernel refuses leaves its other axes worth their length. Past a fault, small cases will do.
+            most = max(case.elements, self._max_elements) if refusal else self._max_elements // 8
+            case = cured(self.signature, self.signature.capped(nearest, most), cures)
+            if case.elements > 64 * max(most, self.signature.blank(case.form).elements):
+                break
         assert first is not None
         return first
 
@@ -125,7 +131,7 @@ class Explorer:
             return self.close()
         for case in self._drawn(self.options.seed or 0):
             if self.explore(case).cost > _DEAR:
-                self._max_elements = max(self._max_elements // 2, 1024)
+                self._max_elements = max(self._max_elements // 2, _LEAST_CAP)
             if self.ran >= self.wanted or self.stuck:
                 break
         return self.close()

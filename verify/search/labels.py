@@ -26,9 +26,9 @@ def labelled(failure: Failure, case: Case, factors: Sequence[Factor]) -> Failure
     tags = {factor.tag for factor in factors}
     if "far" in tags and failure.check in ("values", "gradients", "memory", "crash"):
         return replace(failure, check="launch")
-    # A kernel that ignores strides also reads between the elements, but the strides are the fault.
-    if failure.check == "memory" and tags & {"strides", "upstream"}:
-        if failure.effect is not None and failure.kind.startswith("read"):
+    # A kernel that ignores strides also reads between the elements, or lets rows overlap. The strides are the fault.
+    if failure.check in ("memory", "races") and tags & {"strides", "upstream"}:
+        if failure.effect is not None and (failure.check == "races" or failure.kind.startswith("read")):
             stray = failure.message.removesuffix(f": {failure.effect.message}")
             return replace(failure.effect, message=f"{failure.effect.message}\n{stray}")
         if "illegal address" in failure.kind:  # on a GPU the guard page stops it before a wrong number shows

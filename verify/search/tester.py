@@ -55,12 +55,14 @@ class Tester:
         self._outcomes.clear()
 
     def passes(self, case: Case, failure: Failure) -> bool:
-        """Whether `case` gets past `failure`. A case that stops short of where it would show proves nothing."""
+        """Whether `case` is free of `failure`. A case that stops short of where it would show proves nothing."""
         outcome = self.probe(case, failure)
-        if failure.kind.startswith(("refusal", "static assertion")):
-            return outcome.status in ("ran", "refused") and outcome.failure(failure.kind) is None
-        # Launches and exceptions fail one at a time, so another error there is progress.
-        blocking = () if failure.check in ("launch", "crash") else ("launch", "crash", "memory", "races")
-        return outcome.status == "ran" and not any(
-            other.family == failure.family or other.check in blocking for other in outcome.failures
-        )
+        stopped = [other for other in outcome.failures if other.check in ("launch", "crash", "memory", "races")]
+        return outcome.status == "ran" and not stopped and all(f.family != failure.family for f in outcome.failures)
+
+    def gets_further(self, case: Case, failure: Failure) -> bool:
+        """Refusals, compile errors and exceptions come one at a time, so for them another one is progress."""
+        outcome = self.probe(case, failure)
+        refusal = failure.kind.startswith(("refusal", "static assertion"))
+        reached = ("ran", "refused") if refusal else ("ran", "unchecked") if failure.check == "launch" else ("ran",)
+        return outcome.status in reached and outcome.failure(failure.kind) is None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from verify.cases.case import Case
 from verify.checks.outcome import Failure
 from verify.search.confirm import AFTER_OTHERS, confirm
-from verify.search.diagnose import diagnose
+from verify.search.diagnose import factors_of
 from verify.search.factors import VALUE_TAGS, Factor, cured
 from verify.search.labels import cause_of, labelled
 from verify.search.results import Found
@@ -38,9 +38,7 @@ class Known:
         ours, theirs = self.failure, new.failure
         if self.refusal != new.refusal:
             return False
-        if ours.check == theirs.check and (
-            ours.check in ("state", "streams") or ours.kind == "unwritten" == theirs.kind
-        ):
+        if ours.check == theirs.check in ("state", "streams") or ours.kind == theirs.kind == "unwritten":
             return True
         if {ours.kind, theirs.kind} == {"rate", "positions"}:  # a mask that repeats is too small a sample
             return True
@@ -105,15 +103,7 @@ class Triage:
         small = shrink(signature, case, lambda other: tester.shows(other, failure) and is_new(other), runs, seeds)
         if failure.check == "state" or failure.kind == "unsteady":
             return Known(failure, small, (), refusal, costly)
-        # A failure that only some values bring out passes now and then by luck, which would look like a cause.
-        steady = seeds == 1 or (not failure.by_chance and all(tester.shows_on_seeds(small, failure, 3)))
-        turns = 1 if steady or small.elements > 4096 else 10
-
-        def passes(other: Case) -> bool:
-            return all(tester.passes(replace(other, seed=other.seed + turn), failure) for turn in range(turns))
-
-        factors = diagnose(small, signature, passes, refusal=refusal, in_backward=failure.backward)
-        return Known(failure, small, tuple(factors), refusal, costly)
+        return Known(failure, small, tuple(factors_of(tester, small, failure, refusal)), refusal, costly)
 
     def examine(self, case: Case, failure: Failure, *, refusal: bool, costly: bool, count: int) -> None:
         history, began = self.tester.runner.history[:-1], time.monotonic()

@@ -55,7 +55,7 @@ struct Operands {
         bias(static_cast<const T*>(bias)) {}
 };
 
-inline Digit digit_of(const Product& p, const Axis& axis, int index = 0) {
+KV_SHARED_INLINE Digit digit_of(const Product& p, const Axis& axis, int index = 0) {
   return index < axis.count ? p.digits[axis.first + index] : Digit{1, {}};
 }
 

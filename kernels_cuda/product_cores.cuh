@@ -26,7 +26,10 @@ struct FmaCore {
     }
   };
 
-  Acc<T> sums[kSide][kSide] = {};
+  struct Sums {
+    Acc<T> at[kSide][kSide];
+  } total = {};
+  bool idle = false;
 
   // A warp takes 4 x 8 squares in Z order. Where lanes 1 or 2 apart read the same 16 bytes of shared memory, the read
   // takes half the cycles.
@@ -37,31 +40,41 @@ struct FmaCore {
     return threadIdx.x / 32 % (kAcross / 8) * 8 + (threadIdx.x >> 1 & 6) + (threadIdx.x & 1);
   }
 
+  // Small tiles are often mostly past the edge of the product.
+  KV_INLINE void keep_to(int64_t rows, int64_t columns) {
+    idle = Quads == 1 && (4 * down() >= rows || 4 * across() >= columns);
+  }
+
   KV_INLINE void multiply(const Panel<Rows>& a, const Panel<Columns>& b) {
+    if (idle) return;
+    Sums sums = total;  // a local, whose every use the emulator need not watch
+    const int row = down(), column = across();
 #pragma unroll
     for (int k = 0; k < Depth; ++k) {
       Quad left[Quads], right[Quads];
 #pragma unroll
       for (int q = 0; q < Quads; ++q) {
-        left[q] = a.quads[k][q * (Rows / kSide) + down()];
-        right[q] = b.quads[k][q * kAcross + across()];
+        left[q] = a.quads[k][q * (Rows / kSide) + row];
+        right[q] = b.quads[k][q * kAcross + column];
       }
 #pragma unroll
       for (int i = 0; i < kSide; ++i) {
 #pragma unroll
-        for (int j = 0; j < kSide; ++j) sums[i][j] += left[i / 4].values[i % 4] * right[j / 4].values[j % 4];
+        for (int j = 0; j < kSide; ++j) sums.at[i][j] += left[i / 4].values[i % 4] * right[j / 4].values[j % 4];
       }
     }
+    total = sums;
   }
 
   template <class Slab>
   KV_INLINE void spill(int index, Slab& slab) const {
+    if (idle) return;
 #pragma unroll
     for (int i = 0; i < kSide; ++i) {
       const int row = i / 4 * (Rows / Quads) + down() * 4 + i % 4;
 #pragma unroll
       for (int j = 0; j < kSide; ++j) {
-        if (j / 4 == index) slab[row][across() * 4 + j % 4] = sums[i][j];
+        if (j / 4 == index) slab[row][across() * 4 + j % 4] = total.at[i][j];
       }
     }
   }
@@ -91,6 +104,8 @@ struct MmaCore {
   };
 
   float sums[WarpRows / 16][WarpColumns / 8][4] = {};
+
+  KV_INLINE void keep_to(int64_t, int64_t) {}
 
   static KV_INLINE void load(unsigned (&to)[4], const Pack<T>& run) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"

@@ -2,27 +2,12 @@
 #pragma once
 #include "product_tiled.cuh"
 
-template <class T>
-__global__ void sum_parts(const Operands<T> t, const __grid_constant__ Product p) {
-  const int64_t count = p.batch.size * p.rows.size * p.columns.size;
-  int64_t index = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (index >= count) return;
-  Acc<T> sum = 0;
-#pragma unroll 8
-  for (int64_t split = 0; split < p.splits; ++split) sum += t.parts[split * count + index];
-  Step at = locate(p, p.columns, take_digit(index, p.columns.size), p.origin);
-  at = locate(p, p.rows, take_digit(index, p.rows.size), at);
-  at = locate(p, p.batch, index, at);
-  t.out[at.out] = narrow<T>(t.bias ? sum + widen(t.bias[at.bias]) : sum);
-}
-
 inline int64_t tile_count(const Product& p, int rows, int columns) {
   return ceil_div(p.rows.size, rows) * ceil_div(p.columns.size, columns) * p.batch.size * p.splits;
 }
 
 template <class Core, Source From, class T>
 void launch_core(const Operands<T>& t, const Product& p, cudaStream_t stream) {
-  const auto out_stride = [&](const Axis& axis) { return axis.count ? p.digits[axis.first].step.out : INT64_MAX; };
   const Schedule s{ceil_div(p.rows.size, Core::kRows),
                    ceil_div(p.columns.size, Core::kColumns),
                    tile_count(p, Core::kRows, Core::kColumns),
@@ -31,7 +16,7 @@ void launch_core(const Operands<T>& t, const Product& p, cudaStream_t stream) {
                    StageOf<Core, Core::kColumns>::plan(p, p.columns, p.b, &Step::b, t.b),
                    {digit_of(p, p.rows).step.a, digit_of(p, p.depth).step.a},
                    {digit_of(p, p.columns).step.b, digit_of(p, p.depth).step.b},
-                   !t.parts && out_stride(p.rows) < out_stride(p.columns)};
+                   writes_across_rows(p)};
   constexpr size_t kBytes = TileMemory<Core>::kBytes;
   if (kBytes + sizeof(Tile) > 48 << 10) {
     cudaFuncSetAttribute(tiled_product<Core, From>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes);
@@ -39,8 +24,7 @@ void launch_core(const Operands<T>& t, const Product& p, cudaStream_t stream) {
   const int64_t layers = ceil_div(s.tiles, kMaxGrid);
   const dim3 grid(unsigned(ceil_div(s.tiles, layers)), unsigned(layers));
   tiled_product<Core, From><<<grid, Core::kThreads, kBytes, stream>>>(t, p, s);
-  if (t.parts)
-    sum_parts<T><<<unsigned(ceil_div(p.batch.size * p.rows.size * p.columns.size, 128)), 128, 0, stream>>>(t, p);
+  if (t.parts) launch_direct(t, p, stream);
 }
 
 template <Source From, class T>
@@ -64,6 +48,8 @@ void launch_fma(const Operands<T>& t, const Product& p, cudaStream_t stream) {
 
 template <Source From, class T>
 void launch_tiled(const Operands<T>& t, const Product& p, [[maybe_unused]] bool tf32, cudaStream_t stream) {
+  // Short sums that would fill a sliver of each tile: depthwise convolutions, batches of tiny matrices.
+  if (lesser(p.rows.size, p.columns.size) <= 4 && p.depth.size <= 32) return launch_direct(t, p, stream);
 #ifdef KV_EMULATED
   launch_fma<From>(t, p, stream);
 #else

@@ -48,7 +48,7 @@ struct Stage {
   const Place* rows;
   Walk walk;
   unsigned height, width;
-  bool holding;
+  bool idle, holding;
   Word held[kEach];
 
   static Walk plan(const Product& p, const Axis& rows, Access access, int64_t Step::* operand, const T* data) {
@@ -60,6 +60,14 @@ struct Stage {
             !moves && (axis.count == 1 || digit.size % kEach == 0), digit.step.*operand};
   }
 
+  // Rows past the edge of the product are left as they are, since they only reach sums that are never written.
+  KV_INLINE void keep_to(int64_t count) {
+    const unsigned t = threadIdx.x;
+    idle = count <= (walk.lanes == Lanes::kVectors      ? t / kRuns
+                     : walk.lanes == Lanes::kAcrossRows ? t % Rows
+                                                        : t / Depth * kEach);
+  }
+
   KV_INLINE bool inside(const Place& one, const Place& other) const {
     return one.y + other.y < height && one.x + other.x < width;
   }
@@ -67,7 +75,8 @@ struct Stage {
   template <class Panel>
   KV_INLINE void fetch(const Place* depths, Panel& panel) {
     const unsigned t = threadIdx.x;
-    holding = true;
+    holding = !idle;
+    if (idle) return;
     if (walk.lanes == Lanes::kVectors) {
       const Place depth = depths[t % kRuns * kRun];
 #pragma unroll

@@ -2,6 +2,7 @@
 #pragma once
 #include "product_cores.cuh"
 #include "product_dense.cuh"
+#include "product_direct.cuh"
 
 enum class Source {
   kMatrices,  // with any strides
@@ -55,6 +56,8 @@ KV_INLINE void accumulate(Core& core, const Operands<T>& t, const Product& p, co
   }
   StageOf<Core, Core::kRows> a{t.a, shared.rows, s.a, p.height, p.width};
   StageOf<Core, Core::kColumns> b{t.b, shared.columns, s.b, 1, 1};
+  a.keep_to(p.rows.size - tile.row);
+  b.keep_to(p.columns.size - tile.column);
   const int64_t length = tile.end - tile.depth;
   int buffer = 0;
   for (int64_t done = 0; done < length + Core::kDepth; done += Core::kDepth, buffer ^= 1) {
@@ -100,18 +103,6 @@ KV_INLINE void accumulate_dense(Core& core, const Operands<float>& t, const Prod
   }
 }
 
-// One sum again, without the terms outside the image. It stops at the first NaN, which mostly comes early.
-template <class T>
-KV_INLINE Acc<T> sum_inside(const Operands<T>& t, const Product& p, const Tile& tile, int row, int column) {
-  const Step start = locate(p, p.columns, tile.column + column, locate(p, p.rows, tile.row + row, tile.corner));
-  Acc<T> sum = 0;
-  for (int64_t k = tile.depth; k < tile.end && sum == sum; ++k) {
-    const Step at = locate(p, p.depth, k, start);
-    if (unsigned(at.y) < p.height && unsigned(at.x) < p.width) sum += widen(t.a[at.a]) * widen(t.b[at.b]);
-  }
-  return sum;
-}
-
 // The sums pass through shared memory, so that neighbouring threads write neighbouring elements in any layout.
 template <class Core, Source From, class T>
 KV_INLINE void write(const Core& core, const Operands<T>& t, const Product& p, const Schedule& s, const Tile& tile,
@@ -145,7 +136,11 @@ KV_INLINE void write(const Core& core, const Operands<T>& t, const Product& p, c
 #pragma unroll 1
         for (int i = first; i < count; i += step) {
           Acc<T>& sum = sums[i * pitch];
-          if (sum != sum) sum = sum_inside(t, p, tile, across ? own : i, left + (across ? i : own));
+          if (sum == sum) continue;
+          // A zero from outside the image may have met an infinite b.
+          const Step start = locate(p, p.rows, tile.row + (across ? own : i), tile.corner);
+          sum = sum_directly(t, p, locate(p, p.columns, tile.column + left + (across ? i : own), start), tile.depth,
+                             tile.end);
         }
       }
       if (t.parts) {
@@ -179,6 +174,7 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident)
   __shared__ Tile parked;  // registers are short in the main loop
   if (threadIdx.x == 0) parked = tile;
   Core core;
+  core.keep_to(p.rows.size - tile.row, p.columns.size - tile.column);
   auto& reading = *reinterpret_cast<typename TileMemory<Core>::Reading*>(tile_memory);
   if constexpr (From == Source::kDense) accumulate_dense(core, t, p, s, tile, reading);
   else accumulate(core, t, p, s, tile, reading);

@@ -11,7 +11,7 @@ from verify.modes.device import current_mode
 from verify.ops import dispatch
 from verify.ops.binding import Backend, Function
 
-# In the order of `DType` in common.cuh.
+# In the order of `DType` in numbers.cuh.
 _DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
 _DTYPE_CODES = {getattr(torch, name): code for code, name in enumerate(_DTYPES)}
 

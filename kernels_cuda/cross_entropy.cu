@@ -1,7 +1,7 @@
 // verify/ops/cross_entropy.py describes `saved`.
 #include "rows.cuh"
 
-constexpr int kBackwardTeam = 512;
+constexpr int kMostThreads = 512;  // backward on an H200: 91% of copy bandwidth, against 88% with 256 and 83% with 128
 constexpr int kReduceThreads = 1024;
 
 // The labels, and what each class weighs. The weights, the loss and its gradient share `dtype`.
@@ -19,7 +19,7 @@ struct Labels {
 };
 
 template <class T>
-__global__ void __launch_bounds__(512, 2)
+__global__ void __launch_bounds__(kMostThreads, 2)
     forward_kernel(void* losses, Acc<T>* saved, const T* x, Labels labels, const __grid_constant__ Rows<3> rows,
                    Team team) {
   using A = Acc<T>;
@@ -28,9 +28,11 @@ __global__ void __launch_bounds__(512, 2)
   const int64_t label = labels.target[row.at.of[1]];
   auto mine = Normaliser<A>::empty();
   walk_line<true>(team, in, body_of(in), [&](auto pack, int64_t) { mine.take(pack); });
+  const bool counts = row.exists && label != labels.ignored && labels.is_class(label);
+  const T chosen = counts ? in.data[label * in.stride] : T{};  // under way while the team combines
   const auto all = mine.of_team(team);
   const A log_sum = logarithm(all.sum);
-  const auto surprise = [&](int64_t c) { return all.top - widen(in.data[c * in.stride]) + log_sum; };
+  const auto surprise = [&](T logit) { return all.top - widen(logit) + log_sum; };
 
   // A pass of its own, from cache: a sum of raw logits would cancel against the maximum.
   Pair<A> spread{0, 0};
@@ -38,16 +40,16 @@ __global__ void __launch_bounds__(512, 2)
 #pragma unroll 2
     for (int64_t c = team.member(); c < in.length; c += team.size()) {
       const A weight = labels.weigh<A>(c);
-      spread = spread + Pair<A>{weight * surprise(c), weight};
+      spread = spread + Pair<A>{weight * surprise(in.data[c * in.stride]), weight};
     }
     spread = team.combine(spread, Pair<A>{0, 0}, Plus{});
   }
   if (!row.exists || team.member() != 0) return;
 
   A value = label == labels.ignored ? 0 : NAN, share = 0;
-  if (label != labels.ignored && labels.is_class(label)) {
+  if (counts) {
     share = labels.weigh<A>(label);
-    value = A(1 - labels.smoothing) * (share * surprise(label));
+    value = A(1 - labels.smoothing) * (share * surprise(chosen));
     if (labels.smoothing > 0) value += A(labels.smoothing) / A(rows.length) * spread.first;
   }
   const int64_t number = row.at.of[2], count = rows.kept.count;
@@ -67,7 +69,8 @@ static void cross_entropy_forward(void* loss, void* saved, const void* x, const 
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     const T* in = static_cast<const T*>(x);
-    const Team team = rows.team<T>(busy_team(ceil_div(rows.kept.count, 2), 32, 512));
+    // Twice the usual team: 4096 rows on an H200 reach 89% of copy bandwidth with 128, and 84% with 64.
+    const Team team = rows.team<T>(busy_team(ceil_div(rows.kept.count, 2), 32, kMostThreads));
     forward_kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
         per_row ? loss : nullptr, static_cast<Acc<T>*>(saved), in, labels, rows, team);
   });
@@ -101,7 +104,7 @@ KV_EXPORT(cross_entropy_reduce)
 
 // dx = softmax(x) * sum(pull) - pull, where pull is the gradient that each class's log-probability receives.
 template <class T>
-__global__ void __launch_bounds__(512, 2)
+__global__ void __launch_bounds__(kMostThreads, 2)
     backward_kernel(T* dx, const void* grad, const Acc<T>* saved, const T* x, Labels labels,
                     const __grid_constant__ Rows<5> rows, Team team) {
   using A = Acc<T>;
@@ -126,7 +129,7 @@ __global__ void __launch_bounds__(512, 2)
     }
     return;
   }
-  walk_line<true>(team, in, body_of(in, lines_up(in, result)), [&](auto pack, int64_t first) {
+  walk_line<false>(team, in, body_of(in, lines_up(in, result)), [&](auto pack, int64_t first) {
     const int place = uint64_t(label) - uint64_t(first) < kWidth<T> ? int(label - first) : -1;
     const auto gradient = [&](int i) { return share(pack[i]) - (i == place ? on_each + on_label : on_each); };
     result.template put<decltype(pack)::kCount>(first, gradient);
@@ -141,7 +144,7 @@ static void cross_entropy_backward(void* dx, const void* grad, const void* saved
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     const T* in = static_cast<const T*>(x);
-    const Team team = rows.team<T>(kBackwardTeam);
+    const Team team = rows.team<T>(kMostThreads);
     backward_kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
         static_cast<T*>(dx), grad, static_cast<const Acc<T>*>(saved), in, labels, rows, team);
   });

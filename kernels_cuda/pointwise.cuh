@@ -16,6 +16,7 @@ struct Inputs {
   DType dtypes[N];
 };
 
+// On an H200, 128 threads a block are as fast as 256 in both kernels.
 constexpr int kPointwiseThreads = 256;
 constexpr int kTileThreads = 256;
 constexpr int kTileSide = 64;

@@ -47,6 +47,17 @@ KV_INLINE double logarithm(double x) { return log(x); }
 KV_INLINE float exponential(float x) { return __expf(x); }
 KV_INLINE double exponential(double x) { return exp(x); }
 
+// A NaN may or may not hide the other elements: it spoils the sum that follows either way.
+template <class T, int N>
+KV_INLINE Acc<T> larger(Acc<T> top, const Pack<T, N>& pack) {
+  if constexpr (Pack<T, N>::kInPairs) return larger(top, maximum(pack));
+  else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) top = larger(top, pack[i]);
+    return top;
+  }
+}
+
 // Flushes subnormal results, which saves three instructions.
 KV_INLINE float power_of_two(float x) {
 #ifdef KV_EMULATED
@@ -78,7 +89,7 @@ struct Normaliser {
   template <class T, int N>
   KV_INLINE void take(const Pack<T, N>& pack) {
     const A before = top;
-    top = larger(top, maximum(pack));
+    top = larger(top, pack);
     A terms = exponential_term(pack[0] - top);
 #pragma unroll
     for (int i = 1; i < N; ++i) terms += exponential_term(pack[i] - top);

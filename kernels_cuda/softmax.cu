@@ -1,11 +1,10 @@
 #include "rows.cuh"
 
-constexpr int kResidentTeam = 512;
-constexpr int kLongTeam = 256;
-constexpr int kLongBlocks = 2;
-constexpr int kCacheUnroll = 2;
-constexpr int kCacheBytes = 104 * 1024;
-constexpr int kBackwardTeam = 1024;
+// Shares of copy bandwidth are for rows of 50257 bfloat16 on an H200.
+constexpr int kMostThreads = 512;
+constexpr int kLongTeam = 256;           // 82%, against 71% with 128 and 68% with 512
+constexpr int kCacheBytes = 104 * 1024;  // 82%, against 75% with 70 KiB and 69% with 52 KiB
+constexpr int kBackwardTeam = 1024;      // 80%, against 66% with 512: more rows in flight overflow the cache
 
 // exp(x) times kLift<T>. For half types the lift keeps every result that they can hold clear of the flush to zero.
 template <class T>
@@ -36,7 +35,7 @@ KV_INLINE void await_copies() {
 // The whole row fits in its team's registers: one read, one exponential an element. Each member has at most one
 // element of the rim.
 template <class T, bool kRim>
-__global__ void __launch_bounds__(kResidentTeam, 2)
+__global__ void __launch_bounds__(kMostThreads, 2)
     resident_kernel(T* out, const T* x, const __grid_constant__ Rows<2> rows, Team team) {
   using A = Acc<T>;
   const Row<2> row(rows, team);
@@ -55,7 +54,7 @@ __global__ void __launch_bounds__(kResidentTeam, 2)
   A outer = kRim && rim < length ? widen(x[rim]) : A(-INFINITY), top = outer;
 
 #pragma unroll
-  for (const auto& pack : packs) top = larger(top, maximum(pack));
+  for (const auto& pack : packs) top = larger(top, pack);
   top = team.combine(top, kLowest<A>, [](A a, A b) { return larger(a, b); });
   A values[kUnroll][kWidth<T>], sum = outer = numerator<T>(outer - top);
 #pragma unroll
@@ -73,7 +72,7 @@ __global__ void __launch_bounds__(kResidentTeam, 2)
 
 // Two passes. Up to `room` elements at the end of the body stay in shared memory, each for the thread that copied it.
 template <class T>
-__global__ void __launch_bounds__(512, kLongBlocks)
+__global__ void __launch_bounds__(kMostThreads, 2)
     two_pass_kernel(T* out, const T* x, const __grid_constant__ Rows<2> rows, Team team, int room) {
   extern __shared__ uint4 cache_words[];
   T* cache = reinterpret_cast<T*>(cache_words);
@@ -90,7 +89,7 @@ __global__ void __launch_bounds__(512, kLongBlocks)
   auto mine = Normaliser<Acc<T>>::empty();
   walk_line<false>(team, in, body, [&](auto pack, int64_t) { mine.take(pack); });
   await_copies();
-#pragma unroll kCacheUnroll
+#pragma unroll 2
   for (int i = first; i < cached; i += step) mine.take(load_aligned(cache + i));
   const auto all = mine.of_team(team);
   const Acc<T> scale = 1 / (all.sum * kLift<T>);
@@ -98,7 +97,7 @@ __global__ void __launch_bounds__(512, kLongBlocks)
     result.template put<decltype(pack)::kCount>(at, [&](int i) { return numerator<T>(pack[i] - all.top) * scale; });
   };
   walk_line<true>(team, in, body, write);
-#pragma unroll kCacheUnroll
+#pragma unroll 2
   for (int i = first; i < cached; i += step) write(load_aligned(cache + i), body.end + i);
 }
 
@@ -120,7 +119,7 @@ static void softmax_forward(void* out, const void* x, DType dtype, Rows<2> rows,
     using T = decltype(zero);
     T* result = static_cast<T*>(out);
     const T* in = static_cast<const T*>(x);
-    Team team = rows.team<T>(kResidentTeam);
+    Team team = rows.team<T>(kMostThreads);
     if (const auto kernel = resident_kernel_for(result, in, rows, team)) {
       kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(result, in, rows, team);
       return;

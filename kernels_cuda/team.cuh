@@ -3,7 +3,7 @@
 
 #include "common.cuh"
 
-constexpr int kUnroll = 4;  // packs that a thread has in flight
+constexpr int kUnroll = 4;  // packs that a thread has in flight. Softmax on an H200 is slower with 2 and with 8
 constexpr int kLeastBlock = 128;
 
 constexpr int kBusyThreads = 1 << 18;  // what a large GPU holds at once

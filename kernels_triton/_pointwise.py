@@ -21,11 +21,11 @@ from kernels_triton._common import (
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from verify.ops.pointwise import Loop
 
+# What a program of 4 warps takes. On an H200, relu reaches 100% of copy bandwidth with 256 packs and 97% with 512, and
+# a transposed add reaches 98% with 4 warps to a square and 76% with 8.
 FLAT_PACKS = 256
-FLAT_WARPS = 4
 PACKS = 512
 ELEMENTS = 1024
-TILE_WARPS = 4
 TILE_SIDE = tl.constexpr(64)
 
 
@@ -132,7 +132,6 @@ def _tiled(function: Any, loop: Loop, pack: int) -> Launch:
         pack,
         packs,
         packs == packs_wide,
-        num_warps=TILE_WARPS,
     )
 
 
@@ -151,12 +150,5 @@ def _plan(function: Pointwise, loop: Loop, aligned: bool, dtype: torch.dtype, *_
     pack = pack_width(dtype)
     if not loop.count or (aligned and set(loop.strides) == {(1,)}):
         block = FLAT_PACKS * pack
-        return Launch(
-            _flat_kernel.aligned,
-            triton.cdiv(loop.count, block),
-            loop.count,
-            function.jitted,
-            block,
-            num_warps=FLAT_WARPS,
-        )
+        return Launch(_flat_kernel.aligned, triton.cdiv(loop.count, block), loop.count, function.jitted, block)
     return _tiled(function, loop, pack if aligned else 1)

@@ -8,17 +8,15 @@ from kernels_triton._launch import Kernel, Launch
 from kernels_triton._rows import Tile, cut, has_rim, rows_and_lanes, streaming, tile_along
 from verify.ops.rows import Reduction
 
-ACROSS_TILE = (8, 128, 32)
 
-
-def _tile(plan: Reduction, pack: int, depth: int) -> Tile:
+def _tile(plan: Reduction, pack: int) -> Tile:
     kept, reduced = plan.kept, plan.reduced
     if plan.across:
         if pack == 1 or not holds_packs(kept, 0, pack) or any(stride % pack for stride in reduced.strides[0]):
-            return Tile(128, 8, across=True) if reduced.count < 128 else Tile(64, 16 * depth, across=True)
-        if kept.count >= 32768 * pack or reduced.count < 128:  # a thread for each pack of rows, and nothing to combine
-            return Tile(128, depth, pack, True)
-        return Tile(ACROSS_TILE[0], ACROSS_TILE[1] * depth, pack, True, ACROSS_TILE[2])
+            return Tile(128, 8, across=True) if reduced.count < 128 else Tile(64, 32, across=True, warps=8)
+        # One pack a thread: with more, their accumulators leave no registers for loads in flight.
+        few_lanes = kept.count >= 32768 * pack or reduced.count < 128
+        return Tile(128, 1, pack, True) if few_lanes else Tile(8, 128, pack, True, warps=32)
     if len(reduced.sizes) == 1:
         in_packs = reduced.strides[0] == (1,)
     else:
@@ -26,12 +24,9 @@ def _tile(plan: Reduction, pack: int, depth: int) -> Tile:
     return tile_along(reduced.count, pack if in_packs else 1, streaming(kept.count * plan.splits))
 
 
-def launch_reduction(kernel: Kernel, plan: Reduction, pack: int, depth: int) -> Launch:
-    """For a kernel whose parameters end: shape, kept, reduced, ROWS, LANES, PACK, ACROSS, RIM.
-
-    `depth` is how many packs of neighbouring rows a thread can hold the state of.
-    """
-    tile, reduced = _tile(plan, pack, depth), plan.reduced
+def launch_reduction(kernel: Kernel, plan: Reduction, pack: int) -> Launch:
+    """For a kernel whose parameters end: shape, kept, reduced, ROWS, LANES, PACK, ACROSS, RIM."""
+    tile, reduced = _tile(plan, pack), plan.reduced
     rows, step = (tile.rows * tile.pack, tile.lanes) if tile.across else (tile.rows, tile.lanes * tile.pack)
     tiles, stretch = triton.cdiv(plan.kept.count, rows), triton.cdiv(reduced.count, plan.splits * step) * step
     return Launch(

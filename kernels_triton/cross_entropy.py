@@ -46,7 +46,9 @@ def _forward_kernel(
     label = tl.load(target + offset_of(at, kept, 1), exists, other=0)
     head, body, rim, on_rim = cut(start, tl.where(exists, length, 0), lane, PACK, RIM)
     outer = widen(tl.load(x + start + rim, on_rim, other=-float("inf")))
-    top, total = normaliser(x, start, step, head, body, outer, lane, length, LANES, PACK, ACROSS, "evict_first")
+    top, total = normaliser(
+        (x, start, head, step, body), outer, lane, length, LANES, PACK, ACROSS, "evict_first", False
+    )
     log_sum = tl.log(total)
 
     counts = exists & (label != ignored) & (label >= 0) & (label < length)

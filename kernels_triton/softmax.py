@@ -13,6 +13,7 @@ from kernels_triton._rows import (
     cut,
     in_body,
     launch_rows,
+    load_logits,
     normaliser,
     row_max,
     row_sum,
@@ -21,9 +22,7 @@ from kernels_triton._rows import (
 )
 from verify.ops.rows import Rows
 
-RESIDENT_LANES = (16, 64, 128, 256, 512, 1024, 2048)
-LONG = (1024, 32)
-HINT = 3
+RESIDENT_LANES = (16, 64, 128, 256, 512, 1024, 2048)  # rows of up to this many packs stay in registers
 
 
 @triton.jit
@@ -36,7 +35,7 @@ def _numerator(x, HALF: tl.constexpr):
 def _forward_kernel(
     out, x, count: tl.int64, length: tl.int64, steps, kept,
     ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
-    RESIDENT: tl.constexpr, HINT: tl.constexpr,
+    RESIDENT: tl.constexpr,
 ):  # fmt: skip
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
     at = coordinates(row, kept)
@@ -44,42 +43,38 @@ def _forward_kernel(
     head, body, rim, on_rim = cut(x_start, tl.where(row < count, length, 0), lane, PACK, RIM)
     outer = widen(tl.load(x + x_start + rim, on_rim, other=-float("inf")))
     half: tl.constexpr = x.dtype.element_ty.primitive_bitwidth == 16
+    source = x, x_start, head, shown(steps[0]), body
     if RESIDENT:
         column = columns(0, lane, PACK)
-        values = widen(tl.load(in_body(x, x_start, head, column, 1, PACK), column < body, other=-float("inf")))
+        values = widen(load_logits(source, column, PACK, ""))
         top = row_max(tl.maximum(tl.max(values, 2, keep_dims=True), outer), ACROSS)
         values = _numerator(values - top, half)
         scale = 1 / row_sum(tl.sum(values, 2, keep_dims=True) + _numerator(outer - top, half), ACROSS)
         store(in_body(out, out_start, head, column, 1, PACK), values * scale, column < body)
     else:
-        x_step, out_step = shown(steps[0]), shown(steps[1])
-        top, total = normaliser(x, x_start, x_step, head, body, outer, lane, length, LANES, PACK, ACROSS, "evict_last")
+        top, total = normaliser(source, outer, lane, length, LANES, PACK, ACROSS, "evict_last", PACK > 1)
         scale = 1 / (total * _numerator(tl.zeros_like(total), half))
         # Backwards, because what was read last is the likeliest to be in cache.
         last = (length - 1) // (LANES * PACK) * (LANES * PACK)
         for back in range(0, length, LANES * PACK):
             column = columns(last - back, lane, PACK)
-            address = in_body(x, x_start, head, column, x_step, PACK)
-            values = widen(tl.load(address, column < body, other=0, eviction_policy="evict_first" if HINT & 2 else ""))
-            shares = (_numerator(values - top, half) * scale).to(out.dtype.element_ty)
-            tl.store(
-                in_body(out, out_start, head, column, out_step, PACK),
-                shares,
-                column < body,
-                eviction_policy="evict_first" if HINT & 4 else "",
-            )
+            shares = _numerator(widen(load_logits(source, column, PACK, "evict_first")) - top, half) * scale
+            store(in_body(out, out_start, head, column, shown(steps[1]), PACK), shares, column < body)
     store(out + out_start + rim, _numerator(outer - top, half) * scale, on_rim)
 
 
 @planned
 def _forward(rows: Rows, dtype: torch.dtype, aligned: bool) -> Launch:
-    tile = tile_for(rows, pack_width(dtype) if aligned else 1, 2, LONG)
+    pack = pack_width(dtype) if aligned else 1
+    # The rows in flight must fit in cache. On an H200, 16 and 32 warps reach 81% and 76% of copy bandwidth at 4000
+    # packs a row, and 70% and 79% at 6282.
+    tile = tile_for(rows, pack, 2, (512, 16) if rows.length <= 4096 * pack else (1024, 32))
     lanes = next((lanes for lanes in RESIDENT_LANES if rows.length // tile.pack <= lanes), 0)
     if tile.pack == 1 or not lanes:
-        return launch_rows(_forward_kernel, rows, tile, False, HINT)
+        return launch_rows(_forward_kernel, rows, tile, False)
     # At 8192 bfloat16 on an H200, 2 packs a thread reach 97% of copy bandwidth, 4 reach 95% and 8 reach 82%.
     warps = min(max(4, lanes // 64), 16)
-    return launch_rows(_forward_kernel, rows, Tile(triton.cdiv(256, lanes), lanes, tile.pack, warps=warps), True, 0)
+    return launch_rows(_forward_kernel, rows, Tile(triton.cdiv(256, lanes), lanes, tile.pack, warps=warps), True)
 
 
 def softmax_forward(out: Tensor, x: Tensor, dtype: torch.dtype, rows: Rows) -> None:
@@ -120,6 +115,7 @@ def _backward_kernel(
 @planned
 def _backward(rows: Rows, dtype: torch.dtype, aligned: bool) -> Launch:
     pack = pack_width(dtype) if aligned else 1
+    # On an H200: 98% of copy bandwidth at 1024 packs a row; at 6282, 79% with 32 warps and 63% with 16.
     long = (1024, 8) if rows.length < 2048 * pack else (2048, 32)
     return launch_rows(_backward_kernel, rows, tile_for(rows, pack, 3, long))
 

@@ -20,7 +20,7 @@ def _sum_kernel(
     out_at, plane, exists = rows
     data, _head, lane, begin, end, body = walk
     totals = rim[0]
-    for first in range(begin, end, LANES * (1 if ACROSS else PACK)):
+    for first in tl.range(begin, end, LANES * (1 if ACROSS else PACK), loop_unroll_factor=8 if ACROSS else 1):
         values = load_tile(data, first + lane, body, reduced, 0.0, PACK, ACROSS)
         totals += values if ACROSS else tl.sum(values, 2, keep_dims=True)
     store(out + plane + out_at, row_sum(totals, ACROSS), exists)
@@ -28,7 +28,7 @@ def _sum_kernel(
 
 @planned
 def _plan(plan: Reduction, aligned: bool, dtype: torch.dtype, _out_dtype: torch.dtype) -> Launch:
-    return launch_reduction(_sum_kernel, plan, pack_width(dtype) if aligned else 1, depth=4)
+    return launch_reduction(_sum_kernel, plan, pack_width(dtype) if aligned else 1)
 
 
 def sum_forward(out: Tensor, x: Tensor, out_dtype: torch.dtype, dtype: torch.dtype, plan: Reduction) -> None:

@@ -96,6 +96,12 @@ def test_the_dtype_argument(kernels, op, dtypes):
     torch.testing.assert_close(*(torch.autograd.grad(each, x, expected.detach()) for each in (got, expected)))
 
 
+def test_labels_may_be_bytes_and_a_lone_label_may_have_an_axis(kernels):
+    x, target = torch.randn(2, 5, device=DEVICE), labels(2) + 3
+    for args in (x, target.byte()), (x[0], target[:1]):
+        torch.testing.assert_close(kernels.cross_entropy(*args), torch.nn.functional.cross_entropy(*args))
+
+
 def test_outputs_keep_the_memory_format(kernels):
     x = torch.randn(2, 3, 4, 5, device=DEVICE).contiguous(memory_format=torch.channels_last)
     for out in kernels.relu(x), kernels.add(x, ones(3, 1, 1)), kernels.dropout(x):

@@ -144,6 +144,8 @@ def bind(backend: Backend) -> Function:
             if target.is_floating_point() and target.shape == input.shape:
                 raise NotImplementedError("cross_entropy takes class labels as its target, not probabilities")
             target = target.long() if target.dtype is torch.uint8 else target
+        if input.dim() == 1 and target.shape == (1,):
+            target = target[0]
         wide = under_autocast(input)
         if weight is not None and under_autocast(weight):
             weight = weight.float()

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-MAX_RANK = 25  # of axes that do not merge, as in torch's own GPU kernels. `kMaxRank` in common.cuh
+MAX_RANK = 25  # of axes that do not merge, as in torch's own GPU kernels. `kMaxRank` in layout.cuh
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]
@@ -25,7 +25,7 @@ class Layout:
 
     @functools.cached_property
     def packed(self) -> bytes:
-        """As `Layout<tensors>` in common.cuh."""
+        """As `Layout<tensors>` in layout.cuh."""
         padding = (0,) * (MAX_RANK - len(self.sizes))
         numbers = [number for row in (self.sizes, *self.strides) for number in (*row, *padding)]
         return struct.pack(f"{2 + len(numbers)}q", len(self.sizes), self.count, *numbers)

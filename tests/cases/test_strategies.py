@@ -4,10 +4,12 @@ from hypothesis import find, given, settings
 
 import verify
 from verify.cases.describe import describe
+from verify.cases.drawing import examples_of
 from verify.cases.dtypes import FLOATS
 from verify.cases.plan import opening_cases
 from verify.cases.regimes import FINITE, NON_FINITE
 from verify.cases.specs import LAYOUTS, form
+from verify.cases.strategies import cases
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
@@ -37,8 +39,14 @@ def test_bounds_hold_after_rounding(x):
     assert ((x.double() >= 0.1) & (x.double() <= 0.7)).all()
 
 
+def test_drawn_cases_are_varied():
+    drawn = examples_of(cases(describe([form("m n")], FLOATS).signature, 2**15), 60, seed=0)
+    assert len({(case.axes, case.args[0].layout, case.args[0].regime) for case in drawn}) >= 50
+
+
 def test_hypothesis_shrinks_a_recipe():
-    x = find(verify.strategies.tensors("m n"), lambda x: not x.is_contiguous(), settings=seeded)
+    patient = settings(seeded, max_examples=1000)
+    x = find(verify.strategies.tensors("m n"), lambda x: not x.is_contiguous(), settings=patient)
     assert x.numel() <= 4
 
 

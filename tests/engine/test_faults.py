@@ -148,6 +148,10 @@ def test_a_narrow_accumulator():
     assert (finding.check, finding.case["dtype"]) == ("values", "bfloat16")
 
 
+def test_cancellation_where_the_reference_avoids_it():
+    assert verify.check(lambda x: x.exp() - 1, torch.expm1, "n", dtypes=["float32"]).findings[0].check == "values"
+
+
 def test_truncation_is_seen_by_its_bias():
     def kernel(x, y):
         exact = x.detach().float() * y.detach().float()

@@ -96,6 +96,7 @@ VARIANTS = {
     "fused rms norm": (widened(lambda x, w: F.rms_norm(x, w.shape, w, 1e-6)), rms_norm, "m n", "n"),
     "gathered loss": (widened(gathered_cross_entropy), F.cross_entropy, "b c+1", verify.indices("b", below="c+1")),
     "sigmoid gelu": (widened(sigmoid_gelu), lambda x: F.gelu(x, approximate="tanh"), "n"),
+    "sigmoid tanh": (widened(lambda x: 2 * torch.sigmoid(2 * x) - 1), torch.tanh, "n"),
     "plain attention": (widened(attention), F.scaled_dot_product_attention, "m 16", "n+1 16", "n+1 16"),
 }
 

@@ -9,6 +9,7 @@ from unittest import mock
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.internal.conjecture import providers
+from hypothesis.internal.conjecture.engine import ConjectureRunner
 from hypothesis.strategies import SearchStrategy
 
 T = TypeVar("T")
@@ -17,12 +18,15 @@ _one_at_a_time = threading.RLock()
 
 
 @contextlib.contextmanager
-def _without_local_constants() -> Iterator[None]:
-    """Hypothesis mixes in numbers from whatever modules are imported, so one seed would not mean one run."""
-    if hasattr(providers, "_get_local_constants") and hasattr(providers, "Constants"):
-        with mock.patch.object(providers, "_get_local_constants", providers.Constants):
-            yield
-    else:
+def _independent_draws() -> Iterator[None]:
+    """Switches two habits of hypothesis off, in the versions that have them."""
+    with contextlib.ExitStack() as stack:
+        # It mixes in numbers from whatever modules are imported, so that one seed would not mean one run.
+        if hasattr(providers, "_get_local_constants") and hasattr(providers, "Constants"):
+            stack.enter_context(mock.patch.object(providers, "_get_local_constants", providers.Constants))
+        # It follows each example with about five near copies, which a budget of 200 dear cases cannot afford.
+        if hasattr(ConjectureRunner, "generate_mutations_from"):
+            stack.enter_context(mock.patch.object(ConjectureRunner, "generate_mutations_from", lambda *_: None))
         yield
 
 
@@ -45,6 +49,6 @@ def examples_of(strategy: SearchStrategy[T], count: int, seed: int) -> list[T]:
     def collect(example: T) -> None:
         drawn.append(example)
 
-    with _one_at_a_time, _without_local_constants():
+    with _one_at_a_time, _independent_draws():
         collect()
     return drawn

@@ -71,12 +71,20 @@ class _Planner:
         for first, second in itertools.pairwise(self.sized(_SMALL).tensors[:3]):
             yield self.sized(_SMALL).with_arg(second.name, same_as=first.name)
 
+    def other_dtypes(self) -> Iterator[Case]:
+        """Vector widths, and with them tails and alignment, differ by dtype."""
+        for layout, dtype in itertools.product(("offset", "padded", "contiguous"), self.signature.dtypes[:0:-1]):
+            case = self.sized(_RAGGED if layout == "contiguous" else _ROUND)
+            yield replace(case.with_tensors(layout=layout), dtype=dtype)
+
     def upstreams(self) -> Iterator[Case]:
         for layout in ("expanded", "transposed", "stepped", "offset", "sliced", "far"):
             yield replace(self.sized(_ROUND if layout == "offset" else _SMALL), upstream=(layout,))
 
     def values(self) -> Iterator[Case]:
-        small, dtypes = self.sized(_SMALL), self.signature.dtypes
+        # A few hundred elements, so that a narrow range of bad values is met.
+        dtypes = self.signature.dtypes
+        small = self.sized((203,) if len(self.sized(_SMALL).axes) == 1 else (11, 19, 6, 3, 2, 2))
         for regime in ("large", "nan", "zeros", "masked", "negative", "large-mean", *regimes.FINITE, "inf", "ends"):
             yield small.with_tensors(regime=regime)
         for arg, regime in itertools.product(small.tensors[:3], regimes.NON_FINITE):
@@ -141,6 +149,7 @@ def opening_cases(signature: Signature, max_elements: int, most: int, *, huge: b
     groups = [
         first.basics(),
         first.layouts(),
+        first.other_dtypes(),
         first.upstreams(),
         first.values(),
         first.gradients(),

@@ -147,12 +147,13 @@ def _resolve_argument(slot: Slot, arg: Argument, dtype: str, sizes: Mapping[str,
         return Argument(slot.name, choice=index, shown=spec.values[index])
     allowed = slot.regimes(dtype)
     dtype = spec.dtype or dtype
+    regime = "ends" if arg.regime == "sparse" and isinstance(spec, IndexSpec) else arg.regime
     return Argument(
         slot.name,
         shape_of(spec.axes, sizes),
         dtype,
         arg.layout if arg.layout in (*slot.layouts, regimes.GIVEN) else slot.layouts[0],
-        arg.regime if arg.regime in (*allowed, regimes.GIVEN) else allowed[0],
+        regime if regime in (*allowed, regimes.GIVEN) else allowed[0],
         arg.grad and isinstance(spec, TensorSpec) and spec.grad and dtype in FLOATS and not slot.mutable,
         arg.same_as,
     )

@@ -20,7 +20,9 @@ def axis_sizes(largest: int = BOUNDARIES[-1]) -> st.SearchStrategy[int]:
     """Small sizes, then the sizes at which blocks begin and end."""
     boundaries = [size for size in BOUNDARIES if size <= largest]
     modest = [size for size in boundaries if size <= 300]
-    return st.one_of(st.integers(min(1, largest), min(largest, 40)), *map(st.sampled_from, (modest, boundaries)))
+    return st.one_of(
+        st.sampled_from(range(min(1, largest), min(largest, 40) + 1)), *map(st.sampled_from, (modest, boundaries))
+    )
 
 
 @functools.cache

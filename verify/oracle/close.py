@@ -11,6 +11,12 @@ from verify.oracle.envelope import Envelope, Precision
 from verify.oracle.judge import judge
 
 
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    """A subclass could answer every comparison as it likes."""
+    tensor = tensor if type(tensor) is torch.Tensor else torch.Tensor.as_subclass(tensor, torch.Tensor)
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 def tensors_of(result: Any, root: str = "out") -> dict[str, torch.Tensor]:
     """The numbers in a result, as real tensors by name. None is left out."""
     leaves = {
@@ -19,11 +25,7 @@ def tensors_of(result: Any, root: str = "out") -> dict[str, torch.Tensor]:
         else leaf
         for name, leaf in named_leaves(result, root).items()
     }
-    return {
-        name: torch.view_as_real(leaf.resolve_conj()) if leaf.is_complex() else leaf
-        for name, leaf in leaves.items()
-        if isinstance(leaf, torch.Tensor)
-    }
+    return {name: _plain(leaf) for name, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
 
 
 def assert_close(

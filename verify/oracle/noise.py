@@ -112,6 +112,8 @@ class Noisy(Widened):
 
         def shake(out: torch.Tensor) -> torch.Tensor:
             size = out.abs()
+            if name in (rules.AROUND_ONE_INSIDE if self._within else rules.AROUND_ONE):
+                size += size != 0
             # A power is computed as exp(y * log(x)).
             return self._shaken(out, self._relative(size * (1 + size.log().abs()) if name == "pow" else size))
 

@@ -37,6 +37,10 @@ FUNCTIONS = _names("""
     exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal pow sin cos tan asin acos atan atan2 sinh cosh tanh
     asinh acosh atanh sigmoid erf erfc erfinv lgamma digamma hypot fmod remainder floor_divide arange linspace
 """)
+# Activations are computed from exp, as 2*sigmoid(2x) - 1, exp(x) - 1 and log(1 + exp(x)), and are then accurate to a
+# few roundings of 1. A reference that itself calls expm1 or log1p is asking for more, and gets it.
+AROUND_ONE = _names("tanh")
+AROUND_ONE_INSIDE = _names("tanh expm1 log1p")
 # In half types a kernel may round after these even inside a composite op.
 ROUNDED_INSIDE = _names("mul div exp")
 

@@ -32,7 +32,11 @@ def _setting(module: ModuleType, name: str) -> object:
 def _from_file(target: Target, given: Options) -> Request:
     path = existing_file(target.path)
     module = import_file(path)
-    options = options_from(**{name: _setting(module, name) for name in OPTION_NAMES})
+    # In a file that was not written for us, a global named `atol` or `seed` is the author's own business.
+    addresses_us = any(_setting(module, name) is not None for name in ("inputs", "like")) or hasattr(
+        module, "reference"
+    )
+    options = options_from(**{name: _setting(module, name) for name in OPTION_NAMES if addresses_us})
     problem = import_file(existing_file(target.reference)) if target.reference.endswith(".py") else module
     names_a_model = (
         isinstance(attribute_of(module, target.attribute), type) if target.attribute else not hasattr(module, "inputs")

@@ -85,9 +85,10 @@ def _values(case: Case, passes: Passes) -> Iterator[Factor]:
         yield Factor("finite", f"{what}.", what, lambda case: replace(case, upstream_regime="normal"))
 
 
-def _dtypes(case: Case, signature: Signature, passes: Passes) -> Iterator[Factor]:
+def _dtypes(case: Case, signature: Signature, passes: Passes, explained: bool) -> Iterator[Factor]:
     good = [dtype for dtype in signature.dtypes if dtype != case.dtype and passes(replace(case, dtype=dtype))]
-    if good:
+    # A small error that has another cause is merely too small for a half type to show.
+    if good and not (explained and "16" not in case.dtype and all("16" in dtype for dtype in good)):
         bad = [dtype for dtype in signature.dtypes if dtype not in good]
 
         def cure(case: Case) -> Case:
@@ -135,9 +136,9 @@ def _factors(case: Case, signature: Signature, passes: Passes, *, refusal: bool,
         *_layouts(case, differs_and_passes, refusal),
         *_values(case, differs_and_passes),
         *_options(case, signature, differs_and_passes),
-        *_dtypes(case, signature, differs_and_passes),
         *_grad_modes(case, differs_and_passes, in_backward),
     ]
+    factors += _dtypes(case, signature, differs_and_passes, explained=bool(factors))
     tags = [factor.tag for factor in factors]
     # Other sizes mean other draws, so hold the sign that matters.
     held = next((case.with_tensors(regime=tag) for tag in tags if tag in ("positive", "negative")), case)

@@ -60,7 +60,7 @@ def _tail(case: Case, signature: Signature, passes: Passes) -> Factor | None:
     if all(case.sizes[name] < block for name in names) and passes_at(1, 1) and passes_at(5, 3):
         cure = _resized(functools.partial(max, block), names)
         return Factor("small", f"{sizes}. It passes from {block} up.", f"{who} below {block}", cure)
-    if passes_at(3) and passes_at(2):
+    if all(map(passes_at, (3, 2, 5))):
         cause = f"{sizes}, which is no multiple of {block}. It passes at a multiple."
         return Factor("tail", cause, f"{who} not a multiple of {block}", _resized(_to_multiple(block), names))
     good = listed(str(rounded.sizes[name]) for name in names)

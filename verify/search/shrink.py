@@ -5,37 +5,39 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from verify.cases.case import Case
+from verify.cases.layouts import OVERLAPPING
 from verify.cases.shapes import BATCH_AXES
 from verify.cases.signature import Signature
 
 _SECONDS = 45.0  # past this a case stays as small as it has become
-_LADDER = (1, 2, 3, 4, 5, *(2**k + d for k in range(3, 33) for d in (0, 1)))
+_LADDER = (1, 2, 3, 4, 5, 6, *(2**k + d for k in range(3, 33) for d in (-1, 0, 1) if d >= 0 or k < 8))
 _LOW_RUNGS = 4097
 DENSE_SUMS_BLUR = 512  # terms, beyond which the tolerance of a sum nears the size of one of them
 
 
-def _plainer(case: Case, signature: Signature) -> Iterator[Callable[[Case], Case]]:
-    """Edits, the boldest first."""
-    for probe in case.probes:
-        if probe not in ("whole", "huge"):
-            yield lambda c, probe=probe: replace(c, probes=tuple(p for p in c.probes if p != probe))  # type: ignore[misc]
-    yield lambda c: replace(c, no_grad=False)
-    yield lambda c: replace(c, upstream=("contiguous",))
-    yield lambda c: replace(c, upstream_regime="normal")
-    for layout in case.upstream:
-        yield lambda c, layout=layout: replace(c, upstream=(layout,)) if len(c.upstream) > 1 else c  # type: ignore[misc]
-    for change in ({"grad": False}, {"same_as": ""}, {"layout": "contiguous"}, {"regime": "normal"}):
-        yield lambda c, change=change: c.with_tensors(**change)  # type: ignore[misc]
-        for arg in case.tensors:
-            yield lambda c, name=arg.name, change=change: c.with_arg(name, **change)  # type: ignore[misc]
-    for arg in case.args:
-        for choice in range(min(arg.choice, 4)):
-            yield lambda c, name=arg.name, choice=choice: c.with_args(  # type: ignore[misc]
-                lambda a: a.name == name and a.choice > choice, choice=choice, shown=""
-            )
-    yield lambda c: replace(c, dtype=signature.dtypes[0])
+def _plainer(now: Callable[[], Case], signature: Signature) -> Iterator[Case]:
+    """Candidates, the boldest first. Each is an edit of the case as it stands by then."""
+    for probe in sorted(set(now().probes) - {"whole", "huge"}):
+        yield replace(now(), probes=tuple(kept for kept in now().probes if kept != probe))
+    yield replace(now(), no_grad=False)
+    yield replace(now(), upstream_regime="normal")
+    yield replace(now(), upstream=("contiguous",))
+    for layout in now().upstream:
+        if len(now().upstream) > 1:
+            yield replace(now(), upstream=(layout,))
+    for field, plain in (("grad", False), ("same_as", ""), ("layout", "contiguous"), ("regime", "normal")):
+        yield now().with_tensors(**{field: plain})
+        for arg in now().tensors:
+            yield now().with_arg(arg.name, **{field: plain})
+    for position, arg in enumerate(now().args):
+        if arg.layout in OVERLAPPING:  # stride 0 may matter only for the equal values that it brings
+            yield now().with_arg(arg.name, layout="contiguous", regime="constant")
+        for choice in range(4):
+            if choice < now().args[position].choice:
+                yield now().with_arg(arg.name, choice=choice, shown="")
+    yield replace(now(), dtype=signature.dtypes[0])
     for axis in reversed(BATCH_AXES):
-        yield lambda c, axis=axis: c.with_sizes({k: v for k, v in c.axes if k != axis})  # type: ignore[misc]
+        yield now().with_sizes({name: size for name, size in now().axes if name != axis})
 
 
 @dataclass
@@ -89,8 +91,8 @@ class _Shrinker:
             sizes = {name: min(now, size) for name, now in self.case.axes}
             if self.attempt(self.case.with_sizes(sizes)):
                 break
-        for edit in _plainer(self.case, self.signature):
-            self.attempt(edit(self.case))
+        for candidate in _plainer(lambda: self.case, self.signature):
+            self.attempt(candidate)
         if "huge" not in self.case.probes:
             if self.seeds > 1 and max(self.case.sizes.values(), default=0) > DENSE_SUMS_BLUR:
                 self.attempt(self.case.with_args(lambda arg: arg.regime == "normal", regime="sparse"))

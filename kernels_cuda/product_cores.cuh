@@ -47,7 +47,8 @@ struct FmaCore {
 
   KV_INLINE void multiply(const Panel<Rows>& a, const Panel<Columns>& b) {
     if (idle) return;
-    Sums sums = total;  // a local, whose every use the emulator need not watch
+    // The emulator need not watch every use of a local copy. For large tiles, one makes nvcc spill.
+    std::conditional_t<Quads == 1, Sums, Sums&> sums = total;
     const int row = down(), column = across();
 #pragma unroll
     for (int k = 0; k < Depth; ++k) {
@@ -63,7 +64,7 @@ struct FmaCore {
         for (int j = 0; j < kSide; ++j) sums.at[i][j] += left[i / 4].values[i % 4] * right[j / 4].values[j % 4];
       }
     }
-    total = sums;
+    if constexpr (Quads == 1) total = sums;
   }
 
   template <class Slab>

@@ -16,13 +16,10 @@ BOUNDARIES = tuple(sorted({*PRIMES, 12, 24, 48, 96, 384, 768, *(2**k + d for k i
 
 
 @functools.cache
-def axis_sizes(largest: int = BOUNDARIES[-1]) -> st.SearchStrategy[int]:
+def _axis_sizes() -> st.SearchStrategy[int]:
     """Small sizes, then the sizes at which blocks begin and end."""
-    boundaries = [size for size in BOUNDARIES if size <= largest]
-    modest = [size for size in boundaries if size <= 300]
-    return st.one_of(
-        st.sampled_from(range(min(1, largest), min(largest, 40) + 1)), *map(st.sampled_from, (modest, boundaries))
-    )
+    modest = [size for size in BOUNDARIES if size <= 300]
+    return st.one_of(*map(st.sampled_from, (range(1, 41), modest, BOUNDARIES)))
 
 
 @functools.cache
@@ -53,7 +50,7 @@ def cases(draw: st.DrawFn, signature: Signature, max_elements: int) -> Case:
     form = draw(st.integers(0, len(signature.calls) - 1))
     call, dtype = signature.calls[form], draw(st.sampled_from(signature.dtypes))
     rank = draw(st.integers(0, 3)) if call.batched else 0
-    sizes = {name: draw(axis_sizes()) for name in (*BATCH_AXES[:rank], *call.names)}
+    sizes = {name: draw(_axis_sizes()) for name in (*BATCH_AXES[:rank], *call.names)}
     layout = draw(st.sampled_from([None, None, "contiguous"]))
     regime = draw(_SHARED_REGIME)
     args = [_argument(draw, slot, dtype, layout, regime) for slot in call.slots]

@@ -15,7 +15,7 @@ from verify.modes import clock
 from verify.modes.active import running_kernels, synchronize
 from verify.modes.device import current_mode
 
-_L2_TIMES = 4  # what the rotating copies add up to
+_L2_TIMES = 10  # what the rotating copies add up to
 _MOST_CALLS = 256  # in one graph
 _EVENT_RESOLUTION = 1e-6
 _EMULATED_ROUNDS = 9

@@ -19,7 +19,7 @@ from verify.ops.contract import Workload
 
 _ELEMENTS = {"gpu": (2**20, 2**26), "cpu": (2**10, 2**12)}  # of the largest tensor
 _MOST_STEPS = 2**36  # a product of matrices with sides of 4,096
-_SWEEP = (8, 4, 2)  # divisors
+_SWEEP = (8, 4)  # divisors
 _KEPT = 8  # a number up to this is a window or a stride, and no size
 
 

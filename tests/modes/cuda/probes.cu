@@ -103,6 +103,15 @@ PROBE(unwritten) {
   out[t] += variant && largest != 12345 ? tile[0] : largest;
 }
 
+PROBE(partial_warp) {
+  float total = x[t];
+  for (int step = 16; step; step /= 2) {
+    const float other = __shfl_down_sync(~0u, total, step);
+    if (variant || t + step < blockDim.x) total += other;
+  }
+  if (t == 0) *out = total;
+}
+
 // Races. Variant 0 is right.
 
 PROBE(exchange) {

@@ -9,6 +9,7 @@ import torch
 from torch.utils.cpp_extension import load_inline
 
 from verify.modes.cuda import diagnosis, emulating, toolchain
+from verify.modes.cuda.resources import recording
 from verify.modes.observation import CannotEmulate, KernelFault, Observation, observing
 
 pytestmark = pytest.mark.no_gpu
@@ -86,6 +87,14 @@ def test_a_fault_names_its_line_in_the_python_file(row_sums):
         row_sums(x, 1, None)
     file, line = seen.faults[0].where.split(":")
     assert "// the line of the fault" in Path(__file__).with_name(file).read_text().splitlines()[int(line) - 1]
+
+
+def test_the_source_of_a_launch_is_recorded(row_sums):
+    with recording() as sources:
+        for _ in range(2):
+            row_sums(torch.ones(1, 1), 0, None)
+    (extension,) = sources
+    assert "sum_rows" in extension.sources[1].read_text()
 
 
 def test_a_missing_library_is_named_even_if_the_error_is_caught():

@@ -83,3 +83,11 @@ def test_unwritten_shared_memory_counts_only_if_it_reaches_the_result(probe, wri
     seen = probe("unwritten", out, torch.full((32,), 2.0), written, unused)
     assert [fault.kind for fault in seen.faults] == ["read of unwritten shared memory"] * faults
     assert out.tolist() == [3] * 32  # the block was run again, and counts once
+
+
+@pytest.mark.parametrize("unguarded", [0, 1])
+def test_a_result_that_rests_on_absent_lanes_gets_a_note(probe, unguarded):
+    out = torch.zeros(1)
+    seen = probe("partial_warp", out, torch.ones(20), variant=unguarded, block=20)
+    assert out.item() == 20 and not seen.faults
+    assert ["a lane that takes no part" in note for note in seen.notes] == [True] * unguarded

@@ -5,15 +5,17 @@ import platform
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from verify.files import write_atomically
 from verify.modes.cuda import rewrite, toolchain
+from verify.modes.observation import CannotEmulate
 
 EMULATOR = Path(__file__).parent / "emulator"
 HEADERS = EMULATOR / "include"
 
 # Hooks before every access. They are the emulator's own: see runtime/hooks.h.
-HOOK_FLAGS = (
+_HOOK_FLAGS = (
     "-fsanitize=thread",
     "--param=tsan-distinguish-volatile=1",
     "--param=tsan-instrument-func-entry-exit=0",
@@ -29,6 +31,18 @@ _ALIASES = (
 )
 
 
+# The source of each library that has been built or found in the cache: a Path or an Extension.
+sources: dict[Path, Any] = {}
+
+
+def hook_flags() -> tuple[str, ...]:
+    major = re.search(r"\) (\d+)\.", toolchain.version(toolchain.gxx()))
+    if major and int(major[1]) < 11:
+        raise CannotEmulate(f"the CUDA emulator needs g++ 11 or newer, not {major[1]}")
+    # A variable that is never set holds a huge number, where the optimiser would pick a harmless zero.
+    return (*_HOOK_FLAGS, "-ftrivial-auto-var-init=pattern") if major and int(major[1]) >= 12 else _HOOK_FLAGS
+
+
 @functools.cache
 def device_flags() -> tuple[str, ...]:
     """What makes g++ treat source as nvcc does: integers wrap, types may be punned, and products are fused."""
@@ -42,16 +56,15 @@ def device_flags() -> tuple[str, ...]:
     )
 
 
+def contents(folder: Path) -> list[bytes]:
+    return [path.read_bytes() for path in sorted(folder.rglob("*")) if path.suffix in (".h", ".cpp")]
+
+
 @functools.cache
-def _own_files() -> list[bytes]:
-    files = [
-        *sorted(HEADERS.rglob("*.h")),
-        *sorted(EMULATOR.glob("runtime/*.h")),
-        *EMULATOR.rglob("*.cpp"),
-        Path(__file__),
-        Path(__file__).with_name("rewrite.py"),
-    ]
-    return [path.read_bytes() for path in files]
+def key() -> list[object]:
+    """All of ours that goes into an emulated library. The runtime does not: it is found by name when that is loaded."""
+    own = [path.read_bytes() for path in (Path(__file__), Path(rewrite.__file__))]
+    return [toolchain.version(toolchain.gxx()), platform.machine(), device_flags(), *own, *contents(HEADERS)]
 
 
 def write_headers(folder: Path, contents: Mapping[str, str]) -> None:
@@ -61,16 +74,14 @@ def write_headers(folder: Path, contents: Mapping[str, str]) -> None:
 
 @functools.cache
 def runtime_library() -> Path:
-    """The emulator's runtime. Its path is a key for the compiler and for all of the emulator's own source."""
-
     def make(folder: Path) -> None:
         flags = ["-std=c++17", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-fno-semantic-interposition"]
         flags += ["-fno-strict-aliasing", "-fcf-protection=none", "-fno-plt", f"-I{HEADERS}"]
+        flags += ["-Wl,-soname,kernel-verify-emulator.so"]
         toolchain.run(folder, [toolchain.gxx(), *flags, EMULATOR / "runtime/emulator.cpp", "-o", "emulator.so", "-ldl"])
         write_headers(folder / "include", dict.fromkeys(_ALIASES, "#include <cuda_runtime.h>"))
 
-    key = [toolchain.version(toolchain.gxx()), platform.machine(), *_own_files()]
-    return toolchain.cached("the CUDA emulator", key, make) / "emulator.so"
+    return toolchain.cached("the CUDA emulator", [*key(), *contents(EMULATOR / "runtime")], make) / "emulator.so"
 
 
 def include_flags() -> list[str]:
@@ -105,9 +116,11 @@ def build(source: Path, *, hooked: bool) -> Path:
     files = toolchain.with_headers([source], [toolchain.PUBLIC_HEADERS])
     # The lanes of a warp are kept in step at volatile accesses, which takes the hooks.
     hooked = hooked or any(re.search(rb"(?<!asm )\bvolatile\b", content) for content in files.values())
-    flags = ["-std=c++17", *device_flags(), *(("-O1", *HOOK_FLAGS) if hooked else ("-O2",))]
+    flags = ["-std=c++17", *device_flags(), *(("-O1", *hook_flags()) if hooked else ("-O2",))]
 
     def make(folder: Path) -> None:
         link_library(folder, [(source.resolve(), [*flags, *include_flags(), "-include", "cuda_runtime.h"])])
 
-    return toolchain.cached(source.name, [runtime_library(), flags, *files.values()], make) / "library.so"
+    library = toolchain.cached(source.name, [*key(), flags, *files.values()], make) / "library.so"
+    sources[library] = source
+    return library

@@ -1,5 +1,6 @@
 """Builds a torch extension, unchanged, for the emulator."""
 
+import dataclasses
 import functools
 import inspect
 import json
@@ -13,7 +14,7 @@ import torch
 
 from verify.errors import UsageError
 from verify.files import write_atomically
-from verify.modes.cuda import diagnosis, emulated, rewrite, runtime, toolchain, torch_headers, torch_internals
+from verify.modes.cuda import diagnosis, emulated, native, rewrite, runtime, toolchain, torch_headers
 from verify.modes.cuda.extension import Extension, load_built
 from verify.modes.observation import CannotEmulate
 
@@ -27,20 +28,17 @@ _PASSES = (
     rewrite.substitution(r"\.\s*cuda\s*\(\s*\)", ".cpu()"),
 )
 _NEEDS_ALL_OF_TORCH = re.compile(rb"\b(?:py|pybind11)::|\btorch::(?:nn|autograd|fft|special|cuda|jit)\b")
+_MAY_NEED_ALL_OF_TORCH = re.compile(
+    r"error: .*(?:(?:member of|namespace) '(?:torch|at|c10)\b|has not been declared|incomplete type|kv::binding"
+    r"|pybind11|'(?:PYBIND|THP|HANDLE_TH)\w+')|kv/binding\.h:\d+:\d+: error"
+)
 
 _loaded: dict[Path, Any] = {}
 
 
-def _own_flags(extension: Extension, source: Path) -> list[str]:
-    """Those of the user's flags that change what the source means."""
-    given = " ".join(extension.cuda_flags if source.suffix == ".cu" else extension.cflags)
-    kept = [f"-{letter}{value}" for letter, value in re.findall(r"(?:^|\s)-([DUI])\s*(\S+)", given)]
-    return [*kept, *(f"-I{path}" for path in extension.include_paths), f"-DTORCH_EXTENSION_NAME={extension.name}"]
-
-
 def _compile(extension: Extension, folder: Path, sources: Sequence[Path], whole: Callable[[Path], bool]) -> None:
     units = [
-        (source, [*torch_headers.flags(source, whole(source)), *_own_flags(extension, source)]) for source in sources
+        (source, [*torch_headers.flags(source, whole(source)), *extension.source_flags(source)]) for source in sources
     ]
     # Of an inline function that several units define, the linker keeps the first: let it be one with hooks.
     units.sort(key=lambda unit: unit[0].suffix != ".cu")
@@ -51,14 +49,10 @@ def _compile(extension: Extension, folder: Path, sources: Sequence[Path], whole:
 
 def _ask_nvcc(extension: Extension, folder: Path, sources: Sequence[Path]) -> str | None:
     """Its complaints, which are none if it accepts the source. None if it is not there, or lacks a header itself."""
-    nvcc = toolchain.find_nvcc()
-    if nvcc is None:
+    if toolchain.find_nvcc() is None:
         return None
-    paths = [f"-I{path}" for path in (*torch_internals.include_paths(), sysconfig.get_path("include"))]
-    common = [nvcc, torch_headers.standard(), "-arch=sm_90", "--expt-relaxed-constexpr", "-w", *paths]
     commands = [
-        [*common, *_own_flags(extension, source), *(["-ptx"] if source.suffix == ".cu" else ["-c"]), source]
-        for source in sources
+        [*native.front_end(extension, source), "-ptx" if source.suffix == ".cu" else "-c"] for source in sources
     ]
     try:
         toolchain.run(folder, *commands)
@@ -81,7 +75,7 @@ def _make(extension: Extension, folder: Path) -> None:
         except toolchain.BuildError as error:
             if lacking := diagnosis.lacking(b"\n".join(extension.files.values()).decode(errors="replace")):
                 raise lacking from None
-            if not re.search(r"torch|pybind|binding|'py'|'at'|c10|Tensor", diagnosis.first_error(str(error))[0]):
+            if not _MAY_NEED_ALL_OF_TORCH.search(str(error)):
                 raise
             _compile(extension, folder, sources, lambda _: True)
     except toolchain.BuildError as error:
@@ -96,6 +90,9 @@ def _make(extension: Extension, folder: Path) -> None:
         broken = broken if complaints is None else bool(complaints)
         failure = {"format": toolchain.FORMAT, "broken": broken, "output": complaints or output}
         write_atomically(folder / "failure.json", json.dumps(failure))
+    finally:
+        for leftover in folder.glob("unit*"):
+            leftover.unlink()
 
 
 def _with_faults(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -111,7 +108,7 @@ def _with_faults(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def load(extension: Extension) -> Any:
     runtime.attach()
-    key = [*extension.key(), emulated.runtime_library(), torch_headers.key(), Path(__file__).read_bytes()]
+    key = [*extension.key(), emulated.key(), torch_headers.key(), Path(__file__).read_bytes()]
     folder = toolchain.folder_for(extension.name, key)
     if folder not in _loaded:
         if not Path(sysconfig.get_path("include"), "Python.h").exists():
@@ -122,6 +119,8 @@ def load(extension: Extension) -> Any:
             failure = json.loads((folder / "failure.json").read_text())
             output = failure["output"]
             raise diagnosis.broken(extension.name, output) if failure["broken"] else diagnosis.unbuildable(output)
+        lasting = tuple(folder / source.name for source in extension.sources) if extension.inline else extension.sources
+        emulated.sources[folder / "library.so"] = dataclasses.replace(extension, sources=lasting)
         with diagnosis.unresolved_symbols(extension.name, emulated=True):
             _loaded[folder] = module = load_built(extension, folder / "library.so")
         for name, function in inspect.getmembers(module, inspect.isbuiltin) if extension.is_python_module else ():

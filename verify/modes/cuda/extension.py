@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -39,6 +40,12 @@ class Extension:
         names = [source.name for source in self.sources]
         flags = [self.cflags, self.cuda_flags, self.link_flags, self.with_cuda]
         return [self.name, names, flags, *self.files.values(), torch.__version__, torch.__file__, sys.version]
+
+    def source_flags(self, source: Path) -> list[str]:
+        """Those of the user's flags that change what the source means."""
+        given = " ".join(self.cuda_flags if source.suffix == ".cu" else self.cflags)
+        kept = [f"-{letter}{value}" for letter, value in re.findall(r"(?:^|\s)-([DUI])\s*(\S+)", given)]
+        return [*kept, *(f"-I{path}" for path in self.include_paths), f"-DTORCH_EXTENSION_NAME={self.name}"]
 
     def sources_in(self, folder: Path) -> list[Path]:
         """The files to compile. Inline ones are copied to `folder`, where messages and debug lines can name them."""

@@ -1,18 +1,24 @@
 """Builds a .cu file with nvcc."""
 
+import re
 from pathlib import Path
 
-from verify.modes.cuda import toolchain
+from verify.modes.cuda import toolchain, torch_internals
+from verify.modes.cuda.extension import Extension
+
+
+def _target(arch: str) -> str:
+    # Hopper's own instructions (wgmma, setmaxnreg) exist only in the target with the suffix.
+    number = "90a" if arch == "sm_90" else arch.removeprefix("sm_")
+    return f"-gencode=arch=compute_{number},code=sm_{number}"
 
 
 def build(source: Path, *arches: str) -> Path:
     """The folder with library.so for `arches` ("sm_90"), and ptxas.txt, the assembler's account of each kernel."""
     nvcc = toolchain.nvcc()
-    # Hopper's own instructions (wgmma, setmaxnreg) exist only in the target with the suffix.
-    numbers = ["90a" if arch == "sm_90" else arch.removeprefix("sm_") for arch in arches]
     flags = [
         *("-std=c++17", "-O3", "-lineinfo", "--expt-relaxed-constexpr", "-Xptxas=-v"),
-        *(f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers),
+        *map(_target, arches),
         # Its own static copy of the runtime keeps the library independent of the one that torch ships.
         *("-shared", "-Xcompiler=-fPIC,-fvisibility=hidden,-fno-gnu-unique", "-Xlinker=--exclude-libs=ALL"),
     ]
@@ -25,3 +31,28 @@ def build(source: Path, *arches: str) -> Path:
 
     contents = toolchain.with_headers([source], [toolchain.PUBLIC_HEADERS]).values()
     return toolchain.cached(source.name, [toolchain.version(nvcc), flags, *contents], make)
+
+
+def front_end(extension: Extension, source: Path, arch: str = "sm_90") -> list[str | Path]:
+    """The nvcc command for one source of an extension, short of what to make of it."""
+    paths = [f"-I{path}" for path in torch_internals.include_paths()]
+    flags = [
+        torch_internals.standard(),
+        _target(arch),
+        "--expt-relaxed-constexpr",
+        "-w",
+        *torch_internals.nvcc_macros(),
+    ]
+    return [toolchain.nvcc(), *flags, *paths, *extension.source_flags(source), source]
+
+
+def assemble(extension: Extension, arch: str) -> Path:
+    """The folder with ptxas.txt for the kernels of an extension."""
+    tuning = [flag for flag in extension.cuda_flags if re.fullmatch(r"--?(use_fast_math|maxrregcount=\d+)", flag)]
+
+    def make(folder: Path) -> None:
+        devices = [source for source in extension.sources if source.suffix == ".cu"]
+        commands = [[*front_end(extension, source, arch), *tuning, "-cubin", "-Xptxas=-v"] for source in devices]
+        (folder / "ptxas.txt").write_text(toolchain.run(folder, *commands))
+
+    return toolchain.cached(extension.name, [toolchain.version(toolchain.nvcc()), arch, *extension.key()], make)

@@ -1,12 +1,15 @@
-"""What each kernel of a .cu file takes of a multiprocessor. Needs nvcc, and no GPU."""
+"""What each kernel of a .cu file or an extension takes of a multiprocessor. Needs nvcc, and no GPU."""
 
+import contextlib
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from verify.modes.cuda import native
+from verify.modes.cuda import emulated, native, runtime
+from verify.modes.cuda.extension import Extension
 
 
 @dataclass(frozen=True)
@@ -18,8 +21,25 @@ class Resources:
     stack_bytes: int
 
 
-def resources(source: Path, arch: str = "sm_90") -> list[Resources]:
-    account = (native.build(source, arch) / "ptxas.txt").read_text()
+@contextlib.contextmanager
+def recording() -> Iterator[list[Path | Extension]]:
+    """With no GPU: collects the source of every kernel that is launched, once each."""
+    launched: list[Path | Extension] = []
+
+    def hear(library: Path) -> None:
+        if (source := emulated.sources[library]) not in launched:
+            launched.append(source)
+
+    runtime.launch_listeners.append(hear)
+    try:
+        yield launched
+    finally:
+        runtime.launch_listeners.remove(hear)
+
+
+def resources(source: Path | Extension, arch: str = "sm_90") -> list[Resources]:
+    folder = native.assemble(source, arch) if isinstance(source, Extension) else native.build(source, arch)
+    account = (folder / "ptxas.txt").read_text()
     _, *pieces = re.split(r"Compiling entry function '(\w+)'", account)
     found = [
         Resources(

@@ -8,7 +8,8 @@ import ctypes
 import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from verify.modes import clock, observation
@@ -23,6 +24,8 @@ _NANOSECONDS = 1e9
 
 # What the emulator was asked for and lacks, since the list was last emptied.
 lacked: list[CannotEmulate] = []
+# Each is told the library that a launch comes from.
+launch_listeners: list[Callable[[Path], None]] = []
 
 
 def _geometry(tensor: torch.Tensor) -> list[int]:
@@ -57,10 +60,13 @@ class Supervisor:
     def __init__(self, library: ctypes.PyDLL) -> None:
         self._library = library
 
-    def _where(self, site: int) -> str:
+    def _locate(self, site: int) -> tuple[str, int]:
         offset = ctypes.c_uint64()
-        file = self._library.kv_locate(site, ctypes.byref(offset))
-        return lines.where(os.fsdecode(file), offset.value) if file else ""
+        return os.fsdecode(self._library.kv_locate(site, ctypes.byref(offset)) or b""), offset.value
+
+    def _where(self, site: int) -> str:
+        file, offset = self._locate(site)
+        return lines.where(file, offset) if file else ""
 
     def _add_view(self, name: str, tensor: torch.Tensor) -> None:
         try:
@@ -108,6 +114,8 @@ class Supervisor:
         if seen is not None:
             sizes = dict.fromkeys(size for size in (math.prod(block), *block) if size > 1)
             seen.launches.append(Launch("cuda", name.decode(), grid, tuple(sizes)))
+        for listener in launch_listeners:
+            listener(Path(self._locate(site)[0]))
         if broken := limits.violation(grid, block, shared, limit, bound):
             kind, ending = broken
             # After a partial launch, a count that the host read back may be zero for that reason alone.
@@ -120,9 +128,12 @@ class Supervisor:
         if check == b"unsupported":
             lacked.append(CannotEmulate(f"the CUDA emulator cannot run {message}" + (f" ({where})" if where else "")))
             raise lacked[-1]
-        if check == b"gap":
-            if (seen := observation.current()) and (gap := Gap(kind.decode(), message)) not in seen.gaps:
+        if check in (b"gap", b"note"):
+            seen = observation.current() or observation.Observation()
+            if check == b"gap" and (gap := Gap(kind.decode(), message)) not in seen.gaps:
                 seen.gaps.append(gap)
+            if check == b"note" and (note := f"{message} ({where})") not in seen.notes:
+                seen.notes.append(note)
             return 0
         if (other := self._where(other_site)) and other != where:
             message += f"; the other is at {other}"

@@ -28,25 +28,10 @@ _COVERED_BY_THE_BINDING = (
 )
 
 
-def standard() -> str:
-    """As torch's own builds choose it."""
-    return (
-        "-std=c++20"
-        if "202002L" in Path(torch_internals.include_paths()[0], "ATen/ATen.h").read_text()
-        else "-std=c++17"
-    )
-
-
 @functools.cache
 def key() -> list[object]:
-    headers = [path.read_bytes() for folder in (_OWN, emulated.HEADERS) for path in sorted(folder.rglob("*.h"))]
-    installation = [
-        torch.__version__,
-        torch.__file__,
-        sysconfig.get_path("include"),
-        toolchain.version(toolchain.gxx()),
-    ]
-    return [*headers, Path(__file__).read_bytes(), _OWN, *installation, emulated.device_flags(), emulated.HOOK_FLAGS]
+    installation = [torch.__version__, torch.__file__, sysconfig.get_path("include"), _OWN]
+    return [*emulated.key(), *emulated.contents(_OWN), Path(__file__).read_bytes(), *installation]
 
 
 @functools.cache
@@ -62,11 +47,11 @@ def _stand_ins() -> Path:
 
 def _common(hooked: bool, light: bool) -> list[str]:
     stand_ins = [_stand_ins() / "always", *([_stand_ins() / "light"] if light else [])]
-    folders = [*stand_ins, _OWN, *torch_internals.include_paths(), sysconfig.get_path("include")]
+    folders = [*stand_ins, _OWN, *torch_internals.include_paths()]
     return [
-        standard(),
+        torch_internals.standard(),
         *emulated.device_flags(),
-        *(("-O1", *emulated.HOOK_FLAGS) if hooked else ("-O0", "-g0", "-fno-sanitize=all")),
+        *(("-O1", *emulated.hook_flags()) if hooked else ("-O0", "-g0", "-fno-sanitize=all")),
         *emulated.include_flags(),
         *(f"-isystem{folder}" for folder in folders),
         f"-D_GLIBCXX_USE_CXX11_ABI={torch_internals.CXX11_ABI}",

@@ -1,11 +1,13 @@
 """The private names of torch that this package uses."""
 
 import contextlib
+import functools
 import importlib
 import inspect
 import logging
-import os
+import sysconfig
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -71,9 +73,19 @@ def build_extension(cuda_home: str | None, **arguments: Any) -> None:
         cpp_extension._write_ninja_file_and_build_library(extra_sycl_cflags=[], with_sycl=False, **arguments)
 
 
-def include_paths() -> list[str]:
-    root = os.path.join(os.path.dirname(torch.__file__), "include")
-    return [root, os.path.join(root, "torch/csrc/api/include")]
+def include_paths() -> list[Path]:
+    root = Path(torch.__file__).with_name("include")
+    return [root, root / "torch/csrc/api/include", Path(sysconfig.get_path("include"))]
+
+
+@functools.cache
+def standard() -> str:
+    """The flag that torch's own builds choose."""
+    return "-std=c++20" if "202002L" in (include_paths()[0] / "ATen/ATen.h").read_text() else "-std=c++17"
+
+
+def nvcc_macros() -> list[str]:
+    return [flag for flag in _cpp_extension().COMMON_NVCC_FLAGS if flag.startswith("-D")]
 
 
 def cuda_initialiser(instead: Callable[[], None]) -> Replacement:

@@ -96,7 +96,7 @@ inline bool next_round() {
   return true;
 }
 
-__attribute__((noinline)) inline bool find_ready_warp() {
+KV_COLD inline bool find_ready_warp() {
   for (;;) {
     const unsigned w = block.order[block.turn];
     Warp& warp = block.warps[w];
@@ -108,7 +108,7 @@ __attribute__((noinline)) inline bool find_ready_warp() {
 }
 
 // Makes the next thread current. Returns null when the block has ended.
-inline Thread* advance() {
+KV_HOT Thread* advance() {
   if (run.settings.sanitize) thread_pauses();
   if (!block.warps[block.order[block.turn]].ready && !find_ready_warp()) return nullptr;
   const unsigned w = block.order[block.turn];
@@ -136,12 +136,12 @@ inline Thread* advance() {
   }
 }
 
-inline void resume_current(void** from) {
+KV_HOT void resume_current(void** from) {
   kv_switch(from, current->stack_pointer ? current->stack_pointer : prepare(current->stack = stacks.take(), fiber));
 }
 
 // The running thread has entered itself in a set of its warp, and gives way until it is ready again.
-inline void wait() {
+KV_HOT void wait() {
   Thread* self = current;
   run.spent += cost::wait;
   if (advance() != self) resume_current(&self->stack_pointer);

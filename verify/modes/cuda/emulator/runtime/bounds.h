@@ -54,8 +54,8 @@ inline bool mapped(Address address) {
 
 inline bool could_be_pointer(Address word) { return word >= 1 << 22 && word < Address(1) << 48; }
 
-inline void learn_pointer(Address word) {
-  if (!could_be_pointer(word)) return;
+KV_COLD inline void learn_pointer(Address word) {
+  if (!could_be_pointer(word) || shared::holds(word)) return;
   bool listed = false;
   for (View& view : views)
     if (word >= view.storage.begin && word <= view.storage.end) listed = view.passed = true;
@@ -158,7 +158,7 @@ inline const View* wrapped_from(Address address) {
 }
 
 // Returns the stretch in which the access starts. A stray access is noted, and ends the launch if it could do harm.
-inline Span check(Address address, size_t bytes, bool writes, Address site) {
+KV_COLD inline Span check(Address address, size_t bytes, bool writes, Address site) {
   const Span first = run_at(address);
   Address stray = address;
   for (Span span = first; span.end; span = run_at(stray))

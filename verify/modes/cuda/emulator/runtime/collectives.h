@@ -36,9 +36,14 @@ unsigned lane() { return current->number % 32; }
 
 unsigned converged_lanes() { return meet(0, 0, KV_CALLER); }
 
-// What a lane that takes no part yields is undefined. It is zero here, the value that does least harm.
+// What a lane that takes no part yields is undefined. It is zero, the value that does least harm, except in a retry.
+inline uint64_t absent_value;
+inline Address absent_site;  // of the block's first shuffle from such a lane
+
 uint64_t shuffle(unsigned mask, uint64_t value, unsigned source) {
-  return meet_named(mask, value, KV_CALLER) >> source & 1 ? own_warp().shown[source] : 0;
+  if (meet_named(mask, value, KV_CALLER) >> source & 1) return own_warp().shown[source];
+  if (!absent_site) absent_site = KV_CALLER;
+  return absent_value;
 }
 
 unsigned match(unsigned mask, uint64_t value, uint64_t wanted) {

@@ -1,4 +1,5 @@
 // The emulator's runtime, as one translation unit: launches, and the calls that Python makes.
+#include <link.h>
 #include <unwind.h>
 
 #include <mutex>
@@ -44,6 +45,15 @@ struct Session {
 
 void check_stream(cudaStream_t stream, Address site) {
   if (!ordered_streams.count(stream)) python::call("queued", "yKK", run.name, stream, site);
+}
+
+int find_image(dl_phdr_info* library, size_t, void*) {
+  size_t bytes = 0;
+  for (const auto* part = library->dlpi_phdr; part < library->dlpi_phdr + library->dlpi_phnum; ++part)
+    if (part->p_type == PT_LOAD) bytes = part->p_vaddr + part->p_memsz;
+  if (!library->dlpi_addr || run.kernel - library->dlpi_addr >= bytes) return false;
+  run.image = library->dlpi_addr, run.image_bytes = bytes;
+  return true;
 }
 
 void run_checked_block(uint64_t number, bool may_retry, int& retries) {
@@ -95,21 +105,22 @@ bool describe(const char* name, unsigned max_threads, unsigned, unsigned) {
 void launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes) {
   if (launching) unsupported("a launch from within a kernel");
   Session session;
-  run.body = thread, run.frame = frame, run.frame_bytes = frame_bytes;
+  run.body = thread, run.frame = frame, run.frame_bytes = frame_bytes, run.site = KV_CALLER;
   probing = true;
   thread(frame);
   probing = false;
   const auto allowed = allowed_shared_bytes.find(run.kernel);
   const bool opted_in = allowed != allowed_shared_bytes.end();
   const dim3 grid = config.grid, size = config.block;
-  check_stream(config.stream, KV_CALLER);
+  check_stream(config.stream, run.site);
   if (python::call("begin", "y(III)(III)KKIK", run.name, grid.x, grid.y, grid.z, size.x, size.y, size.z, config.shared_bytes,
-                   opted_in ? size_t(allowed->second) : default_shared_bytes, run.max_threads, KV_CALLER)) {
+                   opted_in ? size_t(allowed->second) : default_shared_bytes, run.max_threads, run.site)) {
     kv_grid_size = grid, kv_block_size = size;
     run.threads = size.x * size.y * size.z;
     run.dynamic_bytes = config.shared_bytes;
     run.shared_limit = opted_in ? most_shared_bytes : default_shared_bytes;
     written = {~Address(0), 0};
+    dl_iterate_phdr(find_image, nullptr);
     number_threads();
     shared::begin_launch();
     ordering::begin_launch();

@@ -61,7 +61,7 @@ inline void release() {
   }
 }
 
-inline bool handed_over(uint32_t when, unsigned thread, bool needs_fence) {
+KV_COLD inline bool handed_over(uint32_t when, unsigned thread, bool needs_fence) {
   const auto later = std::partition_point(blocks.begin(), blocks.end(), [&](auto& block) { return block.started <= when; });
   if (when < later[-1].published) return true;
   if (!needs_fence && when <= (later == blocks.end() ? threads[thread].acquired : later[-1].last_atomic)) return true;
@@ -70,13 +70,13 @@ inline bool handed_over(uint32_t when, unsigned thread, bool needs_fence) {
 }
 
 // By barriers and program order alone.
-inline bool synchronised(uint32_t when, unsigned thread) {
+KV_HOT bool synchronised(uint32_t when, unsigned thread) {
   if (when < block_started) return false;
   if (when < last_barrier || thread == current->number) return true;
   return (thread ^ current->number) < 32 && when < current->synced && when < threads[thread].synced;
 }
 
-inline bool happened_before(uint32_t when, unsigned thread, bool needs_fence) {
+KV_HOT bool happened_before(uint32_t when, unsigned thread, bool needs_fence) {
   return synchronised(when, thread) || (when < std::max(current->acquired, block_acquired) && handed_over(when, thread, needs_fence));
 }
 

@@ -42,7 +42,6 @@ inline Page no_page{~Address(0)}, *recent[1024];
 inline Cell* const all_cells = static_cast<Cell*>(
     mmap(nullptr, most_cells * sizeof(Cell), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
 inline size_t cells_used;
-inline Address code_base;
 inline std::vector<Suspect> suspects;
 inline bool watching, found;
 inline Address unwritten_site, unwritten_address;  // of the block's first read of shared memory that it never wrote
@@ -52,20 +51,22 @@ inline void begin_launch() {
   std::fill(std::begin(recent), std::end(recent), &no_page);
   suspects.clear();
   cells_used = 0;
-  Dl_info library;
-  code_base = dladdr(reinterpret_cast<void*>(run.kernel), &library) ? Address(library.dli_fbase) : 0;
   watching = true;
   found = false;
 }
 
-inline Page& page_of(Address address) {
+KV_COLD inline Page* find_page(Address number) {
+  return &pages.try_emplace(number, Page{number, {}, nullptr, 5, shared::holds(number << page_bits)}).first->second;
+}
+
+KV_HOT Page& page_of(Address address) {
   const Address number = address >> page_bits;
   Page*& page = recent[(number ^ number >> 10) % 1024];
-  if (page->number != number) page = &pages.try_emplace(number, Page{number, {}, nullptr, 5, shared::holds(address)}).first->second;
+  if (page->number != number) page = find_page(number);
   return *page;
 }
 
-__attribute__((noinline)) inline bool refine(Page& page, unsigned cell_bits) {
+KV_COLD inline bool refine(Page& page, unsigned cell_bits) {
   const size_t count = page_bytes >> cell_bits;
   if (cells_used + count > most_cells || tick > last_tick) {
     note("gap", "races", text("%s touches too much memory for every access to be remembered", run.name), 0);
@@ -79,7 +80,7 @@ __attribute__((noinline)) inline bool refine(Page& page, unsigned cell_bits) {
   return true;
 }
 
-__attribute__((noinline)) inline void report(Address address, Kind kind, Access other, Address site) {
+KV_COLD inline void report(Address address, Kind kind, Access other, Address site) {
   found = true;
   const bool same_block = other.when >= ordering::block_started;
   const char* name = !same_block ? "race between blocks" : shared::holds(address) ? "race on shared memory" : "race within a block";
@@ -87,7 +88,7 @@ __attribute__((noinline)) inline void report(Address address, Kind kind, Access 
   static const char* const verbs[] = {"reads", "writes", "atomically updates", "accesses"};
   const std::string rival = same_block ? thread_name(threads[other.thread]) : "another block";
   note("races", name, text("%s %s %s, which %s %s with no %s between them", who().c_str(), verbs[kind], bounds::place(address).c_str(),
-                           rival.c_str(), verbs[other.kind], same_block ? "barrier" : "fence and atomic"), site, code_base + other.site);
+                           rival.c_str(), verbs[other.kind], same_block ? "barrier" : "fence and atomic"), site, run.image + other.site);
 }
 
 inline void settle() {
@@ -96,22 +97,22 @@ inline void settle() {
   suspects.clear();
 }
 
-__attribute__((noinline)) inline void suspect(Address address, size_t bytes, Access other, Address site) {
+KV_COLD inline void suspect(Address address, size_t bytes, Access other, Address site) {
   suspects.push_back({address, bytes, {}, other, site});
   memcpy(suspects.back().before, reinterpret_cast<void*>(address), bytes);
 }
 
-inline void visit(const Page& page, Cell& cell, Address address, Access now, Address site) {
+KV_HOT void visit(const Page& page, Cell& cell, Address address, Kind kind, Access now, Address site) {
   // What an earlier block left in shared memory is void.
   const uint32_t oldest = page.shared ? ordering::block_started : 1;
-  const Kind kind = Kind(now.kind);
-  const auto rivals = [&](Access other) {
+  const auto rivals = [&](Access other) __attribute__((always_inline)) {
     // A read has its value before a later atomic is issued. And whoever draws the last ticket may reset the counter.
     const bool needs_fence = other.kind == write || (other.kind != read && kind != write && other.when >= ordering::block_started);
     return other.when >= oldest && !ordering::happened_before(other.when, other.thread, needs_fence);
   };
   const auto superseded = [&](Access other) { return other.when < oldest || ordering::synchronised(other.when, other.thread); };
   if (kind == write) {
+#pragma GCC unroll 4
     for (Access other : {cell.write, cell.reads[0], cell.reads[1], cell.atomic}) {
       if (!rivals(other)) continue;
       // Storing the zero that is there already still wipes out what another thread adds a moment earlier.
@@ -136,12 +137,12 @@ inline void visit(const Page& page, Cell& cell, Address address, Access now, Add
 }
 
 // The access lies within one page.
-inline void record(Page& page, Address address, size_t bytes, Kind kind, Address site) {
+KV_HOT void record(Page& page, Address address, size_t bytes, Kind kind, Address site) {
   const unsigned cell_bits = __builtin_ctzl(address | bytes | 16);
   if ((cell_bits < page.cell_bits || tick > last_tick) && !refine(page, cell_bits)) return;
-  const Access now{tick, (site - code_base) & 0xffffff, current->number, kind};
+  const Access now{tick, (site - run.image) & 0xffffff, current->number, kind};
   for (Address at = address; at < address + bytes; at += Address(1) << page.cell_bits)
-    visit(page, page.cells[at % page_bytes >> page.cell_bits], at, now, site);
+    visit(page, page.cells[at % page_bytes >> page.cell_bits], at, kind, now, site);
 }
 
 }  // namespace kv::races

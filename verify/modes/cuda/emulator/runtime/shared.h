@@ -47,12 +47,12 @@ inline void begin_block(unsigned char with) {
   for (size_t slot : at_file_scope) spoil(slot);
 }
 
-inline void count(const Variable& variable, Address site) {
+inline void count(const Variable& variable) {
   static_bytes += variable.bytes;
   if (static_bytes <= most_static_bytes && static_bytes + run.dynamic_bytes <= run.shared_limit) return;
   const size_t limit = static_bytes > most_static_bytes ? most_static_bytes : run.shared_limit;
   fail("launch", "too much shared memory", text("%s needs %zu bytes of dynamic and at least %zu of static shared memory; the limit is %zu",
-                                                run.name, run.dynamic_bytes, static_bytes, limit), site);
+                                                run.name, run.dynamic_bytes, static_bytes, limit), run.site);
 }
 
 }  // namespace kv::shared
@@ -73,7 +73,7 @@ bool kv::use_shared(const volatile void* address) {
     at_file_scope.push_back(slot);
   } else if (variable.block != block_serial) {
     variable.block = block_serial;
-    if (variable.launch != launch_serial) count(variable, KV_CALLER);
+    if (variable.launch != launch_serial) count(variable);
     variable.launch = launch_serial;
     spoil(slot);
   }

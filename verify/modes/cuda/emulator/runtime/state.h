@@ -10,6 +10,8 @@
 #include <vector>
 
 #define KV_PUBLIC __attribute__((visibility("default")))
+#define KV_HOT inline __attribute__((always_inline))
+#define KV_COLD __attribute__((noinline))
 #define KV_CALLER (reinterpret_cast<uintptr_t>(__builtin_return_address(0)) - 1)
 
 extern "C" {
@@ -38,7 +40,7 @@ struct Thread {
 };
 
 struct Problem {
-  std::string check;  // as in observation.Fault, or "unsupported", "gap"
+  std::string check;  // as in observation.Fault, or "unsupported", "gap" or "note"
   std::string kind, message;
   Address site, other_site;
   bool fatal;
@@ -56,7 +58,9 @@ struct Launch {
   void* frame;
   size_t frame_bytes;
   const char* name;
-  Address kernel;
+  Address kernel, site;  // of its code, and of the launch in the host's
+  Address image;         // where the kernel's library is loaded
+  size_t image_bytes;
   unsigned max_threads, threads;
   size_t dynamic_bytes, shared_limit;
   uint64_t spent;        // see `cost`

@@ -1,8 +1,8 @@
-// Whether a read of unwritten shared memory matters: the block is undone, and run again on other garbage.
+// Whether an undefined value matters: the block is undone, and run again on other garbage.
 #pragma once
 #include <map>
 
-#include "block.h"
+#include "collectives.h"
 #include "races.h"
 
 namespace kv::unwritten {
@@ -23,7 +23,7 @@ inline bool journaling;
 inline void begin_block(bool may_retry) {
   journal.clear();
   journaling = may_retry;
-  races::unwritten_site = 0;
+  races::unwritten_site = absent_site = 0;
 }
 
 inline void before_write(Address address, size_t bytes) {
@@ -48,27 +48,39 @@ inline std::map<Address, unsigned char> undo() {
 }
 
 // A race reads too early as well, and is reported as what it is.
-inline bool suspected() { return races::unwritten_site && journaling && races::watching && !races::found && !run.stopped; }
+inline bool suspected() { return (races::unwritten_site || absent_site) && journaling && races::watching && !races::found && !run.stopped; }
 
-// Returns whether the result depends on the garbage. Memory is left as the first run left it.
-inline bool retry(uint64_t number) {
+// Whether the result changes with what is in shared memory, or else with what absent lanes yield.
+// Memory is left as the first run left it.
+inline bool result_varies(uint64_t number, bool with_shared_memory) {
   const auto first = undo();
   const size_t known = problems.size();
   bool differs = false;
   races::watching = false;
   for (unsigned char poison : other_poisons) {
-    shared::begin_block(poison);
+    shared::begin_block(with_shared_memory ? poison : usual_poison);
+    absent_value = with_shared_memory ? 0 : 0x0101010101010101 * (poison ? poison : usual_poison);
     run_block(number);
     if ((differs = undo() != first)) break;
   }
+  absent_value = 0;
+  for (auto [address, value] : first) before_write(address, 1), *reinterpret_cast<unsigned char*>(address) = value;
   races::watching = true;
-  for (auto [address, value] : first) *reinterpret_cast<unsigned char*>(address) = value;
   problems.resize(known);
-  run.stopped = false;
-  if (differs)
+  run.stopped = run.partial = false;
+  return differs;
+}
+
+// Returns whether anything came of it.
+inline bool retry(uint64_t number) {
+  if (races::unwritten_site && result_varies(number, true)) {
     note("memory", "read of unwritten shared memory", text("%s reads %s, which no thread has written, and the result depends on it", run.name,
                                                            bounds::place(races::unwritten_address).c_str()), races::unwritten_site);
-  return differs;
+    return true;
+  }
+  if (!absent_site || !result_varies(number, false)) return false;
+  note("note", "", text("the result of %s depends on a shuffle from a lane that takes no part, which is undefined; 0 was assumed", run.name), absent_site);
+  return true;
 }
 
 }  // namespace kv::unwritten

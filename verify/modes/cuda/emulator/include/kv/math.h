@@ -52,17 +52,17 @@ KV_MIN_MAX(double, double) KV_MIN_MAX(float, double) KV_MIN_MAX(double, float)
 #define __sincosf sincosf
 #define __powf(x, y) exp2f(float(y) * log2f(x))  // as on the device: NaN for any negative base
 
-// Newer C libraries have some of these, with C linkage.
-#define rsqrt kv_rsqrt
-#define rsqrtf kv_rsqrtf
-#define sinpif kv_sinpif
-#define cospif kv_cospif
+// Newer C libraries have some of these.
+#if !__GLIBC_PREREQ(2, 42)
 KV_INLINE double rsqrt(double x) { return 1 / sqrt(x); }
 KV_INLINE float rsqrtf(float x) { return float(1 / sqrt(double(x))); }
-template <class T, class = std::enable_if_t<std::is_same_v<T, float>>>
-KV_INLINE float rsqrt(T x) { return rsqrtf(x); }
+#endif
+#if !__GLIBC_PREREQ(2, 41)
 KV_INLINE float sinpif(float x) { return float(sin(M_PI * fmod(x, 2.0))); }
 KV_INLINE float cospif(float x) { return float(cos(M_PI * fmod(x, 2.0))); }
+#endif
+template <class T, class = std::enable_if_t<std::is_convertible_v<T, float> && sizeof(T) <= 4 && !std::is_integral_v<T>>>
+KV_INLINE float rsqrt(T x) { return rsqrtf(x); }
 KV_INLINE float rcbrtf(float x) { return float(1 / cbrt(double(x))); }
 KV_INLINE float rhypotf(float x, float y) { return float(1 / hypot(double(x), double(y))); }
 KV_INLINE double normcdf(double x) { return erfc(-x * M_SQRT1_2) / 2; }

@@ -41,7 +41,7 @@ KV_INLINE kv::Shuffled<T> __shfl_xor_sync(unsigned mask, T value, int flip, int 
   return kv::from_lane<kv::Shuffled<T>>(mask, value, source <= (lane | (width - 1)) ? source : lane);
 }
 
-KV_INLINE void __syncwarp(unsigned mask = ~0u) { kv::shuffle(mask, 0, 0); }
+KV_INLINE void __syncwarp(unsigned mask = ~0u) { kv::shuffle(mask, 0, kv::lane()); }
 KV_INLINE unsigned __activemask() { return kv::converged_lanes(); }
 KV_INLINE unsigned __ballot_sync(unsigned mask, int vote) { return kv::match(mask, vote != 0, 1); }
 KV_INLINE int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }

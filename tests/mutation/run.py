@@ -1,0 +1,139 @@
+"""Plants faults in a copy of the built-in kernels, one at a time, and counts how many the default check finds."""
+
+import argparse
+import hashlib
+import json
+import multiprocessing
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+
+from mutants import mutants_of
+
+from verify.engine import examine_with
+from verify.files import findings_dir, write_atomically
+from verify.modes.cuda import emulated, toolchain
+from verify.modes.device import current_mode
+from verify.runner.supervisor import Worker
+from verify.runner.target import Options, Target
+
+FORMAT = 1
+ROOT = Path(__file__).resolve().parents[2]
+PACKAGES = ("kernels_cuda", "kernels_triton")
+
+
+class FirstFailure(Exception):
+    pass
+
+
+class Impatient(Worker):
+    """Ends the search at its first failing case, before any shrinking."""
+
+    def run(self, *args, **kwargs):
+        outcome = super().run(*args, **kwargs)
+        if outcome.failures:
+            raise FirstFailure(outcome.failures[0])
+        return outcome
+
+
+def uses(path):
+    """The file, and all in its package that it includes or imports."""
+    names = re.findall(r'^#include "(.+)"|^from kernels_triton\.(\w+)', path.read_text(), re.MULTILINE)
+    return {path}.union(*(uses(path.with_name(header or f"{module}.py")) for header, module in names))
+
+
+def ops_using(path):
+    """Those with the least other code first: they are the quickest to check."""
+    files = [*path.parent.glob("*.cu"), *path.parent.glob("[a-z]*.py")]
+    users = [(len(used), file.stem) for file in files if path in (used := uses(file))]
+    return [op for _, op in sorted(users)]
+
+
+def emulated_text(path):
+    command = [toolchain.gxx(), "-E", "-P", "-xc++", *emulated.include_flags(), path]
+    return subprocess.run(command, capture_output=True, check=True).stdout
+
+
+def judge(mutant, root, seed):
+    """The verdict, and a reason for it."""
+    backend, ops = mutant.file.split("/")[0].removeprefix("kernels_"), ops_using(root / mutant.file)
+    with tempfile.TemporaryDirectory() as folder:
+        for package in PACKAGES:
+            shutil.copytree(root / package, Path(folder, package))
+        path = Path(folder, mutant.file)
+        no_gpu = current_mode() == "cpu"
+        before = emulated_text(path.with_name(f"{ops[0]}.cu")) if no_gpu and backend == "cuda" else None
+        path.write_text(mutant.apply(path.read_text()))
+        if no_gpu and ("hopper" in path.name or (before and before == emulated_text(path.with_name(f"{ops[0]}.cu")))):
+            return "needs a GPU", ""
+        os.environ["KERNEL_VERIFY_DIR"] = folder
+        sys.path.insert(0, folder)  # workers start with this process's path
+        try:
+            for op in ops:
+                target = Target(f"{backend}:{op}", op, backend)
+                with Impatient(target, Options(seed=seed), lambda activity: None) as worker:
+                    report = examine_with(worker, target)
+                if report.verdict != "pass":
+                    return "not checked", f"{op}: {report.error}"
+        except FirstFailure as first:
+            (failure,) = first.args
+            rejected = "compile" in failure.kind or "BuildError" in failure.message
+            return "does not compile" if rejected else "killed", f"{op}: {failure.check}: {failure.message[:200]}"
+        finally:
+            sys.path.remove(folder)
+    return "survived", ", ".join(ops)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sample", type=int, help="how many mutants (default: all)")
+    parser.add_argument("--seed", type=int, default=0, help="of the sample and of each search")
+    parser.add_argument("--only", default="", metavar="REGEX", help="mutants whose name or operator matches")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--results", type=Path, default=findings_dir() / "mutation.json", help="a run resumes from it")
+    return parser.parse_args()
+
+
+def main(arguments, root):
+    # The run works on a snapshot, so that the tree can be edited meanwhile.
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, root / package, ignore=shutil.ignore_patterns("__pycache__"))
+    sources = {f"{path.parent.name}/{path.name}": path.read_text() for path in sorted(root.glob("*/*"))}
+    every = [mutant for file, source in sources.items() for mutant in mutants_of(file, source)]
+    every = [mutant for mutant in every if re.search(arguments.only, f"{mutant.name} {mutant.operator}")]
+    random.Random(arguments.seed).shuffle(every)
+    chosen = every[: arguments.sample]
+    print(f"{len(chosen)} of {len(every)} mutants", flush=True)
+
+    def key(mutant):
+        digest = hashlib.sha256(sources[mutant.file].encode()).hexdigest()[:12]
+        return f"{mutant.name} {digest} {current_mode()} {arguments.seed}"
+
+    stored = json.loads(arguments.results.read_text()) if arguments.results.exists() else {}
+    results = stored["results"] if stored.get("format") == FORMAT else {}
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
+        waiting = {pool.submit(judge, each, root, arguments.seed): each for each in chosen if key(each) not in results}
+        try:
+            for future in as_completed(waiting):
+                verdict, reason = results[key(waiting[future])] = future.result()
+                write_atomically(arguments.results, json.dumps({"format": FORMAT, "results": results}, indent=1))
+                print(f"{verdict:16} {waiting[future].name}  {reason}", flush=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    counts = Counter(results[key(mutant)][0] for mutant in chosen)
+    print(", ".join(f"{verdict}: {count}" for verdict, count in sorted(counts.items())))
+    for mutant in chosen:
+        if results[key(mutant)][0] == "survived":
+            print(f"survivor: {mutant.name} ({mutant.operator})")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as snapshot:
+        main(parse_arguments(), Path(snapshot))

@@ -20,7 +20,7 @@ def hidden(numbers: Iterable[int]) -> tuple[int, ...]:
 
 
 @triton.jit
-def shown(number):
+def shown(number: tl.tensor) -> tl.tensor:
     return (number - _BIAS) >> 1
 
 
@@ -33,9 +33,9 @@ def axes_of(layout: Layout, which: Iterable[int] | None = None) -> Axes:
 
 
 @triton.jit
-def coordinates(index, axes):
+def coordinates(index: tl.tensor, axes: tl.tuple) -> tl.tuple:
     """Position `index` of `axes`, as one number for each."""
-    found = ()
+    found: tl.tuple = ()
     for axis in tl.static_range(len(axes) - 1):
         rest = index * 0
         if shown(axes[axis + 1][0]) > 1:  # otherwise only padding follows, and division is slow
@@ -46,7 +46,7 @@ def coordinates(index, axes):
 
 
 @triton.jit
-def offset_of(at, axes, TENSOR: tl.constexpr):
+def offset_of(at: tl.tuple, axes: tl.tuple, TENSOR: tl.constexpr) -> tl.tensor:
     offset = at[0] * shown(axes[0][TENSOR + 1])
     for axis in tl.static_range(1, len(axes)):
         offset += at[axis] * shown(axes[axis][TENSOR + 1])
@@ -54,24 +54,24 @@ def offset_of(at, axes, TENSOR: tl.constexpr):
 
 
 @triton.jit
-def locate(index, axes, TENSOR: tl.constexpr):
+def locate(index: tl.tensor, axes: tl.tuple, TENSOR: tl.constexpr) -> tl.tensor:
     """Where tensor number TENSOR holds position `index` of `axes`."""
     return offset_of(coordinates(index, axes), axes, TENSOR)
 
 
 @triton.jit
-def multiple(number, OF: tl.constexpr):
+def multiple(number: tl.tensor, OF: tl.constexpr) -> tl.tensor:
     """`number`, which is a multiple of OF, in a form that tells the compiler so."""
     return number // OF * OF
 
 
 @triton.jit
-def store(pointer, values, mask):
+def store(pointer: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     tl.store(pointer, values.to(pointer.dtype.element_ty), mask)
 
 
 @triton.jit
-def widen(values):
+def widen(values: tl.tensor) -> tl.tensor:
     return values if values.dtype == tl.float64 else values.to(tl.float32)
 
 

@@ -30,7 +30,9 @@ TILE_SIDE = tl.constexpr(64)
 
 
 @triton.jit
-def _compute(out, x, y, a, b, mask, FUNCTION: tl.constexpr):
+def _compute(
+    out: tl.tensor, x: tl.tensor, y: tl.tensor, a: tl.tensor, b: tl.tensor, mask: tl.tensor, FUNCTION: tl.constexpr
+) -> None:
     wide: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
     first = tl.load(x, mask, other=0).to(wide)
     second = first if y is None else tl.load(y, mask, other=0).to(wide)
@@ -38,7 +40,10 @@ def _compute(out, x, y, a, b, mask, FUNCTION: tl.constexpr):
 
 
 @kernel("out", "x", "y")
-def _flat_kernel(out, x, y, a: tl.float64, b: tl.float64, count: tl.int64, FUNCTION: tl.constexpr, BLOCK: tl.constexpr):
+def _flat_kernel(
+    out: tl.tensor, x: tl.tensor, y: tl.tensor, a: tl.float64, b: tl.float64, count: tl.int64, FUNCTION: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     first = tl.program_id(0).to(tl.int64) * BLOCK
     at = first + tl.arange(0, BLOCK)
     # A mask of unknown length would split the 16-byte accesses, so only the last program has one.
@@ -50,8 +55,9 @@ def _flat_kernel(out, x, y, a: tl.float64, b: tl.float64, count: tl.int64, FUNCT
 
 @triton.jit
 def _address(
-    data, plane, row, column, across, down, outer, TENSOR: tl.constexpr, KIND: tl.constexpr, PACK: tl.constexpr
-):
+    data: tl.tensor, plane: tl.tuple, row: tl.tensor, column: tl.tensor, across: tl.tuple, down: tl.tuple,
+    outer: tl.tuple, TENSOR: tl.constexpr, KIND: tl.constexpr, PACK: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     start = offset_of(plane, outer, TENSOR)
     if KIND == "rows":
         return data + multiple(start, PACK) + row * multiple(shown(down[TENSOR]), PACK) + column
@@ -65,11 +71,11 @@ def _address(
 
 @kernel("out", "x", "y")
 def _tile_kernel(
-    out, x, y, a: tl.float64, b: tl.float64, width: tl.int64, height: tl.int64, across, down, outer,
-    tiles_wide: tl.int32, tiles_high: tl.int32, shift: tl.int32,
+    out: tl.tensor, x: tl.tensor, y: tl.tensor, a: tl.float64, b: tl.float64, width: tl.int64, height: tl.int64,
+    across: tl.tuple, down: tl.tuple, outer: tl.tuple, tiles_wide: tl.int32, tiles_high: tl.int32, shift: tl.int32,
     FUNCTION: tl.constexpr, X: tl.constexpr, Y: tl.constexpr, PACK: tl.constexpr, PACKS: tl.constexpr,
     ONE_ROW: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """A program takes a tile of two axes, 2**shift packs wide. X and Y tell how each input lies in it."""
     tile = tl.program_id(0)
     left = (tile % tiles_wide).to(tl.int64) * (PACK << shift)

@@ -43,9 +43,9 @@ def launch_reduction(kernel: Kernel, plan: Reduction, pack: int) -> Launch:
 
 @triton.jit
 def place(
-    x, shape, kept, reduced, fill,
-    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
-):  # fmt: skip
+    x: tl.tensor, shape: tl.tuple, kept: tl.tuple, reduced: tl.tuple, fill: tl.tensor, ROWS: tl.constexpr,
+    LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
     """This program's share. Positions along a row count from `head`, where its body begins.
 
     Returns the rows (offset in the output, that of this split's plane, whether they exist), the walk (start of the
@@ -73,7 +73,10 @@ def place(
 
 
 @triton.jit
-def load_tile(data, position, body, reduced, fill, PACK: tl.constexpr, ACROSS: tl.constexpr):
+def load_tile(
+    data: tl.tensor, position: tl.tensor, body: tl.tensor, reduced: tl.tuple, fill: tl.tensor, PACK: tl.constexpr,
+    ACROSS: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     if len(reduced) > 1:
         offset = multiple(locate(position, reduced, 0), PACK)
     elif ACROSS or PACK == 1:

@@ -75,12 +75,12 @@ def launch_rows(kernel: Kernel, rows: Rows, tile: Tile, *constants: Any) -> Laun
 
 
 @triton.constexpr_function
-def lane_axis(across):
+def lane_axis(across: bool) -> int:
     return 1 - FASTER_AXIS if across else FASTER_AXIS
 
 
 @triton.jit
-def rows_and_lanes(tile, ROWS: tl.constexpr, LANES: tl.constexpr, ACROSS: tl.constexpr):
+def rows_and_lanes(tile: tl.tensor, ROWS: tl.constexpr, LANES: tl.constexpr, ACROSS: tl.constexpr) -> tl.tuple:
     row, lane = tile.to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.arange(0, LANES)
     if lane_axis(ACROSS) == 0:
         return row[None, :, None], lane[:, None, None]
@@ -89,7 +89,7 @@ def rows_and_lanes(tile, ROWS: tl.constexpr, LANES: tl.constexpr, ACROSS: tl.con
 
 
 @triton.jit
-def cut(start, length, lane, PACK: tl.constexpr, RIM: tl.constexpr):
+def cut(start: tl.tensor, length: tl.tensor, lane: tl.tensor, PACK: tl.constexpr, RIM: tl.constexpr) -> tl.tuple:
     """For rows at offset `start`: where the body begins, its length, each lane's rim column and whether it has one."""
     head = tl.minimum(-start & PACK - 1, length) if RIM else tl.zeros_like(start)
     body = multiple(length - head, PACK)
@@ -98,12 +98,14 @@ def cut(start, length, lane, PACK: tl.constexpr, RIM: tl.constexpr):
 
 
 @triton.jit
-def columns(first, lane, PACK: tl.constexpr):
+def columns(first: tl.tensor, lane: tl.tensor, PACK: tl.constexpr) -> tl.tensor:
     return first + lane * PACK + tl.arange(0, PACK)[None, None, :]
 
 
 @triton.jit
-def in_body(data, start, head, column, step, PACK: tl.constexpr):
+def in_body(
+    data: tl.tensor, start: tl.tensor, head: tl.tensor, column: tl.tensor, step: tl.tensor, PACK: tl.constexpr
+) -> tl.tensor:
     if PACK > 1:
         return data + multiple(start + head, PACK) + column
     else:
@@ -111,23 +113,23 @@ def in_body(data, start, head, column, step, PACK: tl.constexpr):
 
 
 @triton.jit
-def row_sum(lanes, ACROSS: tl.constexpr):
+def row_sum(lanes: tl.tensor, ACROSS: tl.constexpr) -> tl.tensor:
     return tl.sum(lanes, lane_axis(ACROSS), keep_dims=True)
 
 
 @triton.jit
-def row_max(lanes, ACROSS: tl.constexpr):
+def row_max(lanes: tl.tensor, ACROSS: tl.constexpr) -> tl.tensor:
     return tl.max(lanes, lane_axis(ACROSS), keep_dims=True)
 
 
 @triton.jit
-def _exp_term(x):
+def _exp_term(x: tl.tensor) -> tl.tensor:
     """For a term of a sum that is at least 1. exp2 flushes subnormals, which saves three instructions."""
     return tl.exp(x) if x.dtype == tl.float64 else tl.exp2(x * 1.4426950408889634)
 
 
 @triton.jit
-def load_logits(source, column, PACK: tl.constexpr, EVICTION: tl.constexpr):
+def load_logits(source: tl.tuple, column: tl.tensor, PACK: tl.constexpr, EVICTION: tl.constexpr) -> tl.tensor:
     x, start, head, step, body = source
     address = in_body(x, start, head, column, step, PACK)
     return tl.load(address, column < body, other=-float("inf"), eviction_policy=EVICTION)
@@ -135,9 +137,9 @@ def load_logits(source, column, PACK: tl.constexpr, EVICTION: tl.constexpr):
 
 @triton.jit
 def normaliser(
-    source, rim, lane, length,
-    LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, EVICTION: tl.constexpr, AHEAD: tl.constexpr,
-):  # fmt: skip
+    source: tl.tuple, rim: tl.tensor, lane: tl.tensor, length: tl.tensor, LANES: tl.constexpr, PACK: tl.constexpr,
+    ACROSS: tl.constexpr, EVICTION: tl.constexpr, AHEAD: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
     """Each row's maximum and its sum of exp(x - maximum), from its body and the values of its `rim`.
 
     AHEAD loads each tile while the one before it is summed, for tiles of one pack a thread.

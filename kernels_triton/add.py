@@ -9,7 +9,7 @@ from verify.ops.pointwise import Loop
 
 
 @Pointwise
-def _add(x, y, alpha, _b):
+def _add(x: tl.tensor, y: tl.tensor, alpha: tl.tensor, _b: tl.tensor) -> tl.tensor:
     return tl.fma(alpha.to(x.dtype), y, x)
 
 

@@ -13,26 +13,27 @@ from verify.ops.rows import Reduction
 
 
 @triton.jit
-def _larger(a, b):
+def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit
-def _first_maximum(values, positions, beyond, AXIS: tl.constexpr):
+def _first_maximum(values: tl.tensor, positions: tl.tensor, beyond: tl.tensor, AXIS: tl.constexpr) -> tl.tuple:
     top = tl.reduce(values, AXIS, _larger, keep_dims=True)
     return top, tl.min(tl.where((values == top) | (values != values), positions, beyond), AXIS, keep_dims=True)
 
 
 @triton.jit
-def _above(a, b):
+def _above(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return ~(a <= b) & (b == b)
 
 
 @kernel("x")
 def _argmax_kernel(
-    out, maxima, x, positions, shape, kept, reduced,
-    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
-):  # fmt: skip
+    out: tl.tensor, maxima: tl.tensor, x: tl.tensor, positions: tl.tensor, shape: tl.tuple, kept: tl.tuple,
+    reduced: tl.tuple, ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr,
+    RIM: tl.constexpr,
+) -> None:  # fmt: skip
     """`maxima` are wanted when another search follows. `positions` say where x came from when one went before."""
     rows, walk, rim = place(x, shape, kept, reduced, -float("inf"), ROWS, LANES, PACK, ACROSS, RIM)
     out_at, plane, exists = rows

@@ -9,12 +9,12 @@ from verify.ops.pointwise import Loop
 
 
 @Pointwise
-def _axpy(x, y, alpha, _b):
+def _axpy(x: tl.tensor, y: tl.tensor, alpha: tl.tensor, _b: tl.tensor) -> tl.tensor:
     return tl.fma(alpha.to(x.dtype), x, y)
 
 
 @Pointwise
-def _exact_axpy(x, y, alpha, zero):
+def _exact_axpy(x: tl.tensor, y: tl.tensor, alpha: tl.tensor, zero: tl.tensor) -> tl.tensor:
     """Rounding alpha to float32 would be a second rounding, so the float64 result is what gets rounded."""
     if alpha.to(tl.float32).to(tl.float64) == alpha:
         result = tl.fma(alpha.to(tl.float32), x, y)

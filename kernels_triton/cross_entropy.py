@@ -30,25 +30,25 @@ NO_WEIGHT = -1  # as the weight's stride
 
 
 @triton.jit
-def _weigh(weight, weight_step, label, mask):
+def _weigh(weight: tl.tensor, weight_step: tl.tensor, label: tl.tensor, mask: tl.tensor) -> tl.tensor:
     return widen(tl.load(weight + label * weight_step, mask & (weight_step >= 0), other=1))
 
 
 @kernel("x")
 def _forward_kernel(
-    loss, saved, x, target, weight, weight_step: tl.int64, ignored: tl.int64, smoothing: tl.float64,
-    per_row: tl.int32, count: tl.int64, length: tl.int64, steps, kept,
-    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
-):  # fmt: skip
+    loss: tl.tensor, saved: tl.tensor, x: tl.tensor, target: tl.tensor, weight: tl.tensor, weight_step: tl.int64,
+    ignored: tl.int64, smoothing: tl.float64, per_row: tl.int32, count: tl.int64, length: tl.int64, steps: tl.tuple,
+    kept: tl.tuple, ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr,
+    RIM: tl.constexpr,
+) -> None:  # fmt: skip
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
     at, exists, step = coordinates(row, kept), row < count, shown(steps[0])
     start, number = offset_of(at, kept, 0), offset_of(at, kept, 2)
     label = tl.load(target + offset_of(at, kept, 1), exists, other=0)
     head, body, rim, on_rim = cut(start, tl.where(exists, length, 0), lane, PACK, RIM)
     outer = widen(tl.load(x + start + rim, on_rim, other=-float("inf")))
-    top, total = normaliser(
-        (x, start, head, step, body), outer, lane, length, LANES, PACK, ACROSS, "evict_first", False
-    )
+    source = x, start, head, step, body
+    top, total = normaliser(source, outer, lane, length, LANES, PACK, ACROSS, "evict_first", False)
     log_sum = tl.log(total)
 
     counts = exists & (label != ignored) & (label >= 0) & (label < length)
@@ -93,7 +93,9 @@ def cross_entropy_forward(
 
 
 @kernel()
-def _reduce_kernel(loss, saved, terms, count: tl.int64, rows: tl.int64, mean: tl.int32):
+def _reduce_kernel(
+    loss: tl.tensor, saved: tl.tensor, terms: tl.tensor, count: tl.int64, rows: tl.int64, mean: tl.int32
+) -> None:
     """One program, so that the order of the sum is fixed."""
     losses, shares = tl.zeros([REDUCE_BLOCK], terms.dtype.element_ty), tl.zeros([REDUCE_BLOCK], terms.dtype.element_ty)
     for first in range(0, count, REDUCE_BLOCK):
@@ -115,16 +117,20 @@ def cross_entropy_reduce(loss: Tensor, saved: Tensor, terms: Tensor, *plan: Any)
 
 
 @triton.jit
-def _gradient(logits, is_label, weights, top, log_sum, total, on_label, on_each):
+def _gradient(
+    logits: tl.tensor, is_label: tl.tensor, weights: tl.tensor, top: tl.tensor, log_sum: tl.tensor, total: tl.tensor,
+    on_label: tl.tensor, on_each: tl.tensor,
+) -> tl.tensor:  # fmt: skip
     return tl.exp(widen(logits) - top - log_sum) * total - (on_each * weights + tl.where(is_label, on_label, 0.0))
 
 
 @kernel("dx", "x")
 def _backward_kernel(
-    dx, grad, saved, x, target, weight, weight_step: tl.int64, ignored: tl.int64, smoothing: tl.float64,
-    count: tl.int64, length: tl.int64, steps, kept,
-    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
-):  # fmt: skip
+    dx: tl.tensor, grad: tl.tensor, saved: tl.tensor, x: tl.tensor, target: tl.tensor, weight: tl.tensor,
+    weight_step: tl.int64, ignored: tl.int64, smoothing: tl.float64, count: tl.int64, length: tl.int64, steps: tl.tuple,
+    kept: tl.tuple, ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr,
+    RIM: tl.constexpr,
+) -> None:  # fmt: skip
     """dx = softmax(x) * sum(pull) - pull, where pull is the gradient that each class's log-probability receives."""
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
     at, exists, x_step, dx_step = coordinates(row, kept), row < count, shown(steps[0]), shown(steps[1])

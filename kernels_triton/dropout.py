@@ -14,7 +14,10 @@ PHILOX_ROUNDS = tl.constexpr(7)  # the fewest that pass BigCrush (Salmon et al.,
 
 
 @triton.jit
-def _drop(out, x, first, mask, seed, threshold, scale, BLOCK: tl.constexpr):
+def _drop(
+    out: tl.tensor, x: tl.tensor, first: tl.tensor, mask: tl.tensor, seed: tl.tensor, threshold: tl.tensor,
+    scale: tl.tensor, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     values = widen(tl.load(x, mask, other=0))
     # A block never straddles a multiple of 2**32, so its counters share their high word.
     low = (first >> 2).to(tl.uint32) + tl.arange(0, BLOCK // 4).to(tl.uint32)
@@ -25,7 +28,10 @@ def _drop(out, x, first, mask, seed, threshold, scale, BLOCK: tl.constexpr):
 
 
 @kernel("out", "x")
-def _dropout_kernel(out, x, seed, threshold: tl.int64, scale: tl.float64, count: tl.int64, axes, BLOCK: tl.constexpr):
+def _dropout_kernel(
+    out: tl.tensor, x: tl.tensor, seed: tl.tensor, threshold: tl.int64, scale: tl.float64, count: tl.int64,
+    axes: tl.tuple, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     """`axes` is None when x lies in memory as the output does."""
     first = tl.program_id(0).to(tl.int64) * BLOCK
     at = first + tl.arange(0, BLOCK)

@@ -20,9 +20,9 @@ RUN_PACKS = (PACKS, 16, 1)  # a run of this many packs shares one index, and is 
 
 @kernel("table", "listed")
 def _move_kernel(
-    table, listed, index, alpha: tl.float64, limit: tl.int64, step: tl.int64, count: tl.int64, axes,
-    SCATTER: tl.constexpr, RUNS: tl.constexpr, RUN: tl.constexpr, PACK: tl.constexpr,
-):  # fmt: skip
+    table: tl.tensor, listed: tl.tensor, index: tl.tensor, alpha: tl.float64, limit: tl.int64, step: tl.int64,
+    count: tl.int64, axes: tl.tuple, SCATTER: tl.constexpr, RUNS: tl.constexpr, RUN: tl.constexpr, PACK: tl.constexpr,
+) -> None:  # fmt: skip
     first = (tl.program_id(0).to(tl.int64) * RUNS + tl.arange(0, RUNS)[:, None]) * RUN
     at, exists, within = coordinates(first, axes), first < count, tl.arange(0, RUN)[None, :]
     chosen = tl.load(index + offset_of(at, axes, 2), exists, other=-1).to(tl.int64)

@@ -9,12 +9,12 @@ from verify.ops.pointwise import Loop
 
 
 @Pointwise
-def _mul(x, y, _a, _b):
+def _mul(x: tl.tensor, y: tl.tensor, _a: tl.tensor, _b: tl.tensor) -> tl.tensor:
     return x * y
 
 
 @Pointwise
-def _affine(x, _y, factor, shift):
+def _affine(x: tl.tensor, _y: tl.tensor, factor: tl.tensor, shift: tl.tensor) -> tl.tensor:
     return tl.fma(factor.to(x.dtype), x, shift.to(x.dtype))
 
 

@@ -9,12 +9,12 @@ from verify.ops.pointwise import Loop
 
 
 @Pointwise
-def _relu(x, _y, _a, _b):
+def _relu(x: tl.tensor, _y: tl.tensor, _a: tl.tensor, _b: tl.tensor) -> tl.tensor:
     return tl.where(x <= 0, 0.0, x)
 
 
 @Pointwise
-def _relu_gradient(grad, out, _a, _b):
+def _relu_gradient(grad: tl.tensor, out: tl.tensor, _a: tl.tensor, _b: tl.tensor) -> tl.tensor:
     return tl.where(out <= 0, 0.0, grad)
 
 

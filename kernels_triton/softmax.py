@@ -26,17 +26,17 @@ RESIDENT_LANES = (16, 64, 128, 256, 512, 1024, 2048)  # rows of up to this many 
 
 
 @triton.jit
-def _numerator(x, HALF: tl.constexpr):
+def _numerator(x: tl.tensor, HALF: tl.constexpr) -> tl.tensor:
     """A multiple of exp(x). The faster exp2 flushes subnormals; times 1024, no result of a half type is one."""
     return tl.exp2(x * 1.4426950408889634 + 10) if HALF else tl.exp(x)
 
 
 @kernel("out", "x")
 def _forward_kernel(
-    out, x, count: tl.int64, length: tl.int64, steps, kept,
+    out: tl.tensor, x: tl.tensor, count: tl.int64, length: tl.int64, steps: tl.tuple, kept: tl.tuple,
     ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
     RESIDENT: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
     at = coordinates(row, kept)
     x_start, out_start = offset_of(at, kept, 0), offset_of(at, kept, 1)
@@ -82,7 +82,10 @@ def softmax_forward(out: Tensor, x: Tensor, dtype: torch.dtype, rows: Rows) -> N
 
 
 @triton.jit
-def _load_both(out, grad, starts, head, column, body, steps, PACK: tl.constexpr):
+def _load_both(
+    out: tl.tensor, grad: tl.tensor, starts: tl.tuple, head: tl.tensor, column: tl.tensor, body: tl.tensor,
+    steps: tl.tuple, PACK: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
     shares = tl.load(in_body(out, starts[0], head, column, shown(steps[0]), PACK), column < body, other=0)
     upstream = tl.load(in_body(grad, starts[1], head, column, shown(steps[1]), PACK), column < body, other=0)
     return widen(shares), widen(upstream)
@@ -90,9 +93,9 @@ def _load_both(out, grad, starts, head, column, body, steps, PACK: tl.constexpr)
 
 @kernel("dx", "grad", "out")
 def _backward_kernel(
-    dx, grad, out, count: tl.int64, length: tl.int64, steps, kept,
+    dx: tl.tensor, grad: tl.tensor, out: tl.tensor, count: tl.int64, length: tl.int64, steps: tl.tuple, kept: tl.tuple,
     ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """dx = out * (grad - sum(grad * out))."""
     row, lane = rows_and_lanes(tl.program_id(0), ROWS, LANES, ACROSS)
     at = coordinates(row, kept)

@@ -13,9 +13,9 @@ from verify.ops.rows import Reduction
 
 @kernel("x")
 def _sum_kernel(
-    out, x, shape, kept, reduced,
-    ROWS: tl.constexpr, LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
-):  # fmt: skip
+    out: tl.tensor, x: tl.tensor, shape: tl.tuple, kept: tl.tuple, reduced: tl.tuple, ROWS: tl.constexpr,
+    LANES: tl.constexpr, PACK: tl.constexpr, ACROSS: tl.constexpr, RIM: tl.constexpr,
+) -> None:  # fmt: skip
     rows, walk, rim = place(x, shape, kept, reduced, 0.0, ROWS, LANES, PACK, ACROSS, RIM)
     out_at, plane, exists = rows
     data, _head, lane, begin, end, body = walk

@@ -12,7 +12,7 @@ from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
 from verify.ops.rows import reduced_shape, reduction_over
 
-Dims = int | Sequence[int] | None
+Dims = int | tuple[int, ...] | list[int] | None
 
 
 def _allocate(x: Tensor, dims: Sequence[int], keepdim: bool, dtype: torch.dtype) -> Tensor:

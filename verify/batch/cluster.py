@@ -1,6 +1,7 @@
 """Runs jobs on Ray. The one place that imports it, or touches its private names."""
 
 import contextlib
+import functools
 import importlib.util
 import itertools
 import logging
@@ -44,6 +45,7 @@ def require_ray(address: str) -> None:
         raise UsageError(f"no Ray cluster answers at {address}: {error.strerror or error}") from None
 
 
+@functools.cache  # Ray reads a token once in a process
 def _token() -> dict[str, str]:
     """Keeps the machine's other users out of a local cluster, without the file that Ray would leave in ~/.ray."""
     return {} if "RAY_AUTH_MODE" in os.environ else {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}

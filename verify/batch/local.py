@@ -21,7 +21,7 @@ class _Cancelled(BaseException):
 def run_locally(jobs: Sequence[Job], workers: int, show: Callable[[str, Progress], None]) -> Results:
     """Results as they come. Closing the generator ends every worker."""
     waiting, taking, cancelled = iter(jobs), threading.Lock(), threading.Event()
-    ended: queue.SimpleQueue[tuple[Job, SubjectReport] | BaseException] = queue.SimpleQueue()
+    ended: queue.Queue[tuple[Job, SubjectReport] | BaseException] = queue.Queue(maxsize=workers)
 
     def show_unless_cancelled(name: str, progress: Progress) -> None:
         if cancelled.is_set():
@@ -32,9 +32,15 @@ def run_locally(jobs: Sequence[Job], workers: int, show: Callable[[str, Progress
         with taking:
             return next(waiting, None)
 
+    def next_ended(seconds: float) -> tuple[Job, SubjectReport] | BaseException | None:
+        try:
+            return ended.get(timeout=seconds)
+        except queue.Empty:
+            return None
+
     def steer(environment: Mapping[str, str]) -> None:
         try:
-            while job := take():
+            while not cancelled.is_set() and (job := take()):
                 ended.put((job, carry_out(job, functools.partial(show_unless_cancelled, job.target.name), environment)))
         except BaseException as error:
             ended.put(error)
@@ -45,7 +51,10 @@ def run_locally(jobs: Sequence[Job], workers: int, show: Callable[[str, Progress
         for thread in threads:
             thread.start()
         for _ in jobs:
-            if isinstance(result := _next_of(ended), BaseException):
+            # In short waits: Ctrl-C may be delivered to another thread, and would not end an endless one.
+            while (result := next_ended(0.2)) is None:
+                pass
+            if isinstance(result, BaseException):
                 raise result
             yield result
     except BaseException:
@@ -53,16 +62,6 @@ def run_locally(jobs: Sequence[Job], workers: int, show: Callable[[str, Progress
         for thread in threads:
             while thread.is_alive():  # again and again, as a thread that loses its worker starts another
                 stop_servers()
+                next_ended(0)
                 thread.join(0.05)
         raise
-
-
-def _next_of(
-    ended: queue.SimpleQueue[tuple[Job, SubjectReport] | BaseException],
-) -> tuple[Job, SubjectReport] | BaseException:
-    # In short waits: Ctrl-C may be delivered to another thread, and would not end a wait without a timeout.
-    while True:
-        try:
-            return ended.get(timeout=0.2)
-        except queue.Empty:
-            continue

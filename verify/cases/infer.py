@@ -61,13 +61,17 @@ def _axes(call: Call, values: Mapping[str, Any], shapes: Shapes, known: Known) -
     return axes if is_faithful else infer_axes(None, shapes, known)
 
 
+def _unexpanded(layouts: tuple[str, ...]) -> tuple[str, ...]:
+    """A stride of 0 repeats values, and so breaks whatever structure they had."""
+    return tuple(layout for layout in layouts if layout not in OVERLAPPING)
+
+
 def _float_spec(spec: TensorSpec, name: str, patterns: tuple[str, ...], domain: Domain) -> TensorSpec:
     if not patterns:
         low, high = float_range(name, domain)
         return replace(spec, low=low, high=high)
     # Any bound keeps out NaN and inf, which would show through the zeros that a kernel may skip.
-    layouts = tuple(layout for layout in spec.layouts if layout not in OVERLAPPING)
-    return Patterned(spec.axes, spec.dtype, -math.inf, None, layouts, grad=False, patterns=patterns)
+    return Patterned(spec.axes, spec.dtype, -math.inf, None, _unexpanded(spec.layouts), grad=False, patterns=patterns)
 
 
 def infer(
@@ -98,7 +102,9 @@ def infer(
             grad = example.requires_grad or not any(other.requires_grad for other in floats)
             spec = replace(spec, dtype=None if example.dtype == floats[0].dtype else spec.dtype, grad=grad)
             specs[name] = _float_spec(spec, name, patterns[name], domain)
-        elif example.dtype == torch.bool or name in given:
+        elif name in given:
+            specs[name] = Patterned(spec.axes, spec.dtype, layouts=_unexpanded(layouts))
+        elif example.dtype == torch.bool:
             specs[name] = spec
         else:
             specs[name] = replace(integer_spec(name, sample_of(example), domain, ints.values()), layouts=layouts)

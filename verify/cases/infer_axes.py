@@ -119,7 +119,7 @@ def _freed(axes: Axes, prober: Prober, shapes: Shapes, chosen: Collection[Axis],
     trial.tied_counts = _tie_counts(trial, shapes)
     grows = trial.accepted(prober, name, 2 * size if size > 1 else 11)
     # Never down to 1, which anything broadcasts from.
-    lower = [smaller for smaller in (size // 2, size - 1) if smaller > 1]
+    lower = [smaller for smaller in (size // 2, *[size - 1] * alone) if smaller > 1]
     shrinks = (alone or not grows) and any(trial.accepted(prober, name, smaller) for smaller in lower)
     # An axis that can leave its equals in one direction only, as gather's index can, is bound by them.
     if not (grows and (shrinks or not lower) if alone else grows or shrinks):

@@ -20,6 +20,8 @@ _LEAST_ELEMENTS = 8
 
 @dataclass(frozen=True)
 class Patterned(TensorSpec):
+    """With no patterns, an example whose own values are used throughout."""
+
     patterns: tuple[str, ...] = ()
 
 

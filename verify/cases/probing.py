@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
-from verify.modes.device import device_name
-from verify.modes.torch_private import tree_leaves
+from verify.modes.device import current_mode, device_name
+from verify.modes.torch_private import Op, OpMode, name_of, tree_leaves
 
 Shapes = Mapping[str, tuple[int, ...]]
 Call = Callable[[Mapping[str, Any]], Any]  # the reference, given its arguments by name
 SAMPLE = "sample"  # on an example that is only a shape: a small tensor with values like its own
 _CHEAP = 2**16  # up to this many elements, real tensors are probed before meta ones
 _AFFORDABLE = 2**24
+_PRODUCTS_AN_ELEMENT = 2**8  # so many multiply-adds cost a CPU about as much as judging one element
 
 
 def sample_of(example: torch.Tensor) -> torch.Tensor:
@@ -69,3 +70,29 @@ def prober_for(call: Call, values: Mapping[str, Any], shapes: Shapes, real: bool
         devices.insert(len(devices) if sum(sizes) <= _CHEAP else 0, "meta")
     probers = (Prober(call, values, device) for device in devices)
     return next((prober for prober in probers if prober.accepts(shapes)), None)
+
+
+class _Scales(OpMode):
+    """Weighs a call: a thin matrix product has small inputs and a vast result, and a convolution vast arithmetic."""
+
+    weight = 0
+
+    def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result, name = op(*args, **kwargs), name_of(op)
+        products = 0
+        if name == "convolution":
+            products = (args[0] if args[6] else result).numel() * math.prod(args[1].shape[1:])
+        elif name in ("mm", "bmm", "addmm", "baddbmm"):
+            products = result.numel() * args[-1].shape[-2]
+        sizes = [leaf.numel() for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+        self.weight = max(self.weight, *sizes, products // _PRODUCTS_AN_ELEMENT * (current_mode() == "cpu"))
+        return result
+
+
+def weight_of(call: Call, values: Mapping[str, Any]) -> int:
+    """What the examples cost the reference, in elements. 0 if they are small, or if it cannot be known."""
+    if sum(value.numel() for value in values.values() if torch.is_tensor(value)) <= _CHEAP:
+        return 0
+    with _Scales() as scales:
+        Prober(call, values, "meta").accepts({})
+    return scales.weight

@@ -74,6 +74,7 @@ class Signature:
     dtypes: tuple[str, ...]
     example: Case | None = None  # the shapes, dtypes and strides that the user gave
     inferred: str = ""  # how to write what was inferred from them
+    example_weight: int = 0  # in elements: the largest tensor that the reference makes of them, or its arithmetic
 
     def blank(self, form: int = 0) -> Case:
         """The plainest case of a form, at its least sizes."""

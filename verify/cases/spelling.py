@@ -18,7 +18,7 @@ def _literal(value: Any) -> str:
 
 def _input(written: Any) -> str:
     if isinstance(written, Patterned):  # only an example can say it
-        return f"<an example {_literal(' '.join(written.axes))}, {' and '.join(written.patterns)}>"
+        return f"<an example {_literal(' '.join(written.axes))}, {' and '.join(written.patterns) or 'as it is'}>"
     if isinstance(written, TensorSpec):
         shape = _literal(" ".join(written.axes))
         narrowed = _keywords(written, TensorSpec(()), "dtype", "low", "high", "layouts", "grad")

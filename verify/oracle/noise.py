@@ -64,6 +64,8 @@ class Noisy(Widened):
 
     def _in_place(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Any]) -> Any:
         functional = getattr(torch.ops.aten, name.replace("_index_put_impl", "index_put"), None)
+        if len(written) > 1 and (result := self._decomposed(op, args, kwargs)) is not NotImplemented:
+            return result  # batch norm, which writes its running statistics
         if functional is None or len(written) > 1 or not _is_wide(written[0]):
             return op(*args, **kwargs)
         args = args[:4] if name == "_index_put_impl" else args

@@ -12,6 +12,7 @@ from verify.cases.describe import argument_names, describe, entries, plain_value
 from verify.cases.dtypes import FLOATS, dtype_name
 from verify.cases.infer import infer
 from verify.cases.patterns import Patterned, impose
+from verify.cases.probing import weight_of
 from verify.cases.regimes import GIVEN
 from verify.cases.signature import Slot
 from verify.cases.specs import Choice, Form, IndexSpec, SizeOf, TensorSpec
@@ -78,5 +79,6 @@ def from_examples(
         ),
         probes=("whole",),
     )
-    signature = replace(inputs.signature, calls=(call,), example=stated, inferred=text)
+    weight = weight_of(call_reference, values | state.values)
+    signature = replace(inputs.signature, calls=(call,), example=stated, inferred=text, example_weight=weight)
     return _PatternedInputs(replace(signature, example=signature.resolve(stated)), inputs.choices, inputs.given)

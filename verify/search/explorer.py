@@ -96,10 +96,11 @@ class Explorer:
 
     def _explore_stated(self, example: Case) -> None:
         mode = self.description.mode
-        if example.elements > _ORACLE_ELEMENTS[mode] and mode == "cpu":
+        too_large = max(example.elements, self.signature.example_weight) > _ORACLE_ELEMENTS[mode]
+        if too_large and mode == "cpu":
             why = f"the stated shape, of {example.elements:,} elements, is too large to emulate"
             self.tally.gaps[Gap("values", why)] = None
-        elif example.elements > _ORACLE_ELEMENTS[mode]:
+        elif too_large:
             self.tally.notes["the stated shape is too large for the oracle, so it was compared loosely with torch"] = (
                 None
             )
@@ -121,7 +122,8 @@ class Explorer:
         self.explore_all(case for case in saved if signature.fits(case) and case.dtype in signature.dtypes)
         if signature.example is not None:
             self._explore_stated(signature.example)
-        if signature.blank().elements > _ORACLE_ELEMENTS[mode] and signature.example is not None:
+        least = max(signature.blank().elements, 0 if signature.calls[0].names else signature.example_weight)
+        if least > _ORACLE_ELEMENTS[mode] and signature.example is not None:
             self._barren = _GIVE_UP
         # Unless a count is asked for, a kernel with many arguments gets its whole list.
         whole = self.options.examples is None and len(signature.calls) == 1
@@ -157,7 +159,8 @@ class Explorer:
             return None
         if case.axes == example.axes or any(seen.family == found.failure.family for seen in self._stated.failures):
             return True
-        if example.elements > _ORACLE_ELEMENTS[self.description.mode] or found.failure.kind == "hang":
+        weight = max(example.elements, self.signature.example_weight)
+        if weight > _ORACLE_ELEMENTS[self.description.mode] or found.failure.kind == "hang":
             return None
         outcome = self.tester.probe(replace(case, axes=example.axes, probes=(*case.probes, "whole")), found.failure)
         return None if outcome.status == "unchecked" else bool(outcome.failures) and outcome.status == "ran"

@@ -1,0 +1,139 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import strategies as st
+
+import verify
+from verify.cases.plan import opening_cases
+from verify.runner.host import Host
+from verify.runner.request import Request
+from verify.runner.target import Options, Target
+
+
+def f(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+def ints(high, *shape, dtype=torch.int64):
+    return torch.randint(high, shape, generator=torch.Generator().manual_seed(1), dtype=dtype)
+
+
+def loaded(reference, *inputs, options=None, **kwargs):
+    host = Host()
+    host.load(Target("k"), options or Options(), Request(reference, reference, inputs, kwargs))
+    return host.subject.inputs
+
+
+def inferred(reference, *inputs, **kwargs):
+    return loaded(reference, *inputs, **kwargs).signature.inferred.replace("verify.", "").replace('"', "'")
+
+
+@pytest.mark.parametrize(
+    ("reference", "inputs", "expected"),
+    [
+        (torch.add, (f(8, 8), f(8, 8)), "'m n', 'm n'"),
+        (torch.add, (f(4, 1), f(1, 6)), "'m 1', '1 n'"),
+        (torch.matmul, (f(8, 8), f(8, 8)), "'m n', 'n k'"),
+        (torch.relu, (f(1, 8),), "'m n'"),
+        (torch.relu, (f(),), "''"),
+        (torch.trace, (f(5, 7),), "'m n'"),
+        (torch.linalg.det, (f(5, 5),), "'m m'"),
+        (lambda a, b, c: a * b + c, (f(4, 4, 4, 4),) * 3, "'m n k a', 'm n k a', 'm n k a'"),
+        (lambda x: x @ torch.ones(3, 2, device=x.device), (f(5, 3),), "'m 3'"),
+        (lambda x: x.view(-1, 4).sum(1), (f(24),), "'m', sizes={'m': sizes(multiple_of=4)}"),
+        (lambda x: F.max_pool1d(x, 11), (f(2, 40),), "'m n', sizes={'n': sizes(min=11)}"),
+        (lambda x, y: x.chunk(2, -1)[0] * y, (f(5, 12), f(5, 6)), "'m 2*n', 'm n'"),
+        (lambda x: x * x.max().item(), (f(5, 6),), "'m n'"),
+        (F.conv_transpose1d, (f(2, 40, 1000), f(40, 6, 3)), "'m 40 n', '40 k a'"),
+    ],
+)
+def test_axes(reference, inputs, expected):
+    assert inferred(reference, *inputs) == expected
+
+
+@pytest.mark.parametrize(
+    ("reference", "inputs", "expected"),
+    [
+        (lambda x, n: x * 2, (f(6, 7), 42), "'m n', size_of('m*n')"),
+        (lambda x, rows: x * 2, (f(2, 3, 7), 6), "'m n k', size_of('m*n')"),
+        (lambda x, rows, cols: x * 2, (f(8, 9), 8, 9), "'m n', size_of('m'), size_of('n')"),
+        (lambda x, rows, cols: x * 2, (f(8, 8), 8, 8), "'m m', size_of('m'), size_of('m')"),
+        (lambda x, rows, cols: x * 2, (f(4, 8), 4, 8), "'4 m', 4, size_of('m')"),
+        (lambda x, dim: x.sum(dim), (f(2, 5, 6), 2), "'m n k', 2"),
+        (lambda x, BLOCK: x * 2, (f(5, 64), 64), "'m 64', 64"),
+        (lambda x, row_stride: x * 2, (f(5, 8), 8), "tensor('m n', layouts=['contiguous']), size_of('n')"),
+    ],
+)
+def test_numbers_that_follow_the_shapes(reference, inputs, expected):
+    assert inferred(reference, *inputs) == expected
+
+
+@pytest.mark.parametrize(
+    ("reference", "inputs", "expected"),
+    [
+        (F.cross_entropy, (f(9, 9), ints(9, 9)), "'m n', indices('m', below='n', also=[-100])"),
+        (F.cross_entropy, (f(4, 7), torch.arange(4)), "'m n', indices('m', below='n', also=[-100])"),
+        (
+            lambda x, y: F.cross_entropy(x, y, ignore_index=255),
+            (f(4, 7), torch.tensor([3, 255, 0, 3])),
+            "'m n', indices('m', below='n', also=[255])",
+        ),
+        (F.embedding, (ints(3, 4, 6), f(50, 8)), "indices('m n', below='k'), 'k a'"),
+        (lambda x, i: x[i], (f(9), torch.tensor([2, -4, 2])), "'m', indices('n', below='m', also=[-1])"),
+        (lambda x, i: x.gather(1, i), (f(6, 9), ints(3, 6, 4)), "'m n', indices('m k', below='n')"),
+        (lambda i: F.one_hot(i, 10), (ints(4, 30),), "indices('m', below='10')"),
+        (torch.where, (f(5, 6) > 0, f(5, 6), f(5, 6)), "tensor('m n', dtype='bool'), 'm n', 'm n'"),
+        (torch.neg, (ints(100, 999, dtype=torch.int8),), "tensor('m', dtype='int8', low=0, high=99)"),
+        (torch.log, (f(5).abs(),), "tensor('m', low=0)"),
+        (torch.exp, (f(5).abs(),), "'m'"),
+        (torch.asin, (f(5).tanh(),), "tensor('m', low=-1, high=1)"),
+        (torch.mul, (f(5).half(), f(5)), "'m', tensor('m', dtype='float32')"),
+        (torch.mul, (f(5).requires_grad_(), f(5)), "'m', tensor('m', grad=False)"),
+    ],
+)
+def test_values(reference, inputs, expected):
+    assert inferred(reference, *inputs) == expected
+
+
+def test_keywords_and_out():
+    text = inferred(torch.add, f(5, 6), f(5, 6), alpha=0.5, out=torch.zeros(5, 6))
+    assert text == "'m n', 'm n', kwargs={'alpha': 0.5, 'out': 'm n'}, mutates=['out']"
+
+
+def test_fixed_shapes():
+    assert inferred(torch.matmul, f(4, 5), f(5, 6), options=Options(fixed_shapes=True)) == "'4 5', '5 6'"
+
+
+def drawn(inputs):
+    return [list(inputs.values(case).values()) for case in opening_cases(inputs.signature, 256, 40, huge=False)]
+
+
+@pytest.mark.parametrize("index", [torch.tensor([0, 2, 3, 7, 9]), torch.tensor([3, 0, 4, 1, 2])], ids=str)
+def test_offsets_and_permutations_are_kept(index):
+    assert all(i.equal(index) for _, i in drawn(loaded(lambda x, i: x[i], f(10), index)))
+
+
+@pytest.mark.parametrize(
+    ("example", "holds"),
+    [
+        (f(6, 6).triu(), lambda x: x.equal(x.triu())),
+        (f(6, 6) + f(6, 6).T, lambda x: x.equal(x.T)),
+        (f(6, 6).sign(), lambda x: x.abs().eq(1).all()),
+        (torch.ones(6, 6).tril(), lambda x: x.equal(x.tril()) and x.equal(x * x)),
+        (f(6, 6).softmax(-1), lambda x: (x.float().sum(-1) - 1).abs().lt(0.01).all()),
+    ],
+    ids=["triangular", "symmetric", "signs", "causal mask", "probabilities"],
+)
+def test_structure_is_kept_at_every_size(example, holds):
+    values = [x for x, _ in drawn(loaded(torch.mul, example, f(6, 6))) if x.numel()]
+    assert len({x.shape for x in values}) > 2
+    assert all(map(holds, values))
+
+
+def test_what_is_printed_can_be_pasted():
+    def loss(x, y, reduction):
+        return F.cross_entropy(x, y, reduction=reduction)
+
+    text = loaded(loss, f(9, 5), ints(5, 9), reduction="sum").signature.inferred
+    report = eval(f"verify.check(loss, loss, {text}, examples=5)", {"verify": verify, "loss": loss, "st": st})
+    assert report.verdict == "pass"

@@ -15,7 +15,7 @@ _MISTAKES = 4  # at most this many of them are mistakes
 def save(path: Path, title: str, losses: Mapping[str, Sequence[float]], test: Digits, guesses: Sequence[int]) -> None:
     figure = Figure(figsize=(11, 4.8), layout="constrained")
     figure.suptitle(title)
-    left, right = figure.subfigures(1, 2, width_ratios=(3, 2))
+    left, right = figure.subfigures(1, 2, width_ratios=(3, 2), squeeze=False)[0]
     axes = left.subplots()
     # The curves can coincide, so the second is a thin line over the first.
     for (name, values), width in zip(losses.items(), (2.4, 0.8), strict=False):

@@ -30,7 +30,7 @@ void launch_core(const Operands<T>& t, const Product& p, cudaStream_t stream) {
 template <Source From, class T>
 void launch_fma(const Operands<T>& t, const Product& p, cudaStream_t stream) {
   if constexpr (std::is_same_v<T, float>) {
-    // On an H100, the narrow tile takes 535 us for 2048^3 against 492, but 449 us for 64 filters against 770.
+    // On an H100, the narrow tile takes 9% longer for 2048^3, but 449 us for a convolution with 64 filters against 770.
     using Large =
         std::conditional_t<From == Source::kWindows, FmaCore<T, 128, 64, 16, 2, 3>, FmaCore<T, 128, 128, 16, 2, 2>>;
     // Large tiles pay where they are more than half full and reach a third of the multiprocessors.

@@ -74,6 +74,13 @@ def test_an_infinite_weight_reaches_only_the_pixels_that_it_met(kernels):
     assert x.grad[0, 0].tolist() == [[math.inf, math.inf, 1], [math.inf, math.inf, 2], [1, 2, 1]]
 
 
+def test_a_frozen_weight_does_not_keep_its_input(kernels):
+    saved, weight = [], whole(4, 3)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.shape), lambda _: None):
+        kernels.linear(whole(2, 3).requires_grad_(), weight)
+    assert saved == [weight.shape]
+
+
 def test_pooling_takes_the_first_maximum_or_the_last_nan(kernels):
     x = torch.tensor([[[1, 1, math.nan, 0], [1, 1, math.nan, 9]]], device=DEVICE, requires_grad=True)
     kernels.max_pool2d(x, 2).sum().backward()

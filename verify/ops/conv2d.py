@@ -67,18 +67,24 @@ def _launch_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, _weigh
     _multiply(backend, weight_product(_convolution(x, dw, grad, *settings)), dw, x, grad, None)
 
 
-def _save(ctx: Any, _out: Tensor, first: Tensor, second: Tensor, third: Tensor | None, *settings: Any) -> None:
-    ctx.save_for_backward(first, second, third)
+def _save(ctx: Any, _out: Tensor, x: Tensor, weight: Tensor, _bias: Tensor | None, *settings: Any) -> None:
+    ctx.save_for_backward(x, weight)
+    ctx.settings = settings
+
+
+def _save_all(ctx: Any, _out: Tensor, grad: Tensor, x: Tensor, weight: Tensor, *settings: Any) -> None:
+    ctx.save_for_backward(grad, x, weight)
     ctx.settings = settings
 
 
 def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    x, weight, bias = ctx.saved_tensors
+    x, weight = ctx.saved_tensors
     dx = backend.operator(CONV2D_INPUT)(grad, x, weight, *ctx.settings) if ctx.needs_input_grad[0] else None
     dw = backend.operator(CONV2D_WEIGHT)(grad, x, weight, *ctx.settings) if ctx.needs_input_grad[1] else None
     dbias = None
     if ctx.needs_input_grad[2]:
-        dbias = sum_to_shape(backend, grad, (*bias.shape, 1, 1)).flatten() if grad.shape[1] else torch.zeros_like(bias)
+        shape = weight.shape[0], 1, 1
+        dbias = (sum_to_shape(backend, grad, shape) if grad.shape[1] else grad.new_zeros(shape)).flatten()
     return dx, dw, dbias, None, None, None, None
 
 
@@ -103,14 +109,14 @@ CONV2D_INPUT = Primitive(
     f"conv2d_input_gradient(Tensor grad, Tensor x, Tensor weight, {_SETTINGS}) -> Tensor",
     lambda grad, x, *rest: _allocate_gradient(x, grad, x, *rest),
     _launch_input,
-    _save,
+    _save_all,
     _backward_of_input,
 )
 CONV2D_WEIGHT = Primitive(
     f"conv2d_weight_gradient(Tensor grad, Tensor x, Tensor weight, {_SETTINGS}) -> Tensor",
     lambda grad, x, weight, *rest: _allocate_gradient(weight, grad, x, weight, *rest),
     _launch_weight,
-    _save,
+    _save_all,
     _backward_of_weight,
 )
 

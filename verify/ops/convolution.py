@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from verify.ops.arguments import remembered
 from verify.ops.product import Axis, Digit, Product, axis
-from verify.ops.windows import MAX_SIDE, remembered
+from verify.ops.windows import MAX_SIDE
 
 Ints = tuple[int, ...]
 

@@ -9,7 +9,14 @@ from verify.cases.specs import form, sizes, tensor
 from verify.ops.arguments import autocast_lower, require_same_dtype, require_tensors
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
-from verify.ops.matrices import launch_product, matrix_product, product_gradients, product_shape, summed_product
+from verify.ops.matrices import (
+    launch_product,
+    matrix_product,
+    product_gradients,
+    product_shape,
+    save_operands,
+    summed_product,
+)
 from verify.ops.sum import sum_to_shape
 
 
@@ -31,14 +38,15 @@ def _launch(backend: Backend, out: Tensor, x: Tensor, weight: Tensor, bias: Tens
     launch_product(backend, "linear", product, out, x, weight, bias)
 
 
-def _save(ctx: Any, _out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    ctx.save_for_backward(x, weight)
+def _save(ctx: Any, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    save_operands(ctx, out, x, weight)
     ctx.bias_shape = None if bias is None else bias.shape
 
 
 def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    x, weight = ctx.saved_tensors
-    dx, dw = product_gradients(backend.operator(LINEAR_SUMMED), grad, x, weight.t(), ctx.needs_input_grad)
+    (x, weight), (first, second) = ctx.saved_tensors, ctx.operands
+    b = None if weight is None else weight.t()
+    dx, dw = product_gradients(backend.operator(LINEAR_SUMMED), grad, x, b, first, second.transposed())
     dbias = sum_to_shape(backend, grad, ctx.bias_shape) if ctx.needs_input_grad[2] else None
     return dx, None if dw is None else dw.t(), dbias
 

@@ -9,7 +9,14 @@ from verify.cases.specs import form, sizes, tensor
 from verify.ops.arguments import autocast_lower, require_same_dtype, require_tensors
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
-from verify.ops.matrices import launch_product, matrix_product, product_gradients, product_shape, summed_product
+from verify.ops.matrices import (
+    launch_product,
+    matrix_product,
+    product_gradients,
+    product_shape,
+    save_operands,
+    summed_product,
+)
 
 
 def _allocate(a: Tensor, b: Tensor) -> Tensor:
@@ -24,16 +31,10 @@ def _launch(backend: Backend, out: Tensor, a: Tensor, b: Tensor) -> None:
 
 def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     a, b = ctx.saved_tensors
-    return product_gradients(backend.operator(MATMUL_SUMMED), grad, a, b, ctx.needs_input_grad)
+    return product_gradients(backend.operator(MATMUL_SUMMED), grad, a, b, *ctx.operands)
 
 
-MATMUL = Primitive(
-    "matmul(Tensor a, Tensor b) -> Tensor",
-    _allocate,
-    _launch,
-    lambda ctx, out, a, b: ctx.save_for_backward(a, b),
-    _backward,
-)
+MATMUL = Primitive("matmul(Tensor a, Tensor b) -> Tensor", _allocate, _launch, save_operands, _backward)
 MATMUL_SUMMED = summed_product("matmul")
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -93,32 +93,45 @@ def summed_product(op: str) -> Primitive:
         launch_product(backend, op, product, out, a, b, None)
 
     def backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *product_gradients(backend.operator(primitive), grad, *ctx.saved_tensors, ctx.needs_input_grad), None
+        return *product_gradients(backend.operator(primitive), grad, *ctx.saved_tensors, *ctx.operands), None
 
     schema = f"{op}_summed(Tensor a, Tensor b, SymInt[] shape) -> Tensor"
-    primitive = Primitive(schema, allocate, launch, lambda ctx, out, a, b, shape: ctx.save_for_backward(a, b), backward)
+    primitive = Primitive(schema, allocate, launch, save_operands, backward)
     return primitive
 
 
+class Operand(NamedTuple):
+    """The form that a gradient must take. Autograd would copy one whose layout is not its leaf's."""
+
+    shape: Ints
+    strides: Ints
+
+    def transposed(self) -> "Operand":
+        return Operand(tuple(self.shape)[::-1], self.strides[::-1])
+
+
+def save_operands(ctx: Any, _out: Tensor, a: Tensor, b: Tensor, *_others: Any) -> None:
+    """Each is kept only for the other's gradient, so a frozen weight does not hold on to its input."""
+    ctx.save_for_backward(a if ctx.needs_input_grad[1] else None, b if ctx.needs_input_grad[0] else None)
+    ctx.operands = Operand(a.shape, a.stride()), Operand(b.shape, b.stride())
+
+
 def product_gradients(
-    summed: Function, grad: Tensor, a: Tensor, b: Tensor, wanted: Sequence[bool]
+    summed: Function, grad: Tensor, a: Tensor | None, b: Tensor | None, first: Operand, second: Operand
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Of `a @ b`, for `a` and for `b`."""
-    left, right = a, b
-    if b.dim() == 1:
-        right, grad = b.unsqueeze(1), grad.unsqueeze(-1)
-    if a.dim() == 1:
-        left, grad = a.unsqueeze(0), grad.unsqueeze(-2)
-    da = _laid_out_as(left, summed, grad, right.mT) if wanted[0] else None
-    db = _laid_out_as(right, summed, left.mT, grad) if wanted[1] else None
-    return (
-        da.squeeze(0) if da is not None and a.dim() == 1 else da,
-        db.squeeze(1) if db is not None and b.dim() == 1 else db,
-    )
+    """Of `a @ b`: for `a` if `b` is given, and for `b` if `a` is."""
+    row, column = len(first.shape) == 1, len(second.shape) == 1
+    grad = grad.unsqueeze(-1) if column else grad
+    grad = grad.unsqueeze(-2) if row else grad
+    da = None if b is None else _gradient(summed, grad, b.unsqueeze(0) if column else b.mT, first, 0)
+    db = None if a is None else _gradient(summed, a.unsqueeze(1) if row else a.mT, grad, second, 1)
+    return da, db
 
 
-def _laid_out_as(operand: Tensor, summed: Function, first: Tensor, second: Tensor) -> Tensor:
-    # Autograd would copy a gradient whose layout is not its leaf's.
-    if operand.stride(-2) == 1 and operand.stride(-1) != 1:
-        return summed(second.mT, first.mT, operand.mT.shape).mT
-    return summed(first, second, operand.shape)
+def _gradient(summed: Function, left: Tensor, right: Tensor, operand: Operand, vector_axis: int) -> Tensor:
+    shape, strides = operand
+    if len(shape) == 1:
+        return summed(left, right, (shape[0], 1) if vector_axis else (1, shape[0])).squeeze(vector_axis)
+    if strides[-2] == 1 and strides[-1] != 1:
+        return summed(right.mT, left.mT, (*shape[:-2], shape[-1], shape[-2])).mT
+    return summed(left, right, shape)

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from verify.ops.arguments import remembered
 from verify.ops.layout import Layout, memory_order, merged
-from verify.ops.windows import remembered
 
 Ints = tuple[int, ...]
 
@@ -46,7 +46,7 @@ class Side(NamedTuple):
 
 @remembered
 def sides(x: Ints, out: Ints, settings: Sequence[Ints], steps: Ints, index_steps: Ints) -> tuple[Side, ...]:
-    return tuple(Side(x[i], out[i], *(each[i] for each in settings), steps[i], index_steps[i]) for i in (-2, -1))
+    return tuple(Side._make(each[i] for each in (x, out, *settings, steps, index_steps)) for i in (-2, -1))
 
 
 class Planes(NamedTuple):

@@ -1,13 +1,9 @@
 """What conv2d and max_pool2d share: pairs of arguments, and the memory format of images."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
-
-from verify.ops.binding import Function
 
 Pair = int | Sequence[int]
 
@@ -25,20 +21,6 @@ def pair(op: str, name: str, value: Pair) -> tuple[int, int]:
     if len(values) not in (1, 2):
         raise RuntimeError(f"{op}(): {name} must be a single integer or a list of 2 values, but got {list(values)}")
     return int(values[0]), int(values[-1])
-
-
-def remembered(function: Function) -> Function:
-    """Caches a rule for shapes. Symbolic sizes, and the lists that the dispatcher passes, go round the cache."""
-    cached = functools.lru_cache(maxsize=4096)(function)
-
-    @functools.wraps(function)
-    def lookup(*args: Any) -> Any:
-        try:
-            return cached(*args)
-        except TypeError:
-            return function(*args)
-
-    return lookup
 
 
 def is_channels_last(x: Tensor) -> bool:

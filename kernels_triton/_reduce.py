@@ -68,7 +68,9 @@ def place(
     else:
         outer = widen(tl.full([rim.shape[0], rim.shape[1], PACK // WIDTH], fill, x.dtype.element_ty))
     begin = multiple(split * stretch, WIDTH)
-    walk = x + multiple(start + head, PACK), head, lane * WIDTH, begin, tl.minimum(begin + stretch, length), body
+    # The last splits can be empty, and an unrolled loop whose end is below its start miscounts its trips.
+    end = tl.maximum(begin, tl.minimum(begin + stretch, length))
+    walk = x + multiple(start + head, PACK), head, lane * WIDTH, begin, end, body
     return (out_at, split * count, exists), walk, (outer, rim)
 
 

@@ -40,7 +40,8 @@ def test_cross_entropy_rows(kernels, shape):
     assert_rounded_once(kernels, "cross_entropy", normal(*shape, dtype=torch.float32), target)
 
 
-REDUCTIONS = [((2, 70001), 1), ((4100, 16), 0), ((4100, 19), 0), ((600, 72), 0), ((9, 40, 136), None)]
+# (1030, 64) leaves the last split empty.
+REDUCTIONS = [((2, 70001), 1), ((4100, 16), 0), ((4100, 19), 0), ((1030, 64), 0), ((9, 40, 136), None)]
 
 
 @pytest.mark.parametrize(("shape", "dim"), [*REDUCTIONS, ((9, 3, 4104), (0, 2)), ((90, 8, 50, 8), (0, 2))], ids=str)

@@ -1,6 +1,7 @@
 """Tells the kernels in a folder from its helpers. No file is run to find out, as a folder may hold a setup.py."""
 
 import ast
+import os
 import symtable
 import warnings
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ def survey(folder: Path, attribute: str = "", has_reference: bool = False) -> Su
     """`attribute` is the NAME of DIR:NAME. `has_reference` says that the command line names one for all."""
     kernel_names = {attribute.partition(".")[0]} if attribute else {"kernel", "ModelNew"}
     imported: set[str] = set()
-    files = [path for path in files_under(folder, (".py",)) if path.is_file() or not path.exists()]
+    files = [path for path in files_under(folder, (".py",)) if os.path.isfile(path) or not os.path.exists(path)]
     outlines = {path: _outline(path, _TELLING | kernel_names, imported) for path in files}
 
     def is_helper(path: Path, outline: _Outline) -> bool:

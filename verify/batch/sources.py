@@ -1,5 +1,6 @@
 """The files that a run over a folder may read, and a fingerprint of them."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -40,17 +41,24 @@ def source_folders(targets: Iterable[Target], named: Iterable[Path] = ()) -> lis
     return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
 
 
+def _is_readable(path: Path) -> bool:
+    return os.access(path, os.R_OK) and path.is_file()
+
+
 def source_files(folders: Iterable[Path], leaving_out: Collection[Path] = ()) -> Iterator[Path]:
     for folder in folders:
-        yield from (path for path in files_under(folder, _CODE + _DATA) if path not in leaving_out and path.is_file())
+        yield from (
+            path for path in files_under(folder, _CODE + _DATA) if path not in leaving_out and _is_readable(path)
+        )
 
 
 def fingerprint(files: Iterable[Path], facts: Iterable[object]) -> str:
     """By the time of the last change, which no editor or copy can set back."""
     digest = hashlib.sha256()
     for path in files:
-        status = path.stat()
-        digest.update(ascii((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+        with contextlib.suppress(FileNotFoundError):  # it was there a moment ago
+            status = path.stat()
+            digest.update(ascii((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
     for fact in facts:
         digest.update(ascii(fact).encode())
     return digest.hexdigest()

@@ -106,11 +106,17 @@ def test_the_sizes_of_a_plot_stay_out_of_the_baseline(run):
 
 def test_a_plot_has_a_line_for_each_implementation():
     def point(megabytes):
-        info = {"target": "cuda:relu", "series": "relu", "pass": "forward", "bytes": megabytes * 1e6, "share": 0.5}
+        info = {
+            "target": "cuda:relu",
+            "series": "relu: float32",
+            "pass": "forward",
+            "bytes": megabytes * 1e6,
+            "share": 0.5,
+        }
         return Benchmark("", stats_of([megabytes]), info | {"eager": {"seconds": 4}})
 
     lines = {"cuda": {1: 1e6, 2: 2e6}, "torch eager": {1: 4e6, 2: 4e6}, "ceiling": {1: 5e5, 2: 1e6}}
-    assert panels_of([point(1), point(2)]) == {"relu, forward": lines}
+    assert panels_of([point(1), point(2)]) == {"relu, forward\nfloat32": lines}
 
 
 @pytest.mark.parametrize(

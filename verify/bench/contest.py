@@ -70,7 +70,7 @@ class Contest:
         for kernel in kernels:
             call, _ = first_call(functools.partial(Call, self.work, kernel), None)
             if current_mode() == "cpu":
-                footprint_of(call, kernel.function)
+                footprint_of(call)
 
     def check(self, kernel: Callee) -> None:
         first_call(functools.partial(Call, self.work, kernel), self._expected)
@@ -88,7 +88,7 @@ class Contest:
         if current_mode() == "cpu":
             with running_kernels():
                 call = Call(self.work, kernel)
-            info["resources"], gap = footprint_of(call, kernel.function)
+            info["resources"], gap = footprint_of(call)
         elif traffic and stats["median"] > info.get("resolution", 0):
             info |= rates(self.work, stats["median"], traffic)
         info["not_checked"] = list(filter(None, (self._expected.gap, *self._gaps, gap)))

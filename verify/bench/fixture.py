@@ -41,9 +41,10 @@ class KernelBenchmark:
     def _time(self, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool) -> Any:
         __tracebackhide__ = True
         name = self._benchmark.fullname
+        entries: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         try:
             with running_kernels():
-                work = work_of_call(kernel, self.reference, {**dict(enumerate(args)), **kwargs}, backward)
+                work = work_of_call(kernel, self.reference, entries, backward)
             contest = Contest(work, self.peers, key=object())
             if self._benchmark.disabled:
                 contest.check(work.subject.kernel)

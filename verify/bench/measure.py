@@ -19,6 +19,7 @@ _L2_TIMES = 10  # what the rotating copies add up to
 _MOST_CALLS = 256  # in one graph
 _EVENT_RESOLUTION = 1e-6
 _EMULATED_ROUNDS = 9
+_POISON = 0x7B  # as every byte of a number: huge, in any dtype
 
 
 class WrongResult(AssertionError):
@@ -112,7 +113,7 @@ def _by_graph(
     def replayed() -> Results:
         for result in last.results(returned[-1]).values():
             if result.untyped_storage().data_ptr() not in lasting:
-                result.untyped_storage().fill_(0x7B)
+                result.new_empty(0, dtype=torch.uint8).set_(result.untyped_storage()).fill_(_POISON)
         last.refill()
         graph.replay()
         return last.results(returned[-1])

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from verify.bench.job import PEERS
 from verify.bench.timings import EMULATED, Benchmark, Machine
@@ -16,7 +17,7 @@ from verify.ops import backends
 _SUFFIXES = (".png", ".svg", ".pdf")
 _COLUMNS = 4
 # Lines often coincide, so each has a marker that shows through the others.
-_PEER_STYLES = {
+_PEER_STYLES: dict[str, Any] = {
     "torch eager": {"color": "#555555", "marker": "x", "linestyle": "--"},
     "torch.compile": {"color": "#009E73", "marker": "+", "linestyle": "--"},
     "ceiling": {"color": "#BBBBBB", "linestyle": ":"},
@@ -38,7 +39,7 @@ def panels_of(benchmarks: Sequence[Benchmark]) -> dict[str, Lines]:
     panels: dict[str, Lines] = defaultdict(lambda: defaultdict(dict))
     for each in benchmarks:
         info, backend = each.info, each.target.partition(":")[0]
-        lines, size = panels[f"{info['series']}, {info['pass']}"], info["bytes"] / 1e6
+        lines, size = panels[info["series"].replace(": ", f", {info['pass']}\n", 1)], info["bytes"] / 1e6
         lines[backend if backend in backends() else "kernel"][size] = each.median * 1e6
         for peer, label in zip(PEERS, _PEER_STYLES, strict=False):
             if peer in info:
@@ -54,7 +55,7 @@ def draw(benchmarks: Sequence[Benchmark], machine: Machine, path: Path) -> None:
 
     panels = panels_of(benchmarks)
     columns, rows = min(len(panels), _COLUMNS), math.ceil(len(panels) / _COLUMNS)
-    figure = Figure(figsize=(max(3.6 * columns, 7), 2.7 * rows + 1.1), layout="constrained")
+    figure = Figure(figsize=(max(3.6 * columns, 7), 2.8 * rows + 1.1), layout="constrained")
     own = sorted({label for lines in panels.values() for label in lines} - _PEER_STYLES.keys())
     styles = {label: _OWN_STYLES[min(index, 2)] for index, label in enumerate(own)} | _PEER_STYLES
     handles = {}
@@ -64,7 +65,7 @@ def draw(benchmarks: Sequence[Benchmark], machine: Machine, path: Path) -> None:
             sizes = sorted(points)
             [handles[label]] = axes.plot(sizes, [points[n] for n in sizes], fillstyle="none", lw=1.3, **styles[label])
         for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 40 * low else (1,)))
             axis.set_major_formatter("{x:,g}")
             axis.set_minor_formatter(NullFormatter())
         axes.set_title(title, fontsize=9)
@@ -75,7 +76,7 @@ def draw(benchmarks: Sequence[Benchmark], machine: Machine, path: Path) -> None:
     figure.supxlabel("MB read and written", fontsize=10)
     figure.supylabel(f"µs a call, {'emulated' if emulated else 'on the device'}", fontsize=10)
     labels = [label for label in styles if label in handles]
-    figure.legend([handles[label] for label in labels], labels, loc="outside right upper", frameon=False)
+    figure.legend([handles[label] for label in labels], labels, loc="outside right center", frameon=False)
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower(), dpi=100)
     write_atomically(path, picture.getvalue())

@@ -58,18 +58,20 @@ def _emulable(size: int) -> int:
     return 8 * math.ceil(math.sqrt(size) / 8) + size % 8
 
 
+def _cut(workload: Workload, divisor: int) -> Workload:
+    """With its leading size divided, wherever that stands."""
+    leading = int(re.findall(r"\d+", workload.name)[0])
+    return _resized(workload, lambda size: size // divisor if size == leading else size)
+
+
 def built_in_sizes(subject: Subject, workloads: tuple[Workload, ...], sweep: bool) -> Iterator[Size]:
     for number, workload in enumerate(workloads):
         workload = _resized(workload, _emulable) if current_mode() == "cpu" else workload
-        series, leading = _label(workload.name, workload.dtype), int(re.findall(r"\d+", workload.name)[0])
-        for divisor in (1, *_SWEEP) if sweep and not number else (1,):
-            cut = {leading: leading // divisor}
-            scaled = workload if divisor == 1 else _resized(workload, lambda n, cut=cut: cut.get(n, n))  # type: ignore[misc]
-            inputs = describe([scaled.form], [scaled.dtype], [subject.reference.function])
-            own = replace(subject, inputs=inputs)
-            yield Size(
-                _label(scaled.name, scaled.dtype), series, own, inputs.signature.blank(), scaled.flops, divisor > 1
-            )
+        series = f"up to {_label(workload.name, workload.dtype)}"
+        for each in (workload, *(_cut(workload, divisor) for divisor in _SWEEP if sweep and not number)):
+            inputs = describe([each.form], [each.dtype], [subject.reference.function])
+            own, label = replace(subject, inputs=inputs), _label(each.name, each.dtype)
+            yield Size(label, series, own, inputs.signature.blank(), each.flops, swept=each is not workload)
 
 
 def _grown(signature: Signature, elements: int, fixed: Mapping[str, int]) -> Case:

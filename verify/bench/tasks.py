@@ -117,7 +117,7 @@ def benchmark(job: Job, piece: Piece, target: Target) -> Benchmark:
         kernels, sizes = _loaded(job)
         family = target.op or target.name
         labels = {"target": target.name, "group": f"{family}-{piece.label}"}
-        labels["series"] = f"{family} {sizes[piece.size].series}"
+        labels["series"] = f"{family}: {sizes[piece.size].series}"
         return _contest(job, piece).run(piece.name(target), kernels[target], labels)
 
 

@@ -118,11 +118,13 @@ class _Log:
         return 1 if self.wrong else 2 if untimed else 0
 
 
-def _judge(gate: Gate, run: Timings, asked: set[str] | None, wrong: set[str]) -> int:
-    def expected(old: Benchmark) -> bool:
-        return old.target not in wrong and (asked is None or not old.target or old.target in asked)
-
-    return announce(gate.verdict(run, expected))
+def _was_asked_for(old: Benchmark, arguments: argparse.Namespace, jobs: list[Job]) -> bool:
+    if not old.target:
+        return True
+    if (dtypes := jobs[0].options.dtypes) and not any(f"-{dtype}-" in old.name for dtype in dtypes):
+        return False
+    narrowed = arguments.targets or arguments.backend
+    return not narrowed or any(target.name == old.target for job in jobs for target in job.targets)
 
 
 def _validate(arguments: argparse.Namespace) -> None:
@@ -141,9 +143,8 @@ def _conclude(arguments: argparse.Namespace, jobs: list[Job], machine: Machine, 
         print(line, flush=True)
     run, statuses = Timings(machine, tuple(log.benchmarks)), {log.status()}
     if gate and run.benchmarks:
-        narrowed = arguments.targets or arguments.backend
-        asked = {target.name for job in jobs for target in job.targets} if narrowed else None
-        statuses.add(_judge(gate, run, asked, log.wrong))
+        verdict = gate.verdict(run, lambda old: old.target not in log.wrong and _was_asked_for(old, arguments, jobs))
+        statuses.add(announce(verdict))
     if arguments.save and any(statuses):
         print(f"the baseline {arguments.save!r} was not saved, as the run did not pass")
     elif arguments.save:

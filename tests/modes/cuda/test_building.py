@@ -89,6 +89,11 @@ def test_the_kernel_of_a_launch_is_found(statement, callee):
     assert rewritten.count("\n") == statement.count("\n")
 
 
+def test_a_literal_zero_reaches_the_kernel_as_one():
+    rewritten = rewrite.apply(rewrite.CUDA, "k<<<1, 1>>>(f<1, 0>(a, 0), 0, p->q, __null);")
+    assert "k(kv_0, 0, kv_2, __null);" in rewritten
+
+
 def test_strings_and_system_headers_are_left_alone():
     text = 'puts("k<<<1, 1>>>(); __shared__");\n# 1 "/usr/include/x.h" 1 3\nasm("nop");\n'
     assert rewrite.apply(rewrite.CUDA, text) == text

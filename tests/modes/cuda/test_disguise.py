@@ -78,6 +78,12 @@ def test_an_operator_for_cuda_is_the_one_that_runs():
         assert which(torch.ones(1)).item()
 
 
+def test_a_compiled_function_sees_it_too():
+    compiled = torch.compile(lambda x: x + 1 if x.is_cuda else x, backend="eager")
+    with emulating():
+        assert compiled(torch.zeros(1)).item() == 1
+
+
 def test_what_needs_a_real_gpu_is_not_checked():
     with pytest.raises(CannotEmulate), emulating():
         torch.cuda.CUDAGraph()

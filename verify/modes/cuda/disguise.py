@@ -33,7 +33,7 @@ _DOING_NOTHING: dict[Any, Callable[..., Any]] = {
 class _OnTheCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_dynamo_compiling():
+        if torch.compiler.is_dynamo_compiling():  # a warm-up call, in the file that first imports it
             if "device" in kwargs:
                 kwargs = {**kwargs, "device": real_device(kwargs["device"])}
             return args[0] if func is _Tensor.cuda else func(*args, **kwargs)
@@ -132,6 +132,8 @@ def emulating() -> Iterator[None]:
             stack.enter_context(SetupScriptFinder(_load).installed())
             stack.enter_context(streams.one_call())
             stack.enter_context(_no_silent_fallback())
+            if "torch._dynamo" in sys.modules:  # what it would compile for the CPU is not what a GPU runs
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
         if not torch_internals.mode_is_active(_MODE):
             stack.enter_context(_MODE)
         _depth += 1

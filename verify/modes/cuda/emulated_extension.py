@@ -48,7 +48,7 @@ def _compile(extension: Extension, folder: Path, sources: Sequence[Path], whole:
 
 
 def _ask_nvcc(extension: Extension, folder: Path, sources: Sequence[Path]) -> str | None:
-    """Its complaints, which are none if it accepts the source. None if it is not there, or lacks a header itself."""
+    """Its complaints, which are none if it accepts the source. None if it is not there, or cannot tell."""
     if toolchain.find_nvcc() is None:
         return None
     commands = [
@@ -57,8 +57,9 @@ def _ask_nvcc(extension: Extension, folder: Path, sources: Sequence[Path]) -> st
     try:
         toolchain.run(folder, *commands)
     except toolchain.BuildError as error:
-        missing = re.search(r"fatal error: (\S+): No such file", str(error))
-        return None if missing or "nvcc fatal" in str(error) else str(error)
+        output = str(error)
+        about_the_source = any(re.search(rf"^{re.escape(str(each))}[:(]", output, re.MULTILINE) for each in sources)
+        return output if about_the_source and "No such file" not in output else None
     return ""
 
 

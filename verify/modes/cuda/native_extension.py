@@ -28,7 +28,7 @@ def _make(extension: Extension, folder: Path) -> None:
     with mock.patch.dict(os.environ, PATH=path):
         try:
             torch_internals.build_extension(
-                home and str(home),
+                str(home) if home else None,
                 name=extension.name,
                 sources=[str(source) for source in extension.sources_in(folder)],
                 extra_cflags=list(extension.cflags),

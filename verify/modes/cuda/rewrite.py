@@ -98,13 +98,12 @@ def _qualifiers(code: str, text: str) -> Iterator[Edit]:
         yield found.start(), _after_group(code, found.end() - 1) if found[0].endswith("(") else found.end(), ""
 
 
-def _declarators(declaration: str) -> Iterator[tuple[int, int]]:
-    """Where each declared name stands."""
-    flat = declaration
-    for innermost in (r"[(\[{][^()\[\]{}]*[)\]}]", r"<[^<>]*>"):
-        while (blanked := re.sub(innermost, lambda group: " " * len(group[0]), flat)) != flat:
-            flat = blanked
-    return (name.span(1) for name in re.finditer(r"(\w+)\s*(?:,|$)", flat))
+def _outermost(code: str) -> str:
+    """The code with all brackets and their contents blank, those of templates too."""
+    for innermost in (r"[(\[{][^()\[\]{}]*[)\]}]", r"<[^<>]*(?<!-)>"):
+        while (blanked := re.sub(innermost, lambda group: " " * len(group[0]), code)) != code:
+            code = blanked
+    return code
 
 
 def _shared_variables(code: str, text: str) -> Iterator[Edit]:
@@ -124,7 +123,7 @@ def _shared_variables(code: str, text: str) -> Iterator[Edit]:
                 declaration[: attribute.start()] + declaration[_after_group(declaration, attribute.end() - 1) :]
             )
         references = ""
-        for first, last in reversed(list(_declarators(declaration))):
+        for first, last in [name.span(1) for name in re.finditer(r"(\w+)\s*(?:,|$)", _outermost(declaration))][::-1]:
             name = declaration[first:last]
             alias = f"kv_{name}_{next(serial)}"
             declaration = declaration[:first] + alias + declaration[last:]
@@ -162,6 +161,16 @@ def _callee_start(code: str, end: int) -> int:
             return position
 
 
+def _forwarding(arguments: str) -> tuple[str, str]:
+    """The parameters of a lambda, and its call's arguments. A 0 or NULL may be a pointer, but not once forwarded."""
+    commas = [-1, *(comma.start() for comma in re.finditer(",", _outermost(arguments))), len(arguments)]
+    written = [arguments[before + 1 : after].strip() for before, after in itertools.pairwise(commas)]
+    passed = [each if each in ("0", "__null") else f"kv_{number}" for number, each in enumerate(written)]
+    if "..." in arguments or all(each.startswith("kv_") for each in passed):
+        return "const auto&... kv_args", "kv_args..."
+    return ", ".join(f"const auto& kv_{number}" for number in range(len(passed))), ", ".join(passed)
+
+
 def _launches(code: str, text: str) -> Iterator[Edit]:
     for found in re.finditer(r"(?<!operator)<<\s*<", code):
         start = _callee_start(code, found.start())
@@ -170,11 +179,9 @@ def _launches(code: str, text: str) -> Iterator[Edit]:
         if opening < 0:
             continue
         callee = _one_line(text[start : found.start()])
-        yield start, found.end(), f"kv::launcher([=](const auto&... kv_args) {{ {callee}(kv_args...); }}, kv::Config("
+        taken, passed = _forwarding(code[opening + 1 : _after_group(code, opening) - 1])
+        yield start, found.end(), f"kv::launcher([=]({taken}) {{ {callee}({passed}); }}, kv::Config("
         yield close, opening, "))"
-        # NULL would be passed on as an integer.
-        for null in re.compile(r"\b__null\b").finditer(code, opening, _after_group(code, opening)):
-            yield null.start(), null.end(), "nullptr"
 
 
 def substitution(pattern: str, replacement: str) -> Pass:

@@ -20,7 +20,7 @@ from verify.modes import clock
 
 FORMAT = 1
 PUBLIC_HEADERS = Path(__file__).parent / "include"
-Command = Sequence[str | Path]
+Command = Sequence[object]
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 

@@ -69,8 +69,9 @@ static void cross_entropy_forward(void* loss, void* saved, const void* x, const 
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     const T* in = static_cast<const T*>(x);
-    // Twice the usual team: 4096 rows on an H200 reach 89% of copy bandwidth with 128, and 84% with 64.
-    const Team team = rows.team<T>(busy_team(ceil_div(rows.kept.count, 2), 32, kMostThreads));
+    // Twice the usual team. On an H200, 4096 rows reach 89% of copy bandwidth with 128 and 84% with 64, and 16384
+    // rows reach 93% with 64 and 90% with 32.
+    const Team team = rows.team<T>(busy_team(ceil_div(rows.kept.count, 2), 64, kMostThreads));
     forward_kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
         per_row ? loss : nullptr, static_cast<Acc<T>*>(saved), in, labels, rows, team);
   });

@@ -77,8 +77,8 @@ class Launch:
     calls go straight to the code that the first one compiled.
     """
 
-    def __init__(self, function: Any, programs: int, *settled: Any, num_warps: int = 4) -> None:
-        self._function, self._grid, self._settled, self._warps = function, (programs, 1, 1), settled, num_warps
+    def __init__(self, function: Any, programs: int, *settled: Any, **options: int | None) -> None:
+        self._function, self._grid, self._settled, self._options = function, (programs, 1, 1), settled, options
         self._compiled: dict[int, Function] = {}
 
     def __call__(self, *leading: Any) -> None:
@@ -92,7 +92,7 @@ class Launch:
             self._compiled[gpu] = self._through_jit(leading)[self._grid]
 
     def _through_jit(self, leading: tuple[Any, ...]) -> Any:
-        return self._function[self._grid](*leading, *self._settled, num_warps=self._warps)
+        return self._function[self._grid](*leading, *self._settled, **self._options)
 
 
 planned = functools.lru_cache(maxsize=4096)

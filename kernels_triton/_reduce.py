@@ -9,7 +9,7 @@ from kernels_triton._rows import Tile, cut, has_rim, rows_and_lanes, streaming, 
 from verify.ops.rows import Reduction
 
 
-def _tile(plan: Reduction, pack: int) -> Tile:
+def _tile(plan: Reduction, pack: int, light: bool) -> Tile:
     kept, reduced = plan.kept, plan.reduced
     if plan.across:
         if pack == 1 or not holds_packs(kept, 0, pack) or any(stride % pack for stride in reduced.strides[0]):
@@ -21,12 +21,15 @@ def _tile(plan: Reduction, pack: int) -> Tile:
         in_packs = reduced.strides[0] == (1,)
     else:
         in_packs = holds_packs(reduced, 0, pack) and (kept.count == 1 or not any(s % pack for s in kept.strides[0]))
-    return tile_along(reduced.count, pack if in_packs else 1, streaming(kept.count * plan.splits))
+    return tile_along(reduced.count, pack if in_packs else 1, streaming(kept.count * plan.splits, light))
 
 
-def launch_reduction(kernel: Kernel, plan: Reduction, pack: int) -> Launch:
-    """For a kernel whose parameters end: shape, kept, reduced, ROWS, LANES, PACK, ACROSS, RIM."""
-    tile, reduced = _tile(plan, pack), plan.reduced
+def launch_reduction(kernel: Kernel, plan: Reduction, pack: int, *, light: bool) -> Launch:
+    """For a kernel whose parameters end: shape, kept, reduced, ROWS, LANES, PACK, ACROSS, RIM.
+
+    A `light` kernel has little state and little to do in combining it.
+    """
+    tile, reduced = _tile(plan, pack, light), plan.reduced
     rows, step = (tile.rows * tile.pack, tile.lanes) if tile.across else (tile.rows, tile.lanes * tile.pack)
     tiles, stretch = triton.cdiv(plan.kept.count, rows), triton.cdiv(reduced.count, plan.splits * step) * step
     return Launch(
@@ -38,6 +41,9 @@ def launch_reduction(kernel: Kernel, plan: Reduction, pack: int) -> Launch:
         *tile[:4],
         has_rim(tile, plan.kept, reduced.count),
         num_warps=tile.warps,
+        # Left alone, the assembler aims for 32 registers and keeps two loads in flight: 79% of copy bandwidth on an
+        # H200, against 94%.
+        maxnreg=64 if light and tile.across and tile.pack > 1 else None,
     )
 
 

@@ -28,13 +28,13 @@ class Tile(NamedTuple):
     warps: int = 4
 
 
-def streaming(rows: int) -> tuple[int, int]:
-    """Lanes and warps for long rows that are read once. Every warp pays for combining, so few do if rows are many.
+def streaming(rows: int, light: bool = False) -> tuple[int, int]:
+    """Lanes and warps for long rows that are read once. Unless combining is `light`, many rows get few warps.
 
     On an H200, argmax of 8192 rows reaches 90% of copy bandwidth with (128, 1) and 81% with (256, 4). cross_entropy of
     4096 rows reaches 95% with (256, 4), 84% with (1024, 8) and 70% with (2048, 16).
     """
-    return (128, 1) if rows >= 8192 else (256, 4) if rows >= 1024 else (2048, 16)
+    return (128, 1) if rows >= 8192 and not light else (256, 4) if rows >= 1024 else (2048, 16)
 
 
 def tile_along(length: int, pack: int, long: tuple[int, int]) -> Tile:

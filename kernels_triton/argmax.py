@@ -61,7 +61,7 @@ def _argmax_kernel(
 
 @planned
 def _plan(plan: Reduction, aligned: bool, dtype: torch.dtype, _is_first: bool) -> Launch:
-    return launch_reduction(_argmax_kernel, plan, pack_width(dtype) if aligned else 1)
+    return launch_reduction(_argmax_kernel, plan, pack_width(dtype) if aligned else 1, light=False)
 
 
 def argmax_forward(

@@ -28,7 +28,7 @@ def _sum_kernel(
 
 @planned
 def _plan(plan: Reduction, aligned: bool, dtype: torch.dtype, _out_dtype: torch.dtype) -> Launch:
-    return launch_reduction(_sum_kernel, plan, pack_width(dtype) if aligned else 1)
+    return launch_reduction(_sum_kernel, plan, pack_width(dtype) if aligned else 1, light=True)
 
 
 def sum_forward(out: Tensor, x: Tensor, out_dtype: torch.dtype, dtype: torch.dtype, plan: Reduction) -> None:

@@ -83,6 +83,12 @@ def test_a_wrong_kernel_gets_no_time_and_no_baseline(run):
     assert json.loads(Path("now.json").read_text())["benchmarks"] == [] and not Path("baselines").exists()
 
 
+def test_a_hang_is_a_finding(run):
+    Path("hangs.py").write_text(PLAIN.format("while True: pass"))
+    status, output = run("bench", "hangs.py", *QUICK, "--timeout=0.1")
+    assert status == 1 and "did not finish" in output
+
+
 def test_a_crash_is_a_finding_and_the_run_goes_on(run):
     Path("aborts.py").write_text(PLAIN.format("os.abort()"))
     Path("fine.py").write_text(PLAIN.format("pass"))

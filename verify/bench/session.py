@@ -41,8 +41,9 @@ class _Timer:
         try:
             answer = self.worker.apply(f"verify.bench.tasks:{task}", *args, timeout=timeout)
         except ChildProcessError as error:
-            loading = task == "pieces"
-            raise Untimed(f"{'loading' if loading else 'the call'} ended the process: {error}", not loading) from None
+            # Only the system sends SIGKILL, for want of memory.
+            at_fault = task != "pieces" and "SIGKILL" not in str(error)
+            raise Untimed(f"its process was lost ({error})", wrong=at_fault) from None
         except UsageError as error:
             raise Untimed(str(error)) from None
         if isinstance(answer, Untimed):

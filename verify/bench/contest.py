@@ -12,6 +12,7 @@ from verify.bench.ceilings import rates
 from verify.bench.expected import Expected
 from verify.bench.footprint import footprint_of
 from verify.bench.measure import Measurement, first_call, measure
+from verify.bench.stopwatch import host_seconds
 from verify.bench.timings import Benchmark, stats_of
 from verify.bench.work import Call, Work
 from verify.checks.crash import is_driver_error, summary
@@ -84,6 +85,12 @@ class Contest:
         info = {**labels, "pass": "backward" if self.work.backward else "forward", **own.facts, "bytes": traffic}
         for peer, each in peers.items():
             info[peer] = {"seconds": statistics.median(each.seconds), **each.facts}
+        if "eager" in peers and current_mode() == "gpu":  # in turns, so that their ratio holds
+            calls, longer = (
+                [Call(self.work, kernel), self._peer_call("eager")],
+                max(stats["median"], info["eager"]["seconds"]),
+            )
+            info["host_seconds"], info["eager"]["host_seconds"] = host_seconds(calls, longer, turns=5)
         gap = ""
         if current_mode() == "cpu":
             with running_kernels():

@@ -130,7 +130,7 @@ def _on_the_gpu(make: Callable[[], Call], expected: Expected | None, call: Call,
     if tensors and not any(tensor.is_cuda for tensor in tensors):
         raise NotTimed("none of its tensors is on the GPU")
     traffic, rough = _traffic(call, results), stopwatch.rough_seconds(call)
-    host = stopwatch.host_seconds(call, rough)
+    [host] = stopwatch.host_seconds([call], rough, turns=2)
     facts = {"clock": "graph", "host_seconds": host, "peak_bytes": _peak_bytes(make)}
     copies = _copies(traffic) if call.inputs else 1
     # What a call writes in place is only right after a single lap.

@@ -81,12 +81,14 @@ def by_wall_clock(action: Action, calls: int) -> list[float]:
     return samples
 
 
-def host_seconds(action: Action, device_seconds: float) -> float:
-    """With too few calls to fill the launch queue, none waits for the GPU."""
+def host_seconds(actions: Sequence[Action], device_seconds: float, turns: int) -> list[float]:
+    """For each action, its best turn: a host's speed drifts. A turn is too short to fill the launch queue."""
+    best, calls = [math.inf] * len(actions), min(max(round(0.005 / device_seconds), 2), 20)
+    for _, (index, action) in itertools.product(range(turns), enumerate(actions)):
+        torch.cuda.synchronize()
+        best[index] = min(best[index], statistics.median(by_wall_clock(action, calls)))
     torch.cuda.synchronize()
-    samples = by_wall_clock(action, min(max(round(0.02 / device_seconds), 3), 100))
-    torch.cuda.synchronize()
-    return statistics.median(samples)
+    return best
 
 
 @functools.cache

@@ -72,3 +72,32 @@ def tiled_matmul(a, b, depth, precision):
     out, grid = a.new_empty(m, n), (triton.cdiv(m, 64) * triton.cdiv(n, 64),)
     _matmul[grid](out, a.contiguous(), b.contiguous(), m, n, k, depth, precision)
     return out
+
+
+def elementwise(kernel):
+    """The wrapper of `kernel(out, x, n, FLAWED)`."""
+
+    def launch(x, flawed):
+        out = fresh(x)
+        kernel[blocks(x.numel())](out, x.contiguous(), x.numel(), flawed)
+        return out
+
+    return launch
+
+
+def scaling(gradients):
+    """A differentiable x * weight, whose backward pass is `gradients(grad, x, weight, needed, flawed)`."""
+
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, weight, flawed):
+            ctx.save_for_backward(x, weight)
+            ctx.flawed = flawed
+            return multiply(x, weight)
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, weight = ctx.saved_tensors
+            return *gradients(grad, x, weight, ctx.needs_input_grad, ctx.flawed), None
+
+    return lambda x, weight, flawed: Scale.apply(x, weight, flawed)

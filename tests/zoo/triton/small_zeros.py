@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from _pieces import blocks, fresh, lanes, pair
+from _pieces import elementwise, lanes, pair
 
 
 @triton.jit
@@ -13,13 +13,7 @@ def kernel(out, source, n, FLAWED: tl.constexpr):
     tl.store(out + i, tl.zeros_like(x) if FLAWED else x * 2.0**-40, i < n)
 
 
-def shrink(x, flawed):
-    out = fresh(x)
-    kernel[blocks(x.numel())](out, x.contiguous(), x.numel(), flawed)
-    return out
-
-
-faulty, twin = pair(shrink)
+faulty, twin = pair(elementwise(kernel))
 reference = lambda x: x * 2.0**-40  # noqa: E731
 inputs = ["n"]
 dtypes = [torch.float32]

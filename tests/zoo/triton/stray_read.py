@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from _pieces import blocks, fresh, lanes, pair
+from _pieces import elementwise, lanes, pair
 
 
 @triton.jit
@@ -15,13 +15,7 @@ def kernel(out, source, n, FLAWED: tl.constexpr):
     tl.store(out + i, tl.floor(x), i < n)
 
 
-def floor(x, flawed):
-    out = fresh(x)
-    kernel[blocks(x.numel())](out, x.contiguous(), x.numel(), flawed)
-    return out
-
-
-faulty, twin = pair(floor)
+faulty, twin = pair(elementwise(kernel))
 reference = torch.floor
 inputs = ["n"]
 dtypes = [torch.float32]

@@ -230,6 +230,7 @@ class Call:
         passes.common.add_canonicalizer(manager)
         passes.ttir.add_combine(manager)  # changes results: in 3.6 it turns a sum of products into a tf32 dot
         passes.common.add_cse(manager)
+        passes.ttir.add_loop_unroll(manager)  # changes results too, when a loop's end is below its start
         passes.common.add_licm(manager)
         passes.common.add_symbol_dce(manager)
         manager.run(module, "make_ttir")

@@ -13,7 +13,7 @@ from verify.modes.observation import Fault, KernelFault
 from verify.modes.triton import adapter
 from verify.modes.triton.adapter import Call
 
-_FORMAT = "kernel-verify triton 1\n"
+_FORMAT = "kernel-verify triton 2\n"
 
 
 class _OutOfResources(KernelFault, adapter.OutOfResources):

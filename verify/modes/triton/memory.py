@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import torch
 
 _ORIGIN_SHIFT = 52
-_LARGEST_MAP = 1 << 22
+_LARGEST_MAP = 1 << 25  # bytes spent on telling the elements of a view from its gaps
 
 
 def origin(pointers: Any) -> Any:
@@ -50,12 +50,13 @@ class View:
         offsets = np.zeros(1, np.int64)
         for step, n in self.axes:
             offsets = (np.arange(n)[:, None] * step + offsets).ravel()
-        return offsets
+        return np.sort(offsets, kind="stable")
 
     @functools.cached_property
     def _map(self) -> Array:
         present = np.zeros(self.span, bool)
-        present[self._offsets] = True
+        steps, sizes = zip(*self.axes, strict=True)
+        np.lib.stride_tricks.as_strided(present, sizes, steps)[...] = True
         return present
 
     def covers(self, addresses: Array) -> Array:
@@ -65,8 +66,8 @@ class View:
         offsets = (addresses - self.start) // self.itemsize
         if self.span <= _LARGEST_MAP:
             return inside & self._map.take(offsets, mode="clip")
-        if math.prod(n for _, n in self.axes) <= _LARGEST_MAP:
-            return inside & np.isin(offsets, self._offsets, kind="sort")
+        if math.prod(n for _, n in self.axes) * 8 <= _LARGEST_MAP:
+            return inside & (self._offsets.take(np.searchsorted(self._offsets, offsets), mode="clip") == offsets)
         return inside
 
 

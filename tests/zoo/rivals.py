@@ -1,0 +1,72 @@
+"""The usual ways to test a kernel, each on one contiguous input, for `score.py` to set beside kernel-verify."""
+
+import itertools
+import math
+import os
+
+import torch
+
+from verify.modes.active import running_kernels, synchronize
+from verify.modes.device import device_name
+from verify.modes.observation import Conditions, Observation, observing
+from verify.runner.loading import load
+from verify.runner.target import Options
+
+_numbers = itertools.count()
+
+
+def _at_size(subject, size, dtype=None):
+    """The tensors of one plain case, and the kernel and reference as functions of them alone."""
+    signature = subject.inputs.signature
+    case = signature.resolve(signature.blank().with_sizes(dict.fromkeys(signature.calls[0].names, size)))
+    slots, values = subject.inputs.slots(case), subject.inputs.values(case, device_name())
+    names = [name for name, value in values.items() if torch.is_tensor(value)]
+    tensors = [values[name].to(dtype) if dtype and values[name].is_floating_point() else values[name] for name in names]
+
+    def of_tensors(callee):
+        return lambda *given: callee(slots, values | dict(zip(names, given, strict=True)))
+
+    return tensors, of_tensors(subject.kernel), of_tensors(subject.reference)
+
+
+def allclose(subject):
+    tensors, kernel, reference = _at_size(subject, 128)
+    torch.manual_seed(0)
+    expected = reference(*(tensor.clone() for tensor in tensors))
+    torch.manual_seed(0)
+    assert torch.allclose(kernel(*tensors), expected, rtol=1e-2, atol=1e-2)
+
+
+def gradcheck(subject):
+    tensors, kernel, _ = _at_size(subject, 4, torch.float64)
+    tensors = [tensor.requires_grad_(tensor.is_floating_point()) for tensor in tensors]
+    if kernel(*tensors).requires_grad:
+        torch.autograd.gradcheck(kernel, tensors)
+
+
+def opcheck(subject):
+    tensors, kernel, reference = _at_size(subject, 128)
+    schema = f"({', '.join(f'Tensor x{index}' for index in range(len(tensors)))}) -> Tensor"
+    op = torch.library.custom_op(f"zoo::op{next(_numbers)}", kernel, mutates_args=(), schema=schema)
+    op.register_fake(reference)
+    torch.library.opcheck(op, tuple(tensors))
+
+
+RIVALS = {rival.__name__: rival for rival in (allclose, gradcheck, opcheck)}
+
+
+def complains(rival, target):
+    """Whether a rival fails a kernel. The emulators keep to themselves what a GPU would not have raised."""
+    with running_kernels():
+        subject, _ = load(target, Options())
+        try:
+            with observing(Observation(Conditions(budget=math.inf, sanitize=False))):
+                RIVALS[rival](subject)
+            synchronize()
+        except Exception:
+            try:
+                synchronize()
+            except RuntimeError:  # the GPU is lost to this process
+                os._exit(1)
+            return True
+    return False

@@ -1,0 +1,108 @@
+"""Scores kernel-verify on the zoo, beside allclose, gradcheck and opcheck: python tests/zoo/score.py --seeds 5"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+from rivals import RIVALS, complains
+from test_zoo import stated
+
+from verify.api import with_defaults
+from verify.engine import examine
+from verify.runner.target import Options, Target
+
+FORMS = ("faulty", "twin")
+
+
+def target(path, form):
+    return Target(f"{path.parent.name}/{path.stem}:{form}", path=str(path), attribute=form)
+
+
+def our_result(path, form, seed):
+    times = {}
+
+    def show(progress):
+        if progress.done:
+            times.setdefault("running", time.monotonic())
+        if progress.findings:
+            times.setdefault("found", time.monotonic())
+
+    subject = examine(target(path, form), with_defaults(Options(seed=seed)), show)
+    checks = [finding.check for finding in subject.findings]
+    checks += ["note"] * any("recompiles" in note for note in subject.notes)
+    right = stated(path, "expected") in checks if form == "faulty" else subject.verdict == "pass" and not checks
+    seconds = times["found"] - times.get("running", times["found"]) if "found" in times else None
+    return {"tool": "kernel-verify", "seed": seed, "right": right, "checks": checks, "seconds": seconds}
+
+
+def rival_results(paths):
+    """One process serves until a kernel kills it, which counts as a complaint."""
+    pool = None
+    for path, form, rival in ((path, form, rival) for path in paths for form in FORMS for rival in RIVALS):
+        pool = pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        try:
+            complained = pool.submit(complains, rival, target(path, form)).result()
+        except BrokenProcessPool:
+            complained, pool = True, None
+        yield path, form, {"tool": rival, "right": complained == (form == "faulty")}
+
+
+def summary(rows):
+    tools = [tool for tool in ("kernel-verify", *RIVALS) if any(row["tool"] == tool for row in rows)]
+    kinds = sorted({row["kind"] for row in rows})
+
+    def outcomes(kind, tool, form):
+        return [row["right"] for row in rows if (row["kind"], row["tool"], row["form"]) == (kind, tool, form)]
+
+    def cell(kind, tool):
+        return " ".join(f"{sum(each)}/{len(each)}" for each in (outcomes(kind, tool, form) for form in FORMS))
+
+    def told_apart(tool):
+        tried = [pair for kind in kinds if all(pair := [outcomes(kind, tool, form) for form in FORMS])]
+        return f"{sum(all(faulty + twin) for faulty, twin in tried)} of {len(tried)}"
+
+    table = [["found, twin passed", *tools], *([kind, *(cell(kind, tool) for tool in tools)] for kind in kinds)]
+    table.append(["told apart", *map(told_apart, tools)])
+    lines = [f"{first:<32}" + "".join(f"{text:>15}" for text in rest) for first, *rest in table]
+    if seconds := [row["seconds"] for row in rows if row.get("seconds") is not None]:
+        lines.append(f"median time from the first case to the first finding: {statistics.median(seconds):.1f} s")
+    return "\n".join(lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=1, help="0 runs only the rivals")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--backend", choices=["cuda", "triton"], default="*")
+    parser.add_argument("--no-rivals", action="store_true")
+    parser.add_argument("--results", type=Path, help="a file that gets one line of JSON as each result comes")
+    options = parser.parse_args()
+    paths, rows = sorted(Path(__file__).resolve().parent.glob(f"{options.backend}/[a-z]*.py")), []
+
+    def keep(path, form, result):
+        rows.append(row := {"format": 1, "kind": f"{path.parent.name}/{path.stem}", "form": form, **result})
+        if options.results:
+            with options.results.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+
+    with tempfile.TemporaryDirectory() as findings, ThreadPoolExecutor(options.jobs) as pool:
+        rivals = pool.submit(lambda: [keep(*each) for each in rival_results([] if options.no_rivals else paths)])
+        for seed in range(options.seeds):
+            # A seed gets no help from the cases that another one saved.
+            os.environ["KERNEL_VERIFY_DIR"] = f"{findings}/{seed}"
+            runs = [(path, form, seed) for path in paths for form in FORMS]
+            list(pool.map(lambda run: keep(*run[:2], our_result(*run)), runs))
+        rivals.result()
+    print(summary(rows))
+    return int(not all(row["right"] for row in rows if row["tool"] == "kernel-verify"))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

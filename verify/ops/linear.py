@@ -10,6 +10,9 @@ from verify.ops.arguments import autocast_lower, require_same_dtype, require_ten
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
 from verify.ops.matrices import (
+    ALIGNED,
+    DEEP,
+    DENSE,
     launch_product,
     matrix_product,
     product_gradients,
@@ -70,9 +73,6 @@ def reference(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
     return torch.nn.functional.linear(input, weight, bias)
 
 
-_DENSE = ("contiguous", "transposed")
-_ALIGNED = sizes(min=136, max=320, multiple_of=8)
-
 CONTRACT = Contract(
     "linear",
     reference,
@@ -82,15 +82,15 @@ CONTRACT = Contract(
         form("... k", "n k", "n"),
         form("... k", "k"),
         form("m k", "n k", "m 1"),
-        # Large tiles, 16-byte accesses and Hopper's copy engine; rows of the output need not be aligned.
+        # Rows of the output need not be aligned.
         form(
-            tensor("m k", layouts=_DENSE),
-            tensor("n k", layouts=_DENSE),
+            tensor("m k", layouts=DENSE),
+            tensor("n k", layouts=DENSE),
             "n",
-            sizes={"m": _ALIGNED, "n": sizes(min=136, max=320), "k": _ALIGNED},
+            sizes={"m": ALIGNED, "n": sizes(min=136, max=320), "k": ALIGNED},
         ),
         # A depth that is cut into parts: here in the forward pass, and then in the weight's gradient.
-        form("m k", "n k", "n", sizes={"m": sizes(max=40), "n": sizes(max=40), "k": sizes(min=2048)}),
+        form("m k", "n k", "n", sizes=DEEP),
         form("b m k", "n k", "n", sizes={"b": sizes(min=32), "m": sizes(min=64), "n": sizes(max=9), "k": sizes(max=9)}),
     ),
     workloads=(Workload("4096x4096x4096", form("4096 4096", "4096 4096", "4096"), flops=2 * 4096**3),),

@@ -10,6 +10,9 @@ from verify.ops.arguments import autocast_lower, require_same_dtype, require_ten
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
 from verify.ops.matrices import (
+    ALIGNED,
+    DEEP,
+    DENSE,
     launch_product,
     matrix_product,
     product_gradients,
@@ -53,9 +56,6 @@ def reference(input: Tensor, other: Tensor) -> Tensor:
     return torch.matmul(input, other)
 
 
-_DENSE = ("contiguous", "transposed")
-_ALIGNED = sizes(min=136, max=320, multiple_of=8)
-
 CONTRACT = Contract(
     "matmul",
     reference,
@@ -66,14 +66,12 @@ CONTRACT = Contract(
         form("p 1 m k", "q k n"),
         form("... m k", "k"),
         form("k", "... k n"),
-        # Large tiles, 16-byte accesses and Hopper's copy engine, with each operand either way round.
         form(
-            tensor("b m k", layouts=_DENSE),
-            tensor("b k n", layouts=_DENSE),
-            sizes={"b": sizes(min=1, max=2), "m": _ALIGNED, "n": _ALIGNED, "k": _ALIGNED},
+            tensor("b m k", layouts=DENSE),
+            tensor("b k n", layouts=DENSE),
+            sizes={"b": sizes(min=1, max=2), "m": ALIGNED, "n": ALIGNED, "k": ALIGNED},
         ),
-        # A depth that is cut into parts.
-        form("m k", "k n", sizes={"m": sizes(max=40), "n": sizes(max=40), "k": sizes(min=2048)}),
+        form("m k", "k n", sizes=DEEP),
     ),
     workloads=(
         Workload("4096x4096x4096", form("4096 4096", "4096 4096"), flops=2 * 4096**3),

@@ -8,12 +8,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from verify.cases.specs import sizes
 from verify.ops.arguments import require_same_dtype
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.layout import broadcast_strides
 from verify.ops.product import Digit, Product, axis, follows, matmul_allows_tf32, multiply
 
 Ints = tuple[int, ...]
+
+# For the forms that reach large tiles, 16-byte accesses and Hopper's copy engine, with each operand either way round.
+DENSE, ALIGNED = ("contiguous", "transposed"), sizes(min=136, max=320, multiple_of=8)
+# For those whose depth is cut into parts.
+DEEP = {"m": sizes(max=40), "n": sizes(max=40), "k": sizes(min=2048)}
 
 
 def product_shape(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
@@ -51,16 +57,16 @@ def matrix_product(
         results = [((*shape[:-1], 1, shape[-1]), (*strides[:-1], 0, strides[-1])) for shape, strides in results]
     tensors = [(a, a_strides), (b, b_strides), *results]
     rank = max(len(shape) for shape, _ in tensors)
-    sizes = [(1,) * (rank - len(shape)) + tuple(shape) for shape, _ in tensors]
+    shapes = [(1,) * (rank - len(shape)) + tuple(shape) for shape, _ in tensors]
     in_a, in_b, in_out, in_bias = (broadcast_strides(*tensor, rank) for tensor in tensors)
 
     rows = Digit(a[-2], a=in_a[-2], out=in_out[-2], bias=in_bias[-2])
     columns = Digit(b[-1], b=in_b[-1], out=in_out[-1], bias=in_bias[-1])
     batch, depth = [], [Digit(a[-1], a=in_a[-1], b=in_b[-2])]
     for index in reversed(range(rank - 2)):
-        size = next((each[index] for each in sizes if each[index] != 1), 1)
+        size = next((each[index] for each in shapes if each[index] != 1), 1)
         digit = Digit(size, in_a[index], in_b[index], in_out[index], in_bias[index])
-        if sizes[2][index] != size:
+        if shapes[2][index] != size:
             depth.append(digit)
         elif not digit.b and (rows.size == 1 or follows(digit, rows)):
             # Matrices that meet the same b are more rows of one product, which fill its tiles better.

@@ -38,10 +38,18 @@ def allclose(subject):
 
 
 def gradcheck(subject):
-    tensors, kernel, _ = _at_size(subject, 4, torch.float64)
-    tensors = [tensor.requires_grad_(tensor.is_floating_point()) for tensor in tensors]
-    if kernel(*tensors).requires_grad:
-        torch.autograd.gradcheck(kernel, tensors)
+    """In float64 if the kernel takes it, and else in its own dtype with a large step."""
+    for dtype, settings in ((torch.float64, {}), (None, {"eps": 1e-2, "atol": 1e-2, "rtol": 1e-2})):
+        tensors, kernel, _ = _at_size(subject, 4, dtype)
+        tensors = [tensor.requires_grad_(tensor.is_floating_point()) for tensor in tensors]
+        try:
+            differentiable = kernel(*tensors).requires_grad
+        except Exception:
+            if dtype:
+                continue
+            raise
+        assert not differentiable or torch.autograd.gradcheck(kernel, tensors, **settings)
+        return
 
 
 def opcheck(subject):

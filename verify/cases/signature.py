@@ -124,9 +124,18 @@ class Signature:
         """Halve the longest axes until the case is within `elements`. The axis `keep` is halved last."""
         case = self.resolve(case)
         call = self.calls[case.form]
-        elements = max(elements, 3 * self.blank(case.form).elements)  # fixed axes leave the free ones some room
+        # A module's layer meets all its weights at each place along the free axes.
+        weights = sum(math.prod(arg.shape or ()) for arg, s in zip(case.args, call.slots, strict=True) if s.key is None)
+        least = self.blank(case.form)
+        room = 64 * math.prod(least.sizes.values())
+        places = max(min(2**10 * elements, 2**29) // weights, room) if weights else math.inf
+        elements = max(elements, 3 * least.elements)  # fixed axes leave the free ones some room
         # An outer product's result is larger than its inputs, so bound the work as well.
-        while case.elements > elements or self.work(case) > max(4 * elements, min(32 * elements, 2**21)):
+        while (
+            case.elements > elements
+            or self.work(case) > max(4 * elements, min(32 * elements, 2**21))
+            or math.prod(case.sizes.values()) > places
+        ):
             halved = {name: call.range_of(name).nearest(size // 2 or size) for name, size in case.axes}
             shrinkable = [name for name, size in case.axes if halved[name] < size]
             if not shrinkable:

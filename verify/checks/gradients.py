@@ -49,7 +49,7 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
     # A launch that autograd knows nothing of leaves a graph of only the torch ops around it.
     cut_off = run.launched_its_own and not _has_own_backward(run)
     if cut_off or not any(output.requires_grad for output in run.live.values()):
-        yield NO_BACKWARD
+        yield from [NO_BACKWARD] * any(output.numel() for output in run.live.values())
         return
     if not trial.upstream or not _is_defined(trial):
         return

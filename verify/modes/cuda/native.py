@@ -43,6 +43,7 @@ def front_end(extension: Extension, source: Path, arch: str = "sm_90") -> list[s
         "-w",
         *torch_internals.nvcc_macros(),
     ]
+    paths += [f"-Xcompiler={flag}" for flag in toolchain.spare_header_flags()]
     return [toolchain.nvcc(), *flags, *paths, *extension.source_flags(source), source]
 
 

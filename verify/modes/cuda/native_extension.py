@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from unittest import mock
 import ninja
 import torch
 
+from verify.errors import UsageError
 from verify.modes.cuda import diagnosis, toolchain, torch_internals
 from verify.modes.cuda.extension import Extension, interception, load_built
 from verify.modes.cuda.setup_script import SetupScriptFinder
@@ -20,8 +22,9 @@ _loaded: dict[Path, Any] = {}
 
 def _make(extension: Extension, folder: Path) -> None:
     home = toolchain.nvcc().parent.parent if extension.with_cuda else None
-    # The wheels of the `nvcc` extra hold the runtime under its versioned name alone, and torch links with -lcudart.
-    for runtime in sorted(home.glob("lib/libcudart.so.*"))[:1] if home else ():
+    spare = toolchain.spare_header_flags()
+    # The wheels hold the runtime under its versioned name alone, and torch links with -lcudart.
+    for runtime in toolchain.in_wheels("lib/libcudart.so.*")[:1]:
         (folder / "libcudart.so").unlink(missing_ok=True)
         (folder / "libcudart.so").symlink_to(runtime)
     path = os.pathsep.join(filter(None, [os.environ.get("PATH"), ninja.BIN_DIR]))
@@ -31,8 +34,8 @@ def _make(extension: Extension, folder: Path) -> None:
                 str(home) if home else None,
                 name=extension.name,
                 sources=[str(source) for source in extension.sources_in(folder)],
-                extra_cflags=list(extension.cflags),
-                extra_cuda_cflags=list(extension.cuda_flags),
+                extra_cflags=[*extension.cflags, *spare],
+                extra_cuda_cflags=[*extension.cuda_flags, *(f"-Xcompiler={flag}" for flag in spare)],
                 extra_ldflags=[*extension.link_flags, f"-L{folder}"],
                 extra_include_paths=[str(each) for each in extension.include_paths],
                 build_directory=str(folder),
@@ -42,6 +45,9 @@ def _make(extension: Extension, folder: Path) -> None:
         except RuntimeError as error:
             if "Error building extension" not in str(error):
                 raise
+            if re.search(r"No such file|cannot find -l|unsupported GNU|terminated program|No space left", str(error)):
+                reason = diagnosis.first_error(str(error))[0]
+                raise UsageError(f"this machine cannot build {extension.name}: {reason}") from None
             raise diagnosis.broken(extension.name, str(error)) from None
 
 

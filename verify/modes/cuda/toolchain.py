@@ -29,18 +29,25 @@ class BuildError(RuntimeError):
     """A compiler rejected its input. The message is its output."""
 
 
+def in_wheels(pattern: str) -> list[Path]:
+    """Files of NVIDIA's Python packages, which torch and the `nvcc` extra install."""
+    wheels = importlib.util.find_spec("nvidia")
+    roots = (wheels.submodule_search_locations if wheels else None) or ()
+    return [path for root in roots for path in sorted(Path(root).glob(f"*/{pattern}"))]
+
+
+def spare_header_flags() -> list[str]:
+    """For g++. torch's CUDA headers include those of cuBLAS and cuSPARSE, which a small toolkit lacks."""
+    return [f"-idirafter{folder}" for folder in in_wheels("include")]
+
+
 @functools.cache
 def find_nvcc() -> Path | None:
     """nvcc from CUDA_HOME, the PATH, the `nvcc` extra or /usr/local/cuda, in that order."""
-    wheels = importlib.util.find_spec("nvidia")
     candidates = [
         *(Path(home, "bin/nvcc") for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))),
         *([Path(found)] if (found := shutil.which("nvcc")) else []),
-        *(
-            path
-            for root in (wheels and wheels.submodule_search_locations) or ()
-            for path in Path(root).glob("*/bin/nvcc")
-        ),
+        *in_wheels("bin/nvcc"),
         Path("/usr/local/cuda/bin/nvcc"),
     ]
     return next((path for path in candidates if os.access(path, os.X_OK)), None)

@@ -45,6 +45,7 @@ BAD_CALLS = {
     "cross_entropy: dtype of weight": lambda loss: loss(ones(2, 3), labels(2), ones(3).double()),
     "cross_entropy: trainable weight": lambda loss: loss(ones(2, 3), labels(2), ones(3).requires_grad_()),
     "cross_entropy: reduction": lambda loss: loss(ones(2, 3), labels(2), reduction="max"),
+    "cross_entropy: ignore_index": lambda loss: loss(ones(2, 3), labels(2), ignore_index=1.5),
     "cross_entropy: smoothing": lambda loss: loss(ones(2, 3), labels(2), label_smoothing=1.5),
     "index_add: dim": lambda add: add(ones(2), 1, labels(2), ones(2)),
     "index_add: rank of index": lambda add: add(ones(2), 0, labels(2, 1), ones(2)),

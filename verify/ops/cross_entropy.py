@@ -5,6 +5,7 @@ divisor, its maximum, and the log of its sum of exp(x - maximum). Then come the 
 """
 
 import functools
+import operator
 from typing import Any
 
 import torch
@@ -146,6 +147,8 @@ def bind(backend: Backend) -> Function:
             target = target.long() if target.dtype is torch.uint8 else target
         if input.dim() == 1 and target.shape == (1,):
             target = target[0]
+        if not isinstance(ignore_index, int):
+            ignore_index = operator.index(ignore_index)
         wide = under_autocast(input)
         if weight is not None and under_autocast(weight):
             weight = weight.float()
@@ -163,6 +166,7 @@ CONTRACT = Contract(
     F.cross_entropy,
     forms=(
         form("b c", _LABELS),
+        form("b c", _SOME_IGNORED),
         form("b c", _SOME_IGNORED, reduction=_REDUCTION),
         form("b c", _SOME_IGNORED, weight=_WEIGHT, reduction=_REDUCTION),
         form("b c", _SOME_IGNORED, reduction=_REDUCTION, label_smoothing=_SMOOTHING),

@@ -84,6 +84,7 @@ CONTRACT = Contract(
         form("... n", choice(0.0, 1.0)),
         form("... n", 0.5, training=False),
         form("", 0.5),
+        form("m n"),
     ),
     workloads=(Workload("8192x8192", form("8192 8192", 0.1)),),
 )

@@ -14,7 +14,7 @@ def failure_of(fault: Fault, backward: bool = False) -> Failure:
     if fault.check != "launch":
         return Failure(fault.check, fault.kind, message, backward=backward)
     # Two compile errors are two faults; one that quotes two sizes is one.
-    kind = f"{fault.kind} {re.sub(r'[0-9][0-9,]*', 'N', fault.message)}"
+    kind = fault.kind + f" {re.sub(r'[0-9][0-9,]*', 'N', fault.message)}" * ("compile" in fault.kind)
     claim = Claim("differentiates" if backward else "runs") if current_mode() == "gpu" else None
     return Failure(fault.check, kind, message, claim, backward=backward)
 

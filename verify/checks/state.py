@@ -60,7 +60,10 @@ def follows_new_values(trial: Trial) -> Iterator[Failure]:
     phase = Expectation(reference.envelope)
     if phase.envelope.torch_overflows() or not (mismatch := trial.mismatch(results, phase)):
         return
-    unchanged = same_bits(results[mismatch.name], before[mismatch.name])
+    # NaN, zero or an index can come out twice by chance.
+    old = before[mismatch.name]
+    telling = old.is_floating_point() and bool(old.nan_to_num(0, 0, 0).any())
+    unchanged = telling and same_bits(results[mismatch.name], old)
     fresh = trial.prepare(values=trial.other_values).forward()
     # If the other values are wrong in new tensors too, and not by being the old result, other cases will say so.
     if unchanged or trial.mismatch(fresh, phase) is None:

@@ -65,7 +65,7 @@ class Trial:
             budget=_WHOLE if "whole" in self.case.probes else Conditions.budget,
             schedule=changes.pop("schedule", self.case.seed),
             config=changes.pop("config", None),
-            sanitize=changes.pop("sanitize", not self.runs),
+            sanitize=changes.pop("sanitize", not self.runs and "glance" not in self.case.probes),
             stream=_SIDE_STREAM if on_side_stream else 0,
         )
         setting = Setting(conditions, Placement(poison, guard_start=poison != NAN_POISON), **changes)

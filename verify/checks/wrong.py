@@ -59,7 +59,7 @@ def explain(trial: Trial, phase: Expectation, results: Results, mismatch: Mismat
     plain, name = _plainly_wrong(mismatch, backward), mismatch.name
     if results[name] is None:
         return Failure(plain.check, plain.kind, f"{name} is None, but should not be zero: {mismatch}", plain.claim)
-    if trial.reference.is_random or any(run.observation.faults for run in trial.runs):
+    if trial.reference.is_random or "glance" in trial.case.probes or any(run.observation.faults for run in trial.runs):
         return plain
     repeated = trial.again(backward)
     if trial.mismatch(repeated, phase) is None:

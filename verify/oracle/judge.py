@@ -65,6 +65,7 @@ def judge(
         # A kink flips in about half of the samples, so a few elements far out prove little; a great many do.
         far_out = int((ratios > 16).sum())
         hopeless = envelope.samples >= 6 and far_out >= (1 if hasty else max(16, got.numel() // 4))
+        hopeless |= hasty and envelope.samples >= 2 and worst > 1e30  # NaN or inf, which noise seldom explains
         wanted = min(max(envelope.samples // 3, 1), 8)
         if hopeless or not sum(envelope.sample() for _ in range(wanted)):
             break

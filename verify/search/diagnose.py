@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from verify.cases import regimes
 from verify.cases.case import Argument, Case
-from verify.cases.signature import Signature
-from verify.cases.specs import Choice
+from verify.cases.signature import Signature, Slot
+from verify.cases.specs import Choice, IndexSpec
 from verify.checks.outcome import Failure
 from verify.search.diagnose_sizes import size_factor
-from verify.search.factors import Factor, listed
+from verify.search.factors import Factor, listed, with_sign_held
 from verify.search.shrink import DENSE_SUMS_BLUR
 from verify.search.tester import Tester
 
@@ -56,30 +56,43 @@ def _sort_of(regime: str) -> str:
     return "finite"
 
 
-def _values(case: Case, passes: Passes) -> Iterator[Factor]:
-    def instead(sort: str, regime: str) -> Callable[[Case], Case]:
-        return lambda case: case.with_args(
-            lambda arg: arg.shape is not None and _sort_of(arg.regime) == sort, regime=regime
-        )
+def _instead(sort: str, regime: str) -> Callable[[Case], Case]:
+    return lambda case: case.with_args(lambda a: a.shape is not None and _sort_of(a.regime) == sort, regime=regime)
 
-    special = [arg for arg in case.tensors if arg.regime != "normal" and not arg.same_as]
+
+def _regime(case: Case, slot: Slot, arg: Argument, passes: Passes) -> Factor | None:
     # On a long axis sparse values are no cause: they only let a dropped term be seen.
-    special = [arg for arg in special if arg.regime != "sparse" or case.elements <= DENSE_SUMS_BLUR]
-    special = [arg for arg in special if passes(case.with_arg(arg.name, regime="normal"))]
-    for arg in special:
-        what, sort = f"{regimes.MEANING[arg.regime]} in {arg.name}", _sort_of(arg.regime)
-        if arg.regime in regimes.TIED and "float" in arg.dtype and passes(replace(case, untied=True)):
-            cause = f"exact ties or zeros in {arg.name}. It passes when the values are nudged apart."
-            yield Factor("ties", cause, f"ties or zeros in {arg.name}", lambda case: replace(case, untied=True))
-        else:
-            yield Factor(sort, f"{what}. It passes with ordinary values.", what, instead(sort, "normal"))
-    for sign, other in (("positive", "negative"), ("negative", "positive")) if not special else ():
-        # Twice, since a lucky draw can pass as well.
-        if all(passes(replace(instead("finite", sign)(case), seed=case.seed + turn)) for turn in (0, 7, 8)):
-            if not passes(instead("finite", other)(case)):
+    if arg.regime == "sparse" and case.elements > DENSE_SUMS_BLUR:
+        return None
+    # Positive ones too, in case another fault makes some normal values fail.
+    plain = next((name for name in ("normal", "positive") if passes(case.with_arg(arg.name, regime=name))), None)
+    if plain is None:
+        return None
+    if arg.regime in regimes.TIED and "float" in arg.dtype and passes(replace(case, untied=True)):
+        cause = f"exact ties or zeros in {arg.name}. It passes when the values are nudged apart."
+        return Factor("ties", cause, f"ties or zeros in {arg.name}", lambda case: replace(case, untied=True))
+    what, sort = f"{regimes.MEANING[arg.regime]} in {arg.name}", _sort_of(arg.regime)
+    if isinstance(slot.spec, IndexSpec) and sort == "extras":
+        what = f"{listed(map(str, slot.spec.also), 'or')} in {arg.name}"
+    return Factor(sort, f"{what}. It passes with ordinary values.", what, _instead(sort, plain))
+
+
+def _sign(case: Case, passes: Passes) -> Iterator[Factor]:
+    for sign, other in (("positive", "negative"), ("negative", "positive")):
+        # Three times, since a lucky draw can pass as well.
+        if all(passes(replace(case.with_tensors(regime=sign), seed=case.seed + turn)) for turn in (0, 1, 2)):
+            if not passes(case.with_tensors(regime=other)):
                 cause = f"{other} values. It passes when all are {sign}."
-                yield Factor(other, cause, f"{other} values", instead("finite", sign))
-            break
+                yield Factor(other, cause, f"{other} values", _instead("finite", sign))
+            return
+
+
+def _values(case: Case, signature: Signature, passes: Passes) -> Iterator[Factor]:
+    pairs = zip(signature.calls[case.form].slots, case.args, strict=True)
+    special = [(slot, arg) for slot, arg in pairs if arg.regime != "normal" and not arg.same_as and not slot.given]
+    yield from filter(None, (_regime(case, slot, arg, passes) for slot, arg in special))
+    if not special:
+        yield from _sign(case, passes)
     if case.upstream_regime != "normal" and passes(replace(case, upstream_regime="normal")):
         what = f"{regimes.MEANING[case.upstream_regime]} in the upstream gradient"
         yield Factor("finite", f"{what}.", what, lambda case: replace(case, upstream_regime="normal"))
@@ -134,15 +147,12 @@ def _factors(case: Case, signature: Signature, passes: Passes, *, refusal: bool,
 
     factors = [
         *_layouts(case, differs_and_passes, refusal),
-        *_values(case, differs_and_passes),
+        *_values(case, signature, differs_and_passes),
         *_options(case, signature, differs_and_passes),
         *_grad_modes(case, differs_and_passes, in_backward),
     ]
     factors += _dtypes(case, signature, differs_and_passes, explained=bool(factors))
-    tags = [factor.tag for factor in factors]
-    # Other sizes mean other draws, so hold the sign that matters.
-    held = next((case.with_tensors(regime=tag) for tag in tags if tag in ("positive", "negative")), case)
-    size = size_factor(held, signature, differs_and_passes, tags)
+    size = size_factor(with_sign_held(case, factors), signature, differs_and_passes, [f.tag for f in factors])
     return factors if size is None else [*factors, size]
 
 

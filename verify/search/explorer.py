@@ -162,5 +162,7 @@ class Explorer:
         weight = max(example.elements, self.signature.example_weight)
         if weight > _ORACLE_ELEMENTS[self.description.mode] or found.failure.kind == "hang":
             return None
-        outcome = self.tester.probe(replace(case, axes=example.axes, probes=(*case.probes, "whole")), found.failure)
+        glance = found.failure.check not in ("memory", "races") and all(arg.layout != "far" for arg in case.args)
+        probes = (*case.probes, "whole", *["glance"] * glance)
+        outcome = self.tester.probe(replace(case, axes=example.axes, probes=probes), found.failure)
         return None if outcome.status == "unchecked" else bool(outcome.failures) and outcome.status == "ran"

@@ -24,6 +24,12 @@ def cured(signature: Signature, case: Case, factors: Iterable[Factor]) -> Case:
     return case
 
 
+def with_sign_held(case: Case, factors: Iterable[Factor]) -> Case:
+    """Where a sign is the cause, fix it, so that it outlasts the new draws that other sizes bring."""
+    signs = [factor.tag for factor in factors if factor.tag in ("positive", "negative")]
+    return case.with_tensors(regime=signs[0]) if signs else case
+
+
 def listed(words: Iterable[str], joiner: str = "and") -> str:
     *first, last = words
     return f"{', '.join(first)} {joiner} {last}" if first else last

@@ -8,7 +8,7 @@ from verify.cases.case import Case
 from verify.checks.outcome import Failure
 from verify.search.confirm import AFTER_OTHERS, confirm
 from verify.search.diagnose import factors_of
-from verify.search.factors import VALUE_TAGS, Factor, cured
+from verify.search.factors import VALUE_TAGS, Factor, cured, with_sign_held
 from verify.search.labels import cause_of, labelled
 from verify.search.results import Found
 from verify.search.shrink import shrink
@@ -103,7 +103,10 @@ class Triage:
         small = shrink(signature, case, lambda other: tester.shows(other, failure) and is_new(other), runs, seeds)
         if failure.check == "state" or failure.kind == "unsteady":
             return Known(failure, small, (), refusal, costly)
-        return Known(failure, small, tuple(factors_of(tester, small, failure, refusal)), refusal, costly)
+        factors = factors_of(tester, small, failure, refusal)
+        if tester.shows(signed := signature.resolve(with_sign_held(small, factors)), failure):
+            small = signed
+        return Known(failure, small, tuple(factors), refusal, costly)
 
     def examine(self, case: Case, failure: Failure, *, refusal: bool, costly: bool, count: int) -> None:
         history, began = self.tester.runner.history[:-1], time.monotonic()

@@ -75,7 +75,6 @@ class Explorer:
                 if failure.kind == "hang" and self.triage.is_hopeless(case, failure):
                     self._costly = 3
             if outcome.fatal and outcome.status == "unchecked":  # such as a compile that ran out of time
-                self._costly += bool(self.triage.found)
                 self._max_elements = max(self._max_elements // 8, _LEAST_CAP)
             nearest = cured(self.signature, case, cures)
             if nearest == case or self.ran >= self.wanted:

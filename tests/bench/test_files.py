@@ -12,9 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from verify.bench.baselines import path_of, read_baseline
-from verify.bench.gate import Gate
+from verify.bench.gate import Gate, Verdict
 from verify.bench.timings import Benchmark, Machine, Timings, read_timings, stats_of, timings_from_json, write_timings
 from verify.errors import UsageError
+from verify.ops import backends
 
 H200 = Machine("NVIDIA H200", {"driver": "580.1", "torch": "2.11.0", "triton": "3.6.0"})
 INFO = {"clock": "graph", "target": "t", "resolution": 0, "resources": {"k": {"registers": 32}}}
@@ -105,6 +106,12 @@ def test_each_gpu_has_its_folder(tmp_path):
         read_baseline("mian", H200, tmp_path)
     with pytest.raises(UsageError, match="a baseline is a name"):
         path_of("../main", H200, tmp_path)
+
+
+def test_the_committed_baseline_is_usable():
+    baseline = read_baseline("main", H200, Path(__file__).parents[2] / "baselines")
+    assert {each.target.partition(":")[0] for each in baseline.benchmarks} == set(backends())
+    assert Gate(baseline).verdict(baseline) == Verdict(judged=len(baseline.benchmarks))
 
 
 def test_a_killed_save_leaves_the_old_baseline_whole(tmp_path):

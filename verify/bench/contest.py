@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import time
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -20,6 +21,9 @@ from verify.checks.subject import Callee
 from verify.modes.active import running_kernels
 from verify.modes.device import current_mode
 
+# Seconds. Under a steady load an H200's tensor cores slow down by up to 17% within 0.1 s.
+_REST = 1.0
+
 _compiled: dict[Hashable, Callable[..., Any]] = {}
 
 
@@ -36,6 +40,7 @@ class Contest:
     def __init__(self, work: Work, peers: Sequence[str], key: Hashable) -> None:
         """Contests with the same `key` have the same reference, shapes and pass, and share one compile."""
         self.work, self._key, self._gaps = work, key, list[str]()
+        self._timed: set[str] = set()
         has_reference = work.subject.reference is not work.subject.kernel
         self._peers = [peer for peer in peers if has_reference and (peer == "eager" or current_mode() == "gpu")]
 
@@ -78,6 +83,9 @@ class Contest:
 
     def run(self, name: str, kernel: Callee, labels: dict[str, Any]) -> Benchmark:
         """Raises WrongResult, NotTimed, or whatever the kernel raises."""
+        if name in self._timed and current_mode() == "gpu":  # it looked slower, which a throttled card explains too
+            time.sleep(_REST)
+        self._timed.add(name)
         own = measure(functools.partial(Call, self.work, kernel), self._expected)
         stats, peers = stats_of(own.seconds), self._peer_measurements
         # An implementation that saves more for its backward pass gets no credit for moving it.

@@ -65,7 +65,9 @@ def draw(benchmarks: Sequence[Benchmark], machine: Machine, path: Path) -> None:
             sizes = sorted(points)
             [handles[label]] = axes.plot(sizes, [points[n] for n in sizes], fillstyle="none", lw=1.3, **styles[label])
         for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 40 * low else (1,)))
+            axis.set_major_locator(
+                LogLocator(subs=(1, 2, 5) if high < 40 * low else (1, 3) if high < 1e3 * low else (1,))
+            )
             axis.set_major_formatter("{x:,g}")
             axis.set_minor_formatter(NullFormatter())
         axes.set_title(title, fontsize=9)

@@ -17,7 +17,7 @@ from verify.modes.torch_private import keep_gpu_busy
 Action = Callable[[], Any]
 
 _ROUND = 2e-3  # seconds; events are good to about a microsecond
-_WARM_UP, _MEASURE = 0.03, 0.06  # clocks take this long to rise; much longer and a matmul meets the power limit
+_WARM_UP, _MEASURE = 0.03, 0.06  # seconds
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 30
 _CYCLES_A_SECOND = 2e9
 

@@ -105,3 +105,9 @@ def test_a_reference_that_reads_values_is_asked_about_smaller_shapes(check):
     formula = "a * b.sum().item()"
     subject = check(NO_PARAMETERS.format(formula, formula, "torch.rand(N, 2 * N), torch.rand(3 * N)"))
     assert (subject.verdict, subject.inferred) == ("pass", '"m n", "k"')
+
+
+def test_zeros_are_no_kl_divergence(check):
+    formula, rows = "torch.nn.functional.kl_div(a.log(), b, reduction='sum')", "torch.rand(6, 9).softmax(-1)"
+    subject = check(NO_PARAMETERS.format(formula, f"0 * {formula}", f"{rows}, {rows}"))
+    assert subject.findings[0].check == "values"

@@ -52,8 +52,9 @@ def _forward_kernel(
     log_sum = tl.log(total)
 
     counts = exists & (label != ignored) & (label >= 0) & (label < length)
-    share = tl.where(counts, _weigh(weight, weight_step, label, counts), 0.0)
+    # In this order: the other way round, Triton 3.6 uses the converted mask before it defines it, and fails to compile.
     chosen = widen(tl.load(x + start + label * step, counts, other=0))
+    share = tl.where(counts, _weigh(weight, weight_step, label, counts), 0.0)
     value = (1 - smoothing).to(top.dtype) * (share * (top - chosen + log_sum))
     all_weights = tl.zeros_like(top)
     if smoothing > 0:  # a pass of its own, from cache: a sum of raw logits would cancel against the maximum

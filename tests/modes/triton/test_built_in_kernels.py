@@ -30,3 +30,11 @@ def test_an_op_compiles_for_ampere_and_hopper(device, op):
             used = resources(launch, arch)
             assert 0 < used.registers <= 255
             assert used.shared <= limit
+
+
+def test_cross_entropy_across_rows_compiles_in_float64(device):
+    """Triton 3.6's layout pass trips over this one unless its loads come in a certain order."""
+    logits = torch.randn(2, 2, 2, dtype=torch.float64, device=device)
+    with observing(Observation()), recording() as launches:
+        kernels_triton.cross_entropy(logits, torch.zeros(2, 2, dtype=torch.int64, device=device))
+    assert resources(launches[0], 90).registers > 0

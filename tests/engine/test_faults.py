@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import verify
+from verify.checks.crash import driver_fault
 
 
 def only_finding(kernel, reference, *inputs, **keywords):
@@ -231,3 +232,30 @@ def test_rtol_and_atol_replace_the_oracle():
     arguments = (F.gelu, lambda x: F.gelu(x, approximate="tanh"), verify.tensor("n", low=-5, high=5))
     assert verify.check(*arguments, dtypes=["float32"], examples=10).verdict == "fail"
     assert verify.check(*arguments, dtypes=["float32"], examples=50, rtol=0.1, atol=0.1).verdict == "pass"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_three_faults_that_overlap_keep_their_own_causes(seed):
+    def kernel(x, target):
+        x, rows = x.detach(), torch.arange(len(x), device=x.device)
+        peak = x.amax(1, keepdim=True)
+        powers = (x - torch.where(peak < 0, -3e38, peak)).exp()  # a maximum that only sees positive numbers
+        picked = torch.where(target >= 0, powers[rows, target.clamp(min=0)], 0)  # no ignore_index
+        return -(picked / powers.sum(1)).log().mean()  # underflows
+
+    inputs = verify.tensor("b c+1", low=-1e7), verify.indices("b", below="c+1", also=[-100])
+    report = verify.check(kernel, F.cross_entropy, *inputs, dtypes=["float32"], seed=seed)
+    causes = " ".join(finding.cause for finding in report.findings)
+    assert "-100 in target" in causes, report
+    assert "negative" in causes, report
+    assert any("is inf" in finding.message and "-100" not in finding.cause for finding in report.findings), report
+    assert len(report.findings) == 3, report
+
+
+def test_torchs_advice_on_assertions_is_no_assertion():
+    advice = "\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.\n"
+    faults = [
+        driver_fault(RuntimeError(f"CUDA error: {text}{advice}"), False)
+        for text in ("invalid argument", "device-side assert")
+    ]
+    assert [outcome.failures[0].check for outcome in faults] == ["launch", "crash"]

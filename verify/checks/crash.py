@@ -32,6 +32,7 @@ _DRIVER_FAULTS = (
     ("illegal instruction", "crash", "an illegal instruction"),
     ("unspecified launch failure", "crash", "the kernel trapped on the device"),
     ("invalid configuration argument", "launch", "the launch failed: invalid grid or block"),
+    ("invalid argument", "launch", "the launch failed: invalid grid, block or size of shared memory"),
     ("too many resources requested", "launch", "the launch failed: too many registers for the block"),
 )
 
@@ -45,8 +46,15 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
+def _without_advice(error: BaseException) -> str:
+    """Torch ends every CUDA error with advice on "device-side assertions", whatever the error is."""
+    return str(error).partition("Compile with `TORCH_USE_CUDA_DSA`")[0]
+
+
 def is_driver_error(error: BaseException) -> bool:
-    return bool(_DRIVER_ERROR.search(str(error))) or any(text in str(error) for text, _, _ in _DRIVER_FAULTS)
+    return bool(_DRIVER_ERROR.search(str(error))) or any(
+        text in _without_advice(error) for text, _, _ in _DRIVER_FAULTS
+    )
 
 
 def _is_library(file: str) -> bool:
@@ -87,7 +95,7 @@ def needs_a_gpu(error: CannotEmulate) -> Outcome:
 
 
 def driver_fault(error: BaseException, backward: bool) -> Outcome:
-    known = [(check, message) for text, check, message in _DRIVER_FAULTS if text in str(error)]
+    known = [(check, message) for text, check, message in _DRIVER_FAULTS if text in _without_advice(error)]
     check, message = known[0] if known else ("launch", f"the launch failed: {summary(error)}")
     failure = Failure(check, message, message, Claim("differentiates" if backward else "runs"), backward=backward)
     return Outcome("ran", (failure,), fatal=check != "launch" or not known)

@@ -1,6 +1,5 @@
 """Names the cause: changes one factor of the shrunk case at a time, and sees which change makes it pass."""
 
-import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,7 +10,7 @@ from verify.cases.signature import Signature, Slot
 from verify.cases.specs import Choice, IndexSpec
 from verify.checks.outcome import Failure
 from verify.search.diagnose_sizes import size_factor
-from verify.search.factors import Factor, listed, with_sign_held
+from verify.search.factors import Factor, cured, listed, with_sign_held
 from verify.search.shrink import DENSE_SUMS_BLUR
 from verify.search.tester import Tester
 
@@ -60,12 +59,18 @@ def _instead(sort: str, regime: str) -> Callable[[Case], Case]:
     return lambda case: case.with_args(lambda a: a.shape is not None and _sort_of(a.regime) == sort, regime=regime)
 
 
+def _passes_thrice(case: Case, passes: Passes) -> bool:
+    """A lucky draw can pass as well."""
+    return all(passes(replace(case, seed=case.seed + turn)) for turn in range(3 if case.elements <= 4096 else 1))
+
+
 def _regime(case: Case, slot: Slot, arg: Argument, passes: Passes) -> Factor | None:
     # On a long axis sparse values are no cause: they only let a dropped term be seen.
     if arg.regime == "sparse" and case.elements > DENSE_SUMS_BLUR:
         return None
-    # Positive ones too, in case another fault makes some normal values fail.
-    plain = next((name for name in ("normal", "positive") if passes(case.with_arg(arg.name, regime=name))), None)
+    # One sign too, in case some normal values fail as well.
+    options = {"negative": ["positive"], "positive": ["negative"]}.get(arg.regime, ["normal", "positive", "negative"])
+    plain = next((name for name in options if _passes_thrice(case.with_arg(arg.name, regime=name), passes)), None)
     if plain is None:
         return None
     if arg.regime in regimes.TIED and "float" in arg.dtype and passes(replace(case, untied=True)):
@@ -74,13 +79,15 @@ def _regime(case: Case, slot: Slot, arg: Argument, passes: Passes) -> Factor | N
     what, sort = f"{regimes.MEANING[arg.regime]} in {arg.name}", _sort_of(arg.regime)
     if isinstance(slot.spec, IndexSpec) and sort == "extras":
         what = f"{listed(map(str, slot.spec.also), 'or')} in {arg.name}"
-    return Factor(sort, f"{what}. It passes with ordinary values.", what, _instead(sort, plain))
+    tag = arg.regime if arg.regime in ("positive", "negative") else sort
+    return Factor(
+        tag, f"{what}. It passes with {'ordinary' if plain == 'normal' else plain} values.", what, _instead(sort, plain)
+    )
 
 
 def _sign(case: Case, passes: Passes) -> Iterator[Factor]:
     for sign, other in (("positive", "negative"), ("negative", "positive")):
-        # Three times, since a lucky draw can pass as well.
-        if all(passes(replace(case.with_tensors(regime=sign), seed=case.seed + turn)) for turn in (0, 1, 2)):
+        if _passes_thrice(case.with_tensors(regime=sign), passes):
             if not passes(case.with_tensors(regime=other)):
                 cause = f"{other} values. It passes when all are {sign}."
                 yield Factor(other, cause, f"{other} values", _instead("finite", sign))
@@ -141,39 +148,46 @@ def _grad_modes(case: Case, passes: Passes, in_backward: bool) -> Iterator[Facto
         yield Factor("grad mode", f"{what}. It passes with none.", what, lambda c: c.with_tensors(grad=False))
 
 
-def _factors(case: Case, signature: Signature, passes: Passes, *, refusal: bool, in_backward: bool) -> list[Factor]:
-    def differs_and_passes(other: Case) -> bool:
-        return signature.resolve(other) != case and passes(other)
-
+def _other_than_sizes(case: Case, signature: Signature, passes: Passes, refusal: bool, backward: bool) -> list[Factor]:
     factors = [
-        *_layouts(case, differs_and_passes, refusal),
-        *_values(case, signature, differs_and_passes),
-        *_options(case, signature, differs_and_passes),
-        *_grad_modes(case, differs_and_passes, in_backward),
+        *_layouts(case, passes, refusal),
+        *_values(case, signature, passes),
+        *_options(case, signature, passes),
+        *_grad_modes(case, passes, backward),
     ]
-    factors += _dtypes(case, signature, differs_and_passes, explained=bool(factors))
-    size = size_factor(with_sign_held(case, factors), signature, differs_and_passes, [f.tag for f in factors])
-    return factors if size is None else [*factors, size]
+    return [*factors, *_dtypes(case, signature, passes, explained=bool(factors))]
 
 
-def factors_of(tester: Tester, case: Case, failure: Failure, refusal: bool) -> list[Factor]:
+def factors_of(tester: Tester, case: Case, failure: Failure, refusal: bool, cures: list[Factor]) -> list[Factor]:
+    """`cures` keep the faults that are known from standing in for this one."""
+    signature = tester.signature
     # A failure that only some values bring out passes now and then by luck, which would look like a cause.
-    numeric = failure.family in ("result", "gradient")
+    numeric = failure.family in ("result", "gradient") and "huge" not in case.probes
     steady = not numeric or (not failure.by_chance and all(tester.shows_on_seeds(case, failure, 3)))
     turns = 1 if steady or case.elements > 4096 else 10
+    of_values = [cure for cure in cures if cure.tag in ("positive", "negative")]
 
-    def passes(other: Case) -> bool:
-        return all(tester.passes(replace(other, seed=other.seed + turn), failure) for turn in range(turns))
+    def judged_by(test: Callable[[Case, Failure], bool]) -> Passes:
+        def passes(other: Case) -> bool:
+            seeded = (replace(cured(signature, other, of_values), seed=other.seed + turn) for turn in range(turns))
+            return signature.resolve(other) != case and all(test(each, failure) for each in seeded)
 
-    def gets_further(other: Case) -> bool:
-        return tester.gets_further(other, failure)
+        return passes
 
-    search = functools.partial(_factors, case, tester.signature, refusal=refusal, in_backward=failure.backward)
+    def search(passes: Passes, lenient: Passes | None = None) -> list[Factor]:
+        factors: list[Factor] = []
+        for test in filter(None, (passes, lenient)) if "huge" not in case.probes else ():
+            factors = factors or _other_than_sizes(case, signature, test, refusal, failure.backward)
+        size = size_factor(with_sign_held(case, factors), signature, passes, [factor.tag for factor in factors])
+        return factors if size is None else [*factors, size]
+
     if refusal:
-        return search(gets_further)
-    factors = search(passes)
+        return search(judged_by(tester.gets_further))
+    # With two faults in one kernel, a change may only turn a NaN into some other wrong number.
+    factors = search(judged_by(tester.passes), judged_by(tester.gets_further) if numeric else None)
     if factors or failure.check not in ("launch", "crash"):
         return factors
     reworded = {"It passes": "This error goes", "The same values pass": "This error goes", "and passes": "and not"}
     pattern = re.compile("|".join(reworded))
-    return [replace(f, cause=pattern.sub(lambda said: reworded[said[0]], f.cause)) for f in search(gets_further)]
+    factors = search(judged_by(tester.gets_further))
+    return [replace(factor, cause=pattern.sub(lambda said: reworded[said[0]], factor.cause)) for factor in factors]

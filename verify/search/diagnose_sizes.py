@@ -67,11 +67,11 @@ def _tail(case: Case, signature: Signature, passes: Passes) -> Factor | None:
     if passes_at(2) and all(rounded.sizes[name].bit_count() == 1 for name in names):
         cure = _resized(lambda size: max(block, 1 << size.bit_length() >> 1), names)
         return Factor("tail", f"{sizes}. It passes at {good}: powers of two only.", f"{who} not a power of two", cure)
-    if any(case.sizes[name] > block for name in names):
+    if block < 16 or any(case.sizes[name] > block for name in names):
         return None
     # It may fill exactly one block: the padding lanes are wrong below that, and the second block above.
     return Factor(
-        "tail", f"{sizes}. It passes at {good}.", f"{who} other than {good}", _resized(lambda _: block, names)
+        "one block", f"{sizes}. It passes at {good}.", f"{who} other than {good}", _resized(lambda _: block, names)
     )
 
 
@@ -142,9 +142,9 @@ def size_factor(case: Case, signature: Signature, passes: Passes, others: Collec
     if explained and largest <= 3:
         # Padding lanes do harm only with some values, such as a zero that outweighs a row of negative numbers.
         tail = _tail(case, signature, passes) if set(others) <= {*VALUE_TAGS, "dtype"} else None
-        return tail if tail and tail.tag == "tail" else None
+        return tail if tail and tail.tag != "small" else None
     if factor := _rank(case, signature, passes) or _unequal(case, passes) or _tail(case, signature, passes):
         return factor
-    return _threshold(case, passes, 5 if others else 2) or (
-        None if others else _dtype_and_tail(case, signature, passes)
-    )
+    # More elements are more chances of a rare value, which makes a small threshold an accident.
+    least = 65 if VALUE_TAGS & set(others) else 5 if others else 2
+    return _threshold(case, passes, least) or (None if others else _dtype_and_tail(case, signature, passes))

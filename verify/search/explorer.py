@@ -159,7 +159,7 @@ class Explorer:
         if case.axes == example.axes or any(seen.family == found.failure.family for seen in self._stated.failures):
             return True
         weight = max(example.elements, self.signature.example_weight)
-        if weight > _ORACLE_ELEMENTS[self.description.mode] or found.failure.kind == "hang":
+        if weight > _ORACLE_ELEMENTS[self.description.mode] or found.failure.kind in ("hang", "side stream", "graph"):
             return None
         glance = found.failure.check not in ("memory", "races") and all(arg.layout != "far" for arg in case.args)
         probes = (*case.probes, "whole", *["glance"] * glance)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from verify.cases import regimes
 from verify.cases.case import Case
 from verify.cases.layouts import OVERLAPPING
 from verify.cases.shapes import BATCH_AXES
@@ -32,12 +33,19 @@ def _plainer(now: Callable[[], Case], signature: Signature) -> Iterator[Case]:
     for position, arg in enumerate(now().args):
         if arg.layout in OVERLAPPING:  # stride 0 may matter only for the equal values that it brings
             yield now().with_arg(arg.name, layout="contiguous", regime="constant")
+        for sign in ("negative", "positive"):
+            if now().args[position].regime in regimes.FINITE.keys() - {"normal", "negative", "positive", "sparse"}:
+                yield now().with_arg(arg.name, regime=sign)
         for choice in range(4):
             if choice < now().args[position].choice:
                 yield now().with_arg(arg.name, choice=choice, shown="")
     yield replace(now(), dtype=signature.dtypes[0])
     for axis in reversed(BATCH_AXES):
         yield now().with_sizes({name: size for name, size in now().axes if name != axis})
+
+
+def _redrawn(before: Case, after: Case) -> bool:
+    return before.axes != after.axes or [arg.regime for arg in before.args] != [arg.regime for arg in after.args]
 
 
 @dataclass
@@ -50,11 +58,11 @@ class _Shrinker:
     deadline: float
 
     def attempt(self, candidate: Case) -> bool:
-        """Take the candidate if it still fails. Other sizes mean other values, so a tiny case gets more seeds."""
+        """Take the candidate if it still fails. A tiny case with new values gets more seeds."""
         candidate = self.signature.resolve(candidate)
         if candidate == self.case:
             return False
-        for turn in range(self.seeds if candidate.elements <= 32 and candidate.axes != self.case.axes else 1):
+        for turn in range(self.seeds if candidate.elements <= 32 and _redrawn(self.case, candidate) else 1):
             if self.runs_left <= 0 or time.monotonic() > self.deadline:
                 return False
             self.runs_left -= 1

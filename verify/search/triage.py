@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from verify.cases.case import Case
+from verify.cases.regimes import GIVEN
 from verify.checks.outcome import Failure
 from verify.search.confirm import AFTER_OTHERS, confirm
 from verify.search.diagnose import factors_of
@@ -17,7 +18,7 @@ from verify.search.tester import NEEDS_A_NEW_PROCESS, Tester
 # One fault in indexing can show as any of these.
 _SYMPTOMS = frozenset({"values", "gradients", "memory", "crash", "races", "state"})
 # These cure only their own kind: overflow to NaN and underflow to inf are two faults, and both go with small values.
-_NARROW_TAGS = VALUE_TAGS | {"grad mode"}
+_NARROW_TAGS = VALUE_TAGS | {"grad mode", "one block"}
 _MOST_REPEATS = 4  # shrinks of one kind that may end at a known fault, before that kind is left alone
 
 
@@ -31,6 +32,9 @@ class Known:
 
     @property
     def tags(self) -> frozenset[str]:
+        plain = all(arg.layout == "contiguous" and arg.regime in ("normal", GIVEN) for arg in self.case.args)
+        if not self.factors and not plain and self.failure.family in ("result", "gradient"):
+            return frozenset({"unexplained"})  # it needs something, so it does not stand for every wrong number
         return frozenset("finite" if f.tag in ("positive", "negative") else f.tag for f in self.factors)
 
     def covers(self, new: "Known") -> bool:
@@ -74,7 +78,7 @@ class Triage:
     def is_hopeless(self, case: Case, failure: Failure) -> bool:
         """Whether this failure is known, and no way around it."""
         alike = [k for k in self.known if k.failure.family == failure.family and k.case.form == case.form]
-        return any(not known.factors for known in alike) or self._repeats[failure.kind] >= _MOST_REPEATS
+        return any(not known.tags for known in alike) or self._repeats[failure.kind] >= _MOST_REPEATS
 
     def _is_pollution(self, case: Case, failure: Failure) -> bool:
         """Once a kernel is known to keep state, a failure counts only if it shows in a new process."""
@@ -101,9 +105,9 @@ class Triage:
         runs = 12 if failure.kind in ("hang", *NEEDS_A_NEW_PROCESS) else 40 if costly else 400
         seeds = 3 if failure.family in ("result", "gradient") else 1
         small = shrink(signature, case, lambda other: tester.shows(other, failure) and is_new(other), runs, seeds)
-        if failure.check == "state" or failure.kind == "unsteady":
+        if failure.check in ("state", "streams") or failure.kind == "unsteady":
             return Known(failure, small, (), refusal, costly)
-        factors = factors_of(tester, small, failure, refusal)
+        factors = factors_of(tester, small, failure, refusal, cures)
         if tester.shows(signed := signature.resolve(with_sign_held(small, factors)), failure):
             small = signed
         return Known(failure, small, tuple(factors), refusal, costly)

@@ -73,7 +73,9 @@ def sigmoid_gelu(x):
 
 
 def attention(q, k, v):
-    return (q @ k.T / math.sqrt(q.shape[-1])).softmax(-1) @ v
+    scores = q @ k.T / math.sqrt(q.shape[-1])
+    masked_out = (scores == -math.inf).all(-1, keepdim=True)  # torch gives such a row no weight, not NaN
+    return scores.masked_fill(masked_out, 0).softmax(-1).masked_fill(masked_out, 0) @ v
 
 
 def row_sum(x):
@@ -89,6 +91,7 @@ VARIANTS = {
     "blocked sum": (widened(blocked_sum), row_sum, "m n"),
     "fused axpy": (lambda x, y: (0.3 * x.double() + y.double()).to(x.dtype), lambda x, y: 0.3 * x + y, "n", "n"),
     "unfused axpy": (lambda x, y: 0.3 * x + y, lambda x, y: torch.add(y, x, alpha=0.3), "n", "n"),
+    "unfused linear": (lambda x, w, b: x @ w.T + b, F.linear, "m k", "n k", "n"),
     "online softmax": (widened(online_softmax), softmax, "m n"),
     "exp2 softmax": (widened(exp2_softmax), softmax, "m n"),
     "split-k matmul": (widened(split_k_matmul), torch.matmul, "m k", "k n"),

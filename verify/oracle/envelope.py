@@ -46,7 +46,7 @@ class Envelope:
         self.native, self.precision, self.samples = native, precision, 0
         self.unmodelled: set[str] = set()
         self._compute, self._spread = compute, dict[str, torch.Tensor]()
-        self._nan_either_way: dict[str, torch.Tensor] = {}
+        self._nan_samples: dict[str, torch.Tensor] = {}  # how many noisy runs gave NaN, by element
         mode = Widened()
         try:
             with _in_float64(mode):
@@ -77,8 +77,10 @@ class Envelope:
         target = on_scale(exact, dtype)
         error = (on_scale(got, dtype) - target).abs_().nan_to_num_(math.inf, torch.finfo(torch.float64).max)
         agreed = got.isnan() & exact.isnan()
-        if name in self._nan_either_way:
-            agreed |= self._nan_either_way[name]
+        if name in self._nan_samples:
+            # Where rounding decides between NaN and a number, NaN is right; so is any number that has no yardstick.
+            nans = self._nan_samples[name]
+            agreed |= torch.where(got.isnan(), nans > 0, exact.isnan() != (nans == self.samples))
         size = target.abs().nan_to_num_(0)
         if self.precision.fixed:
             tolerance = size * (self.precision.rtol or 0) + (self.precision.atol or 0)
@@ -119,8 +121,7 @@ class Envelope:
         dtype = self.native[name].dtype
         distance = (on_scale(noisy, dtype) - on_scale(exact, dtype)).abs_()
         if distance.isnan().any():
-            either_way = noisy.isnan() != exact.isnan()
-            self._nan_either_way[name] = self._nan_either_way.get(name, either_way) | either_way
+            self._nan_samples[name] = self._nan_samples.get(name, 0) + noisy.isnan().int()
         if gain == MAGNIFIED:  # a jump at a kink is as large whatever noise set it off
             distance = torch.where(distance > 1e-3 * exact.abs(), distance, distance / gain)
         return distance.nan_to_num_(0, torch.finfo(torch.float64).max)

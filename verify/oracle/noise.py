@@ -80,7 +80,11 @@ class Noisy(Widened):
             result = op(*args, **kwargs)
             if not _is_wide(result):
                 return result
-            return self._shaken(result, self._relative(_size(args[0]) + _size(args[1]) * abs(kwargs.get("alpha", 1))))
+            scale = abs(kwargs.get("alpha", 1))
+            deviation = self._relative(_size(args[0]) + _size(args[1]) * scale)
+            if self.half and scale != 1:  # unfused, the product is rounded before it is added
+                deviation = deviation + self.half * scale * _size(args[1])
+            return self._shaken(result, deviation)
         if name in rules.PRODUCTS and not kwargs.get("rounding_mode"):
             return _on_floats(lambda out: self._shaken(out, self._relative(out.abs(), 6)), op(*args, **kwargs))
         if name in rules.CHAINS:
@@ -140,7 +144,10 @@ class Noisy(Widened):
                 share += 2 * _TF32_TRUNCATION
             if self.half and name in rules.SCATTERED_SUMS:
                 share += self.half * count.sqrt()
-            return self._shaken(out, size * share + self.tiny * count)
+            deviation = size * share + self.tiny * count
+            if self.half and (bias := rules.bias_of(name, args)) is not None:  # the same, before a bias is added
+                deviation += self.half * bias.abs()
+            return self._shaken(out, deviation)
 
         if isinstance(result, tuple):
             return tuple(map(shake, result, sizes, counts))

@@ -74,6 +74,13 @@ def terms_averaged(name: str, args: tuple[Any, ...], result: torch.Tensor) -> fl
     return max(args[0].numel() / max(result.numel(), 1), 1.0) * (1 if name == "mean" else 4)
 
 
+def bias_of(name: str, args: tuple[Any, ...]) -> torch.Tensor | None:
+    """What a fused product adds to its result, in a shape that broadcasts to it."""
+    if name == "convolution" and args[2] is not None:
+        return args[2].reshape(-1, *[1] * (args[1].ndim - 2))
+    return args[0] if name in ("addmm", "addmv", "baddbmm", "addbmm") else None
+
+
 def _logsumexp(x: torch.Tensor, dim: int) -> torch.Tensor:
     peak = x.amax(dim, keepdim=True)
     return peak + (x - peak).exp().sum(dim, keepdim=True).log()

@@ -165,6 +165,8 @@ def factors_of(tester: Tester, case: Case, failure: Failure, refusal: bool, cure
     numeric = failure.family in ("result", "gradient") and "huge" not in case.probes
     steady = not numeric or (not failure.by_chance and all(tester.shows_on_seeds(case, failure, 3)))
     turns = 1 if steady or case.elements > 4096 else 10
+    # And one that hardly any other values bring out would seem to be cured by whatever draws them anew.
+    rare = turns > 1 and sum(tester.shows_on_seeds(case, failure, turns)) < 2
     of_values = [cure for cure in cures if cure.tag in ("positive", "negative")]
 
     def judged_by(test: Callable[[Case, Failure], bool]) -> Passes:
@@ -178,6 +180,8 @@ def factors_of(tester: Tester, case: Case, failure: Failure, refusal: bool, cure
         factors: list[Factor] = []
         for test in filter(None, (passes, lenient)) if "huge" not in case.probes else ():
             factors = factors or _other_than_sizes(case, signature, test, refusal, failure.backward)
+        if rare:
+            return [factor for factor in factors if factor.tag not in ("positive", "negative")]
         size = size_factor(with_sign_held(case, factors), signature, passes, [factor.tag for factor in factors])
         return factors if size is None else [*factors, size]
 

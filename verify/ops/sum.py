@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verify.cases.specs import choice, form
+from verify.cases.specs import choice, form, sizes, tensor
 from verify.ops.arguments import accumulator, require_float, require_tensors, under_autocast
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
@@ -84,6 +84,9 @@ CONTRACT = Contract(
         form("a b c", choice((0, 2), (1, 2), (-2, 0), (0, 1, 2), 1), keepdim=choice(False, True)),
         form("a b c d", choice((0, 2, 3), (0, 2), (1, 3))),
         form("a 8*b 8*c", choice((0, 2), 0, 1)),
+        # Rows that are split among blocks though strided, and rows in ragged segments.
+        form(tensor("m n", layouts="stepped"), 1, sizes={"m": sizes(max=2), "n": sizes(min=40_000, max=70_000)}),
+        form("a b c", choice((0, 2)), sizes={"b": sizes(max=3), "c": sizes(min=67)}),
         form("", choice(None, 0, -1, ())),
     ),
     workloads=(

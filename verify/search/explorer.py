@@ -19,7 +19,7 @@ from verify.search.tester import Tester
 from verify.search.triage import Triage
 
 MAX_ELEMENTS = 2**15  # of an ordinary case; the fixed list holds longer ones
-_MOST_LISTED = 350
+_MOST_LISTED, _LEAST_DRAWN = 350, 25
 _LEAST_CAP = 2**10
 _ORACLE_ELEMENTS = {"cpu": 2**23, "gpu": 2**27}  # the oracle holds a dozen float64 copies
 _DEAR = 0.25  # nominal seconds of emulation, above which later cases are drawn smaller
@@ -124,11 +124,11 @@ class Explorer:
         least = max(signature.blank().elements, 0 if signature.calls[0].names else signature.example_weight)
         if least > _ORACLE_ELEMENTS[mode] and signature.example is not None:
             self._barren = _GIVE_UP
-        # Unless a count is asked for, a kernel with many arguments gets its whole list.
-        whole = self.options.examples is None and len(signature.calls) == 1
-        most = _MOST_LISTED if whole else max(self.wanted * 7 // 8, 1)
+        # Unless a count is asked for, a kernel with many arguments or forms gets its whole list.
+        most = _MOST_LISTED if self.options.examples is None else max(self.wanted * 7 // 8, 1)
         listed = opening_cases(signature, MAX_ELEMENTS, most, huge=mode == "gpu")
-        self.wanted = max(self.wanted, len(listed) * 8 // 7)
+        if self.options.examples is None:
+            self.wanted = max(self.wanted, len(listed) + _LEAST_DRAWN)
         self.explore_all(replace(case, seed=(seed * 1009 + index) % 2**31) for index, case in enumerate(listed))
 
     def search(self, saved: Iterable[Case]) -> None:

@@ -11,9 +11,17 @@ from verify.modes.torch_private import Op, OpMode, is_torch_own, name_of, tree_l
 _UNWRITTEN = frozenset({"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted"})
 _FILLED = frozenset({"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like"})
 _COPIES = frozenset({"clone", "_to_copy"})
+# Torch hands these to BLAS, whose own offsets are 32 bits wide. That would be no fault of the kernel's.
+_BLAS = frozenset({"mm", "bmm", "mv", "dot", "vdot", "addmm", "addmv", "baddbmm", "addbmm"})
 # Past these, allocations are left where torch put them: a wrapper that allocates in a loop must not run out.
 _MOST_TENSORS = 256
 _MOST_BYTES = 1 << 30
+
+
+def _reaches_far(arg: Any) -> bool:
+    if not isinstance(arg, torch.Tensor) or arg.layout != torch.strided or arg.numel() >= 2**30:
+        return False
+    return any(size * stride >= 2**30 for size, stride in zip(arg.shape, arg.stride(), strict=True))
 
 
 class Allocations(OpMode):
@@ -39,6 +47,8 @@ class Allocations(OpMode):
                 self._untouched_by_torch.discard(tensor.untyped_storage().data_ptr())
         if name == "resize_" and torch.Size(args[1]).numel() > args[0].numel():
             args[0].set_(args[0].clone())  # guarded memory cannot grow
+        if name in _BLAS:
+            args = tuple(arg.contiguous() if _reaches_far(arg) else arg for arg in args)
         try:
             result = op(*args, **kwargs)
         except Exception as error:

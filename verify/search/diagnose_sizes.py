@@ -7,9 +7,8 @@ from dataclasses import replace
 from verify.cases.case import Case
 from verify.cases.shapes import BATCH_AXES
 from verify.cases.signature import Signature
-from verify.search.factors import VALUE_TAGS, Factor, listed
+from verify.search.factors import VALUE_TAGS, Factor, Passes, listed
 
-Passes = Callable[[Case], bool]
 _BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _MOST_WORK = 2**18
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from verify.cases.case import Case
 from verify.cases.signature import Signature
 
+Passes = Callable[[Case], bool]
 VALUE_TAGS = frozenset({"finite", "positive", "negative", "non-finite", "masked", "ties"})
 
 

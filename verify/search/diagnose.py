@@ -39,7 +39,9 @@ def _layouts(case: Case, passes: Passes, refusal: bool) -> Iterator[Factor]:
             yield Factor("strides", f"the strides of {arg.name}. {same}", refused, cure)
     if case.upstream != ("contiguous",) and passes(replace(case, upstream=("contiguous",))):
         cause = "the strides of the upstream gradient. The same values pass when it is contiguous."
-        tag = "far" if case.upstream == ("far",) else "upstream"
+        tag = "upstream"
+        if case.upstream == ("far",) and passes(replace(case, upstream=("sliced",))):
+            tag, cause = "far", cause.replace("the strides of", "offsets past 2^31 in")
         yield Factor(tag, cause, "a non-contiguous upstream gradient", lambda c: replace(c, upstream=("contiguous",)))
     for arg in case.tensors:
         if arg.same_as and passes(case.with_arg(arg.name, same_as="")):

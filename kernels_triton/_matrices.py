@@ -151,7 +151,9 @@ def _plan(product: Product, dtype: torch.dtype, aligned: bool, tf32: bool, card:
     layout = (
         *digits_of((rows, columns, depth), 3, BIAS.value + 1),
         digits_of(product.batch, 3, BIAS.value + 1),
-        digits_of(product.depth[1:], 3, B.value + 1),
+        # As wide as the batch's. Triton 3.6 tells a function's variants apart by their flattened arguments, and would
+        # take five digits of three fields for three of five.
+        digits_of(product.depth[1:], 3, BIAS.value + 1),
         hidden(shares),
         size_of(product.batch),
         outers,

@@ -157,7 +157,9 @@ def _access(product: Product, tiling: Tiling, pack: int) -> tuple:
 
 def _plan(product: Product, dtype: torch.dtype, aligned: bool, tf32: bool, _card: Card) -> Function:
     function, tiling, access = _windows_kernel.general, SMALL, (tl.int64, False, True, 1, False, 1, True)
-    if product.work >= _LEAST_TUNED_WORK:
+    # Triton 3.6's layout pass fails on the tuned float64 tiles once their offsets need 64 bits.
+    compiles = dtype != torch.float64 or index_type(_reach(product)) != tl.int64
+    if product.work >= _LEAST_TUNED_WORK and compiles:
         function, tiling = _windows_kernel.aligned if aligned else function, TUNED[dtype.itemsize]
         if size_of(product.columns) <= 16:
             tiling = replace(tiling, columns=16)

@@ -4,10 +4,13 @@ import pytest
 import torch
 
 import kernels_triton
+import verify
 from verify.cases.describe import describe
+from verify.cases.layouts import geometry
 from verify.cases.plan import opening_cases
 from verify.checks.subject import Callee
-from verify.modes.observation import Observation, observing
+from verify.modes.observation import Conditions, Observation, observing
+from verify.modes.placement import Placement, place
 from verify.modes.triton import recording, resources
 from verify.ops import contract_of, op_names
 
@@ -38,3 +41,22 @@ def test_cross_entropy_across_rows_compiles_in_float64(device):
     with observing(Observation()), recording() as launches:
         kernels_triton.cross_entropy(logits, torch.zeros(2, 2, dtype=torch.int64, device=device))
     assert resources(launches[0], 90).registers > 0
+
+
+def test_conv2d_with_far_offsets_compiles_in_float64(device):
+    shape = (3, 64, 16, 16)
+    far = place(
+        shape, geometry(shape, "far").strides, 0, torch.float64, torch.empty(0, device=device).device, Placement()
+    )
+    weight = torch.ones(64, 64, 2, 2, dtype=torch.float64, device=device)
+    x = torch.ones(3, 64, 15, 15, dtype=torch.float64, device=device, requires_grad=True)
+    with observing(Observation(Conditions(budget=0))):
+        out = kernels_triton.conv2d(x, weight, padding=1)
+        with recording() as launches:
+            out.backward(far.tensor.fill_(1))
+    assert resources(launches[0], 90).registers > 0
+
+
+def test_matmul_sums_a_gradient_over_five_axes_that_cannot_merge():
+    batches = verify.tensor("2 2 2 2 2 1 2", layouts="sliced")
+    verify.assert_matches(lambda a, b: kernels_triton.matmul(a, b), torch.matmul, "1", batches, examples=2)

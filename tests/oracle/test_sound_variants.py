@@ -123,3 +123,10 @@ def test_the_offsets_inside_torchs_blas_are_not_the_kernels():
 def test_torchs_own_dropout_passes():
     report = verify.assert_matches(lambda x, p: F.dropout(x, p), like="dropout")
     assert not any(gap.check == "random" for gap in report.not_checked)
+
+
+def test_infinity_times_a_difference_that_may_round_to_zero():
+    x, weight = torch.tensor([0.1 + 2**-27]), torch.tensor([math.inf])
+    verify.assert_close(torch.tensor([math.nan]), lambda x, w: (x - 0.1) * w, x, weight)
+    with pytest.raises(AssertionError, match="is nan"):
+        verify.assert_close(torch.tensor([math.nan]), lambda x, w: (x - 0.2) * w, x, weight)

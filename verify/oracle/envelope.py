@@ -120,8 +120,10 @@ class Envelope:
             return (noisy != exact).double()
         dtype = self.native[name].dtype
         distance = (on_scale(noisy, dtype) - on_scale(exact, dtype)).abs_()
-        if distance.isnan().any():
-            self._nan_samples[name] = self._nan_samples.get(name, 0) + noisy.isnan().int()
+        # An infinity whose sign rounding decides is infinity times nearly zero, which can as well be NaN.
+        nan = noisy.isnan() | (noisy.isinf() & (noisy == -exact))
+        if (nan | exact.isnan()).any():
+            self._nan_samples[name] = self._nan_samples.get(name, 0) + nan.int()
         if gain == MAGNIFIED:  # a jump at a kink is as large whatever noise set it off
             distance = torch.where(distance > 1e-3 * exact.abs(), distance, distance / gain)
         return distance.nan_to_num_(0, torch.finfo(torch.float64).max)

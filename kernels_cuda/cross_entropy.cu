@@ -88,7 +88,8 @@ __global__ void __launch_bounds__(kReduceThreads)
   total = team.combine(total, Pair<A>{0, 0}, Plus{});
   if (threadIdx.x != 0) return;
   *divisor = mean ? total.second : 1;
-  store_any(loss, dtype, 0, total.first / *divisor);
+  // With no weight on any label torch's mean is 0 / 0, whatever smoothing adds to it.
+  store_any(loss, dtype, 0, (*divisor == 0 ? A(0) : total.first) / *divisor);
 }
 
 static void cross_entropy_reduce(void* loss, void* saved, const void* terms, int64_t count, int64_t rows, bool mean,

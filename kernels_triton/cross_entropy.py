@@ -105,7 +105,8 @@ def _reduce_kernel(
         shares += tl.load(terms + count + at, at < count, other=0)
     divisor = tl.where(mean != 0, tl.sum(shares), 1.0)
     tl.store(saved + 4 * rows, divisor)
-    store(loss, tl.sum(losses) / divisor, None)
+    # With no weight on any label torch's mean is 0 / 0, whatever smoothing adds to it.
+    store(loss, tl.where(divisor == 0, 0.0, tl.sum(losses)) / divisor, None)
 
 
 @planned

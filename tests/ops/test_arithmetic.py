@@ -42,6 +42,13 @@ def test_with_every_label_ignored_the_mean_is_nan_and_the_gradient_zero(kernels)
     assert loss.isnan() and not x.grad.any()
 
 
+def test_a_smoothed_mean_over_labels_of_no_weight_is_nan(kernels):
+    x, target = torch.randn(1, 3, device=DEVICE), torch.zeros(1, dtype=torch.int64, device=DEVICE)
+    weight = torch.tensor([0.0, 1.0, 2.0], device=DEVICE)
+    assert torch.nn.functional.cross_entropy(x, target, weight, label_smoothing=0.1).isnan()
+    assert kernels.cross_entropy(x, target, weight, label_smoothing=0.1).isnan()
+
+
 def test_an_index_out_of_range_is_skipped(kernels):
     index = torch.tensor([*OUT_OF_RANGE, 4, 4], device=DEVICE)
     source = torch.ones(len(index), 8, device=DEVICE, requires_grad=True)

@@ -56,8 +56,11 @@ def split_k_matmul(a, b):
 
 def unfused_linear(x, weight, bias):
     """Rounds the product before it adds the bias, except where the product alone would overflow."""
-    product = x @ weight.T
-    return torch.where(product.isinf(), F.linear(x, weight, bias), product + bias)
+    out = F.linear(x, weight, bias)
+    with torch.no_grad():
+        product = x @ weight.T
+        out.detach().copy_(torch.where(product.isinf(), out, product + bias))
+    return out
 
 
 def two_pass_layer_norm(x, weight):

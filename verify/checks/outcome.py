@@ -23,6 +23,7 @@ CHECKS = (
     "state",
     "random",
 )
+BIAS_LIMIT = 0.1  # ulps
 OUR_FAULT = "kernel-verify itself failed on some cases"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import torch
 import torch.nn.functional as F
 
-from verify.checks.outcome import Claim, Failure, Note, Reading, Seen
+from verify.checks.outcome import BIAS_LIMIT, Claim, Failure, Note, Reading, Seen
 from verify.checks.run import bits, same_bits
 from verify.checks.trial import Expectation, Trial
 from verify.modes.device import current_mode
@@ -14,7 +14,6 @@ from verify.modes.placement import FINITE_POISON, NAN_POISON
 from verify.oracle.judge import Mismatch, bias
 
 Results = Mapping[str, torch.Tensor | None]
-BIAS_LIMIT = 0.1  # ulps
 _MAP_SIZE = (24, 48)
 
 

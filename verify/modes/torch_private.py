@@ -1,13 +1,12 @@
 """The private torch names that the verifier stands on, in one place."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map
 
 __all__ = ["Op", "OpMode", "tree_leaves", "tree_map"]
@@ -41,12 +40,6 @@ class OpMode(TorchDispatchMode):
         key = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU
         with self:
             return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
-
-
-@contextlib.contextmanager
-def unwatched() -> Iterator[None]:
-    with _disable_current_modes():
-        yield
 
 
 def name_of(op: Op) -> str:

@@ -16,6 +16,7 @@ from verify.search.explorer import Explorer
 from verify.search.mutations import mutate
 from verify.search.store import identity, slug
 from verify.search.tally import features
+from verify.search.verdict import LEAST_CASES
 
 FORMAT = 1
 _CORPUS_SIZE = 300
@@ -77,7 +78,7 @@ def fuzz(explorer: Explorer, target: Target, saved: list[Case], campaign: Campai
     deadline = None
     # The clock starts after the first case, which may compile. A pass still needs its fifty cases.
     while (
-        (deadline is None or time.monotonic() < deadline or explorer.ran < 50)
+        (deadline is None or time.monotonic() < deadline or explorer.ran < LEAST_CASES)
         and explorer.ran < limit
         and not explorer.stuck
     ):
@@ -100,5 +101,5 @@ def fuzz(explorer: Explorer, target: Target, saved: list[Case], campaign: Campai
             corpus.write(earlier)
             last_saved = time.monotonic()
     corpus.write(earlier)
-    explorer.wanted = min(limit, 50)
+    explorer.wanted = min(limit, LEAST_CASES)
     explorer.close()

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from verify.cases.case import Case
-from verify.checks.outcome import Outcome
+from verify.checks.outcome import BIAS_LIMIT, Outcome
 from verify.modes.observation import Gap
 
-_BIAS_LIMIT = 0.1  # ulps, beyond four standard errors
 _BIAS_CASES = 6
 _RECOMPILES = 8  # distinct values of one constexpr, powers of two aside
 
@@ -73,7 +72,7 @@ class Tally:
             values = [value for value, _ in pool]
             if len(values) >= _BIAS_CASES:
                 mean, error = statistics.fmean(values), statistics.stdev(values) / math.sqrt(len(values))
-                if abs(mean) > _BIAS_LIMIT + 4 * error:
+                if abs(mean) > BIAS_LIMIT + 4 * error:
                     leaning = [case for value, case in pool if value * mean > 0 and abs(value) >= abs(mean)]
                     yield replace(min(leaning, key=lambda case: abs(case.elements - 1000)), probes=("bias",))
 

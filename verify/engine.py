@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from verify.cases.case import Case
 from verify.errors import UsageError
 from verify.report.evidence import record
 from verify.runner.supervisor import Runner, Worker
 from verify.runner.target import Description, Options, Target
+from verify.search.emulating import HIDDEN_CHECKS, not_emulated, with_emulator
 from verify.search.explorer import Explorer
 from verify.search.fuzz import Campaign, fuzz
 from verify.search.results import Found, SubjectReport
@@ -39,6 +41,21 @@ def unloaded(target: Target, runner: Runner, description: Description) -> Subjec
     )
 
 
+def _second_look(runner: Runner, explorer: Explorer, saved: list[Case], show: Show) -> list[Found]:
+    """The findings of a search on a GPU, with those that the emulators add."""
+    faults, tally = explorer.findings(), explorer.tally
+    if not tally.sums["own kernel"] or set(HIDDEN_CHECKS) <= set(explorer.options.skip):
+        return faults
+    if isinstance(runner, Worker):
+        progress = Progress(explorer.ran, explorer.ran, len(faults), "emulating")
+        with runner.without_gpu() as emulator:
+            faults, gaps = with_emulator(emulator, explorer, faults, saved, lambda _: show(progress))
+    else:
+        gaps = not_emulated("it takes a worker, which cannot import this kernel")
+    tally.gaps.update(dict.fromkeys(gaps))
+    return faults
+
+
 def examine_with(
     runner: Runner, target: Target, show: Show = lambda progress: None, campaign: Campaign | None = None
 ) -> SubjectReport:
@@ -54,7 +71,8 @@ def examine_with(
         explorer.search(saved)
     else:
         fuzz(explorer, target, saved, campaign)
-    faults, notes = explorer.findings(), list[str]()
+    twice = description.mode == "gpu" and campaign is None
+    faults, notes = _second_look(runner, explorer, saved, show) if twice else explorer.findings(), list[str]()
     if description.options.sanitize:
         show(Progress(explorer.ran, explorer.ran, len(faults), "compute-sanitizer"))
         faults, gaps = with_sanitizer(target, description, faults, explorer.tally.samples.values())

@@ -10,6 +10,7 @@ from verify.report.evidence import finding_of
 from verify.runner.supervisor import Worker
 from verify.runner.target import DEFAULT_TIMEOUT
 from verify.search.confirm import REPLAYS
+from verify.search.emulating import EMULATED
 from verify.search.results import Found, SubjectReport
 from verify.search.sanitizing import with_sanitizer
 from verify.search.store import Saved
@@ -34,7 +35,8 @@ def replay(saved: Saved) -> SubjectReport:
     target, name = saved.target, saved.target.name
     if not (target.path or target.op or target.parcel):
         raise UsageError(f"{name} lived in one process alone. Call verify.check on it again: this case is tried first.")
-    with Worker(target, saved.options) as worker:
+    worker = Worker(target, saved.options)
+    with worker.without_gpu() if saved.case and EMULATED in saved.case.probes else worker as worker:
         description = worker.describe()
         if description.signature is None:
             return unloaded(target, worker, description)

@@ -12,6 +12,7 @@ from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tre
 __all__ = ["Op", "OpMode", "tree_leaves", "tree_map"]
 
 Op = OpOverload
+PICKLED_STORAGE = ("torch.storage", "_load_from_bytes")  # the function by which a pickle rebuilds a tensor's memory
 
 
 class OpMode(TorchDispatchMode):

@@ -13,7 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import torch
 
+from verify.modes.device import current_mode
+from verify.modes.torch_private import PICKLED_STORAGE
 from verify.runner.importing import import_file, module_of
 from verify.runner.target import Origin
 
@@ -55,6 +58,8 @@ class _ByFile(pickle.Unpickler):
         self.files = files
 
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == PICKLED_STORAGE and current_mode() == "cpu":  # it may have been packed on a GPU
+            return lambda data: torch.load(io.BytesIO(data), map_location="cpu", weights_only=False)
         if module == "__main__":
             import_file(Path(self.files[module]), module := _SCRIPT)
         elif module in self.files and module not in sys.modules:

@@ -22,7 +22,10 @@ _FIRST_PAUSE, _PAUSE, _HASTY_PAUSE = 900.0, 180.0, 15.0
 
 class Runner(Protocol):
     isolated: bool  # whether `restart` gives a process that has run nothing
-    history: list[Case]  # what the process has run
+
+    @property
+    def history(self) -> list[Case]:
+        """What the process has run."""
 
     def describe(self) -> Description: ...
     def run(self, case: Case, timeout: float, hasty: bool = False) -> Outcome: ...
@@ -63,6 +66,10 @@ class Worker:
 
     def __exit__(self, *_: object) -> None:
         self.restart()
+
+    def without_gpu(self) -> "Worker":
+        """Another worker for the same target, in which the emulators run."""
+        return Worker(self.target, self.options, self.show, {**self.environment, "CUDA_VISIBLE_DEVICES": ""})
 
     def _start(self) -> None:
         self._server, self._log = fork_server(), tempfile.TemporaryFile()  # noqa: SIM115

@@ -9,11 +9,11 @@ from verify.cases.plan import opening_cases
 from verify.cases.regimes import NON_FINITE
 from verify.cases.strategies import cases
 from verify.checks.outcome import Outcome
-from verify.modes.observation import Gap
 from verify.runner.supervisor import Runner
 from verify.runner.target import DEFAULT_EXAMPLES, DEFAULT_TIMEOUT, Description
 from verify.search.factors import cured
 from verify.search.results import Found
+from verify.search.stated import ORACLE_ELEMENTS, Stated
 from verify.search.tally import Tally
 from verify.search.tester import Tester
 from verify.search.triage import Triage
@@ -21,7 +21,6 @@ from verify.search.triage import Triage
 MAX_ELEMENTS = 2**15  # of an ordinary case; the fixed list holds longer ones
 _MOST_LISTED, _LEAST_DRAWN = 350, 25
 _LEAST_CAP = 2**10
-_ORACLE_ELEMENTS = {"cpu": 2**23, "gpu": 2**27}  # the oracle holds a dozen float64 copies
 _DEAR = 0.25  # nominal seconds of emulation, above which later cases are drawn smaller
 _GIVE_UP = 80  # cases in a row that yield nothing
 _AFTER_A_FINDING = 20  # drawn cases that follow the fixed list once the verdict is settled
@@ -36,7 +35,8 @@ class Explorer:
         self.tally = Tally()
         self.triage = Triage(self.tester, frozenset(self.options.skip), self.options.strict)
         self._max_elements, self._barren, self._costly = MAX_ELEMENTS, 0, 0
-        self._stated: Outcome | None = None
+        example = self.signature.example
+        self._stated = Stated(self.tester, example, description.mode) if example else None
 
     @property
     def ran(self) -> int:
@@ -93,20 +93,6 @@ class Explorer:
                 return
             self.explore(case)
 
-    def _explore_stated(self, example: Case) -> None:
-        mode = self.description.mode
-        too_large = max(example.elements, self.signature.example_weight) > _ORACLE_ELEMENTS[mode]
-        if too_large and mode == "cpu":
-            why = f"the stated shape, of {example.elements:,} elements, is too large to emulate"
-            self.tally.gaps[Gap("values", why)] = None
-        elif too_large:
-            self.tally.notes["the stated shape is too large for the oracle, so it was compared loosely with torch"] = (
-                None
-            )
-            self._stated = self.explore(replace(example.with_tensors(grad=False), probes=("huge",)))
-        else:
-            self._stated = self.explore(example)
-
     def _drawn(self, seed: int) -> Iterator[Case]:
         settled = bool(self.triage.found) and self.options.examples is None
         for batch in range(1 if settled else 4):
@@ -119,10 +105,10 @@ class Explorer:
         """Everything that does not depend on luck."""
         signature, seed, mode = self.signature, self.options.seed or 0, self.description.mode
         self.explore_all(case for case in saved if signature.fits(case) and case.dtype in signature.dtypes)
-        if signature.example is not None:
-            self._explore_stated(signature.example)
+        if self._stated and (example := self._stated.case(self.tally)):
+            self._stated.outcome = self.explore(example)
         least = max(signature.blank().elements, 0 if signature.calls[0].names else signature.example_weight)
-        if least > _ORACLE_ELEMENTS[mode] and signature.example is not None:
+        if self._stated and least > ORACLE_ELEMENTS[mode]:
             self._barren = _GIVE_UP
         # Unless a count is asked for, a kernel with many arguments or forms gets its whole list.
         most = _MOST_LISTED if self.options.examples is None else max(self.wanted * 7 // 8, 1)
@@ -149,19 +135,5 @@ class Explorer:
                     self.triage.examine(case, failure, refusal=False, costly=False, count=self.ran)
 
     def findings(self) -> list[Found]:
-        return [replace(found, at_stated_shape=self._at_stated_shape(found)) for found in self.triage.found]
-
-    def _at_stated_shape(self, found: Found) -> bool | None:
-        """Whether the fault's own values, layout and dtype fail at the example's sizes too."""
-        example, case = self.signature.example, found.case
-        if example is None or case is None or self._stated is None or self._stated.status == "unchecked":
-            return None
-        if case.axes == example.axes or any(seen.family == found.failure.family for seen in self._stated.failures):
-            return True
-        weight = max(example.elements, self.signature.example_weight)
-        if weight > _ORACLE_ELEMENTS[self.description.mode] or found.failure.kind in ("hang", "side stream", "graph"):
-            return None
-        glance = found.failure.check not in ("memory", "races") and all(arg.layout != "far" for arg in case.args)
-        probes = (*case.probes, "whole", *["glance"] * glance)
-        outcome = self.tester.probe(replace(case, axes=example.axes, probes=probes), found.failure)
-        return None if outcome.status == "unchecked" else bool(outcome.failures) and outcome.status == "ran"
+        stated = self._stated
+        return [replace(found, at_stated_shape=stated.shows(found) if stated else None) for found in self.triage.found]

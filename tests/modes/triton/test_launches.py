@@ -6,7 +6,6 @@ import triton
 import triton.language as tl
 
 from verify.modes.observation import Conditions, KernelFault, Observation, observing
-from verify.modes.triton import forget_tuning
 
 
 @triton.jit
@@ -82,8 +81,6 @@ def test_the_first_call_of_a_tuned_kernel_runs_it_many_times(device):
     call = accumulator()
     assert call(torch.zeros(4, device=device)) > 2
     assert call(torch.zeros(4, device=device)) <= 2
-    forget_tuning()
-    assert call(torch.zeros(4, device=device)) > 2
 
 
 @pytest.mark.parametrize(("option", "start"), [("reset_to_zero", 0), ("restore_value", 10)])

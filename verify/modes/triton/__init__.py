@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from verify.modes.triton import adapter, gpu, launch, tuning
 from verify.modes.triton.binary import Resources
 from verify.modes.triton.record import recording, resources
-from verify.modes.triton.tuning import forget_tuning
 
-__all__ = ["Resources", "emulating", "forget_tuning", "recording", "resources", "watching"]
+__all__ = ["Resources", "emulating", "recording", "resources", "watching"]
 
 _modes: list[bool] = []  # whether each context that is open emulates
 

@@ -14,13 +14,6 @@ _choices: weakref.WeakKeyDictionary[Any, dict[bool, dict[Any, Any]]] = weakref.W
 Timer = Callable[..., Any]
 
 
-def forget_tuning() -> None:
-    """Make the next call of every autotuned kernel a first call again."""
-    for by_mode in _choices.values():
-        for choices in by_mode.values():
-            choices.clear()
-
-
 def _skipped(fault: KernelFault) -> bool:
     return isinstance(fault.__cause__, adapter.SKIPPED_BY_TUNER)
 

@@ -1,0 +1,98 @@
+"""On a GPU the emulators take a second look, for the stray accesses and races that the hardware forgives."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+import verify
+from verify.replay import replay
+from verify.runner.supervisor import Worker
+from verify.runner.target import Options, Target
+from verify.search.emulating import EMULATED, with_emulator
+from verify.search.explorer import Explorer
+from verify.search.store import saved_from_json
+
+KERNEL = """
+    import triton, triton.language as tl
+    @triton.jit
+    def twice(x, out, n):
+        i = tl.program_id(0).to(tl.int64) * 2 + tl.arange(0, 2)
+        tl.store(out + i, {value}, i < n)
+    def kernel(x):
+        out = torch.empty_like(x := x.contiguous())
+        {before}
+        twice[(triton.cdiv(x.numel(), 2),)](x, out, x.numel())
+        return out
+"""
+RIGHT = KERNEL.format(value="2 * tl.load(x + i, i < n, 0)", before="")
+OVERREAD = KERNEL.format(value="2 * tl.load(x + i)", before="")
+USED_OVERREAD = KERNEL.format(value="2 * tl.load(x + i, i < n, 0) + 0 * tl.sum(tl.load(x + i))", before="")
+
+
+class Forgiving(Worker):
+    """Sees only the results, as a GPU does."""
+
+    def run(self, case, timeout, hasty=False):
+        outcome = super().run(case, timeout, hasty)
+        seen = [failure.effect if failure.check == "memory" else failure for failure in outcome.failures]
+        return replace(outcome, failures=tuple(filter(None, seen)))
+
+
+def both_looks(path, emulated_path=None):
+    options = Options(seed=0, examples=12)
+    with Worker(Target("second", path=str(emulated_path or path)), options).without_gpu() as emulator:
+        with Forgiving(Target("first", path=str(path)), options, environment=emulator.environment) as worker:
+            first = Explorer(worker, worker.describe(), lambda _: None)
+            first.search([])
+        return first.findings(), *with_emulator(emulator, first, first.findings(), [], lambda _: None)
+
+
+def test_a_stray_read_with_right_values_is_added(kernel_file):
+    before, (found,), gaps = both_looks(kernel_file(OVERREAD))
+    assert (before, gaps) == ([], [])
+    assert found.failure.check == "memory"
+    assert "past the end of x" in found.failure.message
+    assert EMULATED in found.case.probes
+
+
+def test_a_wrong_number_gets_its_reason_and_stays_one_finding(kernel_file):
+    (before,), (after,), _ = both_looks(kernel_file(USED_OVERREAD))
+    assert (before.failure.check, after.failure.check) == ("values", "memory")
+    assert after.case == before.case
+    assert "under emulation: " in after.failure.message
+    assert "my ops.py:" in after.failure.message
+
+
+def test_a_right_kernel_stays_clean(kernel_file):
+    assert both_looks(kernel_file(RIGHT)) == ([], [], [])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [KERNEL.format(value="0", before="raise OSError('no driver')"), "raise OSError('no driver')"],
+    ids=["call", "import"],
+)
+def test_what_fails_only_under_emulation_is_not_checked(kernel_file, source):
+    _, found, gaps = both_looks(kernel_file(RIGHT), kernel_file(source, "needs a card.py"))
+    assert found == []
+    assert [gap.check for gap in gaps] == ["memory", "races"]
+    assert "no driver" in gaps[0].why
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_the_finding_replays(check_source):
+    (finding,) = check_source(OVERREAD, examples=2).findings
+    assert finding.check == "memory"
+    assert Path(finding.reproducer).exists()
+    assert [again.check for again in replay(saved_from_json(finding.case)).findings] == ["memory"]
+
+
+@pytest.mark.gpu
+def test_examples_on_the_gpu_reach_the_emulator():
+    import kernels_triton
+
+    report = verify.check(kernels_triton.relu, torch.relu, torch.randn(5, 7, device="cuda"), examples=10)
+    assert report
+    assert not [gap for gap in report.not_checked if gap.check == "races"]

@@ -2,10 +2,12 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
+from verify.batch import crew
 from verify.batch.journal import Identity, open_journal
 from verify.files import findings_dir
 from verify.search.results import SubjectReport
@@ -60,6 +62,19 @@ def test_a_run_that_is_cut_short_leaves_no_process_and_goes_on(write, write_kern
     assert {subject["seed"] for subject in ending.report["subjects"]} == {ending.report["seed"]}
     assert "resuming: 1 of 3" in ending.out
     assert not list(findings_dir().iterdir())
+
+
+def test_crews_share_the_work_and_end_with_the_run(write, write_kernel, check, wait_for, monkeypatch):
+    def release():
+        wait_for(lambda: len(loads()) == 2)
+        for path in stalls:
+            path.unlink()
+
+    monkeypatch.setattr(crew, "SIZE", 1)
+    stalls = [write(f"stall-{write_kernel(name, before=STALLING)}") for name in ("a.py", "b.py")]
+    threading.Thread(target=release, daemon=True).start()
+    assert check("a.py", "b.py", "--jobs", 2).verdicts == {"a.py": "pass", "b.py": "pass"}
+    assert sorted(is_gone(server) for *_, server in loads()[:2]) == [False, True]  # this process keeps its own
 
 
 @pytest.fixture

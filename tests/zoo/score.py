@@ -7,7 +7,7 @@ import os
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from test_zoo import stated
 
 from verify.api import with_defaults
 from verify.engine import examine
+from verify.report.text import subject_text
 from verify.runner.target import Options, Target
 
 FORMS = ("faulty", "twin")
@@ -25,7 +26,8 @@ def target(path, form):
     return Target(f"{path.parent.name}/{path.stem}:{form}", path=str(path), attribute=form)
 
 
-def our_result(path, form, seed):
+def our_result(path, form, seed, findings):
+    os.environ["KERNEL_VERIFY_DIR"] = f"{findings}/{seed}"  # a seed gets no help from what another one saved
     times = {}
 
     def show(progress):
@@ -39,7 +41,8 @@ def our_result(path, form, seed):
     checks += ["note"] * any("recompiles" in note for note in subject.notes)
     right = stated(path, "expected") in checks if form == "faulty" else subject.verdict == "pass" and not checks
     seconds = times["found"] - times.get("running", times["found"]) if "found" in times else None
-    return {"tool": "kernel-verify", "seed": seed, "right": right, "checks": checks, "seconds": seconds}
+    result = {"tool": "kernel-verify", "seed": seed, "right": right, "checks": checks, "seconds": seconds}
+    return result | ({} if right else {"report": subject_text(subject)})
 
 
 def rival_results(paths):
@@ -92,14 +95,14 @@ def main():
             with options.results.open("a") as file:
                 file.write(json.dumps(row) + "\n")
 
-    with tempfile.TemporaryDirectory() as findings, ThreadPoolExecutor(options.jobs) as pool:
-        rivals = pool.submit(lambda: [keep(*each) for each in rival_results([] if options.no_rivals else paths)])
-        for seed in range(options.seeds):
-            # A seed gets no help from the cases that another one saved.
-            os.environ["KERNEL_VERIFY_DIR"] = f"{findings}/{seed}"
-            runs = [(path, form, seed) for path in paths for form in FORMS]
-            list(pool.map(lambda run: keep(*run[:2], our_result(*run)), runs))
-        rivals.result()
+    spawn = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as findings, ProcessPoolExecutor(options.jobs, spawn) as pool:
+        runs = [(path, form, seed) for seed in range(options.seeds) for path in paths for form in FORMS]
+        waiting = {pool.submit(our_result, *run, findings): run for run in runs}
+        for done in as_completed(waiting):
+            keep(*waiting[done][:2], done.result())
+    for each in rival_results([] if options.no_rivals else paths):
+        keep(*each)
     print(summary(rows))
     return int(not all(row["right"] for row in rows if row["tool"] == "kernel-verify"))
 

@@ -1,21 +1,32 @@
-"""Runs jobs on this machine. Each thread here steers one worker process at a time."""
+"""Runs jobs on this machine. Each thread here sees to one worker process at a time, itself or through a crew."""
 
+import contextlib
 import functools
 import queue
 import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 
+from verify.batch import crew
 from verify.batch.gpus import worker_environments
 from verify.batch.jobs import Job, carry_out
-from verify.engine import Progress
+from verify.engine import Progress, Show
 from verify.runner.processes import stop_servers
 from verify.search.results import SubjectReport
 
 Results = Generator[tuple[Job, SubjectReport], None, None]
+CarryOut = Callable[[Job, Show, Mapping[str, str]], SubjectReport]
 
 
 class _Cancelled(BaseException):
     pass
+
+
+def _hands(count: int, crews: contextlib.ExitStack) -> list[CarryOut]:
+    hands: list[CarryOut] = [carry_out] * min(count, crew.SIZE)
+    while len(hands) < count:
+        channels = crews.enter_context(crew.crew(min(count - len(hands), crew.SIZE)))
+        hands += [functools.partial(crew.delegate, channel) for channel in channels]
+    return hands
 
 
 def run_locally(jobs: Sequence[Job], workers: int, show: Callable[[str, Progress], None]) -> Results:
@@ -38,18 +49,19 @@ def run_locally(jobs: Sequence[Job], workers: int, show: Callable[[str, Progress
         except queue.Empty:
             return None
 
-    def steer(environment: Mapping[str, str]) -> None:
+    def steer(hand: CarryOut, environment: Mapping[str, str]) -> None:
         try:
             while not cancelled.is_set() and (job := take()):
-                ended.put((job, carry_out(job, functools.partial(show_unless_cancelled, job.target.name), environment)))
+                ended.put((job, hand(job, functools.partial(show_unless_cancelled, job.target.name), environment)))
         except BaseException as error:
             ended.put(error)
 
-    environments = worker_environments(min(workers, len(jobs)))
-    threads = [threading.Thread(target=steer, args=(environment,), daemon=True) for environment in environments]
+    environments, crews = worker_environments(min(workers, len(jobs))), contextlib.ExitStack()
+    threads: list[threading.Thread] = []
     try:
-        for thread in threads:
-            thread.start()
+        for post in zip(_hands(len(environments), crews), environments, strict=True):
+            threads.append(threading.Thread(target=steer, args=post, daemon=True))
+            threads[-1].start()
         for _ in jobs:
             # In short waits: Ctrl-C may be delivered to another thread, and would not end an endless one.
             while (result := next_ended(0.2)) is None:
@@ -59,9 +71,11 @@ def run_locally(jobs: Sequence[Job], workers: int, show: Callable[[str, Progress
             yield result
     except BaseException:
         cancelled.set()
+        crews.close()
         for thread in threads:
             while thread.is_alive():  # again and again, as a thread that loses its worker starts another
                 stop_servers()
                 next_ended(0)
                 thread.join(0.05)
         raise
+    crews.close()

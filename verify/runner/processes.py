@@ -105,6 +105,9 @@ def fork_server() -> ForkServer:
 
 
 @atexit.register
-def stop_servers() -> None:
+def stop_servers(for_good: bool = False) -> None:
+    """`for_good` is for a process that is about to end: a thread that wants another server waits for ever."""
+    if for_good:
+        _starting.acquire()
     for server in _servers:
         server.stop()

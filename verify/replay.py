@@ -51,7 +51,9 @@ def replay(saved: Saved) -> SubjectReport:
         return replace(report, refused=1, notes=(f"the kernel now refuses this case: {outcome.why}",))
     if outcome.status in ("dropped", "unchecked"):
         return replace(report, verdict="error", error=f"the case cannot be judged: {outcome.why}")
-    faults, gaps = [_found(failure, saved, case) for failure in outcome.failures], list(outcome.gaps)
+    same = outcome.failure(saved.kind)  # whatever else the case shows was a finding of its own
+    faults = [_found(failure, saved, case) for failure in ([same] if same else outcome.failures)]
+    gaps = list(outcome.gaps)
     if saved.options.sanitize:
         faults, more = with_sanitizer(target, description, faults, [case])
         gaps += more

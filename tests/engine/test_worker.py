@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import verify
+from verify.runner.supervisor import Worker
+from verify.runner.target import Options, Target
 
 
 @pytest.mark.parametrize(
@@ -87,6 +89,19 @@ def test_a_wrong_first_call_is_state(check_source):
     """, examples=20)  # fmt: skip
     (finding,) = subject.findings
     assert (finding.check, finding.shows) == ("state", (3, 3))
+
+
+def test_later_workers_start_with_what_an_earlier_one_was_slow_to_import(kernel_file):
+    path = kernel_file("""
+        import sys
+        dtypes = ["float16" if "torch._dynamo" in sys.modules else "float32"]
+        import torch._dynamo
+        kernel = reference
+    """)
+    with Worker(Target(path.name, path=str(path)), Options()) as worker:
+        worker.describe()
+        worker.restart()
+        assert worker.describe().signature.dtypes == ("float16",)
 
 
 def processes_with(variable):

@@ -35,7 +35,7 @@ class Case:
     upstream_regime: str = "normal"
     no_grad: bool = False  # call under torch.no_grad, whatever requires a gradient
     untied: bool = False  # nudge the values so that none is zero or equal to another
-    # Costly checks that only some cases get: "repeat", "stream", "gradcheck", "bias". And ways to run one:
+    # Costly checks that only some cases get: "repeat", "stream", "gradcheck", "bias", "configs". And ways to run one:
     # "whole" lifts the emulation budget, "glance" asks only whether it is right, "huge" is too large for the oracle,
     # "emulated" is replayed on the emulators even where there is a GPU.
     probes: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ from verify.checks.outcome import Claim, Failure, Outcome, hang
 from verify.checks.run import KernelRaised
 from verify.modes.clock import TimeIsUp
 from verify.modes.observation import CannotEmulate, Gap, KernelFault
+from verify.modes.triton.adapter import OutOfResources
 
 OUT_OF_MEMORY = Outcome("unchecked", why="out of memory", gaps=(Gap("values", "some cases ran out of memory"),))
 _TORCH = Path(torch.__file__).parent
@@ -129,6 +130,8 @@ def interpret(raised: KernelRaised) -> Outcome:
             "refused", (Failure("crash", f"refusal {kind}", message, runs, backward=raised.backward),), why=message
         )
     check = "gradients" if raised.backward and frame is None else "crash"
+    if isinstance(error, OutOfResources):  # from a wrapper that loads its kernel itself
+        check = "launch"
     phase = "the backward pass" if raised.backward else "the kernel"
     return Outcome(
         "ran",

@@ -71,6 +71,8 @@ def all_checks(trial: Trial) -> Iterator[Seen]:
         return
     if not trial.reference.is_random:
         yield from _values(trial)
+        if "configs" in trial.case.probes:
+            yield from state.another_config_is_right(trial)
     elif not any(isinstance(seen, Failure) for seen in trial.seen):
         yield from _random(trial)
     for check in _later_stages(trial):

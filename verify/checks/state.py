@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from verify.checks.memory import failure_of
 from verify.checks.outcome import Failure
 from verify.checks.reference import Reference
-from verify.checks.run import same_bits
+from verify.checks.run import Run, same_bits
 from verify.checks.trial import Expectation, Trial
 from verify.checks.wrong import unsteady
 from verify.modes.device import current_mode
@@ -71,16 +71,34 @@ def follows_new_values(trial: Trial) -> Iterator[Failure]:
         yield Failure("state", "stale", f"called again with new values in the same tensors, it {what}: {mismatch}")
 
 
+def _configs(trial: Trial) -> range:
+    count = max((launch.configs for launch in trial.first.observation.launches), default=1)
+    return range(min(count, _MOST_CONFIGS) if count > 1 else 0)
+
+
+def _constants(run: Run) -> str:
+    constants = dict(pair for launch in run.observation.launches for pair in launch.constants)
+    return ", ".join(f"{name}={value}" for name, value in constants.items())
+
+
 def every_config_agrees(trial: Trial) -> Iterator[Failure]:
     """The autotuner picks by timing, so any of its configs can be the one that runs."""
-    count = max((launch.configs for launch in trial.first.observation.launches), default=1)
-    for config in range(min(count, _MOST_CONFIGS) if count > 1 else 0):
+    for config in _configs(trial):
         results = trial.again(trial.differentiated is not None, config=config, sanitize=True)
         faults, mismatch = trial.runs[-1].observation.faults, trial.mismatch(results)
         if mismatch or faults:
-            constants = {**dict(pair for launch in trial.runs[-1].observation.launches for pair in launch.constants)}
-            shown = ", ".join(f"{name}={value}" for name, value in constants.items())
             problem = mismatch or failure_of(faults[0]).message
             faults.clear()
-            yield Failure("state", "config", f"autotune config {config} ({shown}) is wrong on its own: {problem}")
+            message = f"autotune config {config} ({_constants(trial.runs[-1])}) is wrong on its own: {problem}"
+            yield Failure("state", "config", message)
+            return
+
+
+def another_config_is_right(trial: Trial) -> Iterator[Failure]:
+    """For a wrong result: it may be the fault of the one config that ran."""
+    wrong = trial.mismatch(trial.first.outputs)
+    for config in _configs(trial) if wrong else ():
+        if trial.mismatch(trial.again(backward=False, config=config)) is None:
+            message = f"autotune config ({_constants(trial.first)}) is wrong, and config {config} is right: {wrong}"
+            yield Failure("state", "config", message)
             return

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 from collections.abc import Iterator
 
 import torch
@@ -10,6 +11,8 @@ from filelock import FileLock
 from verify.files import cache_dir
 from verify.modes import cuda, triton
 from verify.modes.device import current_mode
+
+_HUGE_CASE_BYTES = 44 << 30  # five float32 tensors past 2^31 elements
 
 
 @contextlib.contextmanager
@@ -24,11 +27,14 @@ def running_kernels() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def whole_gpu() -> Iterator[None]:
+def room_on_the_gpu() -> Iterator[None]:
     """For a case that takes tens of GB: workers that share a GPU take turns, and give the memory back."""
     cache_dir().mkdir(parents=True, exist_ok=True)
-    card = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid if current_mode() == "gpu" else "none"
-    with FileLock(cache_dir() / f"gpu-{card}.lock"):
+    place = "none"
+    if current_mode() == "gpu":
+        card = torch.cuda.get_device_properties(torch.cuda.current_device())
+        place = f"{card.uuid}-{os.getpid() % max(card.total_memory // _HUGE_CASE_BYTES, 1)}"
+    with FileLock(cache_dir() / f"gpu-{place}.lock"):
         try:
             yield
         finally:

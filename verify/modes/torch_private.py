@@ -1,5 +1,6 @@
 """The private torch names that the verifier stands on, in one place."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -96,6 +97,11 @@ def keep_gpu_busy(cycles: int) -> None:
 def is_custom_node(node: object) -> bool:
     """Whether a node of an autograd graph is somebody's own backward, in Python or C++."""
     return type(node).__name__ == "CppFunction" or isinstance(node, torch.autograd.function.BackwardCFunction)
+
+
+def slow_imports() -> tuple[str, ...]:
+    """Those parts of torch that this process has needed, take seconds to import, and leave CUDA untouched."""
+    return tuple(name for name in ("torch._dynamo",) if name in sys.modules)  # any op on the meta device imports it
 
 
 def preload() -> None:

@@ -6,7 +6,7 @@ import pkgutil
 import traceback
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,10 @@ from verify.checks.reference import Reference
 from verify.checks.subject import Subject
 from verify.checks.suite import run_case
 from verify.modes import clock
-from verify.modes.active import running_kernels, whole_gpu
+from verify.modes.active import running_kernels, room_on_the_gpu
 from verify.modes.device import current_mode, device_name
 from verify.modes.observation import CannotEmulate, Gap
+from verify.modes.torch_private import slow_imports
 from verify.runner.exhibit import Exhibit, Literal
 from verify.runner.loading import load
 from verify.runner.request import Request
@@ -55,12 +56,12 @@ class Host:
                 self.subject, description = load(target, options, request)
         except CannotEmulate as error:  # raised again on the way out, if the user's code had swallowed it
             return Description(current_mode(), gaps=needs_a_gpu(error).gaps)
-        return description
+        return replace(description, slow_imports=slow_imports())
 
     def run(self, case: Case, hasty: bool) -> Outcome:
         assert self.subject is not None
         try:
-            with _undisturbed(), whole_gpu() if "huge" in case.probes else contextlib.nullcontext():
+            with _undisturbed(), room_on_the_gpu() if "huge" in case.probes else contextlib.nullcontext():
                 return run_case(self.subject, case, hasty)
         except CannotEmulate as error:
             return needs_a_gpu(error)

@@ -49,6 +49,7 @@ class ForkServer:
         )
         theirs.close()
         self._owner, self._forked = os.getpid(), False
+        self.imports: tuple[str, ...] = ()  # modules to import before the next fork
 
     @property
     def alive(self) -> bool:
@@ -59,7 +60,7 @@ class ForkServer:
         path = [os.path.abspath(entry) for entry in sys.path]
         with self._lock, theirs:
             try:
-                self._control.send(("fork", (os.getcwd(), path, {**os.environ, **environment})))
+                self._control.send(("fork", (self.imports, os.getcwd(), path, {**os.environ, **environment})))
                 for handle in (theirs.fileno(), log.fileno()):
                     send_handle(self._control, handle, self._process.pid)
                 pid = self._control.recv()

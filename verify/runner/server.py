@@ -5,6 +5,7 @@ Started as `python -m verify.runner.server FD`. It ends, with all its workers, w
 
 import faulthandler
 import gc
+import importlib
 import os
 import runpy
 import sys
@@ -16,7 +17,7 @@ from typing import Any, NoReturn
 import torch
 
 from verify.errors import UsageError
-from verify.modes import clock
+from verify.modes import clock, triton
 from verify.modes.torch_private import preload
 from verify.runner.host import Host
 from verify.runner.processes import kill_session
@@ -66,6 +67,8 @@ def _become_worker(channel: int, log: int, folder: str, path: list[str], environ
 def main() -> None:
     control = Connection(int(sys.argv[1]))
     preload()
+    if os.path.exists("/dev/nvidiactl"):
+        triton.preload()
     gc.freeze()  # keeps the collector from copying every shared page into every worker
     workers: set[int] = set()
     try:
@@ -77,11 +80,15 @@ def main() -> None:
                 control.send(os.waitstatus_to_exitcode(os.waitpid(detail, 0)[1]))
                 continue
             channel, log = recv_handle(control), recv_handle(control)
+            imports, *surroundings = detail
+            for name in set(imports) - sys.modules.keys():
+                importlib.import_module(name)
+                gc.freeze()
             if (pid := os.fork()) == 0:
                 control.close()
                 for handle in (channel, log):  # or a compiler would hold the channel open after a crash
                     os.set_inheritable(handle, False)
-                _become_worker(channel, log, *detail)
+                _become_worker(channel, log, *surroundings)
             workers.add(pid)
             os.close(channel)
             os.close(log)

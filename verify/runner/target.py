@@ -120,3 +120,4 @@ class Description:
     gaps: tuple[Gap, ...] = ()
     notes: tuple[str, ...] = ()
     expects_own_kernel: bool = False
+    slow_imports: tuple[str, ...] = ()  # modules that later workers had better start with

@@ -62,11 +62,20 @@ def blame_history(tester: Tester, case: Case, failure: Failure, history: list[Ca
     return Confirmed(small, Failure("state", AFTER_OTHERS, message, error_map=seen.error_map))
 
 
+def blame_config(tester: Tester, case: Case, confirmed: Confirmed) -> Confirmed:
+    """A wrong result is the autotuner's if another config gets both `case` and its shrunk form right."""
+    if confirmed.failure.family != "result" or "huge" in case.probes:
+        return confirmed
+    small, first = (replace(each, probes=(*each.probes, "configs")) for each in (confirmed.case, case))
+    blamed = tester.run(small).failure("config")
+    return Confirmed(small, blamed) if blamed and tester.run(first).failure("config") else confirmed
+
+
 def confirm(tester: Tester, case: Case, small: Case, failure: Failure, history: list[Case]) -> Confirmed | None:
     """`case` failed after `history`, and `small` is its shrunk form. None only for a hang that does not come back."""
     for candidate in dict.fromkeys((small, case)):
         if confirmed := replay(tester, candidate, failure):
-            return confirmed
+            return blame_config(tester, case, confirmed)
     tester.forget()
     if failure.kind == "hang":
         return None

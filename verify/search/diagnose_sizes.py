@@ -130,6 +130,8 @@ def _dtype_and_tail(case: Case, signature: Signature, passes: Passes) -> Factor 
 
 def size_factor(case: Case, signature: Signature, passes: Passes, others: Collection[str]) -> Factor | None:
     """`others` are the tags of the factors known so far. Sizes of 2 or 3 may merely make room for those."""
+    if "huge" in case.probes and case.elements < 2**31:
+        return Factor("large", f"a tensor of {case.elements:,} elements.", "large tensors", lambda case: case)
     if "huge" in case.probes:
         cause = f"a tensor of {case.elements:,} elements, whose offsets do not fit 32 bits."
         return Factor("far", cause, "more than 2^31 elements", lambda case: case)

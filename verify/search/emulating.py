@@ -50,7 +50,8 @@ def _explained(found: Found, access: Failure) -> Found:
     """The access names the source line. With plain strides it is also the reason for a wrong number."""
     assert found.case is not None
     layouts = {*found.case.upstream, *(arg.layout for arg in found.case.tensors)}
-    is_reason = found.failure.check in ("values", "gradients") and layouts <= {"contiguous", "offset"}
+    wrong_number = found.failure.check in ("values", "gradients") or found.failure.effect is not None
+    is_reason = wrong_number and layouts <= {"contiguous", "offset"}
     message = f"{found.failure.message}\nunder emulation: {access.message}"
     check = access.check if is_reason else found.failure.check
     return replace(found, failure=replace(found.failure, check=check, message=message))

@@ -57,6 +57,11 @@ class Explorer:
         dear = [factor for known in self.triage.known if known.costly for factor in known.factors]
         return cured(self.signature, self.signature.resolve(case), dear)
 
+    def _fails_when_small(self, case: Case) -> bool:
+        """A huge case is judged roughly and never shrunk, so it stands only for a fault that takes its size."""
+        small = self.signature.capped(replace(case, probes=()), MAX_ELEMENTS)
+        return small.elements <= ORACLE_ELEMENTS["cpu"] and bool(self.explore(small).failures)
+
     def explore(self, case: Case) -> Outcome:
         """Run a case. If it is refused or fails for a known reason, run the nearest one that avoids that reason."""
         case, first = self._prepared(case), None
@@ -65,6 +70,8 @@ class Explorer:
             first = first or outcome
             self.tally.add(case, outcome)
             self._barren = 0 if outcome.status == "ran" else self._barren + 1
+            if "huge" in case.probes and outcome.failures and self._fails_when_small(case):
+                break
             refusal, cures = outcome.status == "refused", []
             for failure in outcome.failures:
                 costly = outcome.fatal or failure.kind == "hang"

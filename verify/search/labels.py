@@ -41,7 +41,7 @@ def labelled(failure: Failure, case: Case, factors: Sequence[Factor]) -> Failure
 
 
 def cause_of(failure: Failure, factors: Sequence[Factor]) -> str:
-    if factors:
+    if factors and failure.kind != "config":
         return " Also ".join(factor.cause for factor in factors)
     if cause := _BY_KIND.get(failure.kind.removeprefix("gradient ")) or _BY_CHECK.get(failure.check):
         return cause

@@ -95,13 +95,14 @@ class _Shrinker:
                     passing = middle
 
     def round(self) -> None:
-        for size in (1, 2, 3, 16, 64):  # all axes at once, for kernels that tie them
+        huge = "huge" in self.case.probes
+        for size in () if huge else (1, 2, 3, 16, 64):  # all axes at once, for kernels that tie them
             sizes = {name: min(now, size) for name, now in self.case.axes}
             if self.attempt(self.case.with_sizes(sizes)):
                 break
         for candidate in _plainer(lambda: self.case, self.signature):
             self.attempt(candidate)
-        if "huge" not in self.case.probes:
+        if not huge:
             if self.seeds > 1 and max(self.case.sizes.values(), default=0) > DENSE_SUMS_BLUR:
                 self.attempt(self.case.with_args(lambda arg: arg.regime == "normal", regime="sparse"))
             for name in sorted(self.case.sizes, key=lambda name: self.case.sizes[name] > _LOW_RUNGS):

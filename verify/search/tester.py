@@ -10,6 +10,7 @@ from verify.runner.supervisor import Runner
 
 NEEDS_A_NEW_PROCESS = ("first call", "later calls")
 _HANG_WHILE_SHRINKING = 2.0  # seconds; the smallest case is confirmed with the full timeout
+_GLANCE_FROM = 256  # elements
 
 
 @dataclass
@@ -56,6 +57,11 @@ class Tester:
 
     def passes(self, case: Case, failure: Failure) -> bool:
         """Whether `case` is free of `failure`. A case that stops short of where it would show proves nothing."""
+        # Saying why a number is wrong takes three more calls, which a large case is spared.
+        if failure.family in ("result", "gradient") and self.signature.resolve(case).elements > _GLANCE_FROM:
+            glanced = self.probe(replace(case, probes=(*case.probes, "glance")), failure)
+            if any(other.family == failure.family for other in glanced.failures):
+                return False
         outcome = self.probe(case, failure)
         stopped = [other for other in outcome.failures if other.check in ("launch", "crash", "memory", "races")]
         return outcome.status == "ran" and not stopped and all(f.family != failure.family for f in outcome.failures)

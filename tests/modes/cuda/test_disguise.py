@@ -89,6 +89,11 @@ def test_what_needs_a_real_gpu_is_not_checked():
         torch.cuda.CUDAGraph()
 
 
+def test_what_needs_a_real_gpu_can_stand_in_an_annotation():
+    with emulating():
+        assert isinstance(None, torch.cuda.CUDAGraph | None)
+
+
 def test_a_stream_strays_until_it_has_waited():
     with emulating(), observing(Observation(Conditions(stream=77))):
         side, own = torch.cuda.Stream(), torch.cuda.current_stream()

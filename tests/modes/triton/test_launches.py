@@ -83,6 +83,11 @@ def test_the_first_call_of_a_tuned_kernel_runs_it_many_times(device):
     assert call(torch.zeros(4, device=device)) <= 2
 
 
+def test_a_check_takes_the_first_config_and_times_none(device):
+    with observing(Observation()):
+        assert accumulator()(torch.zeros(4, device=device)) == 1 + 2 + 1  # two trials, then the choice
+
+
 @pytest.mark.parametrize(("option", "start"), [("reset_to_zero", 0), ("restore_value", 10)])
 def test_tuning_can_be_told_to_clean_up(device, option, start):
     assert accumulator(**{option: ["out"]})(torch.full((4,), 10.0, device=device)) - start in (1, 2)

@@ -58,13 +58,19 @@ def refuse(*args: object, **kwargs: object) -> NoReturn:
     raise CannotEmulate("this use of torch.cuda needs a real GPU")
 
 
+class _Refused:
+    """A class, so that it can stand in an annotation."""
+
+    __init__ = refuse
+
+
 _FAKES: dict[str, object] = {
     **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), _giving(True)),
     **dict.fromkeys(("set_device", "empty_cache", "init"), _giving(None)),
     **dict.fromkeys(("reset_peak_memory_stats", "check_error"), _giving(None)),
     **dict.fromkeys(("current_device", "memory_allocated", "max_memory_allocated", "memory_reserved"), _giving(0)),
     **dict.fromkeys(("device", "device_of"), _NoContext),
-    **dict.fromkeys(("graph", "CUDAGraph", "make_graphed_callables"), refuse),
+    **dict.fromkeys(("graph", "CUDAGraph", "make_graphed_callables"), _Refused),
     **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
     **{f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in ("Float", "Double", "Half", "Long", "Int", "Bool")},
     "device_count": _giving(1),

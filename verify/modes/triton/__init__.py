@@ -5,10 +5,11 @@ import functools
 from collections.abc import Iterator
 
 from verify.modes.triton import adapter, gpu, launch, tuning
+from verify.modes.triton.adapter import preload
 from verify.modes.triton.binary import Resources
 from verify.modes.triton.record import recording, resources
 
-__all__ = ["Resources", "emulating", "recording", "resources", "watching"]
+__all__ = ["Resources", "emulating", "preload", "recording", "resources", "watching"]
 
 _modes: list[bool] = []  # whether each context that is open emulates
 

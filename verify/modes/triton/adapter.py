@@ -23,6 +23,7 @@ from triton.compiler import ASTSource, CompiledKernel, make_backend
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.cache import triton_key
 from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources, PTXASError, TritonError
 from triton.runtime.jit import JITFunction, create_function_from_signature
@@ -165,6 +166,11 @@ def interpreted_as_compiled() -> Iterator[None]:
 def allocate_scratch(size: int) -> None:
     """A kernel that makes tensor descriptors fails to launch unless `triton.set_allocator` was called."""
     _allocation._allocator.get()(size, 128, 0)
+
+
+def preload() -> None:
+    """Triton hashes its own files before a process's first launch on a GPU, which takes a second."""
+    triton_key()
 
 
 def cuobjdump() -> str:

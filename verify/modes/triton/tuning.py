@@ -9,8 +9,8 @@ from verify.modes import clock, observation
 from verify.modes.observation import KernelFault
 from verify.modes.triton import adapter, record
 
-# Choices made with no GPU are kept apart from the tuner's own, which a real launch may use later.
-_choices: weakref.WeakKeyDictionary[Any, dict[bool, dict[Any, Any]]] = weakref.WeakKeyDictionary()
+# Choices that were not timed are kept apart from the tuner's own, which a real launch may use later.
+_choices: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 Timer = Callable[..., Any]
 
 
@@ -72,8 +72,10 @@ def tune(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], emulated: bo
     with record.tuned(len(tuner.configs)):
         if watcher and watcher.conditions.config is not None and len(tuner.configs) > 1:
             return _one_config(tuner, watcher.conditions.config, args, kwargs)
-        choices = _choices.setdefault(tuner, {}).setdefault(emulated, {} if emulated else tuner.cache)
-        timer = _trials(_counting_timer() if emulated else tuner.do_bench)
+        # A check times nothing on a GPU either: each new shape would compile every config, and luck would pick one.
+        untimed = emulated or watcher is not None
+        choices = _choices.setdefault(tuner, {}) if untimed else tuner.cache
+        timer = _trials(_counting_timer() if untimed else tuner.do_bench)
         # A choice read from disk would hide what the first call does.
         changes = {"cache": choices, "do_bench": timer, "cache_results": False}
         with adapter.patched([(vars(tuner), name, value) for name, value in changes.items()]):

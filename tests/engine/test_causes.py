@@ -1,0 +1,54 @@
+"""A failure is laid to its real cause, where another one is at hand."""
+
+from dataclasses import replace
+
+import pytest
+
+from verify.replay import replay
+from verify.runner.supervisor import Worker
+from verify.runner.target import Options, Target
+from verify.search.explorer import Explorer
+from verify.search.store import saved_from_json
+
+TUNED = """
+    import triton, triton.language as tl
+    @triton.autotune([triton.Config({{"TIMES": times}}) for times in {configs}], key=[])
+    @triton.jit
+    def scale(x, out, n, TIMES: tl.constexpr):
+        i = tl.program_id(0).to(tl.int64) * 1024 + tl.arange(0, 1024)
+        tl.store(out + i, TIMES * tl.load(x + i, i < n, 0), i < n)
+    def kernel(x):
+        out = torch.empty_like(x := x.contiguous())
+        scale[(triton.cdiv(x.numel(), 1024),)](x, out, x.numel())
+        return out
+"""
+
+
+@pytest.mark.parametrize(("configs", "check"), [((3, 2), "state"), ((2, 3), "state"), ((3, 4), "values")])
+def test_a_bad_config_is_named_wherever_it_stands(check_source, configs, check):
+    (finding,) = check_source(TUNED.format(configs=configs), examples=3).findings
+    assert finding.check == check
+    assert ("TIMES=3" in finding.message) == (check == "state")
+    assert [again.check for again in replay(saved_from_json(finding.case)).findings] == [check]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause", "elements"), [("True", "the kernel itself", 1), ("x.numel() > 2**17", "262,144 elements", 2**18)]
+)
+def test_a_case_too_large_for_the_oracle_stands_only_for_a_fault_of_size(kernel_file, wrong, cause, elements):
+    path = kernel_file(f"kernel = lambda x: -x if {wrong} else 2 * x")
+    with Worker(Target(path.name, path=str(path)), Options(seed=0)) as worker:
+        explorer = Explorer(worker, worker.describe(), lambda _: None)
+        explorer.explore(replace(explorer.signature.blank().with_sizes({"m": 512, "n": 512}), probes=("huge",)))
+    (found,) = explorer.findings()
+    assert (found.failure.check, found.case.elements) == ("values", elements)
+    assert cause in found.cause
+
+
+def test_running_out_of_shared_memory_while_loading_is_a_failed_launch(check_source):
+    source = """
+        import triton
+        def kernel(x):
+            raise triton.OutOfResources(300_000, 232_448, "shared memory")
+    """
+    assert [finding.check for finding in check_source(source, examples=1).findings] == ["launch"]

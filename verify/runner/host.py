@@ -20,7 +20,7 @@ from verify.checks.reference import Reference
 from verify.checks.subject import Subject
 from verify.checks.suite import run_case
 from verify.modes import clock
-from verify.modes.active import running_kernels, room_on_the_gpu
+from verify.modes.active import room_on_the_gpu, running_kernels
 from verify.modes.device import current_mode, device_name
 from verify.modes.observation import CannotEmulate, Gap
 from verify.modes.torch_private import slow_imports

@@ -2,7 +2,9 @@
 
 import ast
 import re
-from dataclasses import dataclass
+import tomllib
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 # Each operator as a pattern and its replacement.
 CUDA = [
@@ -48,6 +50,16 @@ class Mutant:
         text = lines[self.line - 1]
         lines[self.line - 1] = text[: self.column] + self.new + text[self.column + len(self.old) :]
         return "\n".join(lines)
+
+    def is_named_by(self, entry, source):
+        """`entry` is one of equivalent.toml."""
+        file, _, piece = entry.partition(": ")
+        return file == self.file and piece in replace(self, new=f"{{{self.old}|{self.new}}}").apply(source)
+
+
+def equivalents():
+    groups = tomllib.loads(Path(__file__).with_name("equivalent.toml").read_text())["group"]
+    return [entry for group in groups for entry in group["mutants"]]
 
 
 def _cuda_device_lines(source):

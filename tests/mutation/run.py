@@ -11,11 +11,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
-from mutants import mutants_of
+from mutants import equivalents, mutants_of
 
 from verify.engine import examine_with
 from verify.files import findings_dir, write_atomically
@@ -91,6 +91,19 @@ def judge(mutant, root, seed):
     return "survived", ", ".join(ops)
 
 
+def summary(verdicts, sources):
+    lines, counts, entries = [], defaultdict(Counter), equivalents()
+    for mutant, verdict in sorted(verdicts.items(), key=lambda item: (item[0].file, item[0].line)):
+        equivalent = any(mutant.is_named_by(entry, sources[mutant.file]) for entry in entries)
+        if (verdict, equivalent) in (("survived", False), ("killed", True)):
+            lines.append(f"{'NOT EQUIVALENT' if equivalent else 'survivor'}: {mutant.name} ({mutant.operator})")
+        counts[mutant.operator]["equivalent" if equivalent and verdict == "survived" else verdict] += 1
+    for operator, count in [*sorted(counts.items()), ("all", sum(counts.values(), Counter()))]:
+        share = count["killed"] / max(count["killed"] + count["survived"], 1)
+        lines.append(f"{operator:22} {share:6.1%}  " + ", ".join(f"{n} {name}" for name, n in sorted(count.items())))
+    return "\n".join(lines)
+
+
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sample", type=int, help="how many mutants (default: all)")
@@ -127,11 +140,7 @@ def main(arguments, root):
                 print(f"{verdict:16} {waiting[future].name}  {reason}", flush=True)
         finally:
             pool.shutdown(cancel_futures=True)
-    counts = Counter(results[key(mutant)][0] for mutant in chosen)
-    print(", ".join(f"{verdict}: {count}" for verdict, count in sorted(counts.items())))
-    for mutant in chosen:
-        if results[key(mutant)][0] == "survived":
-            print(f"survivor: {mutant.name} ({mutant.operator})")
+    print(summary({mutant: results[key(mutant)][0] for mutant in chosen}, sources))
 
 
 if __name__ == "__main__":

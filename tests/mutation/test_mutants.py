@@ -2,7 +2,8 @@ import ast
 import runpy
 from pathlib import Path
 
-mutants_of = runpy.run_path(str(Path(__file__).with_name("mutants.py")))["mutants_of"]
+MUTANTS = runpy.run_path(str(Path(__file__).with_name("mutants.py")))
+mutants_of = MUTANTS["mutants_of"]
 
 CUDA = """__global__ void kernel(T* out, Line in, int64_t n) {
   const int64_t i = blockIdx.x * 256;  // where i < n
@@ -57,3 +58,10 @@ def test_every_mutant_of_the_triton_kernels_is_still_python():
         source = path.read_text()
         original = ast.dump(ast.parse(source))
         assert all(ast.dump(ast.parse(mutant.apply(source))) != original for mutant in mutants_of(path.name, source))
+
+
+def test_every_entry_of_the_equivalent_ones_names_a_mutant():
+    for entry in MUTANTS["equivalents"]():
+        file = entry.partition(": ")[0]
+        source = (Path(__file__).parents[2] / file).read_text()
+        assert any(mutant.is_named_by(entry, source) for mutant in mutants_of(file, source)), entry

@@ -60,6 +60,8 @@ def geometry(shape: tuple[int, ...], layout: str) -> Geometry:
         strides = _dense(shape, [*axes[:-2], axes[-1], axes[-2]])
     elif layout == "padded":  # an odd row stride, so that rows lose their alignment
         strides = _dense([*shape[:-1], shape[-1] + 1 + shape[-1] % 2])
+    elif layout == "pitched":  # rows keep their alignment, so vector paths take them
+        strides = _dense([*shape[:-1], shape[-1] + 16])
     elif layout == "sliced":  # the middle third of packed rows; no two axes can be merged
         strides, offset = _dense([*(size + 1 for size in shape[:-1]), 3 * shape[-1]]), shape[-1]
     elif layout == "expanded-rows":

@@ -14,6 +14,9 @@ from verify.cases.specs import LAYOUTS, Choice
 _SMALL = (5, 7, 3, 6, 4, 2)
 _ROUND = (32, 64, 16, 8, 8, 8)
 _RAGGED = (67, 131, 37, 9, 5, 3)
+_UNEVEN = (9, 11, 13, 10, 3, 2)
+# Kernels take vector paths only at round sizes, and that is where alignment matters.
+_SIZES_FOR = {"offset": _ROUND, "padded": _ROUND, "pitched": _ROUND, "unit-stride": (1, 5), "far": (3, 16, 4)}
 _PAST_GRID = 70_001  # past the 65,535 blocks of a grid's y and z, and past 48 KB of shared memory
 _PAST_BLOCK = 2**20 + 1  # past Triton's largest block
 
@@ -35,6 +38,12 @@ class _Planner:
         case = self.sized((others,))
         return self.signature.capped(case.with_sizes({**case.sizes, name: size}), max(4 * size, 64), keep=name)
 
+    def choices(self, case: Case) -> Iterator[Case]:
+        """`case` with each other value of each plain argument."""
+        for slot in self.signature.calls[self.form].slots:
+            for index in range(1, min(len(slot.spec.values), 8) if isinstance(slot.spec, Choice) else 0):
+                yield case.with_arg(slot.name, choice=index, shown="")
+
     def basics(self) -> Iterator[Case]:
         for index, dtype in enumerate(self.signature.dtypes):
             if self.form == 0:
@@ -45,18 +54,26 @@ class _Planner:
                 yield replace(self.sized(_RAGGED if index > 1 else _SMALL), dtype=dtype)
         if "float64" in self.signature.dtypes:
             yield replace(self.sized((3, 2)), dtype="float64", probes=("gradcheck",))
+        yield from self.choices(self.sized(_SMALL))
         for slot in self.signature.calls[self.form].slots:
-            for index in range(1, min(len(slot.spec.values), 8) if isinstance(slot.spec, Choice) else 0):
-                yield self.sized(_SMALL).with_arg(slot.name, choice=index, shown="")
             for regime in ("extras", "all-extras"):
                 if regime in slot.regimes(self.signature.dtypes[0]):
                     yield self.sized(_SMALL).with_arg(slot.name, regime=regime)
 
+    def crossings(self) -> Iterator[Case]:
+        """Options together with strides and tails, since each option may have a kernel of its own."""
+        ragged = self.sized(_UNEVEN).with_tensors(layout="padded", regime="negative")
+        yield from (ragged, *self.choices(ragged))
+        for layout in ("transposed", "permuted", "channels-last"):
+            yield self.sized(_ROUND if layout != "channels-last" else _UNEVEN, rank=2).with_tensors(layout=layout)
+        small = self.sized(_SMALL)
+        yield small.with_tensors(layout="expanded")
+        yield small.with_tensors(regime="inf")
+        yield from (small.with_sizes({**small.sizes, name: 1}) for name in small.sizes)
+
     def layouts(self) -> Iterator[Case]:
         for layout in LAYOUTS[1:]:
-            # Kernels take vector paths only at round sizes, and that is where alignment matters.
-            pattern = {"offset": _ROUND, "padded": _ROUND, "unit-stride": (1, 5), "far": (3, 16, 4)}.get(layout, _SMALL)
-            case = self.sized(pattern, rank=3 if layout in ("permuted", "channels-last") else 1)
+            case = self.sized(_SIZES_FOR.get(layout, _SMALL), rank=3 if layout in ("permuted", "channels-last") else 1)
             moved = [
                 arg.name
                 for arg in case.tensors
@@ -78,8 +95,8 @@ class _Planner:
             yield replace(case.with_tensors(layout=layout), dtype=dtype)
 
     def upstreams(self) -> Iterator[Case]:
-        for layout in ("expanded", "transposed", "stepped", "offset", "sliced", "far"):
-            yield replace(self.sized(_ROUND if layout == "offset" else _SMALL), upstream=(layout,))
+        for layout in ("expanded", "transposed", "stepped", "offset", "sliced", "far", "pitched"):
+            yield replace(self.sized(_ROUND if layout in ("offset", "pitched") else _SMALL), upstream=(layout,))
 
     def values(self) -> Iterator[Case]:
         # A few hundred elements, so that a narrow range of bad values is met.
@@ -121,6 +138,14 @@ class _Planner:
                 long = self.along(name, 4104, 2).with_tensors(regime="positive")
                 yield replace(long, dtype=dtype, upstream_regime="positive")
 
+    def long_views(self) -> Iterator[Case]:
+        """The path for long axes is often another kernel, with strides of its own to forget."""
+        for name, layout in itertools.product(self.sized(_SMALL).sizes, ("pitched", "stepped", "transposed")):
+            long = self.along(name, 2051, 3)
+            yield long.with_tensors(layout=layout)
+            if layout != "transposed":
+                yield replace(long, upstream=(layout,))
+
     def extremes(self, length: int) -> Iterator[Case]:
         for name in self.sized(_SMALL).sizes:
             case = self.along(name, length, 2 if length < _PAST_BLOCK else 1).with_tensors(regime="sparse")
@@ -141,7 +166,7 @@ class _Planner:
 
 
 def opening_cases(signature: Signature, max_elements: int, most: int, *, huge: bool) -> list[Case]:
-    """Cheap cases first. The first form gets each layout, regime and size; the others get the basics.
+    """Cheap cases first. The first form gets each layout, regime and size; the others get a few of each.
 
     If that makes more than `most`, each group keeps its first few.
     """
@@ -153,9 +178,11 @@ def opening_cases(signature: Signature, max_elements: int, most: int, *, huge: b
         first.upstreams(),
         first.values(),
         first.gradients(),
-        *(planner.basics() for planner in others),
+        *(itertools.chain(planner.basics(), planner.crossings()) for planner in others),
         first.sizes(),
+        first.crossings(),
         first.lengths(),
+        first.long_views(),
         first.extremes(_PAST_GRID),
         first.extremes(_PAST_BLOCK),
         first.huge() if huge else iter(()),

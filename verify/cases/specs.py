@@ -17,6 +17,7 @@ LAYOUTS = (
     "offset",
     "expanded",
     "sliced",
+    "pitched",
     "permuted",
     "channels-last",
     "unit-stride",

@@ -51,7 +51,11 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
     if cut_off or not any(output.requires_grad for output in run.live.values()):
         yield from [NO_BACKWARD] * any(output.numel() for output in run.live.values())
         return
-    if not trial.upstream or not _is_defined(trial):
+    if not trial.upstream:
+        return
+    if not _is_defined(trial):  # no value can be judged, but the pass must keep to its memory all the same
+        run.backward(run.hand_back(trial.upstream))
+        yield from nothing_overwritten(trial, backward=True)
         return
     try:
         envelope = trial.reference.gradient_envelope({name: given[0] for name, given in trial.upstream.items()})

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from verify.cases.specs import choice, form
+from verify.cases.specs import choice, form, sizes
 from verify.ops.arguments import accumulator, require_float, require_tensors
 from verify.ops.binding import Backend, Function, Primitive
 from verify.ops.contract import Contract, Workload
@@ -68,6 +68,8 @@ CONTRACT = Contract(
         form("... n"),
         form("... n", choice(-1, 0, -2, None), keepdim=choice(False, True)),
         form("a 8*b 8*c", choice(1, 0, None)),
+        # Columns that are split among blocks, and fill no tile.
+        form("m n", 0, sizes={"m": sizes(min=4100, max=5000), "n": sizes(min=9, max=11)}),
         form("", choice(None, 0, -1)),
     ),
     workloads=(Workload("8192x8192-dim1", form("8192 8192", 1)),),

@@ -49,7 +49,6 @@ class ForkServer:
         )
         theirs.close()
         self._owner, self._forked = os.getpid(), False
-        self.imports: tuple[str, ...] = ()  # modules to import before the next fork
 
     @property
     def alive(self) -> bool:
@@ -60,7 +59,7 @@ class ForkServer:
         path = [os.path.abspath(entry) for entry in sys.path]
         with self._lock, theirs:
             try:
-                self._control.send(("fork", (self.imports, os.getcwd(), path, {**os.environ, **environment})))
+                self._control.send(("fork", (os.getcwd(), path, {**os.environ, **environment})))
                 for handle in (theirs.fileno(), log.fileno()):
                     send_handle(self._control, handle, self._process.pid)
                 pid = self._control.recv()
@@ -73,6 +72,11 @@ class ForkServer:
                 raise
         self._forked = True
         return pid, ours
+
+    def preload(self, modules: tuple[str, ...]) -> None:
+        """Later workers start with these imported."""
+        with self._lock, contextlib.suppress(OSError):
+            self._control.send(("import", modules))
 
     def reap(self, pid: int) -> int:
         """Kill a worker if it still runs. Returns its exit status, negative for a signal."""

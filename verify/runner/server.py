@@ -74,21 +74,22 @@ def main() -> None:
     try:
         while True:
             request, detail = control.recv()
+            if request == "import":
+                for name in set(detail) - sys.modules.keys():
+                    importlib.import_module(name)
+                    gc.freeze()
+                continue
             if request == "reap":
                 kill_session(detail)
                 workers.discard(detail)
                 control.send(os.waitstatus_to_exitcode(os.waitpid(detail, 0)[1]))
                 continue
             channel, log = recv_handle(control), recv_handle(control)
-            imports, *surroundings = detail
-            for name in set(imports) - sys.modules.keys():
-                importlib.import_module(name)
-                gc.freeze()
             if (pid := os.fork()) == 0:
                 control.close()
                 for handle in (channel, log):  # or a compiler would hold the channel open after a crash
                     os.set_inheritable(handle, False)
-                _become_worker(channel, log, *surroundings)
+                _become_worker(channel, log, *detail)
             workers.add(pid)
             os.close(channel)
             os.close(log)

@@ -129,7 +129,7 @@ class Worker:
                 self._description = self._ask("load", self.target, self.options)
             except _Ended as ended:
                 raise UsageError(f"loading {self.target.name} ended the process: {ended}") from None
-            self._server.imports = self._description.slow_imports
+            self._server.preload(self._description.slow_imports)
         return self._description
 
     def run(self, case: Case, timeout: float, hasty: bool = False) -> Outcome:

@@ -45,7 +45,10 @@ class Stated:
             return True
         if self.too_large or failure.kind in ("hang", "side stream", "graph"):
             return None
-        glance = failure.check not in ("memory", "races") and all(arg.layout != "far" for arg in case.args)
-        probes = (*case.probes, "whole", *["glance"] * glance)
-        outcome = self.tester.probe(replace(case, axes=self.example.axes, probes=probes), failure)
+        case = replace(case, axes=self.example.axes, seed=self.example.seed, probes=(*case.probes, "whole"))
+        # A glance costs a third as much, but sees no access that leaves the values right.
+        outcome = self.tester.probe(replace(case, probes=(*case.probes, "glance")), failure)
+        unseen = failure.check in ("memory", "races") or any(arg.layout == "far" for arg in case.args)
+        if unseen and not outcome.failures:
+            outcome = self.tester.probe(case, failure)
         return None if outcome.status == "unchecked" else bool(outcome.failures) and outcome.status == "ran"

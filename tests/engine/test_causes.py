@@ -52,3 +52,9 @@ def test_running_out_of_shared_memory_while_loading_is_a_failed_launch(check_sou
             raise triton.OutOfResources(300_000, 232_448, "shared memory")
     """
     assert [finding.check for finding in check_source(source, examples=1).findings] == ["launch"]
+
+
+def test_a_fault_that_the_reference_shares_is_a_note(check_source):
+    subject = check_source("kernel = reference = lambda x: x * (2 if x.stride(1) <= 1 or x.shape[1] < 2 else 3)")
+    assert subject.verdict == "pass"
+    assert any("reference's own result changes" in note for note in subject.notes)

@@ -22,13 +22,17 @@ from verify.runner.target import Options, Target
 FORMS = ("faulty", "twin")
 
 
+def kind_of(path):
+    return f"{path.parent.name}/{path.stem}"
+
+
 def target(path, form):
-    return Target(f"{path.parent.name}/{path.stem}:{form}", path=str(path), attribute=form)
+    return Target(f"{kind_of(path)}:{form}", path=str(path), attribute=form)
 
 
 def our_result(path, form, seed, findings):
     os.environ["KERNEL_VERIFY_DIR"] = f"{findings}/{seed}"  # a seed gets no help from what another one saved
-    times = {}
+    times, began = {}, time.monotonic()
 
     def show(progress):
         if progress.done:
@@ -42,6 +46,7 @@ def our_result(path, form, seed, findings):
     right = stated(path, "expected") in checks if form == "faulty" else subject.verdict == "pass" and not checks
     seconds = times["found"] - times.get("running", times["found"]) if "found" in times else None
     result = {"tool": "kernel-verify", "seed": seed, "right": right, "checks": checks, "seconds": seconds}
+    result["whole"] = round(time.monotonic() - began, 1)
     return result | ({} if right else {"report": subject_text(subject)})
 
 
@@ -85,12 +90,15 @@ def main():
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--backend", choices=["cuda", "triton"], default="*")
     parser.add_argument("--no-rivals", action="store_true")
-    parser.add_argument("--results", type=Path, help="a file that gets one line of JSON as each result comes")
+    parser.add_argument("--results", type=Path, help="gets a line of JSON for each result; a run resumes from it")
     options = parser.parse_args()
-    paths, rows = sorted(Path(__file__).resolve().parent.glob(f"{options.backend}/[a-z]*.py")), []
+    paths = sorted(Path(__file__).resolve().parent.glob(f"{options.backend}/[a-z]*.py"))
+    stored = options.results.read_text().splitlines() if options.results and options.results.exists() else []
+    rows = [row for row in map(json.loads, stored) if row["tool"] == "kernel-verify"]
+    finished = {(row["kind"], row["form"], row["seed"]) for row in rows}
 
     def keep(path, form, result):
-        rows.append(row := {"format": 1, "kind": f"{path.parent.name}/{path.stem}", "form": form, **result})
+        rows.append(row := {"format": 1, "kind": kind_of(path), "form": form, **result})
         if options.results:
             with options.results.open("a") as file:
                 file.write(json.dumps(row) + "\n")
@@ -98,6 +106,7 @@ def main():
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as findings, ProcessPoolExecutor(options.jobs, spawn) as pool:
         runs = [(path, form, seed) for seed in range(options.seeds) for path in paths for form in FORMS]
+        runs = [(path, *rest) for path, *rest in runs if (kind_of(path), *rest) not in finished]
         waiting = {pool.submit(our_result, *run, findings): run for run in runs}
         for done in as_completed(waiting):
             keep(*waiting[done][:2], done.result())

@@ -6,15 +6,11 @@ import torch
 
 from verify.checks import gradients, metadata, mutation, random, state, streams, values
 from verify.checks.outcome import Failure, Seen
-from verify.checks.trial import Trial
+from verify.checks.trial import Inconclusive, Trial
 from verify.modes.device import current_mode
 
 Check = Callable[[Trial], Iterator[Seen]]
 _SURVIVABLE = frozenset({"memory", "races", "mutation"})  # if skipped, these do not hold the later stages up
-
-
-class Inconclusive(Exception):
-    """The case can say nothing about values."""
 
 
 def _is_clean(trial: Trial) -> bool:

@@ -10,10 +10,10 @@ from verify.checks import crash, memory
 from verify.checks.gradients import NO_BACKWARD
 from verify.checks.outcome import Failure, Note, Outcome, Reading
 from verify.checks.run import KernelRaised
-from verify.checks.stages import Inconclusive, all_checks
+from verify.checks.stages import all_checks
 from verify.checks.streams import CAPTURE_FAILED
 from verify.checks.subject import Subject
-from verify.checks.trial import Trial
+from verify.checks.trial import Inconclusive, Trial
 from verify.modes.active import synchronize
 from verify.modes.device import device_name
 from verify.modes.observation import Gap

@@ -23,6 +23,10 @@ _SIDE_STREAM = 0x57AEA0  # the emulator's stand-in for a stream other than the d
 _WHOLE = 20.0
 
 
+class Inconclusive(Exception):
+    """The case can say nothing about values."""
+
+
 @dataclass(frozen=True)
 class Expectation:
     """The envelope of one phase, and which elements it speaks for."""

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 
 from verify.checks.outcome import BIAS_LIMIT, Claim, Failure, Note, Reading, Seen
-from verify.checks.run import bits, same_bits
-from verify.checks.trial import Expectation, Trial
+from verify.checks.run import KernelRaised, Run, bits, same_bits
+from verify.checks.trial import Expectation, Inconclusive, Trial
 from verify.modes.device import current_mode
 from verify.modes.placement import FINITE_POISON, NAN_POISON
 from verify.oracle.judge import Mismatch, bias
 
 Results = Mapping[str, torch.Tensor | None]
 _MAP_SIZE = (24, 48)
+_SAME_AS_THE_REFERENCE = "the reference's own result changes with some strides, and the kernel's with it"
 
 
 def error_map(wrong: torch.Tensor) -> tuple[tuple[float, ...], ...]:
@@ -52,6 +54,20 @@ def unsteady(trial: Trial, phase: Expectation, backward: bool, mismatch: Mismatc
     return Failure(
         "races", "unsteady", f"the same input gives other results from call to call: {mismatch}", by_chance=True
     )
+
+
+def _reference_does_the_same(trial: Trial, results: Results, name: str, backward: bool) -> bool:
+    """The envelope is made from contiguous tensors, and torch has faults of its own with other strides."""
+    layouts = {*trial.case.upstream, *(arg.layout for arg in trial.case.tensors)}
+    if layouts == {"contiguous"} or "far" in layouts or (got := results[name]) is None:
+        return False
+    run = Run(replace(trial.subject, kernel=trial.subject.reference), trial.case, trial.values, trial.first.setting)
+    try:
+        theirs: Results = run.forward()
+        theirs = run.backward(run.hand_back(trial.upstream)) if backward else theirs
+    except KernelRaised:
+        return False
+    return (own := theirs.get(name)) is not None and same_bits(got, own)
 
 
 def explain(trial: Trial, phase: Expectation, results: Results, mismatch: Mismatch, backward: bool) -> Failure:
@@ -99,6 +115,9 @@ def compare(trial: Trial, phase: Expectation, results: Results, backward: bool) 
     for name in sorted(envelope.unmodelled):
         yield Note(f"there is no noise rule for {name}, so the plain rtol and atol of the dtype cover it")
     if judgements and (mismatch := judgements[-1].mismatch):
+        if not trial.reference.is_random and _reference_does_the_same(trial, results, mismatch.name, backward):
+            yield Note(_SAME_AS_THE_REFERENCE)
+            raise Inconclusive(_SAME_AS_THE_REFERENCE)
         yield explain(trial, phase, results, mismatch, backward)
         return
     if any(judgement.by_mercy for judgement in judgements):

@@ -3,13 +3,16 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
+import verify
 from verify.replay import replay
 from verify.runner.supervisor import Worker
 from verify.runner.target import Options, Target
 from verify.search.explorer import Explorer
 from verify.search.store import saved_from_json
 
+PLAIN = {"dtypes": ["float32"], "skip": ["gradients"]}
 TUNED = """
     import triton, triton.language as tl
     @triton.autotune([triton.Config({{"TIMES": times}}) for times in {configs}], key=[])
@@ -55,6 +58,27 @@ def test_running_out_of_shared_memory_while_loading_is_a_failed_launch(check_sou
 
 
 def test_a_fault_that_the_reference_shares_is_a_note(check_source):
-    subject = check_source("kernel = reference = lambda x: x * (2 if x.stride(1) <= 1 or x.shape[1] < 2 else 3)")
+    subject = check_source("kernel = reference = lambda x: x * (3 if x.stride(1) == 2 and x.shape[1] > 1 else 2)")
     assert subject.verdict == "pass"
     assert any("reference's own result changes" in note for note in subject.notes)
+
+
+def test_rare_values_are_no_threshold_of_size():
+    report = verify.check(lambda x: torch.where(x.abs() < 1e-4, 0, x), torch.clone, "n", **PLAIN)
+    (finding,) = report.findings
+    assert "values" in finding.cause
+
+
+def test_a_wrong_sign_is_not_reported_again_between_masks():
+    report = verify.check(lambda x: x.amax(1).clamp(min=0), lambda x: x.amax(1), "m n", **PLAIN)
+    assert [finding.check for finding in report.findings] == ["values"]
+
+
+def test_tf32_is_named_and_the_search_goes_on_behind_it():
+    def kernel(a, b):
+        a, b = ((x.view(torch.int32) & -(2**13)).view(torch.float32) for x in (a, b))
+        return a[:, :40] @ b[:40]
+
+    rounding, cut = verify.check(kernel, torch.mm, "m k", "k n", **PLAIN).findings
+    assert 'precision="tf32"' in rounding.cause
+    assert "k = 41" in cut.cause

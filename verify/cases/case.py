@@ -37,7 +37,7 @@ class Case:
     untied: bool = False  # nudge the values so that none is zero or equal to another
     # Costly checks that only some cases get: "repeat", "stream", "gradcheck", "bias", "configs". And ways to run one:
     # "whole" lifts the emulation budget, "glance" asks only whether it is right, "huge" is too large for the oracle,
-    # "emulated" is replayed on the emulators even where there is a GPU.
+    # "tf32" forgives that rounding, "emulated" is replayed on the emulators even where there is a GPU.
     probes: tuple[str, ...] = ()
     after: tuple[Case, ...] = ()  # calls made first, in the same process
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -63,7 +64,9 @@ class Reference:
 
     def _envelope(self, compute: Callable[[Convert], dict[str, torch.Tensor]], native: Any) -> Envelope:
         dtypes = [value.dtype for value in (*self.values.values(), *self.native.values()) if torch.is_tensor(value)]
-        return Envelope(compute, native, dtypes, self.subject.precision)
+        precision = self.subject.precision
+        precision = replace(precision, tf32=True) if "tf32" in self.case.probes else precision
+        return Envelope(compute, native, dtypes, precision)
 
     @functools.cached_property
     def envelope(self) -> Envelope:

@@ -3,6 +3,7 @@
 Started as `python -m verify.runner.server FD`. It ends, with all its workers, when its parent's socket closes.
 """
 
+import contextlib
 import faulthandler
 import gc
 import importlib
@@ -17,7 +18,8 @@ from typing import Any, NoReturn
 import torch
 
 from verify.errors import UsageError
-from verify.modes import clock, triton
+from verify.modes import clock, cuda, triton
+from verify.modes.device import current_mode
 from verify.modes.torch_private import preload
 from verify.runner.host import Host
 from verify.runner.processes import kill_session
@@ -29,7 +31,9 @@ def _run_script(path: str) -> Any:
         del sys.modules[name]
     sys.argv = [path]
     try:
-        runpy.run_path(path, run_name="__main__")
+        # Torch would build an extension anew, and be left with a stale lock if the time ran out.
+        with cuda.building() if current_mode() == "gpu" else contextlib.nullcontext():
+            runpy.run_path(path, run_name="__main__")
     except BaseException as error:
         return f"{type(error).__name__}: {error}"
     return ""

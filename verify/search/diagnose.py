@@ -9,7 +9,7 @@ from verify.cases.signature import Signature
 from verify.cases.specs import Choice
 from verify.checks.outcome import Failure
 from verify.search.diagnose_sizes import size_factor
-from verify.search.diagnose_values import value_factors
+from verify.search.diagnose_values import RARE_VALUES, tf32_factor, value_factors
 from verify.search.factors import Factor, Passes, cured, listed, with_sign_held
 from verify.search.tester import Tester
 
@@ -107,8 +107,8 @@ def factors_of(tester: Tester, case: Case, failure: Failure, refusal: bool, cure
     signature = tester.signature
     # A failure that only some values bring out passes now and then by luck, which would look like a cause.
     numeric = failure.family in ("result", "gradient") and "huge" not in case.probes
-    steady = not numeric or (not failure.by_chance and all(tester.shows_on_seeds(case, failure, 3)))
-    turns = 1 if steady or case.elements > 4096 else 10
+    steady = not numeric or (not failure.by_chance and all(tester.shows_on_seeds(case, failure, 4)))
+    turns = 1 if steady or case.elements > 2**16 else 10 if case.elements <= 4096 else 5
     # And one that hardly any other values bring out would seem to be cured by whatever draws them anew.
     rare = turns > 1 and sum(tester.shows_on_seeds(case, failure, turns)) < 2
     of_values = [cure for cure in cures if cure.tag in ("positive", "negative")]
@@ -131,8 +131,13 @@ def factors_of(tester: Tester, case: Case, failure: Failure, refusal: bool, cure
 
     if refusal:
         return search(judged_by(tester.gets_further))
+    if numeric and (tf32 := tf32_factor(case, judged_by(tester.passes))):
+        return [tf32]
     # With two faults in one kernel, a change may only turn a NaN into some other wrong number.
     factors = search(judged_by(tester.passes), judged_by(tester.gets_further) if numeric else None)
+    # More elements are more chances of such a value, so a threshold may be no more than that.
+    if not steady and not failure.by_chance and all(factor.tag == "large" for factor in factors):
+        return [*factors, RARE_VALUES]
     if factors or failure.check not in ("launch", "crash"):
         return factors
     reworded = {"It passes": "This error goes", "The same values pass": "This error goes", "and passes": "and not"}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from verify.cases.case import Case
 from verify.cases.shapes import BATCH_AXES
 from verify.cases.signature import Signature
-from verify.search.factors import VALUE_TAGS, Factor, Passes, listed
+from verify.search.factors import VALUE_TAGS, Factor, Passes, listed, passes_thrice
 
 _BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _MOST_WORK = 2**18
@@ -66,7 +66,7 @@ def _tail(case: Case, signature: Signature, passes: Passes) -> Factor | None:
     if passes_at(2) and all(rounded.sizes[name].bit_count() == 1 for name in names):
         cure = _resized(lambda size: max(block, 1 << size.bit_length() >> 1), names)
         return Factor("tail", f"{sizes}. It passes at {good}: powers of two only.", f"{who} not a power of two", cure)
-    if block < 16 or any(case.sizes[name] > block for name in names):
+    if block < 16 or any(case.sizes[name] > block for name in names) or not passes_thrice(rounded, passes):
         return None
     # It may fill exactly one block: the padding lanes are wrong below that, and the second block above.
     return Factor(

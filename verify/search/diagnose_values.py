@@ -1,4 +1,4 @@
-"""Which values a failure hangs on: a regime, a sign, or exact ties."""
+"""Which values a failure hangs on: a regime, a sign, exact ties, or digits that tf32 drops."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -7,8 +7,10 @@ from verify.cases import regimes
 from verify.cases.case import Argument, Case
 from verify.cases.signature import Signature, Slot
 from verify.cases.specs import IndexSpec
-from verify.search.factors import Factor, Passes, listed
+from verify.search.factors import Factor, Passes, listed, passes_thrice
 from verify.search.shrink import DENSE_SUMS_BLUR
+
+RARE_VALUES = Factor("finite", "particular values. Other draws of the same shape pass.", "some values", lambda c: c)
 
 
 def _sort_of(regime: str) -> str:
@@ -21,18 +23,13 @@ def _instead(sort: str, regime: str) -> Callable[[Case], Case]:
     return lambda case: case.with_args(lambda a: a.shape is not None and _sort_of(a.regime) == sort, regime=regime)
 
 
-def _passes_thrice(case: Case, passes: Passes) -> bool:
-    """A lucky draw can pass as well."""
-    return all(passes(replace(case, seed=case.seed + turn)) for turn in range(3 if case.elements <= 4096 else 1))
-
-
 def _regime(case: Case, slot: Slot, arg: Argument, passes: Passes) -> Factor | None:
     # On a long axis sparse values are no cause: they only let a dropped term be seen.
     if arg.regime == "sparse" and case.elements > DENSE_SUMS_BLUR:
         return None
     # One sign too, in case some normal values fail as well.
     options = {"negative": ["positive"], "positive": ["negative"]}.get(arg.regime, ["normal", "positive", "negative"])
-    plain = next((name for name in options if _passes_thrice(case.with_arg(arg.name, regime=name), passes)), None)
+    plain = next((name for name in options if passes_thrice(case.with_arg(arg.name, regime=name), passes)), None)
     if plain is None:
         return None
     if arg.regime in regimes.TIED and "float" in arg.dtype and passes(replace(case, untied=True)):
@@ -49,11 +46,22 @@ def _regime(case: Case, slot: Slot, arg: Argument, passes: Passes) -> Factor | N
 
 def _sign(case: Case, passes: Passes) -> Iterator[Factor]:
     for sign, other in (("positive", "negative"), ("negative", "positive")):
-        if _passes_thrice(case.with_tensors(regime=sign), passes):
+        if passes_thrice(case.with_tensors(regime=sign), passes):
             if not passes(case.with_tensors(regime=other)):
                 cause = f"{other} values. It passes when all are {sign}."
                 yield Factor(other, cause, f"{other} values", _instead("finite", sign))
             return
+
+
+def tf32_factor(case: Case, passes: Passes) -> Factor | None:
+    def forgiven(case: Case) -> Case:
+        return case if "tf32" in case.probes else replace(case, probes=(*case.probes, "tf32"))
+
+    # In a long sum the wider tolerance would forgive other faults too.
+    if case.dtype != "float32" or max(case.sizes.values(), default=0) > 64 or not passes(forgiven(case)):
+        return None
+    cause = 'factors rounded to 10 bits, as tl.dot and tensor cores do by default. It passes with precision="tf32".'
+    return Factor("precision", cause, "float32", forgiven)
 
 
 def value_factors(case: Case, signature: Signature, passes: Passes) -> Iterator[Factor]:

@@ -1,7 +1,7 @@
 """A factor: something about a case without which its failure goes away."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from verify.cases.case import Case
 from verify.cases.signature import Signature
@@ -23,6 +23,11 @@ def cured(signature: Signature, case: Case, factors: Iterable[Factor]) -> Case:
     for factor in factors:
         case = signature.resolve(factor.cure(case))
     return case
+
+
+def passes_thrice(case: Case, passes: Passes) -> bool:
+    """A lucky draw can pass as well."""
+    return all(passes(replace(case, seed=case.seed + turn)) for turn in range(3 if case.elements <= 4096 else 1))
 
 
 def with_sign_held(case: Case, factors: Iterable[Factor]) -> Case:

@@ -37,6 +37,12 @@ class Known:
             return frozenset({"unexplained"})  # it needs something, so it does not stand for every wrong number
         return frozenset("finite" if f.tag in ("positive", "negative") else f.tag for f in self.factors)
 
+    def _holds_the_values_of(self, other: "Known") -> bool:
+        """Scattered infinities include -inf, and what lies between runs of -inf can be of either sign."""
+        regimes, theirs = {arg.regime for arg in self.case.args}, {factor.tag for factor in other.factors}
+        by_sign = theirs & {"positive", "negative"} and self.failure.kind.endswith(": wrong")
+        return ("inf" in regimes and "masked" in theirs) or bool(by_sign and regimes & {"masked", "inf"})
+
     def covers(self, new: "Known") -> bool:
         """Whether `new` is this fault again: the same symptom, and the same factors or more."""
         ours, theirs = self.failure, new.failure
@@ -48,6 +54,8 @@ class Known:
             return True
         if ours.check == "races" and theirs.family in ("result", "gradient"):  # a race can come out the same each time
             return new.tags <= {"large", "tail", "dtype"}
+        if ours.kind == theirs.kind and new._holds_the_values_of(self):
+            return True
         overflow_and_underflow = {ours.kind, theirs.kind} == {"result: NaN", "result: infinite"}
         if ours.kind != theirs.kind and (ours.family != theirs.family or overflow_and_underflow):
             return False

@@ -111,7 +111,7 @@ def factors_of(tester: Tester, case: Case, failure: Failure, refusal: bool, cure
     turns = 1 if steady or case.elements > 2**16 else 10 if case.elements <= 4096 else 5
     # And one that hardly any other values bring out would seem to be cured by whatever draws them anew.
     rare = turns > 1 and sum(tester.shows_on_seeds(case, failure, turns)) < 2
-    of_values = [cure for cure in cures if cure.tag in ("positive", "negative")]
+    of_values = [cure for cure in cures if cure.tag in ("positive", "negative", "precision")]
 
     def judged_by(test: Callable[[Case, Failure], bool]) -> Passes:
         def passes(other: Case) -> bool:

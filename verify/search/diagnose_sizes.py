@@ -35,7 +35,7 @@ def _least_rounding(case: Case, signature: Signature, passes: Passes) -> tuple[l
     def works(names: Collection[str], block: int) -> bool:
         candidate = _rounded_up(case, names, block)
         affordable = signature.work(signature.resolve(candidate)) <= max(_MOST_WORK, 2 * signature.work(case))
-        return affordable and passes(candidate)
+        return affordable and (passes(candidate) if block < 64 else passes_thrice(candidate, passes))  # long sums blur
 
     sets = [[name] for name in case.sizes] + [list(case.sizes)] * (len(case.sizes) > 1)
     for block in _BLOCKS:
@@ -66,7 +66,7 @@ def _tail(case: Case, signature: Signature, passes: Passes) -> Factor | None:
     if passes_at(2) and all(rounded.sizes[name].bit_count() == 1 for name in names):
         cure = _resized(lambda size: max(block, 1 << size.bit_length() >> 1), names)
         return Factor("tail", f"{sizes}. It passes at {good}: powers of two only.", f"{who} not a power of two", cure)
-    if block < 16 or any(case.sizes[name] > block for name in names) or not passes_thrice(rounded, passes):
+    if block < 16 or any(case.sizes[name] > block for name in names):
         return None
     # It may fill exactly one block: the padding lanes are wrong below that, and the second block above.
     return Factor(

@@ -144,8 +144,10 @@ def size_factor(case: Case, signature: Signature, passes: Passes, others: Collec
         # Padding lanes do harm only with some values, such as a zero that outweighs a row of negative numbers.
         tail = _tail(case, signature, passes) if set(others) <= {*VALUE_TAGS, "dtype"} else None
         return tail if tail and tail.tag != "small" else None
-    if factor := _rank(case, signature, passes) or _unequal(case, passes) or _tail(case, signature, passes):
-        return factor
+    factor = _rank(case, signature, passes) or _unequal(case, passes) or _tail(case, signature, passes)
     # More elements are more chances of a rare value, which makes a small threshold an accident.
     least = 65 if VALUE_TAGS & set(others) else 5 if others else 2
+    if factor is not None:
+        # If less passes too, then more passed only because a long sum hides an error.
+        return (factor.tag in ("small", "one block") and _threshold(case, passes, max(least, 5))) or factor
     return _threshold(case, passes, least) or (None if others else _dtype_and_tail(case, signature, passes))

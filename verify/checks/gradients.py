@@ -8,15 +8,13 @@ from typing import Any
 import torch
 
 from verify.checks.mutation import nothing_overwritten
-from verify.checks.outcome import Failure, Reading, Seen
+from verify.checks.outcome import NO_BACKWARD, Failure, Reading, Seen
 from verify.checks.run import Run
 from verify.checks.subject import Callee, outputs_of
 from verify.checks.trial import Expectation, Trial
 from verify.checks.wrong import compare
 from verify.modes.observation import Gap
 from verify.modes.torch_private import is_custom_node
-
-NO_BACKWARD = Gap("gradients", "the kernel has no backward")
 
 
 def _has_own_backward(run: Run) -> bool:

@@ -24,6 +24,7 @@ CHECKS = (
     "random",
 )
 BIAS_LIMIT = 0.1  # ulps
+NO_BACKWARD = Gap("gradients", "the kernel has no backward")
 OUR_FAULT = "kernel-verify itself failed on some cases"
 
 

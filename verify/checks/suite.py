@@ -7,8 +7,7 @@ from dataclasses import replace
 from verify.cases.case import Case
 from verify.cases.tensors import NoSuchInput
 from verify.checks import crash, memory
-from verify.checks.gradients import NO_BACKWARD
-from verify.checks.outcome import Failure, Note, Outcome, Reading
+from verify.checks.outcome import NO_BACKWARD, Failure, Note, Outcome, Reading
 from verify.checks.run import KernelRaised
 from verify.checks.stages import all_checks
 from verify.checks.streams import CAPTURE_FAILED

@@ -122,7 +122,8 @@ class Explorer:
         listed = opening_cases(signature, MAX_ELEMENTS, most, huge=mode == "gpu")
         if self.options.examples is None:
             self.wanted = max(self.wanted, len(listed) + _LEAST_DRAWN)
-        self.explore_all(replace(case, seed=(seed * 1009 + index) % 2**31) for index, case in enumerate(listed))
+        seeded = (replace(case, seed=(seed * 1009 + index) % 2**31) for index, case in enumerate(listed))
+        self.explore_all(case for case in seeded if case.upstream == ("contiguous",) or not self.tally.lacks_backward)
 
     def search(self, saved: Iterable[Case]) -> None:
         self.open(saved)

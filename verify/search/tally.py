@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from verify.cases.case import Case
-from verify.checks.outcome import BIAS_LIMIT, Outcome
+from verify.checks.outcome import BIAS_LIMIT, NO_BACKWARD, Outcome
 from verify.modes.observation import Gap
 
 _BIAS_CASES = 6
@@ -62,6 +62,10 @@ class Tally:
             for name, value in launch.constants:
                 if value.isdigit() and int(value).bit_count() > 1 and int(value) in case.sizes.values():
                     self._constants[launch.kernel, name].add(int(value))
+
+    @property
+    def lacks_backward(self) -> bool:
+        return NO_BACKWARD in self.gaps and not self.sums["differentiated"]
 
     def commonest(self, status: str) -> str:
         return self.reasons[status].most_common(1)[0][0]

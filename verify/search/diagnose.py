@@ -110,7 +110,7 @@ def factors_of(tester: Tester, case: Case, failure: Failure, refusal: bool, cure
     steady = not numeric or (not failure.by_chance and all(tester.shows_on_seeds(case, failure, 4)))
     turns = 1 if steady or case.elements > 2**16 else 10 if case.elements <= 4096 else 5
     # And one that hardly any other values bring out would seem to be cured by whatever draws them anew.
-    rare = turns > 1 and sum(tester.shows_on_seeds(case, failure, turns)) < 2
+    rare = turns > 1 and not failure.by_chance and sum(tester.shows_on_seeds(case, failure, turns)) < 2
     of_values = [cure for cure in cures if cure.tag in ("positive", "negative", "precision")]
 
     def judged_by(test: Callable[[Case, Failure], bool]) -> Passes:

@@ -121,7 +121,7 @@ def _dtype_and_tail(case: Case, signature: Signature, passes: Passes) -> Factor 
     def joint(dtype: str, case: Case) -> Case:
         return replace(_resized(_to_multiple(32), case.sizes)(case), dtype=dtype)
 
-    for dtype in signature.dtypes[1:]:
+    for dtype in (dtype for dtype in signature.dtypes if dtype != case.dtype):
         if signature.work(joint(dtype, case)) <= _MOST_WORK and passes(joint(dtype, case)):
             cause = f"the dtype and the sizes. It passes in {dtype} at multiples of 32."
             return Factor("tail", cause, f"anything but {dtype} in multiples of 32", functools.partial(joint, dtype))

@@ -36,7 +36,7 @@ def test_a_bad_config_is_named_wherever_it_stands(check_source, configs, check):
 
 
 @pytest.mark.parametrize(
-    ("wrong", "cause", "elements"), [("True", "the kernel itself", 1), ("x.numel() > 2**17", "262,144 elements", 2**18)]
+    ("wrong", "cause", "elements"), [("True", "the kernel itself", 1), ("len(x) > 300", "m = 301", 1204)]
 )
 def test_a_case_too_large_for_the_oracle_stands_only_for_a_fault_of_size(kernel_file, wrong, cause, elements):
     path = kernel_file(f"kernel = lambda x: -x if {wrong} else 2 * x")
@@ -82,3 +82,10 @@ def test_tf32_is_named_and_the_search_goes_on_behind_it():
     rounding, cut = verify.check(kernel, torch.mm, "m k", "k n", **PLAIN).findings
     assert 'precision="tf32"' in rounding.cause
     assert "k = 41" in cut.cause
+
+
+def test_a_rough_comparison_forgives_elements_that_rounding_tips_over_a_kink():
+    def reference(x):
+        return (x * 7).floor() % 2
+
+    assert verify.check(lambda x: (x / (1 / 7)).floor() % 2, reference, verify.tensor("m 64", low=-4, high=4), **PLAIN)

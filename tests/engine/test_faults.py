@@ -259,3 +259,34 @@ def test_torchs_advice_on_assertions_is_no_assertion():
         for text in ("invalid argument", "device-side assert")
     ]
     assert [outcome.failures[0].check for outcome in faults] == ["launch", "crash"]
+
+
+def spoiled_where(condition):
+    def kernel(x):
+        return 2 * x + (1000 if condition(x) else 0)
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("shape", "condition", "smallest"),
+    [
+        ("m 64", lambda x: len(x) > 65_535, (65_536, 64)),
+        ("m 128", lambda x: 1000 < len(x) < 2000, (1001, 128)),
+        ("m n", lambda x: x.shape[0] > 1024 and x.shape[1] > 128, (1025, 129)),
+        ("m n", lambda x: x.shape[1] > 8192 and x.stride(0) == x.shape[1] + 16, (1, 8193)),
+    ],
+    ids=["tall beside a fixed axis", "long beside a fixed axis", "two long axes", "long rows with a pitch"],
+)
+def test_sizes_that_take_two_things_at_once_are_reached(shape, condition, smallest):
+    finding = only_finding(spoiled_where(condition), double, shape, dtypes=["float32"], skip=["gradients"])
+    assert shapes(finding) == [smallest]
+
+
+def test_a_reference_that_is_quadratic_in_an_axis_is_spared_the_longest():
+    def distances(x):
+        return (x[:, None] - x).abs().amax(1)
+
+    report = verify.check(distances, distances, "n", dtypes=["float32"], examples=50)
+    assert report
+    assert any("too much memory" in gap.why for gap in report.not_checked)

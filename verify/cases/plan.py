@@ -19,6 +19,8 @@ _UNEVEN = (9, 11, 13, 10, 3, 2)
 _SIZES_FOR = {"offset": _ROUND, "padded": _ROUND, "pitched": _ROUND, "unit-stride": (1, 5), "far": (3, 16, 4)}
 _PAST_GRID = 70_001  # past the 65,535 blocks of a grid's y and z, and past 48 KB of shared memory
 _PAST_BLOCK = 2**20 + 1  # past Triton's largest block
+# In elements. Fixed axes make a long case large: up to the first limit it is judged in full, then only roughly.
+_MOST_JUDGED, _MOST_ROUGH = 2**17 + 2**14, 2**25 + 2**22
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,9 @@ class _Planner:
         case = case.with_args(lambda arg: arg.shape is not None, grad=True)
         return self.signature.capped(case, self.max_elements)
 
-    def along(self, name: str, size: int, others: int) -> Case:
+    def along(self, name: str, size: int, others: int, room: int = _MOST_JUDGED) -> Case:
         case = self.sized((others,))
-        return self.signature.capped(case.with_sizes({**case.sizes, name: size}), max(4 * size, 64), keep=name)
+        return self.signature.capped(case.with_sizes({**case.sizes, name: size}), max(4 * size, room), keep=name)
 
     def choices(self, case: Case) -> Iterator[Case]:
         """`case` with each other value of each plain argument."""
@@ -126,7 +128,9 @@ class _Planner:
         yield from (self.sized(_SMALL, rank) for rank in (0, 2, 3))
         yield replace(self.sized(_RAGGED), dtype=dtypes[-1], probes=("repeat",))
         filled = self.sized((1,)).with_sizes(dict.fromkeys(small.sizes, 4 * self.max_elements + 3))
-        yield replace(self.signature.capped(filled, 4 * self.max_elements + 3), probes=("repeat",))
+        filled = self.signature.capped(filled, 4 * self.max_elements + 3)
+        uneven = {name: size + 3 * (size % 32 == 0) for name, size in filled.axes}  # halving leaves powers of two
+        yield replace(filled.with_sizes(uneven), probes=("repeat",))
 
     def lengths(self) -> Iterator[Case]:
         dtypes = self.signature.dtypes
@@ -140,16 +144,26 @@ class _Planner:
 
     def long_views(self) -> Iterator[Case]:
         """The path for long axes is often another kernel, with strides of its own to forget."""
-        for name, layout in itertools.product(self.sized(_SMALL).sizes, ("pitched", "stepped", "transposed")):
-            long = self.along(name, 2051, 3)
-            yield long.with_tensors(layout=layout)
-            if layout != "transposed":
-                yield replace(long, upstream=(layout,))
+        for index, name in enumerate(reversed(self.sized(_SMALL).sizes)):
+            long, dtypes = self.along(name, 2051 if index else 8195, 3), itertools.cycle(self.signature.dtypes)
+            for layout in ("pitched", "stepped", "transposed"):
+                yield replace(long.with_tensors(layout=layout), dtype=next(dtypes))
+            for layout in ("pitched", "stepped"):
+                yield replace(long, upstream=(layout,), dtype=next(dtypes))
+
+    def planes(self) -> Iterator[Case]:
+        """Many tiles along one axis and a few along another, where tiles are dealt out in groups."""
+        thin = self.sized((3,)).with_tensors(grad=False)
+        for tall, wide in itertools.islice(itertools.permutations(reversed(thin.sizes), 2), 6):
+            yield self.signature.capped(thin.with_sizes({**thin.sizes, tall: 1100, wide: 133}), 2 * _MOST_JUDGED)
 
     def extremes(self, length: int) -> Iterator[Case]:
         for name in self.sized(_SMALL).sizes:
             case = self.along(name, length, 2 if length < _PAST_BLOCK else 1).with_tensors(regime="sparse")
             yield replace(case, upstream_regime="sparse") if length < _PAST_BLOCK else case.with_tensors(grad=False)
+            if length == _PAST_GRID and case.sizes[name] < 2**16:
+                whole = self.along(name, length, 1, _MOST_ROUGH).with_tensors(grad=False)
+                yield from [replace(whole, probes=("huge",))] * (whole.sizes[name] >= 2**16)
 
     def huge(self) -> Iterator[Case]:
         """Past 2^31 real elements, in the narrowest dtype: many rows of 4,096, or one long axis."""
@@ -183,6 +197,7 @@ def opening_cases(signature: Signature, max_elements: int, most: int, *, huge: b
         first.crossings(),
         first.lengths(),
         first.long_views(),
+        first.planes(),
         first.extremes(_PAST_GRID),
         first.extremes(_PAST_BLOCK),
         first.huge() if huge else iter(()),

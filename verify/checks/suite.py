@@ -1,5 +1,6 @@
 """Runs one case through the checks, and keeps the failures that are causes rather than consequences."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,6 +8,7 @@ from dataclasses import replace
 from verify.cases.case import Case
 from verify.cases.tensors import NoSuchInput
 from verify.checks import crash, memory
+from verify.checks.bulk import Bounded, TooBulky
 from verify.checks.outcome import NO_BACKWARD, Failure, Note, Outcome, Reading
 from verify.checks.run import KernelRaised
 from verify.checks.stages import all_checks
@@ -14,9 +16,10 @@ from verify.checks.streams import CAPTURE_FAILED
 from verify.checks.subject import Subject
 from verify.checks.trial import Inconclusive, Trial
 from verify.modes.active import synchronize
-from verify.modes.device import device_name
+from verify.modes.device import current_mode, device_name
 from verify.modes.observation import Gap
 
+_LONG_AXIS, _MOST_MADE = 1024, 2**23  # the second in elements, of which the oracle holds a dozen float64 copies
 _PARTIAL = Gap("values", "the largest cases cost too much to emulate: only their launch limits and bounds were checked")
 # How torch says that something in the kernel cannot be differentiated.
 _NO_DERIVATIVE = re.compile(
@@ -96,10 +99,13 @@ def _judged(trial: Trial) -> Outcome:
 
 def _trial(subject: Subject, case: Case, hasty: bool) -> Trial:
     inputs = subject.inputs.values(case, device_name())
+    # A GPU says when it is out of memory. Linux hands it out, and then kills.
+    at_risk = current_mode() == "cpu" and max(case.sizes.values(), default=0) > _LONG_AXIS
     try:
-        trial = Trial(subject, case, inputs, hasty)
+        with Bounded(max(_MOST_MADE, 4 * case.elements)) if at_risk else contextlib.nullcontext():
+            trial = Trial(subject, case, inputs, hasty)
     except Exception as error:
-        if not any(arg.grad for arg in case.args) or crash.is_driver_error(error):
+        if not any(arg.grad for arg in case.args) or isinstance(error, TooBulky) or crash.is_driver_error(error):
             raise
         trial = Trial(subject, case.with_tensors(grad=False), inputs, hasty)  # as for out=, or a trip through numpy
     synchronize()
@@ -117,6 +123,8 @@ def run_case(subject: Subject, case: Case, hasty: bool = False) -> Outcome:
     try:
         trial = _trial(subject, case, hasty)
         return _judged(trial)
+    except TooBulky as error:
+        return Outcome("unchecked", why=str(error), gaps=(Gap("values", str(error)),))
     except Exception as error:
         if crash.is_out_of_memory(error):
             return crash.OUT_OF_MEMORY

@@ -8,7 +8,7 @@ from verify.checks.outcome import Failure, Seen
 from verify.checks.trial import Trial
 from verify.checks.wrong import compare
 
-_CHUNK = 2**26
+_CHUNK, _STRETCH = 2**26, 256
 
 
 def result_matches(trial: Trial) -> Iterator[Seen]:
@@ -26,7 +26,9 @@ def roughly_matches(trial: Trial) -> Iterator[Seen]:
         for number, (ours, theirs) in enumerate(chunks):
             size = theirs.float().abs().nan_to_num_(0, 0, 0)
             wrong = ~((ours.float() - theirs).abs_() <= (size + size.mean()) / 2) & theirs.isfinite()
-            if wrong.any():
+            # Rounding can tip single elements over a kink, so only a stretch of wrong ones counts, or a NaN.
+            whole = wrong[: len(wrong) // _STRETCH * _STRETCH].view(-1, _STRETCH)
+            if (whole.sum(1) > _STRETCH // 4).any() or (wrong & ours.isnan()).any():
                 at = int(torch.argmax(wrong.byte()))
                 values = f"is {ours[at].item():.6g}, should be about {theirs[at].item():.6g}"
                 yield Failure("values", "result: wrong", f"element {number * _CHUNK + at:,} of {name} {values}")

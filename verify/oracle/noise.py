@@ -114,7 +114,8 @@ class Noisy(Widened):
 
     def _function(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if args and _is_wide(args[0]):  # toward zero, so that acos(1) stays within its domain
-            moved = args[0] * (1 - 6 * self.unit * self._gaussian(args[0]).abs())
+            steps = self._gaussian(args[0])
+            moved = args[0] * (1 - 6 * self.unit * (steps.clamp(min=0) if name in rules.JUMPS else steps.abs()))
             args = tuple(moved if arg is args[0] else arg for arg in args)  # or x != x, torch's isnan, would hold
 
         def shake(out: torch.Tensor) -> torch.Tensor:

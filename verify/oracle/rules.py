@@ -33,6 +33,8 @@ PRODUCTS = _names("mul div _to_copy convert_element_type")
 # Rounding in proportion to the operands, since a kernel may scale them first.
 DIFFERENCES = _names("add sub rsub")
 # A few roundings of the result and of the argument, as fast approximations scale it before they start.
+# These jump at exact multiples, so some samples must leave their input where it is.
+JUMPS = frozenset({"fmod", "remainder", "floor_divide"})
 FUNCTIONS = _names("""
     exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal pow sin cos tan asin acos atan atan2 sinh cosh tanh
     asinh acosh atanh sigmoid erf erfc erfinv lgamma digamma hypot fmod remainder floor_divide arange linspace

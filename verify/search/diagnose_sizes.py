@@ -8,6 +8,7 @@ from verify.cases.case import Case
 from verify.cases.shapes import BATCH_AXES
 from verify.cases.signature import Signature
 from verify.search.factors import VALUE_TAGS, Factor, Passes, listed, passes_thrice
+from verify.search.shrink import TOO_LARGE_TO_VARY
 
 _BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _MOST_WORK = 2**18
@@ -131,7 +132,8 @@ def _dtype_and_tail(case: Case, signature: Signature, passes: Passes) -> Factor 
 def size_factor(case: Case, signature: Signature, passes: Passes, others: Collection[str]) -> Factor | None:
     """`others` are the tags of the factors known so far. Sizes of 2 or 3 may merely make room for those."""
     if "huge" in case.probes and case.elements < 2**31:
-        return Factor("large", f"a tensor of {case.elements:,} elements.", "large tensors", lambda case: case)
+        large = Factor("large", f"a tensor of {case.elements:,} elements.", "large tensors", lambda case: case)
+        return (case.elements < TOO_LARGE_TO_VARY and _threshold(case, passes, 2)) or large
     if "huge" in case.probes:
         cause = f"a tensor of {case.elements:,} elements, whose offsets do not fit 32 bits."
         return Factor("far", cause, "more than 2^31 elements", lambda case: case)

@@ -20,6 +20,7 @@ from verify.search.triage import Triage
 
 MAX_ELEMENTS = 2**15  # of an ordinary case; the fixed list holds longer ones
 _MOST_LISTED, _LEAST_DRAWN = 350, 25
+_MOST_AFTER_A_REFUSAL = 2**21 + 2**18  # 70,001 rows of 32
 _LEAST_CAP = 2**10
 _DEAR = 0.25  # nominal seconds of emulation, above which later cases are drawn smaller
 _GIVE_UP = 80  # cases in a row that yield nothing
@@ -58,7 +59,7 @@ class Explorer:
         return cured(self.signature, self.signature.resolve(case), dear)
 
     def _fails_when_small(self, case: Case) -> bool:
-        """A huge case is judged roughly and never shrunk, so it stands only for a fault that takes its size."""
+        """A huge case is judged only roughly, so it stands only for a fault that takes its size."""
         small = self.signature.capped(replace(case, probes=()), MAX_ELEMENTS)
         return small.elements <= ORACLE_ELEMENTS["cpu"] and bool(self.explore(small).failures)
 
@@ -87,7 +88,9 @@ class Explorer:
             if nearest == case or self.ran >= self.wanted:
                 break
             # What a kernel refuses leaves its other axes worth their length. Past a fault, small cases will do.
-            most = max(case.elements, self._max_elements) if refusal else self._max_elements // 8
+            longest = max(case.sizes.values(), default=0)
+            room = max(case.elements, self._max_elements, min(64 * longest, _MOST_AFTER_A_REFUSAL))
+            most = room if refusal else self._max_elements // 8
             case = cured(self.signature, self.signature.capped(nearest, most), cures)
             if case.elements > 64 * max(most, self.signature.blank(case.form).elements):
                 break

@@ -13,6 +13,7 @@ from verify.cases.signature import Signature
 _SECONDS = 45.0  # past this a case stays as small as it has become
 _LADDER = (1, 2, 3, 4, 5, 6, *(2**k + d for k in range(3, 33) for d in (-1, 0, 1) if d >= 0 or k < 8))
 _LOW_RUNGS = 4097
+TOO_LARGE_TO_VARY = 2**26  # elements
 DENSE_SUMS_BLUR = 512  # terms, beyond which the tolerance of a sum nears the size of one of them
 
 
@@ -102,8 +103,8 @@ class _Shrinker:
                 break
         for candidate in _plainer(lambda: self.case, self.signature):
             self.attempt(candidate)
-        if not huge:
-            if self.seeds > 1 and max(self.case.sizes.values(), default=0) > DENSE_SUMS_BLUR:
+        if self.case.elements < TOO_LARGE_TO_VARY or not huge:
+            if self.seeds > 1 and not huge and max(self.case.sizes.values(), default=0) > DENSE_SUMS_BLUR:
                 self.attempt(self.case.with_args(lambda arg: arg.regime == "normal", regime="sparse"))
             for name in sorted(self.case.sizes, key=lambda name: self.case.sizes[name] > _LOW_RUNGS):
                 self.descend(name)

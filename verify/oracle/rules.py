@@ -33,12 +33,12 @@ PRODUCTS = _names("mul div _to_copy convert_element_type")
 # Rounding in proportion to the operands, since a kernel may scale them first.
 DIFFERENCES = _names("add sub rsub")
 # A few roundings of the result and of the argument, as fast approximations scale it before they start.
-# These jump at exact multiples, so some samples must leave their input where it is.
-JUMPS = frozenset({"fmod", "remainder", "floor_divide"})
 FUNCTIONS = _names("""
     exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal pow sin cos tan asin acos atan atan2 sinh cosh tanh
     asinh acosh atanh sigmoid erf erfc erfinv lgamma digamma hypot fmod remainder floor_divide arange linspace
 """)
+# These jump at exact multiples, so some samples must leave their input where it is.
+JUMPS = _names("fmod remainder floor_divide")
 # Activations are computed from exp, as 2*sigmoid(2x) - 1, exp(x) - 1 and log(1 + exp(x)), and are then accurate to a
 # few roundings of 1. A reference that itself calls expm1 or log1p is asking for more, and gets it.
 AROUND_ONE = _names("tanh")

@@ -84,7 +84,7 @@ def examine_with(
 
 @contextlib.contextmanager
 def _worker(
-    target: Target, options: Options, show: Show, environment: Mapping[str, str]
+    target: Target, options: Options, show: Show, environment: Mapping[str, str], max_bytes: int | None
 ) -> Iterator[tuple[Worker, Show]]:
     """The worker's own activity, such as a compile, is shown beside the latest count."""
     latest = Progress(activity="loading")
@@ -93,8 +93,11 @@ def _worker(
         nonlocal latest
         show(latest := progress)
 
+    def show_activity(activity: str) -> None:
+        show(replace(latest, activity=activity))
+
     show(latest)
-    with Worker(target, options, lambda activity: show(replace(latest, activity=activity)), environment) as worker:
+    with Worker(target, options, show_activity, environment, max_bytes) as worker:
         yield worker, show_counts
 
 
@@ -106,8 +109,9 @@ def examine(
     campaign: Campaign | None = None,
 ) -> SubjectReport:
     """Check one target in a worker of its own. A target that cannot be loaded is a report with the verdict "error"."""
+    max_bytes = campaign.max_bytes if campaign else None
     try:
-        with _worker(target, options, show, environment or {}) as (worker, show_counts):
+        with _worker(target, options, show, environment or {}, max_bytes) as (worker, show_counts):
             return examine_with(worker, target, show_counts, campaign)
     except UsageError as error:
         return SubjectReport(target.name, "error", error=str(error), seed=options.seed or 0)

@@ -1,6 +1,8 @@
 import json
 import random
 
+import pytest
+
 from verify.cases.describe import describe
 from verify.cases.specs import form
 from verify.cli import main
@@ -29,6 +31,14 @@ def test_it_keeps_its_corpus_and_stays_within_its_memory(kernel_file, capsys):
         assert max(case["axes"]["m"] * case["axes"]["n"] for case in cases) <= 2048
     assert sizes[0] < sizes[1]
     assert "covered layout" in capsys.readouterr().out
+
+
+@pytest.mark.gpu
+def test_what_would_overrun_its_device_memory_is_not_checked(kernel_file, capsys):
+    spare = "torch.zeros(2**30 * (x.shape[0] % 4 == 1), dtype=torch.uint8, device=x.device)"
+    path = kernel_file(f"kernel = lambda x: ({spare}, x + x)[1]")
+    assert fuzz(path, "--examples", "60", "--max-memory", "600MB") == 0
+    assert "out of memory" in capsys.readouterr().out
 
 
 def test_sizes_gather_around_the_kernels_own_blocks():

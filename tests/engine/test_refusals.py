@@ -72,6 +72,15 @@ def test_running_out_of_memory_is_not_checked():
     assert any("out of memory" in gap.why for gap in report.not_checked)
 
 
+def test_an_oracle_out_of_memory_blames_no_kernel():
+    def reference(x):
+        x.new_empty(2**50 if x.dtype == torch.float64 and x.numel() > 1000 else 0)
+        return x + 1e4 - 1e4
+
+    report = verify.assert_matches(torch.clone, reference, "n", dtypes=["float32"], skip=["special-values"])
+    assert any("out of memory" in gap.why for gap in report.not_checked)
+
+
 @pytest.mark.parametrize(
     ("inputs", "keywords", "words"),
     [

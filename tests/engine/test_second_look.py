@@ -40,8 +40,8 @@ class Forgiving(Worker):
         return replace(outcome, failures=tuple(filter(None, seen)))
 
 
-def both_looks(path, emulated_path=None):
-    options = Options(seed=0, examples=12)
+def both_looks(path, emulated_path=None, examples=12):
+    options = Options(seed=0, examples=examples)
     with Worker(Target("second", path=str(emulated_path or path)), options).without_gpu() as emulator:
         with Forgiving(Target("first", path=str(path)), options, environment=emulator.environment) as worker:
             first = Explorer(worker, worker.describe(), lambda _: None)
@@ -79,6 +79,13 @@ def test_what_fails_only_under_emulation_is_not_checked(kernel_file, source):
     assert found == []
     assert [gap.check for gap in gaps] == ["memory", "races"]
     assert "no driver" in gaps[0].why
+
+
+def test_one_path_that_the_emulator_cannot_run_is_named(kernel_file):
+    source = KERNEL.format(value="2 * tl.load(x + i, i < n, 0)", before="if len(x) == 32: raise OSError('no wmma')")
+    _, found, gaps = both_looks(kernel_file(RIGHT), kernel_file(source, "needs a card.py"), examples=40)
+    assert found == []
+    assert [gap.check for gap in gaps if "no wmma" in gap.why] == ["memory", "races"]
 
 
 @pytest.mark.gpu

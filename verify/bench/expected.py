@@ -6,11 +6,12 @@ import functools
 import torch
 
 from verify.bench.work import Call, NotTimed, Results, Work
-from verify.checks.crash import is_out_of_memory, summary
+from verify.checks.crash import summary
 from verify.checks.random import coin_of
 from verify.checks.reference import Reference
 from verify.checks.run import same_bits
 from verify.checks.trial import Trial
+from verify.errors import is_out_of_memory
 from verify.modes.active import running_kernels
 from verify.oracle.chance import rate_is_off
 from verify.oracle.envelope import Envelope

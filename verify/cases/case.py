@@ -50,6 +50,11 @@ class Case:
         return [arg for arg in self.args if arg.shape is not None]
 
     @property
+    def layouts(self) -> set[str]:
+        """Those of the tensors and of the upstream gradients."""
+        return {*self.upstream, *(arg.layout for arg in self.tensors)}
+
+    @property
     def elements(self) -> int:
         """The size of the largest tensor."""
         return max((math.prod(arg.shape or ()) for arg in self.tensors), default=0)

@@ -12,6 +12,7 @@ import torch
 from verify.checks.memory import failure_of
 from verify.checks.outcome import Claim, Failure, Outcome, hang
 from verify.checks.run import KernelRaised
+from verify.errors import is_out_of_memory
 from verify.modes.clock import TimeIsUp
 from verify.modes.observation import CannotEmulate, Gap, KernelFault
 from verify.modes.triton.adapter import OutOfResources
@@ -22,7 +23,6 @@ _VERIFY = Path(__file__).parent.parent
 _REFUSALS = (AssertionError, ValueError, TypeError, NotImplementedError)
 # A RuntimeError that a wrapper raises in these words is Python's TORCH_CHECK.
 _ON_PURPOSE = re.compile(r"support|must|expect|only|require|exceed|implemented|need", re.IGNORECASE)
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|Cannot allocate memory|bad_alloc")
 _DRIVER_ERROR = re.compile(
     r"CUDA error|CUDA_ERROR|Triton Error \[CUDA\]|cudaError|CUDA kernel (launch )?fail", re.IGNORECASE
 )
@@ -41,10 +41,6 @@ _DRIVER_FAULTS = (
 def summary(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def _without_advice(error: BaseException) -> str:

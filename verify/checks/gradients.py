@@ -13,6 +13,7 @@ from verify.checks.run import Run
 from verify.checks.subject import Callee, outputs_of
 from verify.checks.trial import Expectation, Trial
 from verify.checks.wrong import compare
+from verify.errors import raise_if_out_of_memory
 from verify.modes.observation import Gap
 from verify.modes.torch_private import is_custom_node
 
@@ -58,6 +59,7 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
     try:
         envelope = trial.reference.gradient_envelope({name: given[0] for name, given in trial.upstream.items()})
     except Exception as error:
+        raise_if_out_of_memory(error)
         yield Gap("gradients", f"the reference cannot be differentiated: {str(error).splitlines()[0]}")
         return
     handed_back = run.hand_back(trial.upstream)

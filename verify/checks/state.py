@@ -8,6 +8,7 @@ from verify.checks.reference import Reference
 from verify.checks.run import Run, same_bits
 from verify.checks.trial import Expectation, Trial
 from verify.checks.wrong import unsteady
+from verify.errors import raise_if_out_of_memory
 from verify.modes.device import current_mode
 from verify.modes.placement import FINITE_POISON, NAN_POISON
 from verify.oracle.judge import Mismatch
@@ -46,7 +47,8 @@ def follows_new_values(trial: Trial) -> Iterator[Failure]:
     live, before = run.live, run.outputs
     try:
         reference = Reference(trial.subject, trial.case, trial.other_values)
-    except Exception:  # the reference rejects the other values
+    except Exception as error:  # the reference rejects the other values
+        raise_if_out_of_memory(error)
         return
     inputs = {placed.tensor.untyped_storage().data_ptr() for placed, _ in run.placed.values()}
     run.refill(trial.other_values)

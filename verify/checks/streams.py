@@ -7,6 +7,7 @@ import torch
 from verify.checks.outcome import Failure, Seen
 from verify.checks.run import KernelRaised
 from verify.checks.trial import Trial
+from verify.errors import raise_if_out_of_memory
 from verify.modes.active import synchronize
 from verify.modes.observation import Gap
 from verify.modes.torch_private import keep_gpu_busy
@@ -47,7 +48,8 @@ def replays_in_a_graph(trial: Trial) -> Iterator[Seen]:
             run.forward(wait=False)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    except KernelRaised:
+    except KernelRaised as raised:
+        raise_if_out_of_memory(raised.error)
         yield Gap("streams", "graph replay: the kernel waits for the GPU, so it cannot be captured")
         return
     try:
@@ -71,6 +73,7 @@ def follows_the_device(trial: Trial) -> Iterator[Seen]:
     try:
         results = trial.prepare(device=other).forward()
     except KernelRaised as raised:
+        raise_if_out_of_memory(raised.error)
         problem: object = str(raised.error).strip().partition("\n")[0]
         if isinstance(raised.error, AssertionError | ValueError) and not raised.launched:
             return

@@ -8,19 +8,19 @@ from dataclasses import replace
 from verify.cases.case import Case
 from verify.cases.tensors import NoSuchInput
 from verify.checks import crash, memory
-from verify.checks.bulk import Bounded, TooBulky
-from verify.checks.outcome import NO_BACKWARD, Failure, Note, Outcome, Reading
+from verify.checks.bulk import ORACLE_ELEMENTS, Bounded, TooBulky
+from verify.checks.outcome import NO_BACKWARD, PARTIAL, Failure, Note, Outcome, Reading
 from verify.checks.run import KernelRaised
 from verify.checks.stages import all_checks
 from verify.checks.streams import CAPTURE_FAILED
 from verify.checks.subject import Subject
 from verify.checks.trial import Inconclusive, Trial
+from verify.errors import is_out_of_memory
 from verify.modes.active import synchronize
 from verify.modes.device import current_mode, device_name
 from verify.modes.observation import Gap
 
-_LONG_AXIS, _MOST_MADE = 1024, 2**23  # the second in elements, of which the oracle holds a dozen float64 copies
-_PARTIAL = Gap("values", "the largest cases cost too much to emulate: only their launch limits and bounds were checked")
+_LONG_AXIS = 1024
 # How torch says that something in the kernel cannot be differentiated.
 _NO_DERIVATIVE = re.compile(
     r"call numpy\(\) on Tensor that requires grad|don't support automatic differentiation"
@@ -63,13 +63,13 @@ def _summed_up(trial: Trial, ending: Outcome) -> Outcome:
         return ending if ending.status == "refused" else unjudged
     observations = [run.observation for run in trial.runs]
     partial = any(observation.partial for observation in observations)
-    gaps = [*ending.gaps, *[_PARTIAL] * partial, *(gap for each in observations for gap in each.gaps)]
+    gaps = [*ending.gaps, *[PARTIAL] * partial, *(gap for each in observations for gap in each.gaps)]
     notes = [note for each in observations for note in each.notes]
     launched = any(run.launched_its_own for run in trial.runs)
     return Outcome(
         "ran" if causes else "unchecked" if observations[0].partial else ending.status,
         causes,
-        ending.why or _PARTIAL.why * partial,
+        ending.why or PARTIAL.why * partial,
         (*gaps, *(seen for seen in trial.seen if isinstance(seen, Gap))),
         (*notes, *(seen.text for seen in trial.seen if isinstance(seen, Note))),
         (Reading("own kernel", launched), *(seen for seen in trial.seen if isinstance(seen, Reading))),
@@ -102,10 +102,10 @@ def _trial(subject: Subject, case: Case, hasty: bool) -> Trial:
     # A GPU says when it is out of memory. Linux hands it out, and then kills.
     at_risk = current_mode() == "cpu" and max(case.sizes.values(), default=0) > _LONG_AXIS
     try:
-        with Bounded(max(_MOST_MADE, 4 * case.elements)) if at_risk else contextlib.nullcontext():
+        with Bounded(max(ORACLE_ELEMENTS["cpu"], 4 * case.elements)) if at_risk else contextlib.nullcontext():
             trial = Trial(subject, case, inputs, hasty)
     except Exception as error:
-        if not any(arg.grad for arg in case.args) or isinstance(error, TooBulky) or crash.is_driver_error(error):
+        if not any(arg.grad for arg in case.args) or is_out_of_memory(error) or crash.is_driver_error(error):
             raise
         trial = Trial(subject, case.with_tensors(grad=False), inputs, hasty)  # as for out=, or a trip through numpy
     synchronize()
@@ -126,7 +126,7 @@ def run_case(subject: Subject, case: Case, hasty: bool = False) -> Outcome:
     except TooBulky as error:
         return Outcome("unchecked", why=str(error), gaps=(Gap("values", str(error)),))
     except Exception as error:
-        if crash.is_out_of_memory(error):
+        if is_out_of_memory(error):
             return crash.OUT_OF_MEMORY
         if trial is None:
             return Outcome("dropped", why=crash.summary(error), fatal=crash.is_driver_error(error))

@@ -58,8 +58,7 @@ def unsteady(trial: Trial, phase: Expectation, backward: bool, mismatch: Mismatc
 
 def _reference_does_the_same(trial: Trial, results: Results, name: str, backward: bool) -> bool:
     """The envelope is made from contiguous tensors, and torch has faults of its own with other strides."""
-    layouts = {*trial.case.upstream, *(arg.layout for arg in trial.case.tensors)}
-    if layouts == {"contiguous"} or (got := results[name]) is None:
+    if trial.case.layouts == {"contiguous"} or (got := results[name]) is None:
         return False
     # Where torch's own offsets overflow it may end the process, and the kernel would be blamed.
     case = trial.case.with_args(lambda arg: arg.layout == "far", layout="contiguous")

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from verify.modes.gpu_budget import BUDGET
+
 GRANULE = 2 << 20
 _IDLE_LIMIT = 256 << 20  # bytes kept mapped for reuse, since mapping costs as much as a small case
 _OUT_OF_MEMORY = 2
@@ -54,11 +56,13 @@ class _Region:
         _driver().cuCtxSynchronize()
         for offset, size in self.mapped:
             _driver().cuMemUnmap(c_uint64(self.start + offset), c_size_t(size))
+            BUDGET.guarded -= size
         _driver().cuMemAddressFree(c_uint64(self.start - self.guard), c_size_t(self.size + 2 * self.guard))
 
 
 def _reserve(device: int, size: int, guard: int, mapped: tuple[tuple[int, int], ...]) -> _Region:
     torch.cuda.synchronize(device)  # makes the device's context current on this thread
+    BUDGET.make_room(sum(length for _, length in mapped))
     base, done = c_uint64(), list[tuple[int, int]]()
     _call("cuMemAddressReserve", byref(base), c_size_t(size + 2 * guard), c_size_t(GRANULE), c_uint64(0), c_uint64(0))
     properties = _Properties(type=1, location_type=1, location_id=device)
@@ -69,6 +73,7 @@ def _reserve(device: int, size: int, guard: int, mapped: tuple[tuple[int, int], 
             _call("cuMemCreate", byref(handle), c_size_t(length), byref(properties), c_uint64(0))
             _call("cuMemMap", address, c_size_t(length), c_size_t(0), handle, c_uint64(0))
             done.append((offset, length))
+            BUDGET.guarded += length
             _call("cuMemRelease", handle)  # the mapping keeps the memory alive
             _call("cuMemSetAccess", address, c_size_t(length), read_write, c_size_t(1))
     except RuntimeError:
@@ -95,7 +100,8 @@ class _Lease:
     def __del__(self) -> None:
         region = self.region
         held = sum(size * len(regions) for (_, size), regions in _idle.items())
-        if self.reusable and held + region.size <= _IDLE_LIMIT:
+        room = _IDLE_LIMIT if BUDGET.limit is None else min(_IDLE_LIMIT, BUDGET.limit // 8)
+        if self.reusable and held + region.size <= room:
             _idle[region.device, region.size].append(region)
         else:
             region.release()

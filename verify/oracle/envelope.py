@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from verify.errors import raise_if_out_of_memory
 from verify.oracle.formats import accumulator, coarsest, on_scale, roundoff, ulp
 from verify.oracle.noise import MAGNIFIED, Noisy
 from verify.oracle.widening import Widened, widen
@@ -52,7 +53,8 @@ class Envelope:
             with _in_float64(mode):
                 exact = compute(widen)
             self._opaque = not mode.saw_an_input and any(value.numel() for value in exact.values())
-        except Exception:  # it ran in the tested dtype, so float64 is what it cannot take
+        except Exception as error:  # it ran in the tested dtype, so float64 is what it cannot take
+            raise_if_out_of_memory(error)
             exact, self._opaque = native, True
         if {name: value.shape for name, value in exact.items()} != {name: v.shape for name, v in native.items()}:
             exact, self._opaque = native, True
@@ -111,7 +113,8 @@ class Envelope:
         try:
             with _in_float64(mode):
                 noisy = self._compute(widen)
-        except Exception:  # noise can push a value out of an op's domain, or change a shape that depends on values
+        except Exception as error:  # noise can push a value out of an op's domain, or change a result's shape
+            raise_if_out_of_memory(error)
             return None
         return noisy if all(name in noisy and noisy[name].shape == v.shape for name, v in self.exact.items()) else None
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from verify.errors import raise_if_out_of_memory
 from verify.modes.torch_private import Op, decomposition_of, name_of, out_keywords, tree_map, written_by
 from verify.oracle import rules
 from verify.oracle.formats import TABLE, accumulator, roundoff
@@ -107,7 +108,8 @@ class Noisy(Widened):
         try:
             with self:
                 return spelled_out(*args, **kwargs)
-        except Exception:  # torch's decompositions take fewer inputs than the ops that they stand for
+        except Exception as error:  # torch's decompositions take fewer inputs than the ops that they stand for
+            raise_if_out_of_memory(error)
             return NotImplemented
         finally:
             self._within.pop()

@@ -32,10 +32,7 @@ def _write_standalone(script: Path, heading: str, found: Found, worker: Worker, 
         return False
     on_gpu = description.mode == "gpu"
     # That interpreter gets bfloat16 wrong, so a mended kernel would fail there as well.
-    if (not on_gpu and "bfloat16" in {arg.dtype for arg in case.tensors}) or "far" in {
-        *case.upstream,
-        *(a.layout for a in case.args),
-    }:
+    if (not on_gpu and "bfloat16" in {arg.dtype for arg in case.tensors}) or "far" in case.layouts:
         return False
     exhibit = worker.exhibit(case, backward=claim.about in ("gradient", "differentiates"))
     if exhibit is None:

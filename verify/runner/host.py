@@ -22,6 +22,7 @@ from verify.checks.suite import run_case
 from verify.modes import clock
 from verify.modes.active import room_on_the_gpu, running_kernels
 from verify.modes.device import current_mode, device_name
+from verify.modes.gpu_budget import BUDGET
 from verify.modes.observation import CannotEmulate, Gap
 from verify.modes.torch_private import slow_imports
 from verify.runner.exhibit import Exhibit, Literal
@@ -58,9 +59,11 @@ class Host:
             return Description(current_mode(), gaps=needs_a_gpu(error).gaps)
         return replace(description, slow_imports=slow_imports())
 
-    def run(self, case: Case, hasty: bool) -> Outcome:
+    def run(self, case: Case, hasty: bool, max_bytes: int | None = None) -> Outcome:
         assert self.subject is not None
         try:
+            if max_bytes is not None and current_mode() == "gpu":
+                BUDGET.hold_to(max_bytes)
             with _undisturbed(), room_on_the_gpu() if "huge" in case.probes else contextlib.nullcontext():
                 return run_case(self.subject, case, hasty)
         except CannotEmulate as error:

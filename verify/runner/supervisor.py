@@ -54,8 +54,10 @@ class Worker:
         options: Options,
         show: Callable[[str], None] = lambda activity: None,
         environment: Mapping[str, str] | None = None,
+        max_bytes: int | None = None,
     ) -> None:
         self.target, self.options, self.show, self.environment = target, options, show, environment or {}
+        self.max_bytes = max_bytes  # of device memory
         self.history: list[Case] = []
         self._process: tuple[int, Connection] | None = None
         self._description: Description | None = None
@@ -138,7 +140,7 @@ class Worker:
         self.history.append(case)
         pause = max(timeout, _HASTY_PAUSE if hasty else _PAUSE if self._warm else _FIRST_PAUSE)
         try:
-            outcome: Outcome = self._ask("run", case, hasty, timeout=timeout, pause=pause)
+            outcome: Outcome = self._ask("run", case, hasty, self.max_bytes, timeout=timeout, pause=pause)
         except _Ended as ended:
             return _outcome_of(ended, case, timeout, pause)
         self._warm |= outcome.status == "ran"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from verify.cases.case import Case
-from verify.checks.outcome import Failure, Outcome
+from verify.checks.outcome import PARTIAL, Failure, Outcome
 from verify.errors import UsageError
 from verify.modes.observation import Gap
 from verify.runner.supervisor import Runner
@@ -14,7 +14,7 @@ from verify.search.results import Found
 
 EMULATED = "emulated"  # the probe of a case whose fault only an emulator shows
 HIDDEN_CHECKS = ("memory", "races")
-_CASES = 100
+_CASES, _MOST_REASONS = 100, 3
 
 
 @dataclass
@@ -49,9 +49,8 @@ class _Accesses:
 def _explained(found: Found, access: Failure) -> Found:
     """The access names the source line. With plain strides it is also the reason for a wrong number."""
     assert found.case is not None
-    layouts = {*found.case.upstream, *(arg.layout for arg in found.case.tensors)}
     wrong_number = found.failure.check in ("values", "gradients") or found.failure.effect is not None
-    is_reason = wrong_number and layouts <= {"contiguous", "offset"}
+    is_reason = wrong_number and found.case.layouts <= {"contiguous", "offset"}
     message = f"{found.failure.message}\nunder emulation: {access.message}"
     check = access.check if is_reason else found.failure.check
     return replace(found, failure=replace(found.failure, check=check, message=message))
@@ -86,5 +85,7 @@ def with_emulator(
         case = replace(found.case, probes=(*found.case.probes, EMULATED))
         failure = replace(found.failure, message=f"under emulation: {found.failure.message}", claim=None)
         faults.append(replace(found, case=case, failure=failure, after_cases=on_gpu.ran + found.after_cases))
-    ran_too_few = explorer.ran < explorer.tally.statuses["unchecked"]
-    return faults, not_emulated(explorer.tally.commonest("unchecked")) if ran_too_few else []
+    reasons = [why for why, _ in explorer.tally.reasons["unchecked"].most_common() if why != PARTIAL.why]
+    if not reasons and explorer.ran < explorer.tally.statuses["unchecked"]:
+        reasons = [PARTIAL.why]  # the GPU has run the largest cases, so this matters only if most are that large
+    return faults, [gap for why in reasons[:_MOST_REASONS] for gap in not_emulated(why)]

@@ -8,12 +8,13 @@ from verify.cases.drawing import examples_of
 from verify.cases.plan import opening_cases
 from verify.cases.regimes import NON_FINITE
 from verify.cases.strategies import cases
+from verify.checks.bulk import ORACLE_ELEMENTS
 from verify.checks.outcome import Outcome
 from verify.runner.supervisor import Runner
 from verify.runner.target import DEFAULT_EXAMPLES, DEFAULT_TIMEOUT, Description
 from verify.search.factors import cured
 from verify.search.results import Found
-from verify.search.stated import ORACLE_ELEMENTS, Stated
+from verify.search.stated import Stated
 from verify.search.tally import Tally
 from verify.search.tester import Tester
 from verify.search.triage import Triage

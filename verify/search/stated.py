@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from verify.cases.case import Case
+from verify.checks.bulk import ORACLE_ELEMENTS
 from verify.checks.outcome import Outcome
 from verify.modes.device import Mode
 from verify.modes.observation import Gap
@@ -10,7 +11,6 @@ from verify.search.results import Found
 from verify.search.tally import Tally
 from verify.search.tester import Tester
 
-ORACLE_ELEMENTS = {"cpu": 2**23, "gpu": 2**27}  # the oracle holds a dozen float64 copies
 _LOOSELY = "the stated shape is too large for the oracle, so it was compared loosely with torch"
 
 

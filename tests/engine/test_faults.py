@@ -256,9 +256,9 @@ def test_torchs_advice_on_assertions_is_no_assertion():
     advice = "\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.\n"
     faults = [
         driver_fault(RuntimeError(f"CUDA error: {text}{advice}"), False)
-        for text in ("invalid argument", "device-side assert")
+        for text in ("invalid argument", "device-side assert", "operation not supported on global/shared address space")
     ]
-    assert [outcome.failures[0].check for outcome in faults] == ["launch", "crash"]
+    assert [outcome.failures[0].check for outcome in faults] == ["launch", "crash", "memory"]
 
 
 def spoiled_where(condition):

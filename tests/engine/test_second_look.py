@@ -88,6 +88,12 @@ def test_one_path_that_the_emulator_cannot_run_is_named(kernel_file):
     assert [gap.check for gap in gaps if "no wmma" in gap.why] == ["memory", "races"]
 
 
+def test_a_crash_in_both_modes_is_said_once(kernel_file):
+    source = KERNEL.format(value="2 * tl.load(x + i, i < n, 0)", before="if x.numel() > 40: raise OSError('full')")
+    _, (found,), gaps = both_looks(kernel_file(source))
+    assert (found.failure.check, gaps) == ("crash", [])
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_the_finding_replays(check_source):
     (finding,) = check_source(OVERREAD, examples=2).findings

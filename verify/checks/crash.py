@@ -26,8 +26,10 @@ _ON_PURPOSE = re.compile(r"support|must|expect|only|require|exceed|implemented|n
 _DRIVER_ERROR = re.compile(
     r"CUDA error|CUDA_ERROR|Triton Error \[CUDA\]|cudaError|CUDA kernel (launch )?fail", re.IGNORECASE
 )
+_ILLEGAL_ADDRESS = "an illegal address: the kernel reads or writes out of bounds"
 _DRIVER_FAULTS = (
-    ("illegal memory access", "memory", "an illegal address: the kernel reads or writes out of bounds"),
+    ("illegal memory access", "memory", _ILLEGAL_ADDRESS),
+    ("not supported on global/shared address space", "memory", _ILLEGAL_ADDRESS),
     ("misaligned address", "memory", "a misaligned address"),
     ("device-side assert", "crash", "an assertion failed on the device"),
     ("illegal instruction", "crash", "an illegal instruction"),

@@ -14,6 +14,7 @@ from verify.search.results import Found
 
 EMULATED = "emulated"  # the probe of a case whose fault only an emulator shows
 HIDDEN_CHECKS = ("memory", "races")
+_STOPPING_CHECKS = ("crash", "launch")
 _CASES, _MOST_REASONS = 100, 3
 
 
@@ -22,6 +23,7 @@ class _Accesses:
     """A runner that reports stray accesses and races alone. On anything else the GPU has the last word."""
 
     emulator: Runner
+    stops_on_gpu: bool  # then a case that stops here too is no limit of the emulator
     known: set[str] = field(default_factory=set)  # kinds that a finding accounts for already
     isolated: bool = True
 
@@ -40,9 +42,9 @@ class _Accesses:
         if outcome.status == "refused":
             return outcome
         kept = [seen for seen in outcome.failures if seen.check in HIDDEN_CHECKS and seen.kind not in self.known]
-        stopped = next((seen for seen in outcome.failures if seen.check in ("crash", "launch")), None)
+        stopped = next((seen for seen in outcome.failures if seen.check in _STOPPING_CHECKS), None)
         if stopped and not kept:
-            return Outcome("unchecked", why=stopped.message, fatal=outcome.fatal)
+            return Outcome("dropped" if self.stops_on_gpu else "unchecked", why=stopped.message, fatal=outcome.fatal)
         return replace(outcome, failures=tuple(kept))
 
 
@@ -69,7 +71,8 @@ def with_emulator(
         return faults, not_emulated(str(error))
     if description.signature is None:
         return faults, not_emulated(description.failure.message if description.failure else description.gaps[0].why)
-    runner, faults, options = _Accesses(emulator), list(faults), on_gpu.options
+    stops = any(found.failure.check in _STOPPING_CHECKS for found in faults)
+    runner, faults, options = _Accesses(emulator, stops), list(faults), on_gpu.options
     for index, found in enumerate(faults):
         if found.case and "huge" not in found.case.probes and description.signature.fits(found.case):
             outcome = runner.run(found.case, options.timeout or DEFAULT_TIMEOUT, hasty=True)

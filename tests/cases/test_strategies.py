@@ -68,3 +68,10 @@ def test_the_oracle_on_its_own(x):
 def test_the_oracle_says_what_is_wrong(got, words):
     with pytest.raises(AssertionError, match=words):
         verify.assert_close(got, lambda x: 2 * x, torch.tensor([1.0, 2.0]))
+
+
+def test_every_form_gets_aligned_rows_with_gaps():
+    signature = describe([form("m n"), form("m 8*n", 2)], FLOATS).signature
+    listed = opening_cases(signature, 2**15, 1000, huge=False)
+    pitched = [case for case in listed if case.args[0].layout == "pitched" and case.args[0].shape[-1] % 16 == 0]
+    assert {case.form for case in pitched if case.args[0].grad} == {0, 1}

@@ -90,6 +90,10 @@ class _Planner:
         for first, second in itertools.pairwise(self.sized(_SMALL).tensors[:3]):
             yield self.sized(_SMALL).with_arg(second.name, same_as=first.name)
 
+    def aligned_rows(self) -> Case:
+        """Strides that a vector path accepts. Each form may have such a path of its own."""
+        return self.sized(_ROUND).with_tensors(layout="pitched")
+
     def other_dtypes(self) -> Iterator[Case]:
         """Vector widths, and with them tails and alignment, differ by dtype."""
         for layout, dtype in itertools.product(("offset", "padded", "contiguous"), self.signature.dtypes[:0:-1]):
@@ -201,6 +205,7 @@ def opening_cases(signature: Signature, max_elements: int, most: int, *, huge: b
         first.extremes(_PAST_GRID),
         first.extremes(_PAST_BLOCK),
         first.huge() if huge else iter(()),
+        (planner.aligned_rows() for planner in others),
     ]
     turns: dict[Case, int] = {}
     for group in groups:

@@ -7,7 +7,6 @@ import torch
 
 from verify.modes.torch_private import Op, OpMode, name_of
 
-ORACLE_ELEMENTS = {"cpu": 2**23, "gpu": 2**27}  # the oracle holds a dozen float64 copies
 _PRODUCTS = frozenset({"mm", "bmm", "addmm", "baddbmm"})
 
 

@@ -24,6 +24,7 @@ CHECKS = (
     "random",
 )
 BIAS_LIMIT = 0.1  # ulps
+ORACLE_ELEMENTS = {"cpu": 2**23, "gpu": 2**27}  # the oracle holds a dozen float64 copies
 PARTIAL = Gap("values", "the largest cases cost too much to emulate: only their launch limits and bounds were checked")
 NO_BACKWARD = Gap("gradients", "the kernel has no backward")
 OUR_FAULT = "kernel-verify itself failed on some cases"

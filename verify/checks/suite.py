@@ -8,8 +8,8 @@ from dataclasses import replace
 from verify.cases.case import Case
 from verify.cases.tensors import NoSuchInput
 from verify.checks import crash, memory
-from verify.checks.bulk import ORACLE_ELEMENTS, Bounded, TooBulky
-from verify.checks.outcome import NO_BACKWARD, PARTIAL, Failure, Note, Outcome, Reading
+from verify.checks.bulk import Bounded, TooBulky
+from verify.checks.outcome import NO_BACKWARD, ORACLE_ELEMENTS, PARTIAL, Failure, Note, Outcome, Reading
 from verify.checks.run import KernelRaised
 from verify.checks.stages import all_checks
 from verify.checks.streams import CAPTURE_FAILED

@@ -8,8 +8,7 @@ from verify.cases.drawing import examples_of
 from verify.cases.plan import opening_cases
 from verify.cases.regimes import NON_FINITE
 from verify.cases.strategies import cases
-from verify.checks.bulk import ORACLE_ELEMENTS
-from verify.checks.outcome import Outcome
+from verify.checks.outcome import ORACLE_ELEMENTS, Outcome
 from verify.runner.supervisor import Runner
 from verify.runner.target import DEFAULT_EXAMPLES, DEFAULT_TIMEOUT, Description
 from verify.search.factors import cured

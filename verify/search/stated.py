@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from verify.cases.case import Case
-from verify.checks.bulk import ORACLE_ELEMENTS
-from verify.checks.outcome import Outcome
+from verify.checks.outcome import ORACLE_ELEMENTS, Outcome
 from verify.modes.device import Mode
 from verify.modes.observation import Gap
 from verify.search.results import Found

@@ -43,5 +43,5 @@ def test_a_bad_option_is_named(pytester, option):
 
 
 def test_the_plugin_and_the_command_line_import_no_torch():
-    code = "import sys, verify, verify.plugin, verify.cli, verify.engine; verify.tensor('n'); sys.exit('torch' in sys.modules)"
+    code = "import sys, verify.plugin, verify.cli, verify.engine; verify.tensor('n'); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

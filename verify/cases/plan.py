@@ -167,7 +167,8 @@ class _Planner:
             yield replace(case, upstream_regime="sparse") if length < _PAST_BLOCK else case.with_tensors(grad=False)
             if length == _PAST_GRID and case.sizes[name] < 2**16:
                 whole = self.along(name, length, 1, _MOST_ROUGH).with_tensors(grad=False)
-                yield from [replace(whole, probes=("huge",))] * (whole.sizes[name] >= 2**16)
+                if whole.sizes[name] >= 2**16:
+                    yield replace(whole, probes=("huge",))
 
     def huge(self) -> Iterator[Case]:
         """Past 2^31 real elements, in the narrowest dtype: many rows of 4,096, or one long axis."""

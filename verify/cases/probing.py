@@ -16,6 +16,7 @@ Call = Callable[[Mapping[str, Any]], Any]  # the reference, given its arguments 
 SAMPLE = "sample"  # on an example that is only a shape: a small tensor with values like its own
 _CHEAP = 2**16  # up to this many elements, real tensors are probed before meta ones
 _AFFORDABLE = 2**24
+MATMULS = frozenset({"mm", "bmm", "addmm", "baddbmm"})  # their last two tensors are the factors
 _PRODUCTS_AN_ELEMENT = 2**8  # so many multiply-adds cost a CPU about as much as judging one element
 
 
@@ -82,7 +83,7 @@ class _Scales(OpMode):
         products = 0
         if name == "convolution":
             products = (args[0] if args[6] else result).numel() * math.prod(args[1].shape[1:])
-        elif name in ("mm", "bmm", "addmm", "baddbmm"):
+        elif name in MATMULS:
             products = result.numel() * args[-1].shape[-2]
         sizes = [leaf.numel() for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
         self.weight = max(self.weight, *sizes, products // _PRODUCTS_AN_ELEMENT * (current_mode() == "cpu"))

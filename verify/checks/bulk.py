@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
+from verify.cases.probing import MATMULS
 from verify.modes.torch_private import Op, OpMode, name_of
-
-_PRODUCTS = frozenset({"mm", "bmm", "addmm", "baddbmm"})
 
 
 class TooBulky(MemoryError):
@@ -16,7 +15,7 @@ class TooBulky(MemoryError):
 
 def _elements_made(op: Op, args: tuple[Any, ...]) -> int:
     name, shapes = name_of(op), [arg.shape for arg in args if isinstance(arg, torch.Tensor)]
-    if name in _PRODUCTS:
+    if name in MATMULS:
         return math.prod(shapes[-2][:-1]) * shapes[-1][-1]
     if "scaled_dot_product" in name or "cdist" in name:
         return math.prod(shapes[0][:-1]) * shapes[1][-2]

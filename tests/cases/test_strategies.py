@@ -21,7 +21,7 @@ def test_the_opening_list_leaves_nothing_to_luck():
     assert {case.args[0].regime for case in listed} == {*FINITE, *NON_FINITE}
     for axis in ("...0", "m", "n"):
         assert {0, 1, 70_001, 2**20 + 1} <= {case.sizes.get(axis) for case in listed}
-    assert max(case.elements for case in listed) > 2**31
+    assert [case.args[0].grad for case in listed if case.elements > 2**31] == [False, True]
 
 
 @seeded

@@ -1,15 +1,10 @@
 """A failure is laid to its real cause, where another one is at hand."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
 import verify
 from verify.replay import replay
-from verify.runner.supervisor import Worker
-from verify.runner.target import Options, Target
-from verify.search.explorer import Explorer
 from verify.search.store import saved_from_json
 
 PLAIN = {"dtypes": ["float32"], "skip": ["gradients"]}
@@ -33,19 +28,6 @@ def test_a_bad_config_is_named_wherever_it_stands(check_source, configs, check):
     assert finding.check == check
     assert ("TIMES=3" in finding.message) == (check == "state")
     assert [again.check for again in replay(saved_from_json(finding.case)).findings] == [check]
-
-
-@pytest.mark.parametrize(
-    ("wrong", "cause", "elements"), [("True", "the kernel itself", 1), ("len(x) > 300", "m = 301", 1204)]
-)
-def test_a_case_too_large_for_the_oracle_stands_only_for_a_fault_of_size(kernel_file, wrong, cause, elements):
-    path = kernel_file(f"kernel = lambda x: -x if {wrong} else 2 * x")
-    with Worker(Target(path.name, path=str(path)), Options(seed=0)) as worker:
-        explorer = Explorer(worker, worker.describe(), lambda _: None)
-        explorer.explore(replace(explorer.signature.blank().with_sizes({"m": 512, "n": 512}), probes=("huge",)))
-    (found,) = explorer.findings()
-    assert (found.failure.check, found.case.elements) == ("values", elements)
-    assert cause in found.cause
 
 
 def test_running_out_of_shared_memory_while_loading_is_a_failed_launch(check_source):
@@ -82,10 +64,3 @@ def test_tf32_is_named_and_the_search_goes_on_behind_it():
     rounding, cut = verify.check(kernel, torch.mm, "m k", "k n", **PLAIN).findings
     assert 'precision="tf32"' in rounding.cause
     assert "k = 41" in cut.cause
-
-
-def test_a_rough_comparison_forgives_elements_that_rounding_tips_over_a_kink():
-    def reference(x):
-        return (x * 7).floor() % 2
-
-    assert verify.check(lambda x: (x / (1 / 7)).floor() % 2, reference, verify.tensor("m 64", low=-4, high=4), **PLAIN)

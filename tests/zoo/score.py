@@ -12,7 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 from rivals import RIVALS, complains
-from test_zoo import stated
+from test_zoo import is_reported, out_of_reach
 
 from verify.api import with_defaults
 from verify.engine import examine
@@ -43,9 +43,10 @@ def our_result(path, form, seed, findings):
     subject = examine(target(path, form), with_defaults(Options(seed=seed)), show)
     checks = [finding.check for finding in subject.findings]
     checks += ["note"] * any("recompiles" in note for note in subject.notes)
-    right = stated(path, "expected") in checks if form == "faulty" else subject.verdict == "pass" and not checks
+    right = is_reported(path, subject) if form == "faulty" else subject.verdict == "pass" and not checks
     seconds = times["found"] - times.get("running", times["found"]) if "found" in times else None
     result = {"tool": "kernel-verify", "seed": seed, "right": right, "checks": checks, "seconds": seconds}
+    result["unchecked"] = form == "faulty" and out_of_reach(path)
     result["whole"] = round(time.monotonic() - began, 1)
     return result | ({} if right else {"report": subject_text(subject)})
 
@@ -79,6 +80,8 @@ def summary(rows):
     table = [["found, twin passed", *tools], *([kind, *(cell(kind, tool) for tool in tools)] for kind in kinds)]
     table.append(["told apart", *map(told_apart, tools)])
     lines = [f"{first:<32}" + "".join(f"{text:>15}" for text in rest) for first, *rest in table]
+    if unchecked := sorted({row["kind"] for row in rows if row.get("unchecked")}):
+        lines.append(f"counted above, though only reported as not checked: {', '.join(unchecked)}")
     if seconds := [row["seconds"] for row in rows if row.get("seconds") is not None]:
         lines.append(f"median time from the first case to the first finding: {statistics.median(seconds):.1f} s")
     return "\n".join(lines)

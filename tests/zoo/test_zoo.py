@@ -27,15 +27,22 @@ def check(path, attribute):
     return examine(Target(f"{path.name}:{attribute}", path=str(path), attribute=attribute), with_defaults(Options()))
 
 
+def out_of_reach(path):
+    return bool(stated(path, "needs_gpu")) and current_mode() == "cpu"
+
+
+def is_reported(path, subject):
+    """The fault, under the check that the file names: as a finding, or as not checked if it is out of reach."""
+    expected = stated(path, "expected")
+    if expected == "note":
+        return any("recompiles" in note for note in subject.notes)
+    return expected in [each.check for each in (subject.not_checked if out_of_reach(path) else subject.findings)]
+
+
 @pytest.mark.parametrize("path", FILES)
 def test_the_fault_is_found(path):
-    subject, expected = check(path, "faulty"), stated(path, "expected")
-    if expected == "note":
-        assert any("recompiles" in note for note in subject.notes), subject_text(subject)
-    elif stated(path, "needs_gpu") and current_mode() == "cpu":
-        assert subject.findings or expected in [gap.check for gap in subject.not_checked], subject_text(subject)
-    else:
-        assert expected in [finding.check for finding in subject.findings], subject_text(subject)
+    subject = check(path, "faulty")
+    assert is_reported(path, subject), subject_text(subject)
 
 
 @pytest.mark.parametrize("path", FILES)

@@ -59,6 +59,10 @@ class Case:
         """The size of the largest tensor."""
         return max((math.prod(arg.shape or ()) for arg in self.tensors), default=0)
 
+    @property
+    def is_huge_backward(self) -> bool:
+        return "huge" in self.probes and any(arg.grad for arg in self.args)
+
     def with_args(self, chosen: Callable[[Argument], bool], **changes: Any) -> Case:
         return replace(self, args=tuple(replace(arg, **changes) if chosen(arg) else arg for arg in self.args))
 

@@ -183,6 +183,12 @@ class _Planner:
                 yield case
                 return
 
+    def huge_backward(self) -> Iterator[Case]:
+        """The gradient of a mean over so many elements is zero in float16."""
+        for case in self.huge():
+            dtype = "bfloat16" if "bfloat16" in self.signature.dtypes else case.dtype
+            yield replace(case.with_tensors(grad=True), dtype=dtype)
+
 
 def opening_cases(signature: Signature, max_elements: int, most: int, *, huge: bool) -> list[Case]:
     """Cheap cases first. The first form gets each layout, regime and size; the others get a few of each.
@@ -207,6 +213,7 @@ def opening_cases(signature: Signature, max_elements: int, most: int, *, huge: b
         first.extremes(_PAST_BLOCK),
         first.huge() if huge else iter(()),
         (planner.aligned_rows() for planner in others),
+        first.huge_backward() if huge else iter(()),
     ]
     turns: dict[Case, int] = {}
     for group in groups:

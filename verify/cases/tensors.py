@@ -68,7 +68,7 @@ class Inputs:
             return example.detach().to(device, dtype, copy=True, memory_format=torch.contiguous_format)
         if count == 0:
             return torch.empty(arg.shape, dtype=dtype, device=device)
-        shape = (_BLOCK,) if count > _REPEATED_FROM else arg.shape
+        shape = _drawn_shape(arg.shape)
         if isinstance(spec, IndexSpec):
             below = min(evaluate(spec.below, case.sizes), torch.iinfo(dtype).max)
             if below == 0:
@@ -78,8 +78,16 @@ class Inputs:
             made = values.floats(rng, shape, arg.regime, dtype, spec, case.untied)
         else:
             made = values.integers(rng, shape, arg.regime, dtype, spec)
-        made = made.to(device)
-        return made if shape == arg.shape else made.repeat(count // _BLOCK + 1)[:count].view(arg.shape)
+        return _filling(arg.shape, made.to(device))
+
+
+def _drawn_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (_BLOCK,) if math.prod(shape) > _REPEATED_FROM else shape
+
+
+def _filling(shape: tuple[int, ...], drawn: torch.Tensor) -> torch.Tensor:
+    count = math.prod(shape)
+    return drawn if drawn.shape == shape else drawn.repeat(count // _BLOCK + 1)[:count].view(shape)
 
 
 def distinct(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
@@ -99,5 +107,5 @@ def upstream_gradient(case: Case, index: int, like: torch.Tensor) -> tuple[torch
     if like.numel() == 0:
         return torch.empty_like(like), layout
     rng = np.random.default_rng([case.seed, 1000 + index])
-    made = values.floats(rng, shape, case.upstream_regime, like.dtype, TensorSpec(()))
-    return as_seen_through(made.to(like.device), layout), layout
+    made = values.floats(rng, _drawn_shape(shape), case.upstream_regime, like.dtype, TensorSpec(()))
+    return as_seen_through(_filling(shape, made.to(like.device)), layout), layout

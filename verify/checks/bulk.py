@@ -1,16 +1,37 @@
-"""Stops a reference before it makes a vast tensor of small inputs, as attention does of a long sequence."""
+"""Stops a case before it takes more memory than there is."""
 
 import math
+import time
 from typing import Any
 
 import torch
 
+from verify.cases.case import Case
 from verify.cases.probing import MATMULS
+from verify.modes.observation import Gap
 from verify.modes.torch_private import Op, OpMode, name_of
+
+_SPARE_BYTES = 4 << 30  # for the comparison, and for the other workers on this GPU
+_PATIENCE = 3.0  # seconds: a worker that has crashed holds its memory until it is gone
 
 
 class TooBulky(MemoryError):
-    pass
+    def __init__(self, gap: Gap) -> None:
+        super().__init__(gap.why)
+        self.gap = gap
+
+
+def require_room_for_backward(case: Case) -> None:
+    """Each input is held four times: its values, the kernel's copy and two gradients. So is a result as large."""
+    sizes = [math.prod(arg.shape or ()) * getattr(torch, arg.dtype).itemsize for arg in case.tensors]
+    needed = 4 * (sum(sizes) + max(sizes)) + _SPARE_BYTES
+    torch.cuda.empty_cache()
+    deadline = time.monotonic() + _PATIENCE
+    while needed > (memory := torch.cuda.mem_get_info())[0]:
+        if needed > memory[1] or time.monotonic() > deadline:
+            why = f"a backward pass past 2^31 elements needs {needed / 1e9:.0f} GB of free memory"
+            raise TooBulky(Gap("launch", why))
+        time.sleep(0.1)
 
 
 def _elements_made(op: Op, args: tuple[Any, ...]) -> int:
@@ -27,11 +48,13 @@ def _elements_made(op: Op, args: tuple[Any, ...]) -> int:
 
 
 class Bounded(OpMode):
+    """Stops a reference before it makes a vast tensor of small inputs, as attention does of a long sequence."""
+
     def __init__(self, most_elements: int) -> None:
         super().__init__()
         self.most_elements = most_elements
 
     def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if _elements_made(op, args) > self.most_elements:
-            raise TooBulky("the longest axes, for which the reference needs too much memory")
+            raise TooBulky(Gap("values", "the longest axes, for which the reference needs too much memory"))
         return op(*args, **kwargs)

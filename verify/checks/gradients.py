@@ -1,21 +1,26 @@
 """gradients: vector-Jacobian products are the reference's, twice over one graph, and gradcheck agrees."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+from verify.checks.crash import is_driver_error, summary
 from verify.checks.mutation import nothing_overwritten
 from verify.checks.outcome import NO_BACKWARD, Failure, Reading, Seen
 from verify.checks.run import Run
 from verify.checks.subject import Callee, outputs_of
-from verify.checks.trial import Expectation, Trial
+from verify.checks.trial import Expectation, Inconclusive, Trial
 from verify.checks.wrong import compare
 from verify.errors import raise_if_out_of_memory
+from verify.modes.active import synchronize
 from verify.modes.observation import Gap
 from verify.modes.torch_private import is_custom_node
+from verify.oracle.envelope import Results
+
+Made = TypeVar("Made")
 
 
 def _has_own_backward(run: Run) -> bool:
@@ -41,26 +46,42 @@ def gradients_match(trial: Trial) -> Iterator[Seen]:
         yield replace(seen, backward=True) if isinstance(seen, Failure) else seen
 
 
-def _products_match(trial: Trial) -> Iterator[Seen]:
+def can_be_differentiated(trial: Trial) -> Generator[Seen, None, bool]:
     run = trial.first
     if not run.leaves or not trial.reference.differentiable:
-        return
+        return False
     # A launch that autograd knows nothing of leaves a graph of only the torch ops around it.
     cut_off = run.launched_its_own and not _has_own_backward(run)
     if cut_off or not any(output.requires_grad for output in run.live.values()):
         yield from [NO_BACKWARD] * any(output.numel() for output in run.live.values())
-        return
-    if not trial.upstream:
+        return False
+    return bool(trial.upstream)
+
+
+def of_the_reference(trial: Trial, compute: Callable[[Results], Made]) -> Generator[Seen, None, Made | None]:
+    """What `compute` makes of the upstream gradients. If it fails, that must not be laid to the kernel."""
+    try:
+        made = compute({name: given[0] for name, given in trial.upstream.items()})
+        synchronize()
+    except Exception as error:
+        raise_if_out_of_memory(error)
+        why = f"the reference cannot be differentiated: {summary(error)}"
+        yield Gap("gradients", why)
+        if is_driver_error(error):
+            raise Inconclusive(why, fatal=True) from None
+        return None
+    return made
+
+
+def _products_match(trial: Trial) -> Iterator[Seen]:
+    run = trial.first
+    if not (yield from can_be_differentiated(trial)):
         return
     if not _is_defined(trial):  # no value can be judged, but the pass must keep to its memory all the same
         run.backward(run.hand_back(trial.upstream))
         yield from nothing_overwritten(trial, backward=True)
         return
-    try:
-        envelope = trial.reference.gradient_envelope({name: given[0] for name, given in trial.upstream.items()})
-    except Exception as error:
-        raise_if_out_of_memory(error)
-        yield Gap("gradients", f"the reference cannot be differentiated: {str(error).splitlines()[0]}")
+    if (envelope := (yield from of_the_reference(trial, trial.reference.gradient_envelope))) is None:
         return
     handed_back = run.hand_back(trial.upstream)
     gradients = run.backward(handed_back)

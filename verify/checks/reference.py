@@ -52,7 +52,9 @@ class Reference:
     def forward(self, convert: Convert = lambda tensor: tensor) -> dict[str, torch.Tensor]:
         return {name: value.detach() for name, value in self._call(convert, grad=False)[0].items()}
 
-    def _backward(self, upstream: Mapping[str, torch.Tensor], convert: Convert) -> dict[str, torch.Tensor]:
+    def gradients(
+        self, upstream: Mapping[str, torch.Tensor], convert: Convert = lambda tensor: tensor
+    ) -> dict[str, torch.Tensor]:
         outputs, leaves = self._call(convert, grad=True)
         handed_back = [convert(gradient) for gradient in upstream.values()]
         wanted = list(leaves.values())
@@ -73,5 +75,4 @@ class Reference:
         return self._envelope(self.forward, self.native if self.draws is None else self.forward())
 
     def gradient_envelope(self, upstream: Mapping[str, torch.Tensor]) -> Envelope:
-        compute = functools.partial(self._backward, upstream)
-        return self._envelope(compute, compute(lambda tensor: tensor))
+        return self._envelope(functools.partial(self.gradients, upstream), self.gradients(upstream))

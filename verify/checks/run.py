@@ -115,9 +115,12 @@ class Run:
         with torch.set_grad_enabled(not self.case.no_grad), self.watching(wait=wait):
             result = self.subject.kernel(self.slots, self.args)
         self.live = outputs_of(result, self.slots, self.args)
-        huge = "huge" in self.case.probes
-        self.outputs = {name: value.detach() if huge else value.detach().clone() for name, value in self.live.items()}
+        self.outputs = {name: self._copy(value) for name, value in self.live.items()}
         return self.outputs
+
+    def _copy(self, result: torch.Tensor) -> torch.Tensor:
+        """A huge case has no room for one."""
+        return result.detach() if "huge" in self.case.probes else result.detach().clone()
 
     def hand_back(self, upstream: Upstream) -> dict[str, torch.Tensor]:
         return {name: self.hand_over(f"the gradient of {name}", *given) for name, given in upstream.items()}
@@ -129,6 +132,6 @@ class Run:
         with self.watching(backward=True, wait=wait):
             found = torch.autograd.grad(outputs, leaves, [*handed_back.values()], retain_graph=True, allow_unused=True)
         return {
-            gradient_name(name): None if gradient is None else gradient.detach().to_dense().clone()
+            gradient_name(name): None if gradient is None else self._copy(gradient.to_dense())
             for name, gradient in zip(self.leaves, found, strict=True)
         }

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from verify.checks import gradients, metadata, mutation, random, state, streams, values
+from verify.checks import gradients, metadata, mutation, random, rough, state, streams
 from verify.checks.outcome import Failure, Seen
 from verify.checks.trial import Inconclusive, Trial
+from verify.checks.wrong import compare
 from verify.modes.device import current_mode
 
 Check = Callable[[Trial], Iterator[Seen]]
@@ -20,9 +21,10 @@ def _is_clean(trial: Trial) -> bool:
 
 
 def _values(trial: Trial) -> Iterator[Seen]:
+    """The search tells values from special-values, once it knows which inputs the failure needs."""
     if trial.forward.envelope.torch_overflows():
         raise Inconclusive("torch itself overflows in this dtype")
-    yield from values.result_matches(trial)
+    yield from compare(trial, trial.forward, trial.first.outputs, backward=False)
 
 
 def _random(trial: Trial) -> Iterator[Seen]:
@@ -42,6 +44,9 @@ def _random(trial: Trial) -> Iterator[Seen]:
 
 def _later_stages(trial: Trial) -> Iterator[Check]:
     probes, skip, reference = trial.case.probes, trial.subject.skip, trial.reference
+    if "huge" in probes:
+        yield from [rough.gradients_match] * ("gradients" not in skip)
+        return
     if "gradients" not in skip and (not reference.is_random or reference.draws is not None):
         yield gradients.gradients_match
     if reference.is_random:
@@ -63,9 +68,8 @@ def all_checks(trial: Trial) -> Iterator[Seen]:
     if trial.first.observation.partial or trial.first.outputs.keys().isdisjoint(trial.reference.native):
         return
     if "huge" in trial.case.probes:
-        yield from () if trial.reference.is_random else values.roughly_matches(trial)
-        return
-    if not trial.reference.is_random:
+        yield from rough.result_matches(trial)
+    elif not trial.reference.is_random:
         yield from _values(trial)
         if "configs" in trial.case.probes:
             yield from state.another_config_is_right(trial)

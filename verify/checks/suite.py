@@ -8,7 +8,7 @@ from dataclasses import replace
 from verify.cases.case import Case
 from verify.cases.tensors import NoSuchInput
 from verify.checks import crash, memory
-from verify.checks.bulk import Bounded, TooBulky
+from verify.checks.bulk import Bounded, TooBulky, require_room_for_backward
 from verify.checks.outcome import NO_BACKWARD, ORACLE_ELEMENTS, PARTIAL, Failure, Note, Outcome, Reading
 from verify.checks.run import KernelRaised
 from verify.checks.stages import all_checks
@@ -85,7 +85,7 @@ def _judged(trial: Trial) -> Outcome:
         for seen in all_checks(trial):
             trial.seen.append(seen)
     except Inconclusive as reason:
-        ending = Outcome("dropped", why=str(reason))
+        ending = Outcome("dropped", why=str(reason), fatal=reason.fatal)
     except KernelRaised as raised:
         if _NO_DERIVATIVE.search(str(raised.error)) and any(arg.grad for arg in trial.case.args):
             forward_only = run_case(trial.subject, replace(trial.case.with_tensors(grad=False), after=()), trial.hasty)
@@ -98,6 +98,8 @@ def _judged(trial: Trial) -> Outcome:
 
 
 def _trial(subject: Subject, case: Case, hasty: bool) -> Trial:
+    if case.is_huge_backward and current_mode() == "gpu":
+        require_room_for_backward(case)
     inputs = subject.inputs.values(case, device_name())
     # A GPU says when it is out of memory. Linux hands it out, and then kills.
     at_risk = current_mode() == "cpu" and max(case.sizes.values(), default=0) > _LONG_AXIS
@@ -124,7 +126,7 @@ def run_case(subject: Subject, case: Case, hasty: bool = False) -> Outcome:
         trial = _trial(subject, case, hasty)
         return _judged(trial)
     except TooBulky as error:
-        return Outcome("unchecked", why=str(error), gaps=(Gap("values", str(error)),))
+        return Outcome("unchecked", why=str(error), gaps=(error.gap,))
     except Exception as error:
         if is_out_of_memory(error):
             return crash.OUT_OF_MEMORY

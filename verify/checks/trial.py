@@ -26,6 +26,10 @@ _WHOLE = 20.0
 class Inconclusive(Exception):
     """The case can say nothing about values."""
 
+    def __init__(self, why: str, fatal: bool = False) -> None:
+        super().__init__(why)
+        self.fatal = fatal  # the process can run no further case
+
 
 @dataclass(frozen=True)
 class Expectation:

@@ -27,14 +27,16 @@ def running_kernels() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def room_on_the_gpu() -> Iterator[None]:
+def room_on_the_gpu(alone: bool) -> Iterator[None]:
     """For a case that takes tens of GB: workers that share a GPU take turns, and give the memory back."""
     cache_dir().mkdir(parents=True, exist_ok=True)
-    place = "none"
+    places = ["none"]
     if current_mode() == "gpu":
         card = torch.cuda.get_device_properties(torch.cuda.current_device())
-        place = f"{card.uuid}-{os.getpid() % max(card.total_memory // _HUGE_CASE_BYTES, 1)}"
-    with FileLock(cache_dir() / f"gpu-{place}.lock"):
+        places = [f"{card.uuid}-{place}" for place in range(max(card.total_memory // _HUGE_CASE_BYTES, 1))]
+    with contextlib.ExitStack() as held:
+        for place in places if alone else [places[os.getpid() % len(places)]]:
+            held.enter_context(FileLock(cache_dir() / f"gpu-{place}.lock"))
         try:
             yield
         finally:

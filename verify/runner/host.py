@@ -64,7 +64,8 @@ class Host:
         try:
             if max_bytes is not None and current_mode() == "gpu":
                 BUDGET.hold_to(max_bytes)
-            with _undisturbed(), room_on_the_gpu() if "huge" in case.probes else contextlib.nullcontext():
+            room = room_on_the_gpu(alone=case.is_huge_backward) if "huge" in case.probes else contextlib.nullcontext()
+            with _undisturbed(), room:
                 return run_case(self.subject, case, hasty)
         except CannotEmulate as error:
             return needs_a_gpu(error)

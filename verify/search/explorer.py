@@ -111,6 +111,12 @@ class Explorer:
             drawn = examples_of(cases(self.signature, MAX_ELEMENTS), min(count, 2000) + 10, seed * 4 + batch)
             yield from (self.signature.capped(case, self._max_elements) for case in drawn[min(10, len(drawn) // 2) :])
 
+    def _can_add_something(self, case: Case) -> bool:
+        if case.is_huge_backward:  # it starts with the huge forward pass, and would repeat its fault or refusal
+            stopped = any("huge" in known.case.probes for known in self.triage.known)
+            return bool(self.tally.sums["differentiated"]) and not stopped
+        return case.upstream == ("contiguous",) or not self.tally.lacks_backward
+
     def open(self, saved: Iterable[Case]) -> None:
         """Everything that does not depend on luck."""
         signature, seed, mode = self.signature, self.options.seed or 0, self.description.mode
@@ -126,7 +132,7 @@ class Explorer:
         if self.options.examples is None:
             self.wanted = max(self.wanted, len(listed) + _LEAST_DRAWN)
         seeded = (replace(case, seed=(seed * 1009 + index) % 2**31) for index, case in enumerate(listed))
-        self.explore_all(case for case in seeded if case.upstream == ("contiguous",) or not self.tally.lacks_backward)
+        self.explore_all(filter(self._can_add_something, seeded))
 
     def search(self, saved: Iterable[Case]) -> None:
         self.open(saved)

@@ -85,3 +85,16 @@ Tensor scale(Tensor x, double factor, bool flawed) {
   last_length = x.numel();
   return over_elements(scale_kernel, x, flawed);
 }
+
+__global__ void half_negate_kernel(at::BFloat16* out, const at::BFloat16* x, int64_t n, bool flawed) {
+  if (const int64_t i = position(); i < (flawed ? int(n) : n)) out[i] = -float(x[i]);
+}
+
+Tensor half_negate(Tensor x, bool flawed) {
+  const c10::cuda::CUDAGuard guard(x.device());
+  x = x.contiguous();
+  Tensor out = fresh(x);
+  if (x.numel() == 0) return out;
+  half_negate_kernel<<<blocks(x.numel()), THREADS, 0, stream()>>>(out.data_ptr<at::BFloat16>(), x.data_ptr<at::BFloat16>(), x.numel(), flawed);
+  return out;
+}

@@ -20,6 +20,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   OVER_ROWS(tree_sum, true);
   OVER_ROWS(softmax, false);
   m.def("multiply_dense", multiply_dense);
+  m.def("half_negate", half_negate);
   m.def("dropout", dropout);
   m.def("scale", scale);
   m.def("half_sum", half_sum);

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import verify
+from verify.checks.outcome import ORACLE_ELEMENTS
+from verify.modes.device import current_mode
 from verify.runner.supervisor import Worker
 from verify.runner.target import Options, Target
 from verify.search.explorer import Explorer
@@ -20,25 +22,46 @@ DOUBLE = """
 """
 
 
-@pytest.fixture
-def run_as_huge(kernel_file):
-    """Explores one case by the loose comparison, at a size that any machine has room for."""
+def past_the_oracle(other_axis):
+    return ORACLE_ELEMENTS[current_mode()] // other_axis + 1
 
-    def run(source, sizes=(512, 512), grad=False):
-        path = kernel_file(source)
-        with Worker(Target(path.name, path=str(path)), Options(seed=0)) as worker:
-            explorer = Explorer(worker, worker.describe(), lambda _: None)
-            case = explorer.signature.blank().with_sizes(dict(zip("mn", sizes, strict=True))).with_tensors(grad=grad)
-            return explorer.explore(replace(case, probes=("huge",))), explorer.findings()
+
+def huge_case(signature, sizes=(512, 512), grad=False):
+    """Compared loosely, at a size that any machine has room for."""
+    case = signature.blank().with_sizes(dict(zip("mn", sizes, strict=True))).with_tensors(grad=grad)
+    return signature.resolve(replace(case, probes=("huge",)))
+
+
+@pytest.fixture
+def worker_for(kernel_file):
+    return lambda source: Worker(Target("kernel", path=str(kernel_file(source))), Options(seed=0))
+
+
+@pytest.fixture
+def outcome_of(worker_for):
+    def run(source, *args, **kwargs):
+        with worker_for(source) as worker:
+            return worker.run(huge_case(worker.describe().signature, *args, **kwargs), 60)
 
     return run
+
+
+def is_clean(outcome):
+    return (outcome.status, outcome.failures, outcome.gaps) == ("ran", (), ())
+
+
+def is_in_doubt(outcome):
+    return not outcome.failures and "cannot tell a fault from rounding" in outcome.gaps[0].why
 
 
 @pytest.mark.parametrize(
     ("wrong", "cause", "elements"), [("True", "the kernel itself", 1), ("len(x) > 300", "m = 301", 1204)]
 )
-def test_it_stands_only_for_a_fault_of_size(run_as_huge, wrong, cause, elements):
-    _, (found,) = run_as_huge(f"kernel = lambda x: -x if {wrong} else 2 * x")
+def test_it_stands_only_for_a_fault_of_size(worker_for, wrong, cause, elements):
+    with worker_for(f"kernel = lambda x: -x if {wrong} else 2 * x") as worker:
+        explorer = Explorer(worker, worker.describe(), lambda _: None)
+        explorer.explore(huge_case(explorer.signature))
+    (found,) = explorer.findings()
     assert (found.failure.check, found.case.elements) == ("values", elements)
     assert cause in found.cause
 
@@ -58,63 +81,69 @@ def test_elements_that_rounding_tips_over_a_kink_are_forgiven():
         ("x.sum(1) - x.sum(1)", "x.sum(1) - x.flip(1).cumsum(1)[:, -1]"),
     ],
 )
-def test_a_result_that_is_all_rounding_is_not_checked(run_as_huge, reference, kernel):
-    outcome, found = run_as_huge(f"reference = lambda x: {reference}\nkernel = lambda x: {kernel}", (4096, 96))
-    assert not found
-    assert "cannot tell a fault from rounding" in outcome.gaps[0].why
+def test_a_result_that_is_all_rounding_goes_to_the_oracle_or_is_not_checked(outcome_of, reference, kernel):
+    source = f"reference = lambda x: {reference}\nkernel = lambda x: {kernel}"
+    assert is_clean(outcome_of(source, (4096, 96)))
+    assert is_in_doubt(outcome_of(source, (past_the_oracle(96), 96)))
 
 
-def test_a_kernel_is_not_blamed_where_the_reference_loses_a_long_sum(run_as_huge):
+def test_a_row_that_rounding_tips_over_a_kink_is_not_checked(outcome_of):
+    source = """
+        dtypes = ["float16"]
+        reference = lambda x: x * (x.sum(1, True) > 10)
+        kernel = lambda x: x * (x.float().sum(1, True) > 10)
+    """
+    assert is_in_doubt(outcome_of(source, (past_the_oracle(256), 256)))
+
+
+def test_one_wrong_row_is_found_where_the_oracle_has_room(outcome_of):
+    kernel = "kernel = lambda x: 2 * x * (torch.arange(len(x), device=x.device) != 5000)[:, None]"
+    (failure,) = outcome_of(kernel, (5200, 256)).failures
+    assert failure.message.startswith("out[5000, ")
+
+
+def test_a_nan_at_the_edge_of_the_domain_is_forgiven(outcome_of):
     source = """
         dtypes = ["bfloat16"]
-        reference = lambda x: sum(x.abs())
-        kernel = lambda x: x.abs().sum(0)
+        reference = lambda x: (x * 3 - 1.125 - x * x).sqrt()
+        kernel = lambda x: (x.float() * 3 - 1.125 - x.float() ** 2).sqrt().to(x.dtype)
     """
-    outcome, found = run_as_huge(source, (2048, 1024))
-    assert not found
-    assert "cannot tell a fault from rounding" in outcome.gaps[0].why
+    assert is_clean(outcome_of(source))
 
 
-def test_a_long_sum_that_only_the_kernel_loses_is_found(run_as_huge):
-    source = """
-        dtypes = ["bfloat16"]
-        reference = lambda x: x.abs().sum(0)
-        kernel = lambda x: x.abs().sum(0) * (len(x) < 2048)
-    """
-    _, (found,) = run_as_huge(source, (2048, 1024))
-    assert "m = 2,048" in found.cause
+def test_a_long_sum_is_held_against_the_kernel_only_if_the_reference_keeps_it(outcome_of):
+    source = 'dtypes = ["bfloat16"]\nreference = lambda x: {}\nkernel = lambda x: {}'
+    kept, lost, sizes = "x.abs().sum(0)", "sum(x.abs())", (8192, past_the_oracle(8192))
+    assert is_in_doubt(outcome_of(source.format(lost, kept), sizes))
+    assert [failure.check for failure in outcome_of(source.format(kept, lost), sizes).failures] == ["values"]
 
 
-def test_float64_results_past_the_range_of_float32_are_compared(run_as_huge):
-    source = 'dtypes = ["float64"]\nreference = lambda x: x * 1e100\nkernel = lambda x: x * 1e50 * 1e50'
-    outcome, _ = run_as_huge(source)
-    assert (outcome.status, outcome.failures, outcome.gaps) == ("ran", (), ())
+def test_float64_results_past_the_range_of_float32_are_compared(outcome_of):
+    source = 'dtypes = ["float64"]\nreference = lambda x: x * 1e100\nkernel = lambda x: x * 1e50 * {}'
+    assert is_clean(outcome_of(source.format("1e50")))
+    assert outcome_of(source.format("1e51")).failures
 
 
-def test_the_backward_pass_is_compared_too(run_as_huge):
+def test_the_backward_pass_is_compared_too(outcome_of):
     backward = "return 2 * grad * (torch.arange(len(grad), device=grad.device) < 300)[:, None]"
-    _, (found,) = run_as_huge(DOUBLE.format(name="kernel", backward=backward), grad=True)
-    assert (found.failure.check, found.failure.backward) == ("gradients", True)
-    assert "x.grad" in found.failure.message
-    outcome, _ = run_as_huge(DOUBLE.format(name="kernel", backward="return 2 * grad"), grad=True)
-    assert (outcome.status, outcome.failures, outcome.gaps) == ("ran", (), ())
+    (failure,) = outcome_of(DOUBLE.format(name="kernel", backward=backward), grad=True).failures
+    assert (failure.check, failure.backward) == ("gradients", True)
+    assert "x.grad" in failure.message
+    assert is_clean(outcome_of(DOUBLE.format(name="kernel", backward="return 2 * grad"), grad=True))
 
 
 @pytest.mark.parametrize("probes", [(), ("huge",)])
-def test_a_device_fault_in_the_backward_pass_of_the_reference_ends_the_worker(kernel_file, probes):
+def test_a_device_fault_in_the_backward_pass_of_the_reference_ends_the_worker(worker_for, probes):
     backward = 'raise RuntimeError("CUDA error: an illegal memory access was encountered")'
-    path = kernel_file(DOUBLE.format(name="reference", backward=backward) + "    kernel = lambda x: 2 * x")
-    with Worker(Target(path.name, path=str(path)), Options(seed=0)) as worker:
-        signature = worker.describe().signature
-        case = signature.resolve(replace(signature.blank().with_tensors(grad=True), probes=probes))
-        outcome = worker.run(case, 10)
+    with worker_for(DOUBLE.format(name="reference", backward=backward) + "    kernel = lambda x: 2 * x") as worker:
+        outcome = worker.run(replace(huge_case(worker.describe().signature, grad=True), probes=probes), 60)
     assert (outcome.status, outcome.failures, outcome.fatal) == ("dropped", (), True)
     assert "the reference cannot be differentiated" in outcome.gaps[0].why
 
 
 @pytest.mark.gpu
-def test_a_backward_pass_with_no_room_is_not_checked(run_as_huge):
-    rows = torch.cuda.mem_get_info()[1] // 4096 // 4 // 6  # six float32 tensors of this size would fill the card
-    outcome, found = run_as_huge("kernel = lambda x: 2 * x", (rows, 4096), grad=True)
-    assert (outcome.status, found) == ("unchecked", [])
+def test_a_backward_pass_with_no_room_is_not_checked(outcome_of):
+    rows = torch.cuda.get_device_properties(0).total_memory // 4096 // 4 // 6  # six such tensors would fill the card
+    outcome = outcome_of("kernel = lambda x: 2 * x", (rows, 4096), grad=True)
+    assert outcome.status == "unchecked"
     assert "GB of free memory" in outcome.gaps[0].why

@@ -1,5 +1,4 @@
-"""Cases too large for the oracle, against torch's own results. A wrapped offset gives unrelated values, so a loose
-bound finds it."""
+"""values and gradients of a case that is too large for the oracle: gross faults, and none that may be rounding."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -12,33 +11,18 @@ from verify.checks.mutation import nothing_overwritten
 from verify.checks.outcome import ORACLE_ELEMENTS, Failure, Seen
 from verify.checks.reference import Reference
 from verify.checks.trial import Trial
+from verify.checks.wrong import compare
 from verify.modes.device import current_mode, device_name
 from verify.modes.observation import Gap
 from verify.oracle.envelope import Envelope
+from verify.oracle.loose import difference, loose_bound
 
 EnvelopeOf = Callable[[Reference], Envelope]
 
-_CHUNK, _STRETCH = 2**26, 256
 _FEWEST_JUDGED = 1024
 _SMALL_ELEMENTS, _SAMPLES = 2**18, 8
+_MOST_BLURRED = 1 / 16  # the share of a small case's elements whose tolerance may pass the loose bound
 _LONG_SUM = 64  # elements of the case to one of the result
-
-
-def _bound(native: torch.Tensor) -> torch.Tensor:
-    size = native.to(torch.promote_types(native.dtype, torch.float32)).abs().nan_to_num_(0, 0, 0)
-    return size.add_(size.mean()).div_(2).add_(torch.finfo(native.dtype).tiny / 8)  # subnormals have few digits
-
-
-def _first_wrong(got: torch.Tensor, native: torch.Tensor, share: float = 1.0) -> int | None:
-    chunks = zip(got.reshape(-1).split(_CHUNK), native.reshape(-1).split(_CHUNK), strict=True)
-    for number, (ours, theirs) in enumerate(chunks):
-        bound = _bound(theirs).mul_(share)
-        wrong = ~((ours.to(bound.dtype) - theirs).abs_() <= bound) & theirs.isfinite()
-        # Rounding can tip single elements over a kink, so only a stretch of wrong ones counts, or a NaN.
-        whole = wrong[: len(wrong) // _STRETCH * _STRETCH].view(-1, _STRETCH)
-        if (whole.sum(1) > _STRETCH // 4).any() or (wrong & ours.isnan()).any():
-            return number * _CHUNK + int(torch.argmax(wrong.byte()))
-    return None
 
 
 def _small_envelope(trial: Trial, envelope_of: EnvelopeOf) -> Envelope | None:
@@ -59,11 +43,11 @@ def _may_be_rounding(trial: Trial, name: str, native: torch.Tensor, envelope_of:
     """Whether rounding alone can pass the loose bound, as in a sum that cancels or a long one in a half type."""
     if (small := _small_envelope(trial, envelope_of)) and name in small.native:
         _, tolerance = small.excess(name, small.native[name])
-        if (tolerance > _bound(small.native[name])).double().mean() > 1 / 8:
+        if (tolerance > loose_bound(small.native[name])).double().mean() > _MOST_BLURRED:
             return True
         if native.element_size() > 2 or trial.case.elements < _LONG_SUM * native.numel():
             return False
-    return _first_wrong(envelope_of(trial.reference).exact[name], native, share=1 / 4) is not None
+    return difference(envelope_of(trial.reference).exact[name], native, share=1 / 4) is not None
 
 
 def _compare(
@@ -78,20 +62,28 @@ def _compare(
         got, count = results.get(name), native.numel()
         if got is None or got.numel() != count or not native.is_floating_point() or count < _FEWEST_JUDGED:
             continue
-        if (at := _first_wrong(got, native)) is None:
+        if (found := difference(got, native)) is None:
             continue
-        if _may_be_rounding(trial, name, native, envelope_of):
+        if not found.gross or _may_be_rounding(trial, name, native, envelope_of):
             yield Gap(check, f"{name} in the largest cases: a loose comparison cannot tell a fault from rounding")
             continue
-        ours, theirs = (tensor.reshape(-1)[at].item() for tensor in (got, native))
-        message = f"element {at:,} of {name} is {ours:.6g}, should be about {theirs:.6g}"
+        ours, theirs = (tensor.reshape(-1)[found.at].item() for tensor in (got, native))
+        message = f"element {found.at:,} of {name} is {ours:.6g}, should be about {theirs:.6g}"
         yield Failure(check, kind, message, backward=backward)
         return
 
 
 def result_matches(trial: Trial) -> Iterator[Seen]:
-    if not trial.reference.is_random:
-        yield from _compare(trial, trial.first.outputs, trial.reference.native, lambda ref: ref.envelope, False)
+    if trial.reference.is_random:
+        return
+    outputs, natives = trial.first.outputs, trial.reference.native
+    seen = list(_compare(trial, outputs, natives, lambda reference: reference.envelope, backward=False))
+    fits = max(trial.case.elements, *(native.numel() for native in natives.values())) <= ORACLE_ELEMENTS[current_mode()]
+    in_doubt = bool(seen) and isinstance(seen[-1], Gap)
+    if in_doubt and fits and not trial.forward.envelope.torch_overflows():
+        yield from compare(trial, trial.forward, outputs, backward=False)
+    else:
+        yield from seen
 
 
 def gradients_match(trial: Trial) -> Iterator[Seen]:
@@ -111,4 +103,4 @@ def gradients_match(trial: Trial) -> Iterator[Seen]:
     torch.cuda.empty_cache()  # guarded memory cannot be taken from torch's cache
     found = trial.first.backward(trial.first.hand_back(trial.upstream))
     yield from (replace(failure, backward=True) for failure in nothing_overwritten(trial, backward=True))
-    yield from _compare(trial, found, natives, envelope_of, True)
+    yield from _compare(trial, found, natives, envelope_of, backward=True)

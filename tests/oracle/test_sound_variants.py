@@ -109,6 +109,8 @@ VARIANTS = {
     "gathered loss": (widened(gathered_cross_entropy), F.cross_entropy, "b c+1", verify.indices("b", below="c+1")),
     "sigmoid gelu": (widened(sigmoid_gelu), lambda x: F.gelu(x, approximate="tanh"), "n"),
     "sigmoid tanh": (widened(lambda x: 2 * torch.sigmoid(2 * x) - 1), torch.tanh, "n"),
+    "saturated tanh": (widened(lambda x: (20 * x).tanh()), lambda x: (20 * x).tanh(), "m n"),
+    "cancelling gradient": (widened(lambda x: softmax(x).sum(-1)), lambda x: softmax(x).sum(-1), "m n"),
     "plain attention": (widened(attention), F.scaled_dot_product_attention, "m 16", "n+1 16", "n+1 16"),
 }
 

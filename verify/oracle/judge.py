@@ -9,6 +9,7 @@ from verify.oracle.envelope import Envelope
 from verify.oracle.formats import ulp
 
 _MERCY = 1.5  # how much further out than torch a kernel may be, where torch itself is outside
+_SHARP = 16  # ulps of tolerance. Past it terms have cancelled, and what is left may lean in any correct kernel
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ def bias(envelope: Envelope, name: str, got: torch.Tensor) -> float | None:
         return None
     info = torch.finfo(native.dtype)
     usable = (exact.abs() > info.tiny) & (exact.abs() < info.max) & got.isfinite() & native.isfinite()
+    usable &= envelope.excess(name, got)[1] <= _SHARP * ulp(exact.abs().nan_to_num(0), native.dtype)
     exact = exact[usable]
     if exact.numel() < 24 or exact[:256].unique().numel() < 16:  # one repeated value rounds the same way each time
         return None

@@ -21,7 +21,7 @@ class Difference:
 
 def loose_bound(native: torch.Tensor) -> torch.Tensor:
     size = native.to(torch.promote_types(native.dtype, torch.float32)).abs().nan_to_num_(0, 0, 0)
-    return size.add_(size.mean()).div_(2).add_(torch.finfo(native.dtype).tiny / 8)  # subnormals have few digits
+    return size.add_(size.mean()).div_(4).add_(torch.finfo(native.dtype).tiny / 8)  # subnormals have few digits
 
 
 def difference(got: torch.Tensor, native: torch.Tensor, share: float = 1.0) -> Difference | None:

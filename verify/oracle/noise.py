@@ -12,6 +12,7 @@ from verify.errors import raise_if_out_of_memory
 from verify.modes.torch_private import Op, decomposition_of, name_of, out_keywords, tree_map, written_by
 from verify.oracle import rules
 from verify.oracle.formats import TABLE, accumulator, roundoff
+from verify.oracle.masking import Skipping
 from verify.oracle.widening import Widened
 
 # Float64 cannot hold noise as small as its own rounding, so the noise is magnified and the result scaled back.
@@ -47,6 +48,7 @@ class Noisy(Widened):
         self.half = roundoff(dtype) if dtype.itemsize == 2 else 0.0
         self.unmodelled: set[str] = set()
         self._within: list[Op] = []
+        self._skipping = Skipping() if seed % 2 == 0 else None
 
     def run(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = name_of(op).removesuffix("_")
@@ -55,7 +57,8 @@ class Noisy(Widened):
             return op(*args, **kwargs)
         if written := written_by(op, args, kwargs):
             return self._in_place(op, name, args, kwargs, written)
-        result = self._apply_rule(op, name, args, kwargs)
+        apply = functools.partial(self._apply_rule, op, name, kwargs=kwargs)
+        result = self._skipping.result(name, args, apply) if self._skipping else apply(args)
         if not self.half or (self._within and name not in rules.ROUNDED_INSIDE):
             return result
         # Further results are statistics, such as a norm's mean, which stay in float32.

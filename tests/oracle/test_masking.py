@@ -1,0 +1,66 @@
+"""Behind a mask a NaN may be skipped or not. Before it, it must show."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import verify
+
+
+def masked_softmax(q, k, v):
+    future = torch.ones(len(q), len(k), dtype=torch.bool, device=q.device).triu(1)
+    return (q @ k.T / 2).masked_fill(future, -math.inf).softmax(-1) @ v
+
+
+def causal(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def row_by_row(q, k, v):
+    """Never touches a later key or value."""
+    return torch.stack([(k[: i + 1] @ q[i] / 2).softmax(0) @ v[: i + 1] for i in range(len(q))])
+
+
+def inputs(**spoiled):
+    made = dict(zip("qkv", torch.rand(3, 6, 4, generator=torch.Generator().manual_seed(0)), strict=True))
+    for name, places in spoiled.items():
+        for row, value in places.items():
+            made[name][row, 1] = value
+    return tuple(made.values())
+
+
+@pytest.mark.parametrize("reference", [masked_softmax, causal])
+@pytest.mark.parametrize(
+    "spoiled",
+    [
+        {"k": {3: math.nan}},
+        {"k": {3: math.inf}},
+        {"v": {3: math.nan}},
+        {"v": {1: math.inf, 4: -math.inf}},
+        {"q": {2: -math.inf}},
+    ],
+)
+def test_a_kernel_may_skip_what_is_masked(reference, spoiled):
+    given = inputs(**spoiled)
+    verify.assert_close(row_by_row(*given), reference, *given)
+    verify.assert_close(reference(*given), reference, *given)
+
+
+@pytest.mark.parametrize("reference", [masked_softmax, causal])
+@pytest.mark.parametrize("name", "kv")
+def test_a_nan_in_sight_must_show(reference, name):
+    given = inputs(**{name: {3: math.nan}})
+    with pytest.raises(AssertionError, match=r"out\[3, .* should be nan"):
+        verify.assert_close(row_by_row(*(x.nan_to_num() for x in given)), reference, *given)
+
+
+def test_a_row_that_the_mask_empties_must_be_zero():
+    def reference(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, torch.ones(6, 6, dtype=torch.bool).tril(-1))
+
+    result = reference(*inputs())
+    result[0] = math.nan
+    with pytest.raises(AssertionError, match=r"is nan, should be 0"):
+        verify.assert_close(result, reference, *inputs())

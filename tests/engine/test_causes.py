@@ -64,3 +64,11 @@ def test_tf32_is_named_and_the_search_goes_on_behind_it():
     rounding, cut = verify.check(kernel, torch.mm, "m k", "k n", **PLAIN).findings
     assert 'precision="tf32"' in rounding.cause
     assert "k = 41" in cut.cause
+
+
+def test_an_expanded_axis_is_no_second_cause_of_a_fault_at_equal_values():
+    def kernel(x):
+        return x.masked_fill((x[:, :1] - x[:, 1:2] == 0) & (x[:, :1] != 0), 0)
+
+    (finding,) = verify.check(kernel, torch.clone, "m n+2", dtypes=["float64"], skip=["gradients"]).findings
+    assert "ties" in finding.cause

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from verify.cases import regimes
 from verify.cases.case import Argument, Case
+from verify.cases.layouts import OVERLAPPING
 from verify.cases.signature import Signature, Slot
 from verify.cases.specs import IndexSpec
 from verify.search.factors import Factor, Passes, listed, passes_thrice
@@ -23,6 +24,11 @@ def _instead(sort: str, regime: str) -> Callable[[Case], Case]:
     return lambda case: case.with_args(lambda a: a.shape is not None and _sort_of(a.regime) == sort, regime=regime)
 
 
+def _untied(case: Case) -> Case:
+    """An axis of stride 0 holds equal values, whatever is drawn."""
+    return replace(case.with_args(lambda arg: arg.layout in OVERLAPPING, layout="contiguous"), untied=True)
+
+
 def _regime(case: Case, slot: Slot, arg: Argument, passes: Passes) -> Factor | None:
     # On a long axis sparse values are no cause: they only let a dropped term be seen.
     if arg.regime == "sparse" and case.elements > DENSE_SUMS_BLUR:
@@ -34,7 +40,7 @@ def _regime(case: Case, slot: Slot, arg: Argument, passes: Passes) -> Factor | N
         return None
     if arg.regime in regimes.TIED and "float" in arg.dtype and passes(replace(case, untied=True)):
         cause = f"exact ties or zeros in {arg.name}. It passes when the values are nudged apart."
-        return Factor("ties", cause, f"ties or zeros in {arg.name}", lambda case: replace(case, untied=True))
+        return Factor("ties", cause, f"ties or zeros in {arg.name}", _untied)
     what, sort = f"{regimes.MEANING[arg.regime]} in {arg.name}", _sort_of(arg.regime)
     if isinstance(slot.spec, IndexSpec) and sort == "extras":
         what = f"{listed(map(str, slot.spec.also), 'or')} in {arg.name}"

@@ -1,4 +1,4 @@
-"""Behind a mask a NaN may be skipped or not. Before it, it must show."""
+"""Behind a mask or on padding a NaN may be skipped or not. Elsewhere it must show."""
 
 import math
 
@@ -64,3 +64,30 @@ def test_a_row_that_the_mask_empties_must_be_zero():
     result[0] = math.nan
     with pytest.raises(AssertionError, match=r"is nan, should be 0"):
         verify.assert_close(result, reference, *inputs())
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_a_convolution_may_skip_its_padding(value):
+    def reference(x, weight):
+        return F.conv1d(x, weight, padding=1)
+
+    x, weight = torch.tensor([[[1.0, 2.0, 3.0]]]), torch.tensor([[[value, 1.0, 1.0]]])
+    for first in (3.0, math.nan):
+        verify.assert_close(torch.tensor([[[first, value, value]]]), reference, x, weight)
+    if math.isnan(value):
+        with pytest.raises(AssertionError, match="should be nan"):
+            verify.assert_close(torch.tensor([[[3.0, 6.0, 5.0]]]), reference, x, weight)
+
+
+@pytest.mark.parametrize("reference", [lambda x, keep: (x * keep).sum(), lambda x, keep: x[None] @ keep[:, None]])
+def test_a_nan_that_the_reference_multiplies_by_a_mask_may_be_skipped(reference):
+    x, keep = torch.tensor([2.0, math.nan]), torch.tensor([1.0, 0.0])
+    verify.assert_close(reference(x.nan_to_num(), keep), reference, x, keep)
+    with pytest.raises(AssertionError, match="should be nan"):
+        verify.assert_close(reference(x.nan_to_num(), keep), reference, x, 1 - keep)
+
+
+def test_a_nan_that_the_reference_masks_out_must_not_show():
+    x, keep = torch.tensor([2.0, math.nan]), torch.tensor([True, False])
+    with pytest.raises(AssertionError, match="is nan"):
+        verify.assert_close(x * keep, lambda x, keep: x.where(keep, 0), x, keep)

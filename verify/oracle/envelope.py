@@ -80,9 +80,9 @@ class Envelope:
         error = (on_scale(got, dtype) - target).abs_().nan_to_num_(math.inf, torch.finfo(torch.float64).max)
         agreed = got.isnan() & exact.isnan()
         if name in self._nan_samples:
-            # Where rounding decides between NaN and a number, NaN is right; so is any number that has no yardstick.
+            # Where rounding decides between NaN and a number, the runs that stayed finite are no yardstick.
             nans = self._nan_samples[name]
-            agreed |= torch.where(got.isnan(), nans > 0, exact.isnan() != (nans == self.samples))
+            agreed |= torch.where(exact.isnan(), nans < self.samples, nans > 0)
         size = target.abs().nan_to_num_(0)
         if self.precision.fixed:
             tolerance = size * (self.precision.rtol or 0) + (self.precision.atol or 0)

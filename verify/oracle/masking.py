@@ -1,6 +1,6 @@
-"""What NaN does behind a mask is the implementation's choice, and torch's own attention kernels differ.
+"""What NaN does behind a mask or on padding is the implementation's choice, and torch's own kernels differ.
 
-A plain one adds -inf to a masked score and multiplies its value by zero, so NaN gets through. A tiled one skips both.
+A plain one adds -inf to a masked score and multiplies by the zeros, so NaN gets through. Others skip those terms.
 """
 
 import math
@@ -10,42 +10,57 @@ from typing import Any
 
 import torch
 
-Apply = Callable[[tuple[Any, ...]], Any]
+from verify.modes.torch_private import Op, name_of
+
+Apply = Callable[[tuple[Any, ...]], Any]  # runs the op on these arguments, with its noise
+Product = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-def _is_additive_mask(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and bool(((value == 0) | (value == -math.inf)).all())
+def _is_mask(value: Any, other_than_zero: float) -> bool:
+    return isinstance(value, torch.Tensor) and bool(((value == 0) | (value == other_than_zero)).all())
 
 
-def _non_finite_terms(weights: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """Their sum in `weights @ values`, without those of weight zero."""
+def _non_finite_terms(product: Product, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """What the NaN and infinities of `right` add to the product, where they meet anything but a zero."""
 
     def term(value: float, *pairs: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
-        meetings = torch.stack([left.double() @ right.double() for left, right in pairs]).sum(0)
-        return meetings.masked_fill(meetings > 0, value)
+        meetings = torch.stack([product(first.double(), second.double()) for first, second in pairs]).sum(0)
+        return torch.zeros_like(meetings).masked_fill(meetings > 0.5, value)
 
-    up, down = values == math.inf, values == -math.inf
+    up, down = right == math.inf, right == -math.inf
     return (
-        term(math.inf, (weights > 0, up), (weights < 0, down))
-        + term(-math.inf, (weights > 0, down), (weights < 0, up))
-        + term(math.nan, (weights != 0, values.isnan()))
+        term(math.inf, (left > 0, up), (left < 0, down))
+        + term(-math.inf, (left > 0, down), (left < 0, up))
+        + term(math.nan, (left != 0, right.isnan()))
+    )
+
+
+def _without_zero_terms(op: Op, args: tuple[Any, ...], apply: Apply) -> Any:
+    left, right, *rest = args
+    unbiased = (None, *rest[1:]) if rest else ()
+    return (
+        apply((left.nan_to_num(0, 1, -1), right.nan_to_num(0, 1, -1), *rest))
+        + _non_finite_terms(lambda first, second: op(first, second, *unbiased), left, right)
+        + _non_finite_terms(lambda second, first: op(first, second, *unbiased), right, left)
     )
 
 
 @dataclass
 class Skipping:
-    """Follows one run of a reference, and makes the tiled kernel's choices."""
+    """Follows one run of a reference, and skips what can be skipped."""
 
     infinite_scores: bool = False
 
-    def result(self, name: str, args: tuple[Any, ...], apply: Apply) -> Any:
-        out = apply(args)
-        if name in ("mm", "bmm") and out.is_floating_point() and not out.isfinite().all():
+    def result(self, op: Op, args: tuple[Any, ...], apply: Apply) -> Any:
+        name, out = name_of(op), apply(args)
+        if name in ("mm", "bmm", "convolution") and not out.isfinite().all():
             self.infinite_scores = True
-            weights, values = args
-            return apply((weights, values.nan_to_num(0, 1, -1))) + _non_finite_terms(weights, values)
-        if name == "add" and self.infinite_scores and _is_additive_mask(args[1]):
-            return torch.where(args[1] == 0, out, -math.inf)
+            return _without_zero_terms(op, args, apply)
+        if name == "mul" and out.isnan().any():
+            masks = [arg for arg in args if _is_mask(arg, 1)]
+            return out.masked_fill(masks[0] == 0, 0) if masks else out
+        if name == "add" and self.infinite_scores and _is_mask(args[1], -math.inf):
+            return out.masked_fill(args[1] != 0, -math.inf)
         if name == "_safe_softmax" and self.infinite_scores:  # its zeros are meant for rows that a mask has emptied
-            return torch.where((args[0] == -math.inf).all(args[1], keepdim=True), math.nan, out)
+            return out.masked_fill((args[0] == -math.inf).all(args[1], keepdim=True), math.nan)
         return out

@@ -58,7 +58,7 @@ class Noisy(Widened):
         if written := written_by(op, args, kwargs):
             return self._in_place(op, name, args, kwargs, written)
         apply = functools.partial(self._apply_rule, op, name, kwargs=kwargs)
-        result = self._skipping.result(name, args, apply) if self._skipping else apply(args)
+        result = self._skipping.result(op, args, apply) if self._skipping else apply(args)
         if not self.half or (self._within and name not in rules.ROUNDED_INSIDE):
             return result
         # Further results are statistics, such as a norm's mean, which stay in float32.

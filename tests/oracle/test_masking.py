@@ -87,6 +87,11 @@ def test_a_nan_that_the_reference_multiplies_by_a_mask_may_be_skipped(reference)
         verify.assert_close(reference(x.nan_to_num(), keep), reference, x, 1 - keep)
 
 
+def test_a_nan_that_the_reference_adds_to_a_mask_may_be_skipped():
+    x, mask = torch.tensor([2.0, math.nan]), torch.tensor([0, -math.inf])
+    verify.assert_close(torch.tensor([1.0, 0.0]), lambda x, mask: (x + mask).softmax(0), x, mask)
+
+
 def test_a_nan_that_the_reference_masks_out_must_not_show():
     x, keep = torch.tensor([2.0, math.nan]), torch.tensor([True, False])
     with pytest.raises(AssertionError, match="is nan"):

@@ -5,7 +5,6 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import verify
 
@@ -138,16 +137,13 @@ def test_infinity_times_a_difference_that_may_round_to_zero():
         verify.assert_close(torch.tensor([math.nan]), lambda x, w: (x - 0.2) * w, x, weight)
 
 
-def test_a_gradient_that_rounding_can_blow_up_has_no_yardstick():
-    def gradient(q, k, v, upstream):
-        with torch.enable_grad():
-            out = F.scaled_dot_product_attention(q, k.requires_grad_(), v)
-            return torch.autograd.grad(out, k, upstream)[0]
+def test_runs_that_happen_to_stay_finite_are_no_yardstick():
+    """As in the backward pass of fused attention, which recomputes its weights from scores near 1e8."""
 
-    inputs = torch.randn(4, 8, 2, 19, 16, generator=torch.Generator().manual_seed(0))
-    inputs[:3] *= 1e4
-    # Fused attention recomputes its weights, and scores near 1e8 leave float32 no digits for them.
-    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-        fused = gradient(*inputs.half().float()).half()
-    with sdpa_kernel(SDPBackend.MATH):
-        verify.assert_close(fused, gradient, *inputs.half())
+    def reference(score):
+        weight = (score * 3 - score * 3).exp()  # 1, but with rounding either 0 or inf
+        return weight - weight
+
+    verify.assert_close(torch.full([16], 1e-3), reference, torch.full([16], 1e12))
+    with pytest.raises(AssertionError, match="should be 0"):
+        verify.assert_close(torch.full([16], 1e-3), reference, torch.ones(16))

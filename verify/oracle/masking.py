@@ -14,10 +14,7 @@ from verify.modes.torch_private import Op, name_of
 
 Apply = Callable[[tuple[Any, ...]], Any]  # runs the op on these arguments, with its noise
 Product = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-
-
-def _is_mask(value: Any, other_than_zero: float) -> bool:
-    return isinstance(value, torch.Tensor) and bool(((value == 0) | (value == other_than_zero)).all())
+_MASKS = {"mul": (1, 0), "add": (0, -math.inf)}  # the value that keeps an element, and the one that hides it
 
 
 def _non_finite_terms(product: Product, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
@@ -56,11 +53,10 @@ class Skipping:
         if name in ("mm", "bmm", "convolution") and not out.isfinite().all():
             self.infinite_scores = True
             return _without_zero_terms(op, args, apply)
-        if name == "mul" and out.isnan().any():
-            masks = [arg for arg in args if _is_mask(arg, 1)]
-            return out.masked_fill(masks[0] == 0, 0) if masks else out
-        if name == "add" and self.infinite_scores and _is_mask(args[1], -math.inf):
-            return out.masked_fill(args[1] != 0, -math.inf)
+        if name in _MASKS and out.isnan().any():
+            keeps, hides = _MASKS[name]
+            masks = [arg for arg in args if torch.is_tensor(arg) and ((arg == keeps) | (arg == hides)).all()]
+            return out.masked_fill(masks[-1] == hides, hides) if masks else out
         if name == "_safe_softmax" and self.infinite_scores:  # its zeros are meant for rows that a mask has emptied
             return out.masked_fill((args[0] == -math.inf).all(args[1], keepdim=True), math.nan)
         return out

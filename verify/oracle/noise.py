@@ -157,8 +157,8 @@ class Noisy(Widened):
 
         if isinstance(result, tuple):
             return tuple(map(shake, result, sizes, counts))
-        if name == "convolution" and any(args[4]) and not args[1].isfinite().all():
-            # Whether padding is multiplied by an infinite weight or skipped is the implementation's choice.
+        if name == "convolution" and (any(args[4]) or args[6]) and not args[1].isfinite().all():
+            # Torch may skip the zeros of padding, or of a transposed stride, and a kernel multiply them by NaN.
             return torch.where(self._gaussian(result) > 0, math.nan, shake(result, sizes, counts))
         return shake(result, sizes, counts)
 

@@ -68,10 +68,10 @@ def judge(mutant, root, seed):
         for package in PACKAGES:
             shutil.copytree(root / package, Path(folder, package))
         path = Path(folder, mutant.file)
-        no_gpu = current_mode() == "cpu"
-        before = emulated_text(path.with_name(f"{ops[0]}.cu")) if no_gpu and backend == "cuda" else None
+        emulates_cuda = backend == "cuda" and current_mode() == "cpu"
+        before = emulated_text(path.with_name(f"{ops[0]}.cu")) if emulates_cuda else None
         path.write_text(mutant.apply(path.read_text()))
-        if no_gpu and ("hopper" in path.name or (before and before == emulated_text(path.with_name(f"{ops[0]}.cu")))):
+        if before and ("hopper" in path.name or before == emulated_text(path.with_name(f"{ops[0]}.cu"))):
             return "needs a GPU", ""
         os.environ["KERNEL_VERIFY_DIR"] = folder
         sys.path.insert(0, folder)  # workers start with this process's path
@@ -80,6 +80,8 @@ def judge(mutant, root, seed):
                 target = Target(f"{backend}:{op}", op, backend)
                 with Impatient(target, Options(seed=seed), lambda activity: None) as worker:
                     report = examine_with(worker, target)
+                if report.findings:  # on a GPU, from the emulators' own worker
+                    return "killed", f"{op}: {report.findings[0].check}: {report.findings[0].message[:200]}"
                 if report.verdict != "pass":
                     return "not checked", f"{op}: {report.error}"
         except FirstFailure as first:

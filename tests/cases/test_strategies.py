@@ -75,3 +75,24 @@ def test_every_form_gets_aligned_rows_with_gaps():
     listed = opening_cases(signature, 2**15, 1000, huge=False)
     pitched = [case for case in listed if case.args[0].layout == "pitched" and case.args[0].shape[-1] % 16 == 0]
     assert {case.form for case in pitched if case.args[0].grad} == {0, 1}
+
+
+def test_an_axis_with_a_round_least_size_gets_a_tail_where_it_may():
+    sizes = {"m": verify.sizes(min=128, multiple_of=8), "n": verify.sizes(min=256), "k": verify.sizes(min=128, max=128)}
+    signature = describe([form("m"), form("m k", "k n", sizes=sizes)], FLOATS).signature
+    listed = [case for case in opening_cases(signature, 2**15, 1000, huge=False) if case.form == 1]
+    assert {"float16", "bfloat16"} & {case.dtype for case in listed if case.sizes["n"] % 2}
+    assert {(case.sizes["m"] % 8, case.sizes["k"]) for case in listed} == {(0, 128)}
+
+
+@pytest.mark.parametrize("shapes", [("m k", "k n"), ("... m k", "n k", "n"), ("b m k", "b k n")])
+def test_a_product_on_a_gpu_gets_more_large_tiles_than_there_are_multiprocessors(shapes):
+    signature = describe([form(*shapes)], FLOATS).signature
+
+    def crowded(huge):
+        listed = opening_cases(signature, 2**15, 1000, huge=huge)
+        aligned = [case for case in listed if all(case.sizes[axis] % 8 == 0 for axis in "mnk")]
+        return {case.dtype for case in aligned if (case.sizes["m"] // 128) * (case.sizes["n"] // 256) > 160}
+
+    assert crowded(huge=True) == set(FLOATS)
+    assert not crowded(huge=False)

@@ -4,7 +4,6 @@ import argparse
 import json
 import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -32,20 +31,12 @@ def target(path, form):
 
 def our_result(path, form, seed, findings):
     os.environ["KERNEL_VERIFY_DIR"] = f"{findings}/{seed}"  # a seed gets no help from what another one saved
-    times, began = {}, time.monotonic()
-
-    def show(progress):
-        if progress.done:
-            times.setdefault("running", time.monotonic())
-        if progress.findings:
-            times.setdefault("found", time.monotonic())
-
-    subject = examine(target(path, form), with_defaults(Options(seed=seed)), show)
+    began = time.monotonic()
+    subject = examine(target(path, form), with_defaults(Options(seed=seed)))
     checks = [finding.check for finding in subject.findings]
     checks += ["note"] * any("recompiles" in note for note in subject.notes)
     right = is_reported(path, subject) if form == "faulty" else subject.verdict == "pass" and not checks
-    seconds = times["found"] - times.get("running", times["found"]) if "found" in times else None
-    result = {"tool": "kernel-verify", "seed": seed, "right": right, "checks": checks, "seconds": seconds}
+    result = {"tool": "kernel-verify", "seed": seed, "right": right, "checks": checks}
     result["unchecked"] = form == "faulty" and out_of_reach(path)
     result["whole"] = round(time.monotonic() - began, 1)
     return result | ({} if right else {"report": subject_text(subject)})
@@ -82,8 +73,6 @@ def summary(rows):
     lines = [f"{first:<32}" + "".join(f"{text:>15}" for text in rest) for first, *rest in table]
     if unchecked := sorted({row["kind"] for row in rows if row.get("unchecked")}):
         lines.append(f"counted above, though only reported as not checked: {', '.join(unchecked)}")
-    if seconds := [row["seconds"] for row in rows if row.get("seconds") is not None]:
-        lines.append(f"median time from the first case to the first finding: {statistics.median(seconds):.1f} s")
     return "\n".join(lines)
 
 

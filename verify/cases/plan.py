@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from verify.cases import regimes
 from verify.cases.case import Case
 from verify.cases.layouts import geometry
-from verify.cases.shapes import BATCH_AXES
+from verify.cases.shapes import BATCH_AXES, names_in
 from verify.cases.signature import Signature
 from verify.cases.specs import LAYOUTS, Choice
 
@@ -19,6 +19,8 @@ _UNEVEN = (9, 11, 13, 10, 3, 2)
 _SIZES_FOR = {"offset": _ROUND, "padded": _ROUND, "pitched": _ROUND, "unit-stride": (1, 5), "far": (3, 16, 4)}
 _PAST_GRID = 70_001  # past the 65,535 blocks of a grid's y and z, and past 48 KB of shared memory
 _PAST_BLOCK = 2**20 + 1  # past Triton's largest block
+# Rows, columns and depth: aligned for tensor cores, and more tiles of 128 x 256 than a GPU has multiprocessors.
+_MANY_TILES = (2296, 2568, 72)
 # In elements. Fixed axes make a long case large: up to the first limit it is judged in full, then only roughly.
 _MOST_JUDGED, _MOST_ROUGH = 2**17 + 2**14, 2**25 + 2**22
 
@@ -33,8 +35,15 @@ class _Planner:
         call = self.signature.calls[self.form]
         names = (*BATCH_AXES[: rank * call.batched], *call.names)
         case = self.signature.blank(self.form).with_sizes(dict(zip(names, itertools.cycle(pattern))))
-        case = case.with_args(lambda arg: arg.shape is not None, grad=True)
-        return self.signature.capped(case, self.max_elements)
+        case = self.signature.capped(case.with_args(lambda arg: arg.shape is not None, grad=True), self.max_elements)
+        return self._with_tails(case) if pattern in (_RAGGED, _UNEVEN) else case
+
+    def _with_tails(self, case: Case) -> Case:
+        """An axis that is held up at its least size, which is often round, becomes odd if it may."""
+        ranges = {name: self.signature.calls[self.form].range_of(name) for name in case.sizes}
+        odd = {name: size | 1 for name, size in case.axes if size == ranges[name].min}
+        allowed = {name: size for name, size in odd.items() if ranges[name].nearest(size) == size}
+        return self.signature.resolve(case.with_sizes({**case.sizes, **allowed}))
 
     def along(self, name: str, size: int, others: int, room: int = _MOST_JUDGED) -> Case:
         case = self.sized((others,))
@@ -161,6 +170,19 @@ class _Planner:
         for tall, wide in itertools.islice(itertools.permutations(reversed(thin.sizes), 2), 6):
             yield self.signature.capped(thin.with_sizes({**thin.sizes, tall: 1100, wide: 133}), 2 * _MOST_JUDGED)
 
+    def products(self) -> Iterator[Case]:
+        """Where two inputs share an axis and each has one of its own: a block that stays resident takes more tiles."""
+        least, slots = self.sized((1,)).with_tensors(grad=False), self.signature.calls[self.form].slots
+        held = [[name for axis in slot.expressions for name in names_in(axis)] for slot in slots]
+        for a, b in itertools.combinations(held, 2):
+            roles = [n for n in a if n not in b], [n for n in b if n not in a], [n for n in a if n in b]
+            if all(roles):
+                sizes = {names[-1]: size for names, size in zip(roles, _MANY_TILES, strict=True)}
+                case = self.signature.resolve(least.with_sizes({**least.sizes, **sizes}))
+                if case.elements <= 2**21:
+                    yield from (replace(case, dtype=dtype) for dtype in self.signature.dtypes)
+                return
+
     def extremes(self, length: int) -> Iterator[Case]:
         for name in self.sized(_SMALL).sizes:
             case = self.along(name, length, 2 if length < _PAST_BLOCK else 1).with_tensors(regime="sparse")
@@ -209,6 +231,7 @@ def opening_cases(signature: Signature, max_elements: int, most: int, *, huge: b
         first.lengths(),
         first.long_views(),
         first.planes(),
+        first.products() if huge else iter(()),
         first.extremes(_PAST_GRID),
         first.extremes(_PAST_BLOCK),
         first.huge() if huge else iter(()),

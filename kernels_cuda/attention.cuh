@@ -1,11 +1,7 @@
-// What both passes of attention share: the problem, a block's place in it, and the choice of a core.
+// What both passes of attention share: the problem, and a block's place in it.
 #pragma once
 
 #include "flash_cores.cuh"
-
-#ifndef KV_EMULATED
-#include "flash_hopper.cuh"
-#endif
 
 // verify/ops/attention.py
 struct Sizes {
@@ -30,13 +26,17 @@ struct Place {
   int64_t batch, head, first, rows;
   int64_t start;  // the number of the first row among those of all heads
 
-  KV_INLINE Place(const typename Core::Tensor& own, bool backwards) : rows(own.rows) {
-    const int64_t tiles = ceil_div(rows, Core::kOwn), matrix = quotient(block_number(), tiles);
+  KV_INLINE Place(const typename Core::Tensor& own, int64_t matrix, int64_t tile)
+      : batch(quotient(matrix, own.heads)),
+        head(matrix - batch * own.heads),
+        first(tile * Core::kOwn),
+        rows(own.rows),
+        start(matrix * rows + first) {}
+
+  static KV_INLINE Place of_block(const typename Core::Tensor& own, bool backwards) {
+    const int64_t tiles = ceil_div(own.rows, Core::kOwn), matrix = quotient(block_number(), tiles);
     const int64_t tile = block_number() - matrix * tiles;
-    batch = quotient(matrix, own.heads);
-    head = matrix - batch * own.heads;
-    first = (backwards ? tiles - 1 - tile : tile) * Core::kOwn;
-    start = matrix * rows + first;
+    return {own, matrix, backwards ? tiles - 1 - tile : tile};
   }
 
   static int64_t blocks(const typename Core::Tensor& own) {
@@ -58,7 +58,7 @@ struct Place {
   }
 
   KV_INLINE Visible<Core::kStreamed> visible(int64_t key, int64_t keys, bool causal) const {
-    Visible<Core::kStreamed> columns;
+    Visible<Core::kStreamed> columns{key + Core::kStreamed <= (causal ? lesser(keys, leader() + 1) : keys)};
 #pragma unroll
     for (int half = 0; half < 2; ++half)
       columns.set(half, 0, (causal ? lesser(keys, first + own_row(half) + 1) : keys) - key);
@@ -66,25 +66,37 @@ struct Place {
   }
 };
 
+// What the forward pass takes and gives.
+template <class Core>
+struct Attending {
+  using T = typename Core::Value;
+  typename Core::Tensor query, key, value;
+  T* out;
+  Acc<T>* levels;
+  Scale scale;
+  int64_t group;
+  bool causal;
+
+  // A query's level is the score that would have weight 1: the logarithm of its softmax's divisor, before scaling.
+  KV_INLINE void write(const Place<Core>& place, RunningAttention<Core>& running) const {
+    using A = Acc<T>;
+    running.finish();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (!place.has(half)) return;
+      const int64_t row = place.start + own_row(half);
+      const A total = running.total[half];
+      store_row(out + row * value.depth, value.depth, running.sums, half, reciprocal_or_zero(total));
+      const A level = running.top[half] + logarithm(total) * A(M_LOG2E) / scale.exponent.template as<A>();
+      if (threadIdx.x % 4 == 0) levels[row] = total == 0 ? A(INFINITY) : level;
+    }
+  }
+};
+
 template <class Core>
 struct Named {
   using Type = Core;
 };
-
-// Calls launch(Named<Core>) with the fastest core for which it returns true.
-template <class T, int OwnTiles, class Launch>
-void with_core(const Sizes& sizes, Launch launch) {
-  with_depth(sizes.deepest(), [&](auto width) {
-    constexpr int kDepth = decltype(width)::value;
-#ifndef KV_EMULATED
-    if constexpr (kBuiltFor[0] == 900 && sizeof(T) == 2) {
-      const bool on_hopper = device_attribute(cudaDevAttrComputeCapabilityMajor) == 9;
-      if (on_hopper && launch(Named<hopper::FlashCore<T, kDepth, OwnTiles>>{})) return;
-    }
-#endif
-    launch(Named<PortableCore<T, kDepth, OwnTiles>>{});
-  });
-}
 
 // For a block of queries: calls work(own tiles, keys and values, visible) for each tile of keys that its rows see.
 template <class Core, class Job, class Work>

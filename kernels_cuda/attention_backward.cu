@@ -2,8 +2,20 @@
 //
 //   dV = P^T grad      dS = P * (grad V^T - pull)      dQ = scale * dS K      dK = scale * dS^T Q
 //
-// A query's pull is the dot product of its result and its gradient. The kernel of the queries comes first and saves it.
+// A query's pull is the dot product of its result and its gradient. The kernel of the queries comes first, and notes it
+// beside the level.
 #include "attention.cuh"
+
+#ifndef KV_EMULATED
+#include "flash_hopper.cuh"
+#endif
+
+constexpr int kNotedTogether = 128;  // a head's notes are padded to a multiple of this: verify/ops/attention.py
+
+template <class A>
+struct alignas(2 * sizeof(A)) Note {
+  A level, pull;
+};
 
 template <class Core>
 struct Job {
@@ -11,11 +23,15 @@ struct Job {
   typename Core::Tensor query, key, value, grad;
   const T* out;
   const Acc<T>* levels;
-  Acc<T>* pulls;
+  Note<Acc<T>>* notes;
   T *d_query, *d_key, *d_value;
   Scale scale;
   int64_t group;
   bool causal;
+
+  KV_INLINE Note<Acc<T>>* notes_from(int64_t batch, int64_t head, int64_t row) const {
+    return notes + (batch * query.heads + head) * ceil_div(query.rows, kNotedTogether) * kNotedTogether + row;
+  }
 
   bool map_tiles(int query_rows, int key_rows) {
     return query.map_tiles(query_rows) && grad.map_tiles(query_rows) && key.map_tiles(key_rows) &&
@@ -41,28 +57,32 @@ KV_INLINE auto pull_of(const Job<Core>& job, const Place<Core>& place, int half)
 }
 
 template <class Core>
-__global__ void __launch_bounds__(Core::kThreads) queries_kernel(const __grid_constant__ Job<Core> job) {
+__global__ void __launch_bounds__(Core::kThreads, Core::kResident)
+    queries_kernel(const __grid_constant__ Job<Core> job) {
   if constexpr (Core::kIsBuilt) {
     using A = Acc<typename Core::Value>;
-    const Place<Core> place(job.query, true);
+    const auto place = Place<Core>::of_block(job.query, true);
     if (place.batch >= job.query.batches) return;
-    A levels[2], pulls[2], sums[Core::kDepth / 2] = {};
+    Note<A> notes[2];
+    A sums[Core::kDepth / 2] = {};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      levels[half] = place.has(half) ? job.levels[place.start + own_row(half)] : A(0);
-      pulls[half] = pull_of(job, place, half);
-      if (place.has(half) && threadIdx.x % 4 == 0) job.pulls[place.start + own_row(half)] = pulls[half];
+      notes[half] = {place.has(half) ? job.levels[place.start + own_row(half)] : A(0), pull_of(job, place, half)};
+      if (threadIdx.x % 4 == 0) *job.notes_from(place.batch, place.head, place.first + own_row(half)) = notes[half];
     }
     sweep_keys(job, place, job.grad, [&](const auto& own, const auto& streamed, const auto& visible) {
-      A scores[Core::kStreamed / 2] = {}, slopes[Core::kStreamed / 2] = {};
-      Core::score(scores, own[0], streamed[0], job.key.depth);
+      A weights[Core::kStreamed / 2], slopes[Core::kStreamed / 2];
+      Core::score(weights, own[0], streamed[0], job.key.depth);
       Core::score(slopes, own[1], streamed[1], job.value.depth);
-      job.scale.give_sign(scores);
+      Core::template await<1>(weights);
 #pragma unroll
-      for (int i = 0; i < Core::kStreamed / 2; ++i)
-        slopes[i] = job.scale.weight(scores[i] - levels[half_of(i)]) * (slopes[i] - pulls[half_of(i)]);
+      for (int i = 0; i < Core::kStreamed / 2; ++i) weights[i] = job.scale.weight(weights[i], notes[half_of(i)].level);
+      Core::template await<0>(slopes);
+#pragma unroll
+      for (int i = 0; i < Core::kStreamed / 2; ++i) slopes[i] = weights[i] * (slopes[i] - notes[half_of(i)].pull);
       visible.hide(slopes, A(0));
       Core::weigh(sums, slopes, streamed[0], job.key.depth);
+      Core::template await<0>(sums);
     });
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -75,54 +95,59 @@ __global__ void __launch_bounds__(Core::kThreads) queries_kernel(const __grid_co
 
 // The queries of every head in the group stream past.
 template <class Core, bool kOfKeys, bool kOfValues>
-__global__ void __launch_bounds__(Core::kThreads) keys_kernel(const __grid_constant__ Job<Core> job) {
+__global__ void __launch_bounds__(Core::kThreads, Core::kResident) keys_kernel(const __grid_constant__ Job<Core> job) {
   if constexpr (Core::kIsBuilt) {
     using A = Acc<typename Core::Value>;
     using Source = Window<typename Core::Tensor>;
-    const Place<Core> place(job.key, false);
+    const auto place = Place<Core>::of_block(job.key, false);
     if (place.batch >= job.key.batches) return;
     const int64_t queries = job.query.rows, earliest = job.causal ? lesser(place.first, queries) : 0;
     const int64_t tiles = ceil_div(queries - earliest, Core::kStreamed);
-    const auto window = [&](const typename Core::Tensor& tensor, int64_t step) {
-      const int64_t member = quotient(step, tiles);
-      return Source{&tensor, place.batch, place.head * job.group + member,
-                    earliest + (step - member * tiles) * Core::kStreamed};
+    const auto sources = [&](int64_t step) {
+      const int64_t member = quotient(step, tiles), head = place.head * job.group + member;
+      const int64_t first = earliest + (step - member * tiles) * Core::kStreamed;
+      return Pair<Source>{{&job.query, place.batch, head, first}, {&job.grad, place.batch, head, first}};
     };
     A of_keys[Core::kDepth / 2] = {}, of_values[Core::kDepth / 2] = {};
-    Core::sweep(
-        Pair<Source>{{&job.key, place.batch, place.head, place.first},
-                     {&job.value, place.batch, place.head, place.first}},
-        tiles * job.group, [&](int64_t step) { return Pair<Source>{window(job.query, step), window(job.grad, step)}; },
-        [&](int64_t step, const auto& own, const auto& streamed) {
-          const Source at = window(job.query, step);
-          if (place.leader() >= place.rows || (job.causal && at.first + Core::kStreamed <= place.leader())) return;
-          const int64_t start = (at.batch * job.query.heads + at.head) * queries + at.first;
-          const int last = int(lesser(queries - at.first, Core::kStreamed)) - 1;
-          const A* const levels = job.levels + start;
-          Visible<Core::kStreamed> visible;
-#pragma unroll
-          for (int half = 0; half < 2; ++half)
-            visible.set(half, job.causal ? place.first + own_row(half) - at.first : 0, last + 1);
+    const Note<A>* of_head = job.notes_from(place.batch, place.head * job.group, 0);
+    int64_t next = earliest;
+    const auto take_step = [&](int64_t, const auto& own, const auto& streamed) {
+      const int64_t first = next;
+      const auto* const notes = reinterpret_cast<const Pack<A, 4>*>(of_head + first) + threadIdx.x % 4;
+      if ((next += Core::kStreamed) >= queries)
+        next = earliest, of_head += ceil_div(queries, kNotedTogether) * kNotedTogether;
+      if (place.leader() >= place.rows || (job.causal && first + Core::kStreamed <= place.leader())) return;
 
-          A weights[Core::kStreamed / 2] = {};
-          Core::score(weights, own[0], streamed[0], job.key.depth);
-          job.scale.give_sign(weights);
+      [[maybe_unused]] A weights[Core::kStreamed / 2], slopes[Core::kStreamed / 2];
+      Core::score(weights, own[0], streamed[0], job.key.depth);
+      if constexpr (kOfKeys) Core::score(slopes, own[1], streamed[1], job.value.depth);
+      Pack<A, 4> noted[Core::kStreamed / 8];  // the level and the pull of two neighbouring queries
 #pragma unroll
-          for (int i = 0; i < Core::kStreamed / 2; ++i)
-            weights[i] = job.scale.weight(weights[i] - levels[min(column_of(i), last)]);
-          visible.hide(weights, A(0));
-          if constexpr (kOfValues) Core::weigh(of_values, weights, streamed[1], job.value.depth);
-          if constexpr (kOfKeys) {
-            const A* const pulls = job.pulls + start;
-            A slopes[Core::kStreamed / 2] = {};
-            Core::score(slopes, own[1], streamed[1], job.value.depth);
+      for (int j = 0; j < Core::kStreamed / 8; ++j) noted[j] = notes[4 * j];
+      const bool is_below = !job.causal || place.leader() + Core::kTogether <= first + 1;
+      Visible<Core::kStreamed> visible{is_below && first + Core::kStreamed <= queries};
 #pragma unroll
-            for (int i = 0; i < Core::kStreamed / 2; ++i)
-              slopes[i] = weights[i] * (slopes[i] - pulls[min(column_of(i), last)]);
-            visible.hide(slopes, A(0));
-            Core::weigh(of_keys, slopes, streamed[0], job.key.depth);
-          }
-        });
+      for (int half = 0; half < 2; ++half)
+        visible.set(half, job.causal ? place.first + own_row(half) - first : 0, queries - first);
+
+      Core::template await<kOfKeys>(weights);
+#pragma unroll
+      for (int i = 0; i < Core::kStreamed / 2; ++i) weights[i] = job.scale.weight(weights[i], noted[i / 4][i % 2 * 2]);
+      visible.hide(weights, A(0));
+      if constexpr (kOfValues) Core::weigh(of_values, weights, streamed[1], job.value.depth);
+      if constexpr (kOfKeys) {
+        Core::template await<kOfValues>(slopes);
+#pragma unroll
+        for (int i = 0; i < Core::kStreamed / 2; ++i) slopes[i] = weights[i] * (slopes[i] - noted[i / 4][i % 2 * 2 + 1]);
+        visible.hide(slopes, A(0));
+        Core::weigh(of_keys, slopes, streamed[0], job.key.depth);
+        Core::template await<0>(of_keys);
+      }
+      if constexpr (kOfValues) Core::template await<0>(of_values);
+    };
+    Core::sweep(Pair<Source>{{&job.key, place.batch, place.head, place.first},
+                             {&job.value, place.batch, place.head, place.first}},
+                tiles * job.group, sources, take_step);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (!place.has(half)) return;
@@ -134,45 +159,61 @@ __global__ void __launch_bounds__(Core::kThreads) keys_kernel(const __grid_const
   }
 }
 
-template <class Core>
-bool launch_gradients(Job<Core> of_queries, cudaStream_t stream) {
-  Job<Core> of_keys = of_queries;
-  if (!of_queries.map_tiles(Core::kOwn, Core::kStreamed) || !of_keys.map_tiles(Core::kStreamed, Core::kOwn))
+// False if the cores cannot read the tensors. job(Named<Core>) describes the problem.
+template <class OfQueries, class OfKeys, class Describe>
+bool launch_gradients(Describe job, cudaStream_t stream) {
+  static_assert(kNotedTogether % OfQueries::kOwn == 0 && OfQueries::kOwn % OfKeys::kStreamed == 0);
+  auto of_queries = job(Named<OfQueries>{});
+  auto of_keys = job(Named<OfKeys>{});
+  if (!of_queries.map_tiles(OfQueries::kOwn, OfQueries::kStreamed) || !of_keys.map_tiles(OfKeys::kStreamed, OfKeys::kOwn))
     return false;
-  launch_blocks<Core>(queries_kernel<Core>, of_queries, Place<Core>::blocks(of_queries.query), stream);
-  const int64_t blocks = Place<Core>::blocks(of_keys.key);
-  if constexpr (Core::kDepth <= 128) {
-    launch_blocks<Core>(keys_kernel<Core, true, true>, of_keys, blocks, stream);
+  launch_blocks<OfQueries>(queries_kernel<OfQueries>, of_queries, Place<OfQueries>::blocks(of_queries.query), stream);
+  const int64_t blocks = Place<OfKeys>::blocks(of_keys.key);
+  if constexpr (OfKeys::kDepth <= 128) {
+    launch_blocks<OfKeys>(keys_kernel<OfKeys, true, true>, of_keys, blocks, stream);
   } else {  // a thread's registers do not hold both sums
-    launch_blocks<Core>(keys_kernel<Core, true, false>, of_keys, blocks, stream);
-    launch_blocks<Core>(keys_kernel<Core, false, true>, of_keys, blocks, stream);
+    launch_blocks<OfKeys>(keys_kernel<OfKeys, true, false>, of_keys, blocks, stream);
+    launch_blocks<OfKeys>(keys_kernel<OfKeys, false, true>, of_keys, blocks, stream);
   }
   return true;
 }
 
-static void attention_backward(void* d_query, void* d_key, void* d_value, void* pulls, const void* out,
+static void attention_backward(void* d_query, void* d_key, void* d_value, void* notes, const void* out,
                                const void* levels, const void* query, const void* key, const void* value,
                                const void* grad, Strides query_strides, Strides key_strides, Strides value_strides,
                                Strides grad_strides, Sizes sizes, double scale, bool causal, DType dtype,
                                cudaStream_t stream) {
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
-    with_core<T, 2>(sizes, [&](auto named) {
-      using Core = typename decltype(named)::Type;
-      const Job<Core> job{sizes.of_queries<T>(query, query_strides, sizes.depth),
-                          sizes.of_keys<T>(key, key_strides, sizes.depth),
-                          sizes.of_keys<T>(value, value_strides, sizes.value_depth),
-                          sizes.of_queries<T>(grad, grad_strides, sizes.value_depth),
-                          static_cast<const T*>(out),
-                          static_cast<const Acc<T>*>(levels),
-                          static_cast<Acc<T>*>(pulls),
-                          static_cast<T*>(d_query),
-                          static_cast<T*>(d_key),
-                          static_cast<T*>(d_value),
-                          scale,
-                          sizes.group(),
-                          causal};
-      return launch_gradients(job, stream);
+    const auto job = [&](auto named) {
+      return Job<typename decltype(named)::Type>{sizes.of_queries<T>(query, query_strides, sizes.depth),
+                                                 sizes.of_keys<T>(key, key_strides, sizes.depth),
+                                                 sizes.of_keys<T>(value, value_strides, sizes.value_depth),
+                                                 sizes.of_queries<T>(grad, grad_strides, sizes.value_depth),
+                                                 static_cast<const T*>(out),
+                                                 static_cast<const Acc<T>*>(levels),
+                                                 static_cast<Note<Acc<T>>*>(notes),
+                                                 static_cast<T*>(d_query),
+                                                 static_cast<T*>(d_key),
+                                                 static_cast<T*>(d_value),
+                                                 scale,
+                                                 sizes.group(),
+                                                 causal};
+    };
+    with_depth(sizes.deepest(), [&](auto width) {
+      constexpr int kDepth = decltype(width)::value;
+#ifndef KV_EMULATED
+      if constexpr (kBuiltFor[0] == 900 && sizeof(T) == 2) {
+        constexpr int kStreamed = kDepth == 256 ? 32 : 64;
+        using OfQueries = hopper::FlashCore<T, kDepth, kStreamed, kDepth == 64 ? 2 : 1>;
+        using OfKeys = hopper::FlashCore<T, kDepth, kStreamed, 1>;
+        if constexpr (kDepth <= 128 && std::is_same_v<T, __nv_bfloat16>) {
+          if (knob("BWD", 0) == 1 && launch_gradients<hopper::FlashCore<T, kDepth, 128, 1>, hopper::FlashCore<T, kDepth, 32, kDepth == 64 ? 2 : 1>>(job, stream)) return;
+        }
+        if (hopper::is_current() && launch_gradients<OfQueries, OfKeys>(job, stream)) return;
+      }
+#endif
+      launch_gradients<PortableCore<T, kDepth, 2>, PortableCore<T, kDepth, 2>>(job, stream);
     });
   });
 }

@@ -2,8 +2,9 @@
 //
 // Each warp has 16 of the own rows. A thread has two of those, 8 apart, and of every 8 columns two neighbours: the
 // layout of tensor cores' sums. A core (flash_cores.cuh, flash_hopper.cuh) moves the tiles and has the two products:
-//   score(sums, own, streamed, depth)      sums += own * streamed^T
+//   score(sums, own, streamed, depth)      sums = own * streamed^T
 //   weigh(sums, weights, streamed, depth)  sums += weights * streamed
+// Hopper's only start them. await<N>(sums) returns once all but the latest N are done, of which `sums` is one.
 #pragma once
 
 #include "rows.cuh"
@@ -67,11 +68,14 @@ struct Scale {
   KV_INLINE float weight(float difference) const { return power_of_two(difference * exponent.single); }
   KV_INLINE double weight(double difference) const { return exp2(difference * exponent.wide); }
 
+  template <class A>
+  KV_INLINE A weight(A score, A level) const { return weight(fused(score, sign.as<A>(), -level)); }
+
   template <class A, int N>
   KV_INLINE void give_sign(A (&scores)[N]) const {
     if (is_positive) return;
 #pragma unroll
-    for (A& score : scores) score *= sign.as<A>();
+    for (int i = 0; i < N; ++i) scores[i] *= sign.as<A>();
   }
 };
 
@@ -90,6 +94,7 @@ KV_INLINE A along_row(A value, Merge merge) {
 // The columns of a streamed tile that each of the thread's rows may see.
 template <int kColumns>
 struct Visible {
+  bool is_whole;  // for all rows that take this step together
   int begin[2], end[2];
 
   KV_INLINE void set(int half, int64_t from, int64_t to) {
@@ -99,7 +104,7 @@ struct Visible {
 
   template <class A>
   KV_INLINE void hide(A (&values)[kColumns / 2], A hidden) const {
-    if (begin[0] == 0 && begin[1] == 0 && end[0] == kColumns && end[1] == kColumns) return;
+    if (is_whole) return;
 #pragma unroll
     for (int i = 0; i < kColumns / 2; ++i)
       if (column_of(i) < begin[half_of(i)] || column_of(i) >= end[half_of(i)]) values[i] = hidden;
@@ -110,6 +115,12 @@ struct Visible {
 template <class Out, class A, int N>
 KV_INLINE void store_row(Out* row, int depth, const A (&sums)[N], int half, A factor) {
   const bool in_pairs = reinterpret_cast<uintptr_t>(row) % (2 * sizeof(Out)) == 0;
+  if (sizeof(Out) == 2 && in_pairs && depth == 2 * N) {  // the usual case, spared the branches
+#pragma unroll
+    for (int i = 2 * half; i < N; i += 4)
+      *reinterpret_cast<Pack<Out, 2>*>(row + column_of(i)) = make_pack<Out, 2>([&](int j) { return sums[i + j] * factor; });
+    return;
+  }
 #pragma unroll
   for (int i = 2 * half; i < N; i += 4) {
     const int column = column_of(i);
@@ -131,14 +142,12 @@ struct RunningAttention {
   static constexpr int kScores = Core::kStreamed / 2;
   A top[2] = {kLowest<A>, kLowest<A>}, total[2] = {}, sums[Core::kDepth / 2] = {};
 
-  template <class Own, class Streamed>
-  KV_INLINE void take(const Own& queries, const Streamed& keys, const Streamed& values, int depth, int value_depth,
-                      const Scale& scale, const Visible<Core::kStreamed>& visible) {
-    A scores[kScores] = {};
-    Core::score(scores, queries, keys, depth);
+  // Turns scores into weights. The sums so far are then due to be multiplied by `decay`.
+  KV_INLINE void soften(A (&scores)[kScores], A (&decay)[2], const Scale& scale,
+                        const Visible<Core::kStreamed>& visible) {
     scale.give_sign(scores);
     visible.hide(scores, A(-INFINITY));
-    A most[2] = {top[0], top[1]}, decay[2];
+    A most[2] = {top[0], top[1]};
 #pragma unroll
     for (int i = 0; i < kScores; ++i) most[half_of(i)] = larger(most[half_of(i)], scores[i]);
 #pragma unroll
@@ -150,8 +159,20 @@ struct RunningAttention {
     }
 #pragma unroll
     for (int i = 0; i < kScores; ++i) total[half_of(i)] += scores[i] = scale.weight(scores[i] - top[half_of(i)]);
+  }
+
+  KV_INLINE void fade(const A (&decay)[2]) {
 #pragma unroll
     for (int i = 0; i < Core::kDepth / 2; ++i) sums[i] *= decay[half_of(i)];
+  }
+
+  template <class Own, class Streamed>
+  KV_INLINE void take(const Own& queries, const Streamed& keys, const Streamed& values, int depth, int value_depth,
+                      const Scale& scale, const Visible<Core::kStreamed>& visible) {
+    A scores[kScores], decay[2];
+    Core::score(scores, queries, keys, depth);
+    soften(scores, decay, scale, visible);
+    fade(decay);
     Core::weigh(sums, scores, values, value_depth);
   }
 

@@ -4,14 +4,6 @@
 #include "flash.cuh"
 #include "tensor_cores.cuh"
 
-// The weights of 16 streamed rows, from number 16 * k on, as the left operand of tensor cores.
-template <class T, int N>
-KV_INLINE void as_operand(unsigned (&words)[4], const float (&weights)[N], int k) {
-  const auto pack = make_pack<T>([&](int i) { return weights[8 * k + i]; });
-#pragma unroll
-  for (int i = 0; i < 4; ++i) words[i] = pack.pair(2 * i);
-}
-
 template <class T>
 constexpr bool kOnTensorCores = sizeof(T) == 2 && kBuiltFor[0] >= 800;
 
@@ -23,6 +15,7 @@ struct WarpCore {
   using A = Acc<T>;
   static constexpr bool kIsBuilt = true, kMma = kOnTensorCores<T>;
   static constexpr int kDepth = Depth, kOwn = 16 * Warps, kStreamed = Streamed, kThreads = 32 * Warps;
+  static constexpr int kResident = 1;   // at least
   static constexpr int kTogether = 16;  // own rows that take or skip a step as one
   static constexpr int kPacks = Depth / kWidth<T>, kStages = kMma ? 2 : 1;
 
@@ -98,8 +91,13 @@ struct WarpCore {
     for (int i = 0; i < 4; ++i) sums[first + i] = four[i];
   }
 
+  template <int Pending, int N>
+  static KV_INLINE void await(A (&)[N]) {}
+
   static KV_INLINE void score(A (&sums)[Streamed / 2], const Tile<kOwn>& own, const Tile<Streamed>& other, int depth) {
     const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (A& sum : sums) sum = 0;
     if constexpr (kMma) {
 #pragma unroll 2
       for (int k = 0; 16 * k < depth; ++k) {

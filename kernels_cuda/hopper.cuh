@@ -1,10 +1,18 @@
-// The Hopper instructions that products and attention use: barriers in shared memory, the tensor copy engine, wgmma.
+// How Hopper's kernels move data and keep in step: barriers in shared memory, clusters and the tensor copy engine.
 #pragma once
 #include <cuda.h>
 
 #include "tensor_cores.cuh"
 
 namespace hopper {
+
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) || !defined(__CUDA_ARCH__)
+constexpr bool kIsBuilt = true;
+#else
+constexpr bool kIsBuilt = false;  // in the code for the machine's other cards
+#endif
+
+inline bool is_current() { return device_attribute(cudaDevAttrComputeCapabilityMajor) == 9; }
 
 struct Barrier {
   uint64_t state;
@@ -18,6 +26,10 @@ struct Barrier {
   }
   KV_INLINE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+  // Once the copies that this thread has started with `cp.async` are done.
+  KV_INLINE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this)) : "memory");
   }
   // Arrives at this barrier's twin in the given block of the cluster.
   KV_INLINE void arrive_in(int block) {
@@ -37,28 +49,71 @@ struct Barrier {
 };
 
 // A position in a ring of stages.
-template <int Stages>
 struct Turn {
   int stage = 0, parity = 0;
 
-  KV_INLINE void advance() {
-    if (++stage == Stages) stage = 0, parity ^= 1;
+  KV_INLINE void advance(int stages) {
+    if (++stage == stages) stage = 0, parity ^= 1;
   }
 };
 
+// The same number in all threads of a warp, in a form that tells the compiler so.
+KV_INLINE int uniform(int number) { return __shfl_sync(~0u, number, 0); }
+
 KV_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+// A barrier of its own for some of a block's threads. They go on once so many have waited or passed.
+KV_INLINE void wait_at(int name, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
+KV_INLINE void pass(int name, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
+
+// What another block of the cluster has at this place of its shared memory.
+KV_INLINE float4 read_in(int block, const float4* place) {
+  float4 four;
+  asm volatile(
+      "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %4, %5; ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [twin]; }"
+      : "=f"(four.x), "=f"(four.y), "=f"(four.z), "=f"(four.w)
+      : "r"(shared_address(place)), "r"(block)
+      : "memory");
+  return four;
+}
+
+// A kernel from `launch_early` may start before the one ahead of it has ended. It must call this before it touches
+// global memory. The next such kernel may start from then on.
+KV_INLINE void await_earlier_kernels() {
+  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+}
+
+template <class Job>
+void launch_early(void (*kernel)(Job), const Job& job, int64_t blocks, int threads, size_t bytes, int cluster,
+                  cudaStream_t stream) {
+  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
+                                       {cudaLaunchAttributeClusterDimension}};
+  attributes[0].val.programmaticStreamSerializationAllowed = knob("PDL", 1);
+  attributes[1].val.clusterDim = {unsigned(cluster), 1, 1};
+  const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), bytes, stream, attributes, cluster > 1 ? 2u : 1u};
+  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 227 << 10);
+  cudaLaunchKernelEx(&config, kernel, job);
+}
+
+// A warpgroup hands registers back, so that others of its block can take them.
+template <int Count>
+KV_INLINE void keep_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count)); }
+template <int Count>
+KV_INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count)); }
+
+KV_INLINE void prefetch(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 // Makes ordinary writes to shared memory visible to the copy engine.
 KV_INLINE void fence_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Copies a box into shared memory: of this block, or of both blocks of its cluster.
-KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived, bool both) {
-#define KV_LOAD(multicast, mask)                                                                                      \
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast                \
-               " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(shared_address(to)),                              \
-               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&arrived)), "h"(uint16_t(3)) \
+// Copies a box into shared memory: of this block, or of each block of its cluster that has a bit in `blocks`.
+KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived, uint16_t blocks = 0) {
+#define KV_LOAD(multicast, mask)                                                                                 \
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast           \
+               " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(shared_address(to)),                         \
+               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&arrived)), "h"(blocks) \
                : "memory")
-  if (both) KV_LOAD(".multicast::cluster", ", %7");
+  if (blocks) KV_LOAD(".multicast::cluster", ", %7");
   else KV_LOAD("", "");
 #undef KV_LOAD
 }
@@ -75,92 +130,6 @@ KV_INLINE void store(const CUtensorMap& map, int4 at, const void* from) {
 template <int Pending>
 KV_INLINE void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
-}
-
-KV_INLINE void store_matrices(void* row, const unsigned (&pairs)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
-               "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-               : "memory");
-}
-
-// Describes 64 x 64 boxes with the 128-byte swizzle: 8192 bytes from box to box, 1024 from one 8 lines to the next.
-KV_INLINE uint64_t descriptor(const void* box) {
-  return (shared_address(box) & 0x3ffff) >> 4 | uint64_t(8192 >> 4) << 16 | uint64_t(1024 >> 4) << 32 | 1ull << 62;
-}
-
-// The instruction for `columns` columns, the list of its `registers`, and the rest of its operands.
-#define KV_WGMMA_OF(type, columns, registers, rest, outputs, ...)                                                    \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type " {" registers "}, " rest ";" \
-               : outputs(0)                                                                                          \
-               : __VA_ARGS__)
-#define KV_WGMMA(...)                                                        \
-  if constexpr (std::is_same_v<T, __half>) KV_WGMMA_OF("f16", __VA_ARGS__); \
-  else KV_WGMMA_OF("bf16", __VA_ARGS__)
-#define KV_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define KV_16(i) KV_4(i), KV_4(i + 4), KV_4(i + 8), KV_4(i + 12)
-#define KV_32(i) KV_16(i), KV_16(i + 16)
-#define KV_64(i) KV_32(i), KV_32(i + 32)
-#define KV_128(i) KV_64(i), KV_64(i + 64)
-#define KV_TEN(n) "%" #n "0, %" #n "1, %" #n "2, %" #n "3, %" #n "4, %" #n "5, %" #n "6, %" #n "7, %" #n "8, %" #n "9, "
-#define KV_THIRTY KV_TEN() KV_TEN(1) KV_TEN(2)
-#define KV_SIXTY KV_THIRTY KV_TEN(3) KV_TEN(4) KV_TEN(5)
-
-// sums (64 x 2N, over four warps) += a * b, for 16 depths. A transposed operand's lines are depths.
-template <class T, bool TransposedA, bool TransposedB, int N>
-KV_INLINE void multiply(float (&sums)[N], uint64_t a, uint64_t b) {
-#define KV_INPUTS "l"(a), "l"(b), "n"(int(TransposedA)), "n"(int(TransposedB))
-  if constexpr (N == 16) {
-    KV_WGMMA(32, KV_TEN() "%10, %11, %12, %13, %14, %15", "%16, %17, 1, 1, 1, %18, %19", KV_16, KV_INPUTS);
-  } else if constexpr (N == 32) {
-    KV_WGMMA(64, KV_THIRTY "%30, %31", "%32, %33, 1, 1, 1, %34, %35", KV_32, KV_INPUTS);
-  } else if constexpr (N == 64) {
-    KV_WGMMA(128, KV_SIXTY "%60, %61, %62, %63", "%64, %65, 1, 1, 1, %66, %67", KV_64, KV_INPUTS);
-  } else {
-    static_assert(N == 128);
-    KV_WGMMA(256,
-             KV_SIXTY KV_TEN(6) KV_TEN(7) KV_TEN(8) KV_TEN(9) KV_TEN(10)
-                 KV_TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127",
-             "%128, %129, 1, 1, 1, %130, %131", KV_128, KV_INPUTS);
-  }
-#undef KV_INPUTS
-}
-
-// sums[0] to sums[31] (64 x 64) += a * b, with `a` in registers as for `mma`. The lines of b are depths.
-template <class T>
-KV_INLINE void multiply_held(float* sums, const unsigned (&a)[4], uint64_t b) {
-  KV_WGMMA(64, KV_THIRTY "%30, %31", "{%32, %33, %34, %35}, %36, 1, 1, 1, 1", KV_32, "r"(a[0]), "r"(a[1]), "r"(a[2]),
-           "r"(a[3]), "l"(b));
-}
-
-#undef KV_SIXTY
-#undef KV_THIRTY
-#undef KV_TEN
-#undef KV_128
-#undef KV_64
-#undef KV_32
-#undef KV_16
-#undef KV_4
-#undef KV_WGMMA
-#undef KV_WGMMA_OF
-
-KV_INLINE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-KV_INLINE void commit_multiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-template <int Pending>
-KV_INLINE void wait_for_multiplies() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
-}
-
-// Keeps the compiler from moving its own use of the sums in among the multiplies.
-template <int N>
-KV_INLINE void settle(float (&sums)[N]) {
-#pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
-}
-
-KV_INLINE void settle(unsigned (&words)[4]) {
-#pragma unroll
-  for (unsigned& word : words) asm volatile("" : "+r"(word)::"memory");
 }
 
 // Maps a tensor of 2-byte elements, its unit-stride axis first, in boxes of 64 x `lines`. False if the engine cannot.

@@ -3,14 +3,14 @@
 #include "product_launch.cuh"
 
 #ifndef KV_EMULATED
-#include "product_hopper_launch.cuh"
+#include "product_mapped_launch.cuh"
 #endif
 
 template <class T>
 void multiply_matrices(const Operands<T>& t, const Product& p, bool tf32, cudaStream_t stream) {
 #ifndef KV_EMULATED
   if constexpr (kBuiltFor[0] == 900 && sizeof(T) == 2) {
-    if (hopper::launch(t, p, stream)) return;
+    if (hopper::is_current() && hopper::launch_mapped(t, p, stream)) return;
   }
 #endif
   launch_tiled<Source::kMatrices>(t, p, tf32, stream);

@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(Core::kThreads) paged_kernel(const __grid_cons
         return sources;
       },
       [&](int64_t step, const auto& own, const auto& streamed) {
-        Visible<Core::kStreamed> visible;
+        Visible<Core::kStreamed> visible{begin + (step + 1) * Core::kStreamed <= end};
 #pragma unroll
         for (int half = 0; half < 2; ++half) visible.set(half, 0, end - begin - step * Core::kStreamed);
         running.take(own[0], streamed[0], streamed[1], job.key.depth, job.value.depth, job.scale, visible);

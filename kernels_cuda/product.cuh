@@ -23,19 +23,21 @@ struct Axis {
   int first, count;  // its digits, the fastest first
 };
 
-// How an operand is best read.
+// How a tensor's matrices are best read. The sides of `out` are its rows, and its depths are its columns.
 struct Access {
-  int across;  // neighbouring rows (of b: columns) lie closer together than neighbouring depths
-  int run;     // depth comes in aligned, contiguous runs of this many elements
+  int across;    // neighbouring rows (of b: columns) lie closer together than neighbouring depths
+  int run;       // depth comes in aligned, contiguous runs of this many elements
+  int side_run;  // and so do rows (of b: columns)
 };
 
 struct Product {
   Axis batch, rows, columns, depth;
   Step origin;
-  int64_t splits;          // depth is cut into this many parts, which are summed afterwards
+  int64_t splits;          // depth may be cut into this many parts, which are summed afterwards
+  int64_t reach;           // no index or offset is larger
   unsigned height, width;  // `a` is zero outside these
-  Access a, b;
-  int64_t omit_outside;  // such terms are absent, not zero: an infinite b does not make them NaN
+  Access a, b, out;
+  int omit_outside;  // such terms are absent, not zero: an infinite b does not make them NaN
   Digit digits[kMaxDigits];
 };
 

@@ -45,10 +45,10 @@ __global__ void direct_product(const Operands<T> t, const __grid_constant__ Prod
 }
 
 // Whether neighbouring rows of what is written lie closer together than neighbouring columns.
-inline bool writes_across_rows(const Product& p) {
-  if (p.splits > 1 || !p.rows.count) return false;
-  return !p.columns.count || digit_of(p, p.rows).step.out < digit_of(p, p.columns).step.out;
-}
+inline bool writes_across_rows(const Product& p) { return p.splits == 1 && p.out.across; }
+
+// Short sums that would fill a sliver of each tile, as in batches of tiny matrices.
+inline bool is_sliver(const Product& p) { return lesser(p.rows.size, p.columns.size) <= 4 && p.depth.size <= 32; }
 
 template <class T>
 void launch_direct(const Operands<T>& t, const Product& p, cudaStream_t stream) {

@@ -1,83 +1,64 @@
-// The product of half types on Hopper. Blocks stay resident and take 128 x 256 tiles in turn: one thread keeps the
-// copy engine filling a ring of stages, and two warpgroups multiply 64 rows each. Two blocks of a cluster work on
-// the same columns, and each loads half of b for both.
+// What the products of half types on Hopper share. Blocks stay resident and take tiles in turn. Some threads keep a
+// ring of stages filled, 64 depths in each, and warpgroups multiply 64 rows each.
 #pragma once
-#include "hopper.cuh"
-#include "product_cores.cuh"
+#include "product_direct.cuh"
+#include "wgmma.cuh"
 
 namespace hopper {
 
-// 4096^3 in bfloat16 on an H100: 183 us; 195 with 3 stages and 4 sheets, 196 without clusters.
-constexpr int kRows = 128, kColumns = 256, kBox = 64, kStages = 4, kSheets = 2, kWarps = 8;
-constexpr int kThreads = 32 * (kWarps + 1);
+constexpr int kBox = 64, kSheets = 2, kMostStages = 12;
 
-struct Shared {
-  uint4 a[kStages][kRows / kBox][kBox][8], b[kStages][kColumns / kBox][kBox][8];
-  uint4 sheets[kWarps][kSheets][16][8];  // results on their way out, 16 x 64 at a time
-  Barrier full[kStages], empty[kStages];
-};
+using Box = uint4[kBox][8];  // 64 lines of 64 elements. Pack i of line j lies at place i ^ j % 8
+using Sheet = uint4[16][8];  // a warp's results on their way out
 
-struct Mapped {
-  CUtensorMap map;
-  int batched[2];  // 0 along a batch digit that it is broadcast over
-  bool transposed;
-};
+template <int Groups, int Columns>
+struct TileShape {
+  static constexpr int kGroups = Groups, kWarps = 4 * Groups, kRows = kBox * Groups, kColumns = Columns;
+  using Sums = float[Columns / 2];
 
-template <class T>
-struct Job {
-  Mapped a, b, out;
-  T* unmapped_out;  // where the rows of the output are not aligned
-  const T* bias;
-  int64_t out_strides[3], bias_stride;  // of the rows and the two batch digits; of the columns
-  int64_t tiles;                        // counted by clusters, as are row_tiles
-  int rows, columns, steps, row_tiles, column_tiles, inner_batch, cluster;
-};
+  struct Stage {
+    Box a[Groups], b[Columns / kBox];
+  };
 
-// x and y: the first column and row of this block's tile; z and w: its batch digits.
-template <class T>
-KV_INLINE int4 corner_of(const Job<T>& job, int64_t tile) {
-  const int64_t within = take_digit(tile, int64_t(job.row_tiles) * job.column_tiles);
-  const TileIndex index = banded(within, job.row_tiles, job.column_tiles, 8);
-  const int inner = int(take_digit(tile, job.inner_batch));
-  return {int(index.column) * kColumns, int(index.row * job.cluster + blockIdx.x % job.cluster) * kRows, inner,
-          int(tile)};
-}
+  struct Shared {
+    Barrier full[kMostStages], empty[kMostStages];
+    alignas(1024) Sheet sheets[kWarps][kSheets];  // the swizzle repeats every 1024 bytes
 
-KV_INLINE int4 box_at(const Mapped& operand, int line, int depth, int4 corner) {
-  const int z = corner.z * operand.batched[0], w = corner.w * operand.batched[1];
-  return operand.transposed ? int4{line, depth, z, w} : int4{depth, line, z, w};
-}
+    KV_INLINE Stage& stage(int number) { return reinterpret_cast<Stage*>(this + 1)[number]; }
+  };
 
-template <class T>
-KV_INLINE void produce(const Job<T>& job, Shared& shared) {
-  Turn<kStages> turn;
-  for (int64_t tile = blockIdx.x / job.cluster; tile < job.tiles; tile += gridDim.x / job.cluster) {
-    const int4 corner = corner_of(job, tile);
-    for (int step = 0; step < job.steps; ++step, turn.advance()) {
-      Barrier& full = shared.full[turn.stage];
-      shared.empty[turn.stage].wait(turn.parity ^ 1);
-      full.arrive_expecting(sizeof shared.a[0] + sizeof shared.b[0]);
-      for (int i = 0; i < kRows / kBox; ++i) {
-        load(shared.a[turn.stage][i], job.a.map, box_at(job.a, corner.y + i * kBox, step * kBox, corner), full, false);
-      }
-      for (int i = blockIdx.x % job.cluster; i < kColumns / kBox; i += job.cluster) {
-        const int4 at = box_at(job.b, corner.x + i * kBox, step * kBox, corner);
-        load(shared.b[turn.stage][i], job.b.map, at, full, job.cluster > 1);
-      }
-    }
+  // As many as fit when so many blocks share a multiprocessor. The system takes 1 KiB for each.
+  static int stages(int resident) {
+    return int(lesser(((228 << 10) / resident - 1024 - sizeof(Shared)) / sizeof(Stage), kMostStages));
   }
-}
+  static size_t bytes(int stages) { return sizeof(Shared) + stages * sizeof(Stage); }
 
-template <class T, bool TransposedA, bool TransposedB>
-KV_INLINE void sweep(float (&sums)[128], const Job<T>& job, Shared& shared, Turn<kStages>& turn) {
-  const int lane = threadIdx.x % 32, group = __shfl_sync(~0u, threadIdx.x / 128, 0);
+  static KV_INLINE Shared& shared(int fillers, int emptiers) {
+    extern __shared__ __align__(1024) uint4 staged_words[];
+    Shared& shared = *reinterpret_cast<Shared*>(staged_words);
+    if (threadIdx.x < kMostStages) {
+      shared.full[threadIdx.x].init(fillers);
+      shared.empty[threadIdx.x].init(emptiers);
+      fence_copies();
+    }
+    return shared;
+  }
+};
+
+// Adds the next `steps` stages to the sums. Each warp calls release(barrier) when it is done with one.
+// With `Fenced` they were not filled by the copy engine.
+template <class T, class Shape, bool TransposedA, bool TransposedB, bool Fenced, class Release>
+KV_INLINE void sweep(typename Shape::Sums& sums, typename Shape::Shared& shared, Turn& turn, int stages, int steps,
+                     Release release) {
+  if (steps <= 0) return;
+  const int group = uniform(threadIdx.x / 128);
   int previous = 0;
   settle(sums);
-  __builtin_assume(job.steps > 0);
 #pragma unroll 1
-  for (int step = 0; step < job.steps; ++step, turn.advance()) {
-    const uint64_t a = descriptor(shared.a[turn.stage][group]), b = descriptor(shared.b[turn.stage]);
+  for (int step = 0; step < steps; ++step, turn.advance(stages)) {
+    const uint64_t a = descriptor(shared.stage(turn.stage).a[group]), b = descriptor(shared.stage(turn.stage).b);
     shared.full[turn.stage].wait(turn.parity);
+    if constexpr (Fenced) fence_copies();
     begin_multiplies();
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
@@ -86,96 +67,71 @@ KV_INLINE void sweep(float (&sums)[128], const Job<T>& job, Shared& shared, Turn
     }
     commit_multiplies();
     wait_for_multiplies<1>();
-    if (step && lane < job.cluster) shared.empty[previous].arrive_in(lane);
+    if (step) release(shared.empty[previous]);
     previous = turn.stage;
   }
   wait_for_multiplies<0>();
   settle(sums);
-  if (lane < job.cluster) shared.empty[previous].arrive_in(lane);
+  release(shared.empty[previous]);
 }
 
-// Each warp sends off its own 16 rows, while the next tile's operands are already arriving.
-template <class T>
-KV_INLINE void write(float (&sums)[128], const Job<T>& job, Shared& shared, int4 corner) {
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, row = corner.y + 16 * warp;
-  if (job.bias) {
+// The column of a thread's sum number i, within its tile. Its row is `lane / 4 + i / 2 % 2 * 8` of its warp's 16.
+KV_INLINE int column_of_sum(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+
+template <class T, int N>
+KV_INLINE void add_bias(float (&sums)[N], const T* bias, int64_t stride, int first, int columns) {
 #pragma unroll
-    for (int i = 0; i < 64; ++i) {
-      const int column = min(corner.x + i / 2 * 8 + lane % 4 * 2 + i % 2, job.columns - 1);
-      const float bias = widen(job.bias[column * job.bias_stride]);
-      sums[i / 2 * 4 + i % 2] += bias;
-      sums[i / 2 * 4 + i % 2 + 2] += bias;
-    }
+  for (int i = 0; i < N; ++i) {
+    if (i % 4 >= 2) continue;
+    const float term = widen(bias[min(first + column_of_sum(i), columns - 1) * stride]);
+    sums[i] += term, sums[i + 2] += term;
   }
+}
+
+// Rounds 64 of a warp's columns into a sheet, swizzled as a box is.
+template <class T, int N>
+KV_INLINE void fill_sheet(Sheet& sheet, const float (&sums)[N], int box) {
+  const int lane = threadIdx.x % 32;
 #pragma unroll
-  for (int box = 0; box < kColumns / kBox; ++box) {
-    auto& sheet = shared.sheets[warp][box % kSheets];
-    const int column = corner.x + box * kBox;
-    if (lane == 0) wait_for_stores<kSheets - 1>();
-    __syncwarp();
+  for (int i = 0; i < 4; ++i) {
+    unsigned pairs[4];
+    as_operand<T>(pairs, sums, 4 * box + i);
+    store_matrices<false>(&sheet[lane % 16][(2 * i + lane / 16) ^ lane % 8], pairs);
+  }
+}
+
+template <class T>
+KV_INLINE T element_of(const Sheet& sheet, int row, int column) {
+  return reinterpret_cast<const T*>(&sheet[row][column / 8 ^ row % 8])[column % 8];
+}
+
+// Into a contiguous matrix of partial sums. The warp's own begin at `row` and `column`.
+template <int N>
+KV_INLINE void write_part(float* part, const float (&sums)[N], int row, int column, int rows, int columns) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      unsigned pairs[4];
+  for (int half = 0; half < 2; ++half) {
+    const int mine = row + threadIdx.x % 32 / 4 + 8 * half;
+    if (mine >= rows) return;
+    float* const line = part + int64_t(mine) * columns + column;
 #pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        const float2 pair = {sums[32 * box + 8 * i + 2 * j], sums[32 * box + 8 * i + 2 * j + 1]};
-        if constexpr (std::is_same_v<T, __half>) pairs[j] = as<unsigned>(__float22half2_rn(pair));
-        else pairs[j] = as<unsigned>(__float22bfloat162_rn(pair));
+    for (int i = 2 * half; i < N; i += 4) {
+      const int at = column_of_sum(i);
+      if (column + at >= columns) break;
+      if (columns % 2 == 0) {
+        *reinterpret_cast<float2*>(line + at) = {sums[i], sums[i + 1]};
+      } else {
+        line[at] = sums[i];
+        if (column + at + 1 < columns) line[at + 1] = sums[i + 1];
       }
-      store_matrices(&sheet[lane % 16][(2 * i + lane / 16) ^ lane % 8], pairs);
-    }
-    fence_copies();
-    __syncwarp();
-    if (!job.unmapped_out) {
-      if (lane == 0) store(job.out.map, {column, row, corner.z, corner.w}, sheet);
-      continue;
-    }
-    T* out = job.unmapped_out + corner.z * job.out_strides[1] + corner.w * job.out_strides[2] + column;
-#pragma unroll 1
-    for (int i = lane; i < min(16, job.rows - row) * kBox; i += 32) {
-      const int down = i / kBox, across = i % kBox;
-      const T* run = reinterpret_cast<const T*>(&sheet[down][across / 8 ^ down % 8]);
-      if (column + across < job.columns) out[(row + down) * job.out_strides[0] + across] = run[across % 8];
     }
   }
 }
 
+// Adds up the parts, of which the kernel made `splits`.
 template <class T>
-KV_INLINE void run(const Job<T>& job) {
-  extern __shared__ __align__(1024) uint4 stages[];  // the swizzle repeats every 1024 bytes
-  Shared& shared = *reinterpret_cast<Shared*>(stages);
-  if (threadIdx.x < kStages) {
-    shared.full[threadIdx.x].init(1);
-    shared.empty[threadIdx.x].init(kWarps * job.cluster);
-    fence_copies();
-  }
-  sync_cluster();
-  if (__shfl_sync(~0u, threadIdx.x / 32, 0) == kWarps) {
-    if (threadIdx.x % 32 == 0) produce(job, shared);
-  } else {
-    Turn<kStages> turn;
-    for (int64_t tile = blockIdx.x / job.cluster; tile < job.tiles; tile += gridDim.x / job.cluster) {
-      float sums[128] = {};
-      if (job.a.transposed && job.b.transposed) sweep<T, true, true>(sums, job, shared, turn);
-      else if (job.a.transposed) sweep<T, true, false>(sums, job, shared, turn);
-      else if (job.b.transposed) sweep<T, false, true>(sums, job, shared, turn);
-      else sweep<T, false, false>(sums, job, shared, turn);
-      write(sums, job, shared, corner_of(job, tile));
-    }
-    wait_for_stores<0>();
-  }
-  sync_cluster();  // the other block may still be arriving at this one's barriers
+void join_parts(const Operands<T>& t, Product p, int splits, cudaStream_t stream) {
+  p.splits = splits;
+  launch_direct(t, p, stream);
 }
-
-// Only an sm_90a build has wgmma. Any other gets a kernel too small to launch, which is how the host can tell.
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-template <class T>
-__global__ void __launch_bounds__(kThreads, 1) wgmma_product(const __grid_constant__ Job<T> job) {
-  run(job);
-}
-#else
-template <class T>
-__global__ void __launch_bounds__(1) wgmma_product(const __grid_constant__ Job<T> job) {}
-#endif
 
 }  // namespace hopper

@@ -31,3 +31,11 @@ KV_INLINE void mma(float (&sum)[4], const unsigned (&a)[4], const unsigned* b) {
   else KV_MMA("m16n8k16", "bf16");
 #undef KV_MMA
 }
+
+// 16 columns of a warp's sums, from number 16 * k on, rounded to T. That is the layout of a left operand.
+template <class T, int N>
+KV_INLINE void as_operand(unsigned (&words)[4], const float (&sums)[N], int k) {
+  const auto pack = make_pack<T>([&](int i) { return sums[8 * k + i]; });
+#pragma unroll
+  for (int i = 0; i < 4; ++i) words[i] = pack.pair(2 * i);
+}

@@ -2,14 +2,13 @@
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 
-from kernels_triton._card import Card
 from kernels_triton._common import hidden, locate, multiple, pack_width, shown, widen
+from kernels_triton._lab import knob
 from kernels_triton._launch import kernel, launch_tiles
-from kernels_triton._matrices_hopper import mapped_launch
+from kernels_triton._matrices_hopper import is_mappable, mapped_launch
 from kernels_triton._product import (
     BIAS,
     OUT,
@@ -17,6 +16,7 @@ from kernels_triton._product import (
     SMALL,
     A,
     B,
+    Problem,
     Tiling,
     add_product,
     banded,
@@ -35,7 +35,7 @@ _LEAST_PACKED_WORK, _LEAST_TUNED_WORK = 2**21, 2**26
 # 2048^3 in float32: 429 us; 438 to 479 with seven other tilings.
 MEDIUM = {2: Tiling(64, 64, 64, 4, 3), 4: Tiling(64, 64, 32, 4, 3), 8: Tiling(64, 64, 16, 4, 3)}
 LARGE = {2: Tiling(128, 128, 64, 4, 3), 4: Tiling(64, 128, 16, 4, 3)}
-WIDE = {2: Tiling(128, 256, 64, 8, 4)}  # needs Hopper's shared memory
+WIDE = {2: Tiling(128, 256, 64, 8, 3)}  # needs Hopper's shared memory
 
 
 @triton.jit
@@ -116,29 +116,40 @@ def _unit(product: Product, tensor: str, down: Digit, across: Digit, pack: int) 
     return "", 1
 
 
-def _tiling(product: Product, dtype: torch.dtype, packed: bool, card: Card) -> Tiling:
-    for tilings in ((WIDE, LARGE) if card.hopper else (LARGE,)) if packed else ():
+def _digits(product: Product) -> tuple[Digit, ...]:
+    return tuple((*digits, UNIT)[0] for digits in (product.rows, product.columns, product.depth))
+
+
+def _units(problem: Problem) -> list[tuple[str, int]]:
+    (rows, columns, depth), pack = _digits(problem.product), pack_width(problem.dtype) if problem.aligned else 1
+    sides = (("a", rows, depth), ("b", depth, columns), ("out", rows, columns))
+    return [_unit(problem.product, *each, pack) for each in sides]
+
+
+def _tiling(problem: Problem) -> Tiling:
+    product, dtype, card, units = problem.product, problem.dtype, problem.card, _units(problem)
+    packed = (units[0][1] > 1 and units[1][1] > 1) or is_mappable(problem)
+    if knob("TILING", None):
+        return Tiling(*knob("TILING", None))
+    if product.work < (_LEAST_PACKED_WORK if packed else _LEAST_TUNED_WORK):
+        return SMALL
+    if max(size_of(product.rows), size_of(product.columns)) <= SMALL.rows:
+        return SMALL
+    for tilings in ((WIDE, LARGE) if is_mappable(problem) else (LARGE,)) if packed else ():
         if (tiling := tilings.get(dtype.itemsize)) and tiling.suits(product, card):
             return tiling
     return MEDIUM[dtype.itemsize]
 
 
-def _plan(product: Product, dtype: torch.dtype, aligned: bool, tf32: bool, card: Card) -> Function:
-    rows, columns, depth = ((*digits, UNIT)[0] for digits in (product.rows, product.columns, product.depth))
-    pack = pack_width(dtype) if aligned else 1
-    sides = (("a", rows, depth), ("b", depth, columns), ("out", rows, columns))
-    units = [_unit(product, *each, pack) for each in sides]
-    packed = units[0][1] > 1 and units[1][1] > 1
-    if (
-        product.work < (_LEAST_PACKED_WORK if packed else _LEAST_TUNED_WORK)
-        or max(rows.size, columns.size) <= SMALL.rows
-    ):
-        function, tiling, units = _matrices_kernel.general, SMALL, [("", 1)] * 3
-    elif packed and units[2][1] > 1 and (mapped := mapped_launch(product, dtype, card)):
-        return mapped
+def _plan(problem: Problem, tiling: Tiling) -> Function:
+    product, units, tf32 = problem.product, _units(problem), problem.tf32
+    rows, columns, depth = _digits(product)
+    if tiling is SMALL:
+        function, units = _matrices_kernel.general, [("", 1)] * 3
+    elif is_mappable(problem) and knob("MAPPED", 1):
+        return mapped_launch(problem, tiling)
     else:
-        function = _matrices_kernel.aligned if aligned else _matrices_kernel.general
-        tiling = _tiling(product, dtype, packed, card)
+        function = _matrices_kernel.aligned if problem.aligned else _matrices_kernel.general
 
     outers = size_of(product.depth[1:])
     if outers > triton.cdiv(depth.size, tiling.depth):
@@ -161,4 +172,4 @@ def _plan(product: Product, dtype: torch.dtype, aligned: bool, tf32: bool, card:
     return launch_tiles(function, tiling.count(product), layout, constants, tiling.warps)
 
 
-multiply_matrices = product_launcher(_plan)
+multiply_matrices = product_launcher(_tiling, _plan)

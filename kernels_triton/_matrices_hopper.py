@@ -1,75 +1,127 @@
-"""One large product of half types on Hopper: programs stay resident, and the copy engine moves their tiles."""
+"""Products of half types on Hopper: programs stay resident, and the copy engine moves their tiles."""
 
-import torch
+import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernels_triton._card import Card
-from kernels_triton._common import widen
+from kernels_triton._common import multiple, store, widen
+from kernels_triton._lab import knob
 from kernels_triton._launch import Launch, kernel
-from kernels_triton._product import Tiling, banded
+from kernels_triton._product import Problem, Tiling, banded
 from verify.ops.common.binding import Function
-from verify.ops.common.product import Product
+from verify.ops.common.product import UNIT, Digit, Product
 
-# 4096^3 in bfloat16 on an H100: 180 us, against 202 with 256x128 and 216 with 128x128.
-TILING = Tiling(128, 256, 64, 8, 3)
+_SHARED_BYTES = 227 * 1024
 
 
-@kernel()
+@triton.jit
+def _corner(tile: tl.tensor, sizes: tl.tuple, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
+    """The number of its matrix among those of all parts, and its first row and column."""
+    row_tiles, column_tiles = tl.cdiv(sizes[0], ROWS), tl.cdiv(sizes[1], COLUMNS)
+    row_tile, column_tile = banded(tile % (row_tiles * column_tiles), row_tiles, column_tiles)
+    return tile // (row_tiles * column_tiles), row_tile * ROWS, column_tile * COLUMNS
+
+
+@triton.jit
+def _box(
+    matrices: tl.tensor_descriptor, matrix: tl.tensor, down: tl.tensor, across: tl.tensor, TURNED: tl.constexpr
+) -> tl.tensor:
+    box = matrices.load([matrix, across, down] if TURNED else [matrix, down, across])
+    flat = box.reshape(box.shape[1], box.shape[2])
+    return flat.T if TURNED else flat
+
+
+@kernel("out")
 def _mapped_kernel(
-    out: tl.tensor_descriptor, a: tl.tensor_descriptor, b: tl.tensor_descriptor, bias: tl.tensor, m: tl.int32,
-    n: tl.int32, k: tl.int32, bias_step: tl.int64, programs: tl.int32, A_TRANSPOSED: tl.constexpr,
-    B_TRANSPOSED: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr,
+    out: tl.tensor, a: tl.tensor_descriptor, b: tl.tensor_descriptor, bias: tl.tensor, m: tl.int32, n: tl.int32,
+    steps: tl.int32, batches: tl.int32, a_batched: tl.int32, b_batched: tl.int32, bias_step: tl.int64, tiles: tl.int32,
+    programs: tl.int32, A_TURNED: tl.constexpr, B_TURNED: tl.constexpr, OUT_PACK: tl.constexpr, ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr, FLAT: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
-    row_tiles, column_tiles = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
+    """`out` is contiguous. With an OUT_PACK of 0 it is a descriptor."""
+    if EARLY:
+        gdc_launch_dependents()
+        gdc_wait()
     # The stores count tiles on their own, which lets the next tile's loads begin before them.
     stored = tl.program_id(0) - programs
-    for tile in tl.range(tl.program_id(0), row_tiles * column_tiles, programs, num_stages=STAGES, flatten=True):
-        row_tile, column_tile = banded(tile, row_tiles, column_tiles)
-        row, column = row_tile * ROWS, column_tile * COLUMNS
+    for tile in tl.range(tl.program_id(0), tiles, programs, num_stages=STAGES, flatten=FLAT):
+        number, row, column = _corner(tile, (m, n), ROWS, COLUMNS)
+        matrix, first = number % batches, number // batches * steps
         sums = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for step in tl.range(tl.cdiv(k, DEPTH), num_stages=STAGES):
-            left = a.load([step * DEPTH, row]).T if A_TRANSPOSED else a.load([row, step * DEPTH])
-            right = b.load([column, step * DEPTH]).T if B_TRANSPOSED else b.load([step * DEPTH, column])
+        for step in tl.range(steps, num_stages=STAGES):
+            left = _box(a, matrix * a_batched, row, (first + step) * DEPTH, A_TURNED)
+            right = _box(b, matrix * b_batched, (first + step) * DEPTH, column, B_TURNED)
             sums = tl.dot(left, right, sums)
         stored += programs
-        row_tile, column_tile = banded(stored, row_tiles, column_tiles)
-        row, column = row_tile * ROWS, column_tile * COLUMNS
+        number, row, column = _corner(stored, (m, n), ROWS, COLUMNS)
+        across = column + tl.arange(0, COLUMNS)
         if bias is not None:
-            across = column + tl.arange(0, COLUMNS)
             sums += widen(tl.load(bias + across * bias_step, across < n, other=0))[None, :]
-        out.store([row, column], sums.to(out.dtype))
+        if OUT_PACK == 0:
+            out.store([number, row, column], sums.to(out.dtype).reshape(1, ROWS, COLUMNS))
+        else:
+            down, width = row + tl.arange(0, ROWS)[:, None], multiple(n, OUT_PACK)
+            address = out + (number.to(tl.int64) * m + down) * width + across[None, :]
+            store(address, sums, (down < m) & (across[None, :] < width))
 
 
-def _matrix(sizes: list[int], strides: list[int], block: list[int]) -> tuple[list[int], ...]:
-    """The arguments of a descriptor, whose last axis is the contiguous one."""
-    return (sizes, strides, block) if strides[1] == 1 else (sizes[::-1], strides[::-1], block[::-1])
+def _digits(product: Product) -> list[Digit]:
+    return [(*digits, UNIT)[0] for digits in (product.batch, product.rows, product.columns, product.depth)]
 
 
-def mapped_launch(product: Product, dtype: torch.dtype, card: Card) -> Function | None:
-    """For tensors that are aligned and contiguous along one side. None if this kernel does not suit the product."""
-    tiles = TILING.count(product)
-    single = (
-        not product.batch and product.splits == len(product.rows) == len(product.columns) == len(product.depth) == 1
-    )
-    if not (card.hopper and dtype.itemsize == 2 and single and TILING.suits(product, card) and tiles < 2**30):
+def _map(tensor: str, batch: Digit, down: Digit, across: Digit) -> tuple[list[int], list[int], bool] | None:
+    """The sizes and strides of a descriptor, whose last axis is the contiguous one, and whether that is `down`."""
+    turned = getattr(across, tensor) != 1
+    digits = [batch if getattr(batch, tensor) else UNIT, *((across, down) if turned else (down, across))]
+    strides = [getattr(digit, tensor) if digit.size > 1 else 8 for digit in digits]
+    if strides[2] != 1 or any(not 0 < stride < 2**39 or stride % 8 for stride in strides[:2]):
         return None
-    (rows,), (columns,), (depth,) = product.rows, product.columns, product.depth
-    m, n, k = rows.size, columns.size, depth.size
-    strides = rows.a, depth.a, depth.b, columns.b
-    if rows.bias or max(m, n, k) > 2**30 or min(strides) == 0 or max(strides) >= 2**39:
-        return None
-    maps = (
-        _matrix([m, n], [rows.out, columns.out], [TILING.rows, TILING.columns]),
-        _matrix([m, k], [rows.a, depth.a], [TILING.rows, TILING.depth]),
-        _matrix([k, n], [depth.b, columns.b], [TILING.depth, TILING.columns]),
+    return [digit.size for digit in digits], strides, turned
+
+
+def is_mappable(problem: Problem) -> bool:
+    product = problem.product
+    batch, rows, columns, depth = digits = _digits(product)
+    if not (problem.card.hopper and problem.dtype.itemsize == 2 and problem.aligned):
+        return False
+    if max(map(len, (product.batch, product.rows, product.columns, product.depth))) > 1 or rows.bias or batch.bias:
+        return False
+    if max(digit.size for digit in digits) > 2**30 or product.outputs * product.splits > 2**34:
+        return False
+    return bool(_map("a", batch, rows, depth) and _map("b", batch, depth, columns))
+
+
+def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
+    product = problem.product
+    batch, rows, columns, depth = _digits(product)
+    m, n, tiles = rows.size, columns.size, tiling.count(product)
+    maps, turns = [], []
+    for found, block in (
+        (_map("a", batch, rows, depth), (tiling.rows, tiling.depth)),
+        (_map("b", batch, depth, columns), (tiling.depth, tiling.columns)),
+    ):
+        assert found
+        maps.append((*found[:2], [1, *(block[::-1] if found[2] else block)]))
+        turns.append(found[2])
+    stage, results = 2 * tiling.depth * (tiling.rows + tiling.columns), 2 * tiling.rows * tiling.columns
+    resident = knob("RES", max(1, min(_SHARED_BYTES // (tiling.stages * stage + results + 1024), 4)))
+    programs = min(tiles, resident * problem.card.multiprocessors)
+    out_pack = 1 if n % 8 else 0 if product.splits == 1 and tiles > programs else 8
+    out_map = [batch.size, m, n], [m * n, n, 1], [1, tiling.rows, tiling.columns]
+    run = Launch(
+        _mapped_kernel.aligned,
+        programs,
+        *(m, n, triton.cdiv(depth.size, tiling.depth * product.splits), batch.size),
+        *(int(batch.a != 0), int(batch.b != 0), columns.bias, tiles, programs),
+        *(*turns, out_pack, tiling.rows, tiling.columns, tiling.depth, tiling.stages, out_pack == 0, knob("PDL", 0)),
+        num_warps=tiling.warps,
+        launch_pdl=bool(knob("PDL", 0)),
     )
-    programs = min(tiles, card.multiprocessors)
-    constants = depth.a != 1, columns.b != 1, TILING.rows, TILING.columns, TILING.depth, TILING.stages
-    run = Launch(_mapped_kernel.general, programs, m, n, k, columns.bias, programs, *constants, num_warps=TILING.warps)
 
     def launch(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:
-        run(*(TensorDescriptor(tensor, *each) for tensor, each in zip((out, a, b), maps, strict=True)), bias)
+        results = out if out_pack else TensorDescriptor(out, *out_map)
+        run(results, TensorDescriptor(a, *maps[0]), TensorDescriptor(b, *maps[1]), bias)
 
     return launch

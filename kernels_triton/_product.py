@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 import triton
@@ -27,10 +28,11 @@ class Tiling:
     depth: int
     warps: int
     stages: int
+    splits: int = 2**31  # at most
 
     def count(self, product: Product) -> int:
         across = triton.cdiv(size_of(product.rows), self.rows) * triton.cdiv(size_of(product.columns), self.columns)
-        return across * size_of(product.batch) * product.splits
+        return across * size_of(product.batch) * min(self.splits, product.splits)
 
     def suits(self, product: Product, card: Card) -> bool:
         """Large tiles pay where they are more than half full and reach half of the multiprocessors."""
@@ -96,17 +98,28 @@ def _into_parts(product: Product) -> Product:
     return replace(product, columns=axes[0], rows=axes[1], batch=axes[2], origin=product.origin._replace(out=0))
 
 
-def product_launcher(plan: Callable[[Product, torch.dtype, bool, bool, Card], Function]) -> Function:
-    """The launcher of any product, from `plan(product, dtype, aligned, tf32, card)`, which launches its tiles."""
+class Problem(NamedTuple):
+    product: Product
+    dtype: torch.dtype
+    aligned: bool
+    tf32: bool
+    card: Card
+
+
+def product_launcher(choose: Callable[[Problem], Tiling], plan: Callable[[Problem, Tiling], Function]) -> Function:
+    """The launcher of any product. What `plan` returns launches its tiles."""
 
     @planned
     def launches(product: Product, dtype: torch.dtype, aligned: bool, tf32: bool, gpu: int, _biased: bool) -> tuple:
+        problem = Problem(product, dtype, aligned, tf32, card(gpu))
+        tiling = choose(problem)
+        product = replace(product, given_splits=min(tiling.splits, product.splits))
         if product.splits == 1:
-            return plan(product, dtype, aligned, tf32, card(gpu)), None
+            return plan(problem._replace(product=product), tiling), None
         count, axes = product.outputs, digits_of(product.columns + product.rows + product.batch, 5, BIAS.value + 1)
         settled = count, product.splits, product.origin.out, axes, _SUMS
         total = Launch(_sum_parts_kernel.general, triton.cdiv(count, _SUMS), *settled)
-        return plan(_into_parts(product), dtype, aligned, tf32, card(gpu)), total
+        return plan(problem._replace(product=_into_parts(product)), tiling), total
 
     def launch(
         out: Tensor, parts: Tensor | None, a: Tensor, b: Tensor, bias: Tensor | None, dtype: torch.dtype,

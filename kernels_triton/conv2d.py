@@ -6,8 +6,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels_triton._card import Card
 from kernels_triton._common import hidden, multiple, pack_width, shown, widen
+from kernels_triton._lab import knob
 from kernels_triton._launch import kernel, launch_tiles
 from kernels_triton._product import (
     BIAS,
@@ -15,6 +15,7 @@ from kernels_triton._product import (
     SMALL,
     A,
     B,
+    Problem,
     Tiling,
     X,
     Y,
@@ -25,7 +26,7 @@ from kernels_triton._product import (
 )
 from kernels_triton._windows import index_type, place, typed
 from verify.ops.common.binding import Function
-from verify.ops.common.product import UNIT, Digit, Product, size_of
+from verify.ops.common.product import UNIT, Digit, size_of
 
 # Below this many multiply-adds a launch is mostly overhead, so one compiled kernel serves every layout.
 _LEAST_TUNED_WORK = 2**23
@@ -39,16 +40,26 @@ def _within(y: tl.tensor, x: tl.tensor, image: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def _depths(
-    first: tl.tensor, depth: tl.tuple, FIELD: tl.constexpr, DEPTH: tl.constexpr, WHOLE: tl.constexpr, PACK: tl.constexpr
+def _offsets(
+    index: tl.tensor, digits: tl.tuple, FIELD: tl.constexpr, RUN: tl.constexpr, PACK: tl.constexpr
 ) -> tl.tensor:
+    """The tensor is in packs of PACK. Along this axis they are RUN long, which is either that or 1."""
+    return multiple(place(multiple(index, RUN), digits, FIELD), PACK) + index % RUN
+
+
+@triton.jit
+def _depths(
+    step: tl.tensor, depth: tl.tuple, FIELD: tl.constexpr, DEPTH: tl.constexpr, WHOLE: tl.constexpr, RUN: tl.constexpr,
+    PACK: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
+    """The offsets of a step's depths, and for each a depth that has the same place in the image."""
     along = tl.arange(0, DEPTH)
-    if PACK > 1:
-        return multiple(place(first, depth, FIELD), PACK) + along
-    elif WHOLE:
-        return place(first, depth, FIELD) + along * shown(depth[0][FIELD]).to(first.dtype)
+    if WHOLE:
+        stride = 1 if RUN > 1 else multiple(shown(depth[0][FIELD]).to(step.dtype), PACK)
+        return multiple(place(step, depth, FIELD), PACK) + along * stride, step
     else:
-        return place(first + along, depth, FIELD)
+        index = multiple(step, DEPTH) + along
+        return _offsets(index, depth, FIELD, RUN, PACK), multiple(index, RUN)[None, :]
 
 
 @triton.jit
@@ -75,14 +86,21 @@ def _gather(
 @triton.jit
 def _scatter(
     out: tl.tensor, columns: tl.tensor, rows: tl.tensor, sums: tl.tensor, real_columns: tl.tensor, real_rows: tl.tensor,
-    ACROSS: tl.constexpr,
+    ACROSS: tl.constexpr, PACK: tl.constexpr,
 ) -> None:  # fmt: skip
     offsets, mask = columns[:, None] + rows[None, :], real_columns[:, None] & real_rows[None, :]
     values = sums.to(out.dtype.element_ty)
-    if ACROSS:
+    if PACK > 1:
+        tl.store(out + offsets, values, mask)
+    elif ACROSS:
         tl.store(out + _flat(offsets), _flat(values), _flat(mask))
     else:
         tl.store(out + _flat(offsets.T), _flat(values.T), _flat(mask.T))
+
+
+@triton.jit
+def _columns(first: tl.tensor, column: tl.tensor, step: tl.tensor, RUN: tl.constexpr, PACK: tl.constexpr) -> tl.tensor:
+    return multiple(first, PACK) + (column if RUN > 1 else column * multiple(step, PACK))
 
 
 @kernel("out", "a", "b")
@@ -90,10 +108,16 @@ def _windows_kernel(
     out: tl.tensor, a: tl.tensor, b: tl.tensor, bias: tl.tensor, rows: tl.tuple, columns: tl.tuple, depth: tl.tuple,
     group: tl.tuple, origin: tl.tuple, image: tl.tuple, sizes: tl.tuple, first: tl.int64, OMIT_OUTSIDE: tl.constexpr,
     INDEX: tl.constexpr, WHOLE: tl.constexpr, A_ACROSS: tl.constexpr, A_PACK: tl.constexpr, B_ACROSS: tl.constexpr,
-    B_PACK: tl.constexpr, OUT_ACROSS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
-    STAGES: tl.constexpr, TF32: tl.constexpr,
+    B_PACK: tl.constexpr, OUT_ACROSS: tl.constexpr, OUT_PACK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr, STAGES: tl.constexpr, TF32: tl.constexpr,
 ) -> None:  # fmt: skip
-    """WHOLE: the DEPTH depths of a step differ only in a digit that does not move in the image."""
+    """WHOLE: the DEPTH depths of a step differ only in a digit that does not move in the image.
+
+    A tensor's packs lie along its rows (of b: columns) if it is read ACROSS, and else along its other side.
+    """
+    A_SIDE: tl.constexpr = A_PACK if A_ACROSS else 1
+    B_SIDE: tl.constexpr = B_PACK if B_ACROSS else 1
+    OUT_SIDE: tl.constexpr = OUT_PACK if OUT_ACROSS else 1
     m, k, share = typed(sizes, INDEX)
     columns, group, origin = typed(columns, INDEX), typed(group, INDEX), typed(origin, INDEX)
     n, groups = columns[0], group[0]
@@ -103,24 +127,25 @@ def _windows_kernel(
     column = first_column + tl.arange(0, COLUMNS)
     row = program // column_tiles % row_tiles * ROWS + tl.arange(0, ROWS)
     g, part = program // (column_tiles * row_tiles) % groups, program // (column_tiles * row_tiles * groups)
-    a_rows = multiple(origin[A] + g * group[A] + place(row, rows, A), A_PACK)
+    a_rows = multiple(origin[A] + g * group[A], A_PACK) + _offsets(row, rows, A, A_SIDE, A_PACK)
     b_first = origin[B] + g * group[B]
-    b_columns = multiple(b_first + column * columns[B], B_PACK)
-    y, x = origin[Y] + place(row, rows, Y), origin[X] + place(row, rows, X)
+    b_columns = _columns(b_first, column, columns[B], B_SIDE, B_PACK)
+    y, x = origin[Y] + place(multiple(row, A_SIDE), rows, Y), origin[X] + place(multiple(row, A_SIDE), rows, X)
     start, end = part * share, tl.minimum(part * share + share, k)
 
     # Columns by rows: there are mostly few filters and many pixels, and tensor cores prefer a wide tile.
     sums = zero_sums(a, COLUMNS, ROWS)
     for step in tl.range(start, end, DEPTH, num_stages=STAGES):
-        at = step if WHOLE else (step + tl.arange(0, DEPTH))[None, :]
+        of_a, at = _depths(step, depth, A, DEPTH, WHOLE, A_PACK // A_SIDE, A_PACK)
         inside = _within(y[:, None] + place(at, depth, Y), x[:, None] + place(at, depth, X), image)
-        a_mask, b_mask = inside & (row < m)[:, None] & (at < end), (column < n)[:, None] & (at < end)
-        windows = _gather(a, a_rows, _depths(step, depth, A, DEPTH, WHOLE, A_PACK), a_mask, A_ACROSS, A_PACK)
-        filters = _gather(b, b_columns, _depths(step, depth, B, DEPTH, WHOLE, B_PACK), b_mask, B_ACROSS, B_PACK)
-        sums = add_product(sums, filters, windows.T, TF32)
+        a_mask = inside & (multiple(row, A_SIDE) < m)[:, None] & (at < end)
+        of_b, at = _depths(step, depth, B, DEPTH, WHOLE, B_PACK // B_SIDE, B_PACK)
+        b_mask = (multiple(column, B_SIDE) < n)[:, None] & (at < end)
+        windows = _gather(a, a_rows, of_a, a_mask, A_ACROSS, A_PACK)
+        sums = add_product(sums, _gather(b, b_columns, of_b, b_mask, B_ACROSS, B_PACK), windows.T, TF32)
 
-    out += origin[OUT] + g * group[OUT] + part * groups * m * n
-    out_rows = place(row, rows, OUT)
+    out += multiple(origin[OUT] + g * group[OUT] + part * groups * m * n, OUT_PACK)
+    out_rows = _offsets(row, rows, OUT, OUT_SIDE, OUT_PACK)
     if OMIT_OUTSIDE and tl.max((sums != sums).to(tl.int32)) != 0:
         # A zero from outside the image may have met an infinite filter. Go again, one term at a time.
         for leftmost in range(first_column, tl.minimum(first_column + COLUMNS, n), 16):
@@ -130,39 +155,45 @@ def _windows_kernel(
                 pixels = widen(tl.load(a + a_rows + place(term, depth, A), real, other=0))
                 weights = widen(tl.load(b + b_first + few * columns[B] + place(term, depth, B), few < n, other=0))
                 again += tl.where(real[None, :], weights[:, None] * pixels[None, :], 0)
-            _scatter(out, few * columns[OUT], out_rows, again, few < n, row < m, OUT_ACROSS)
+            _scatter(out, few * columns[OUT], out_rows, again, few < n, row < m, OUT_ACROSS, 1)
     else:
         if bias is not None:
             terms = bias + g * group[BIAS] + column * columns[BIAS]
             sums += widen(tl.load(terms, column < n, other=0))[:, None]
-        _scatter(out, column * columns[OUT], out_rows, sums, column < n, row < m, OUT_ACROSS)
+        out_columns = _columns(g * 0, column, columns[OUT], OUT_PACK // OUT_SIDE, OUT_PACK)
+        real_columns, real_rows = multiple(column, OUT_PACK // OUT_SIDE) < n, multiple(row, OUT_SIDE) < m
+        _scatter(out, out_columns, out_rows, sums, real_columns, real_rows, OUT_ACROSS, OUT_PACK)
 
 
-def _reach(product: Product) -> int:
-    digits = product.batch + product.rows + product.columns + product.depth
-    reaches = [sum(digit.size * abs(digit[field]) for digit in (product.origin, *digits)) for field in range(1, 5)]
-    return max(*reaches, product.outputs * product.splits, size_of(product.depth))
+def _reading(problem: Problem, tensor: str) -> tuple[bool, int]:
+    """Whether a tensor is read across, and the width of its packs."""
+    access, pack = problem.product.access(tensor), pack_width(problem.dtype)
+    for across, run in ((False, access.run), (True, access.side_run)):
+        if problem.aligned and not run % pack:
+            return across, pack
+    return access.across, 1
 
 
-def _access(product: Product, tiling: Tiling, pack: int) -> tuple:
-    """The kernel's constants from INDEX to OUT_ACROSS."""
-    fastest = (*product.depth, UNIT)[0]
-    whole = not (fastest.y or fastest.x or fastest.size % tiling.depth)
-    a, b = product.access("a"), product.access("b")
-    a_pack, b_pack = (pack if whole and each.run % pack == 0 else 1 for each in (a, b))
-    out_across = not product.columns or (*product.rows, UNIT)[0].out < product.columns[0].out
-    return index_type(_reach(product)), whole, a.across, a_pack, b.across, b_pack, out_across
-
-
-def _plan(product: Product, dtype: torch.dtype, aligned: bool, tf32: bool, _card: Card) -> Function:
-    function, tiling, access = _windows_kernel.general, SMALL, (tl.int64, False, True, 1, False, 1, True)
+def _tiling(problem: Problem) -> Tiling:
+    product, dtype = problem.product, problem.dtype
     # Triton 3.6's layout pass fails on the tuned float64 tiles once their offsets need 64 bits.
-    compiles = dtype != torch.float64 or index_type(_reach(product)) != tl.int64
-    if product.work >= _LEAST_TUNED_WORK and compiles:
-        function, tiling = _windows_kernel.aligned if aligned else function, TUNED[dtype.itemsize]
-        if size_of(product.columns) <= 16:
-            tiling = replace(tiling, columns=16)
-        access = _access(product, tiling, pack_width(dtype) if aligned else 1)
+    if product.work < _LEAST_TUNED_WORK or (dtype == torch.float64 and index_type(product.reach) == tl.int64):
+        return SMALL
+    if knob("TILING", None):
+        return Tiling(*knob("TILING", None))
+    tiling = TUNED[dtype.itemsize]
+    return replace(tiling, columns=16) if size_of(product.columns) <= 16 else tiling
+
+
+def _plan(problem: Problem, tiling: Tiling) -> Function:
+    product, tf32 = problem.product, problem.tf32
+    function = _windows_kernel.aligned if problem.aligned and tiling is not SMALL else _windows_kernel.general
+    access: tuple = tl.int64, False, True, 1, False, 1, True, 1
+    if tiling is not SMALL:
+        fastest = (*product.depth, UNIT)[0]
+        whole = not (fastest.y or fastest.x or fastest.size % tiling.depth)
+        readings = [each for tensor in ("a", "b", "out") for each in _reading(problem, tensor)]
+        access = index_type(product.reach), whole, *readings
     depth, fields = size_of(product.depth), len(Digit._fields)
     layout = (
         digits_of(product.rows, 3, fields),
@@ -177,4 +208,4 @@ def _plan(product: Product, dtype: torch.dtype, aligned: bool, tf32: bool, _card
     return launch_tiles(function, tiling.count(product), layout, constants, tiling.warps)
 
 
-conv2d_product = product_launcher(_plan)
+conv2d_product = product_launcher(_tiling, _plan)

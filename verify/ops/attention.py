@@ -6,7 +6,6 @@ The forward pass keeps one number for each query, its level, from which the back
 import math
 from typing import Any, NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -21,6 +20,8 @@ from verify.ops.common.heads import LARGEST_HEAD, given_scale, require_groups, r
 from verify.ops.common.layout import Shape
 from verify.ops.common.pointwise import broadcast_shape
 from verify.ops.sum import sum_to_shape
+
+_NOTED_TOGETHER = 128  # the backward pass may note two numbers for each query, in whole tiles
 
 
 class Sizes(NamedTuple):
@@ -112,9 +113,10 @@ def _launch_gradients(
     backend: Backend, gradients: tuple[Tensor, ...], grad: Tensor, out: Tensor, levels: Tensor, query: Tensor,
     key: Tensor, value: Tensor, causal: bool, scale: float | None, grouped: bool,
 ) -> None:  # fmt: skip
-    operands, pulls = _operands(grouped, query, key, value, grad), torch.empty_like(levels)
+    operands, queries = _operands(grouped, query, key, value, grad), levels.shape[-1]
+    notes = levels.new_empty((*levels.shape[:-1], queries + -queries % _NOTED_TOGETHER, 2))
     launcher = backend.launcher("attention_backward", "attention_backward")
-    launcher(*gradients, pulls, out, levels, *operands, scale_of(scale, query.shape[-1]), causal, query.dtype)
+    launcher(*gradients, notes, out, levels, *operands, scale_of(scale, query.shape[-1]), causal, query.dtype)
 
 
 def _backward(backend: Backend, ctx: Any, grad: Tensor | None, _levels: None) -> tuple[Tensor | None, ...]:

@@ -1,5 +1,6 @@
 """conv2d, as an implicit matrix product. So are its two gradients, and the derivatives of each are the other two."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.convolution import Convolution, input_products, output_product, output_shape, weight_product
 from verify.ops.common.product import Product, matmul_allows_tf32, multiply
+from verify.ops.common.repacking import LEAST_WORK, PACK, copy, empty_in_packs, repacked
+from verify.ops.common.stencil import MOST_FILTERS, stencil_of
 from verify.ops.common.windows import Pair, empty_images, is_channels_last, pair
 from verify.ops.sum import sum_to_shape
 
@@ -49,17 +52,42 @@ def _convolution(x: Tensor, weight: Tensor, y: Tensor, *settings: Any) -> Convol
 
 
 def _multiply(backend: Backend, product: Product, out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:
+    if stencil := stencil_of(product):
+        launcher = backend.launcher("stencil", "stencil_product")
+        return launcher(out, a, b, bias, out.dtype, stencil.product, stencil.run, stencil.slides)
     # torch lets convolutions use tf32 by default. Here they do so only when matrix products may as well.
     tf32 = matmul_allows_tf32(out) and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
-    multiply(backend.launcher("conv2d", "conv2d_product"), product, out, a, b, bias, tf32)
+    return multiply(backend.launcher("conv2d", "conv2d_product"), product, out, a, b, bias, tf32)
+
+
+def _gains_from_repacking(y: Tensor, weight: Tensor, groups: int, *packed: int) -> bool:
+    """`packed` are the counts in a group that must be whole packs. Only a single group can be padded."""
+    if y.itemsize != 2 or y.numel() * math.prod(weight.shape[1:]) < LEAST_WORK:
+        return False
+    return groups == 1 or not any(count % PACK for count in packed)
+
+
+def _by_channels(backend: Backend, out: Tensor, weight: Tensor) -> Tensor:
+    """A depthwise weight is read beside the channels of a channels-last image."""
+    is_depthwise = weight.shape[:2] == (out.shape[1], 1) and not weight.shape[0] % PACK
+    return repacked(backend, weight, 0) if is_depthwise and is_channels_last(out) else weight
 
 
 def _launch(backend: Backend, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> None:
+    if weight.shape[1] == 1 and weight.shape[0] <= MOST_FILTERS * settings[-1]:
+        weight = _by_channels(backend, out, weight)
+    elif _gains_from_repacking(out, weight, settings[-1], weight.shape[1]):
+        x, weight = repacked(backend, x, 1, padded=True), repacked(backend, weight, 1, padded=True)
     product = output_product(_convolution(x, weight, out, *settings), 0 if bias is None else bias.stride(0))
     _multiply(backend, product, out, x, weight, bias)
 
 
 def _launch_input(backend: Backend, dx: Tensor, grad: Tensor, _x: Tensor, weight: Tensor, *settings: Any) -> None:
+    filters = weight.shape[0] // settings[-1]
+    if filters == 1 and weight.shape[1] <= MOST_FILTERS:
+        weight = _by_channels(backend, dx, weight)
+    elif _gains_from_repacking(grad, weight, settings[-1], filters):
+        grad, weight = repacked(backend, grad, 1, padded=True), repacked(backend, weight, 0, padded=True)
     products = input_products(_convolution(dx, weight, grad, *settings))
     if sum(product.outputs for product in products) < dx.numel():
         dx.zero_()  # the stride steps over some pixels
@@ -68,7 +96,14 @@ def _launch_input(backend: Backend, dx: Tensor, grad: Tensor, _x: Tensor, weight
 
 
 def _launch_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, _weight: Tensor, *settings: Any) -> None:
-    _multiply(backend, weight_product(_convolution(x, dw, grad, *settings)), dw, x, grad, None)
+    (filters, channels), whole = dw.shape[:2], dw
+    if _gains_from_repacking(grad, dw, settings[-1], filters // settings[-1], channels):
+        grad, x = repacked(backend, grad, 1, padded=True), repacked(backend, x, 1, padded=True)
+        if filters % PACK or channels % PACK:
+            whole = empty_in_packs(dw, (grad.shape[1], *dw.shape[1:]), 1)
+    _multiply(backend, weight_product(_convolution(x, whole, grad, *settings)), whole, x, grad, None)
+    if whole is not dw:
+        copy(backend, dw, whole[:filters, :channels])
 
 
 def _save(ctx: Any, _out: Tensor, x: Tensor, weight: Tensor, _bias: Tensor | None, *settings: Any) -> None:

@@ -16,7 +16,6 @@ from verify.ops.common.matrices import (
     DEEP,
     DENSE,
     launch_product,
-    matrix_product,
     product_gradients,
     product_shape,
     save_operands,
@@ -38,9 +37,7 @@ def _allocate(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _launch(backend: Backend, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    added = () if bias is None else (bias.shape, bias.stride())
-    product = matrix_product(out.shape, x.shape, x.stride(), tuple(weight.shape)[::-1], weight.stride()[::-1], *added)
-    launch_product(backend, "linear", product, out, x, weight, bias)
+    launch_product(backend, "linear", out, x, weight, bias, turned=True)
 
 
 def _save(ctx: Any, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:

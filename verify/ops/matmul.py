@@ -16,7 +16,6 @@ from verify.ops.common.matrices import (
     DEEP,
     DENSE,
     launch_product,
-    matrix_product,
     product_gradients,
     product_shape,
     save_operands,
@@ -30,8 +29,7 @@ def _allocate(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _launch(backend: Backend, out: Tensor, a: Tensor, b: Tensor) -> None:
-    product = matrix_product(out.shape, a.shape, a.stride(), b.shape, b.stride())
-    launch_product(backend, "matmul", product, out, a, b, None)
+    launch_product(backend, "matmul", out, a, b)
 
 
 def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -85,7 +85,8 @@ def _product(
             bounds[side] = 1
     rows, depth = (sorted(digits, key=lambda digit: abs(digit.a) or math.inf) for digits in (rows, depth))
     product = Product(axis([batch]), axis(rows), axis([columns]), axis(depth), origin, (bounds[0], bounds[1]))
-    return replace(product, depth=_channels_first(product.depth)) if product.access("a").across else product
+    access = product.access("a")
+    return replace(product, depth=_channels_first(product.depth)) if access.across and access.side_run < 8 else product
 
 
 def _channels_first(digits: Axis) -> Axis:
@@ -128,7 +129,8 @@ def weight_product(c: Convolution) -> Product:
         _top_left(c),
         c.x_shape[2:],
     )
-    return product if product.access("a").across else replace(product, rows=_channels_first(product.rows))
+    rows = product.rows if product.access("a").across else _channels_first(product.rows)
+    return replace(product, rows=rows, partial_sums=2 * product.partial_sums)  # for a wave of the widest tiles
 
 
 def _phases(c: Convolution, side: int) -> Iterator[tuple[Digit, Digit, Digit]]:

@@ -12,9 +12,12 @@ from verify.inputs.ranges import sizes
 from verify.ops.common.arguments import require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.layout import broadcast_strides
-from verify.ops.common.product import Digit, Product, axis, follows, matmul_allows_tf32, multiply
+from verify.ops.common.product import Digit, Product, axis, follows, matmul_allows_tf32, multiply, size_of
+from verify.ops.common.repacking import LEAST_WORK, is_in_packs, repacked
 
 Ints = tuple[int, ...]
+
+_LEAST_USES = 24  # of each element of an operand that is worth copying
 
 # For the forms that reach large tiles, 16-byte accesses and Hopper's copy engine, with each operand either way round.
 DENSE, ALIGNED = ("contiguous", "transposed"), sizes(min=136, max=320, multiple_of=8)
@@ -76,7 +79,45 @@ def matrix_product(
     return Product(axis(batch), axis([rows]), axis([columns]), axis(depth))
 
 
-def launch_product(backend: Backend, op: str, product: Product, out: Tensor, a: Tensor, b: Tensor, bias: Any) -> None:
+def _product_of(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, turned: bool) -> Product:
+    added = () if bias is None else (bias.shape, bias.stride())
+    of_b = (tuple(b.shape)[::-1], b.stride()[::-1]) if turned else (b.shape, b.stride())
+    return matrix_product(out.shape, a.shape, a.stride(), *of_b, *added)
+
+
+def _is_readable(x: Tensor) -> bool:
+    last = x.dim() - 1
+    if last == 0:
+        return is_in_packs(x, last)
+    return x.stride(-1) * x.stride(-2) != 0 and (is_in_packs(x, last) or is_in_packs(x, last - 1))
+
+
+def _readable(backend: Backend, x: Tensor) -> Tensor:
+    """A batch of one matrix, expanded, is copied once."""
+    if _is_readable(x):
+        return x
+    distinct = x[tuple(slice(None) if stride else slice(1) for stride in x.stride()[:-2])]
+    axis = x.dim() - (2 if x.dim() > 1 and x.stride(-2) == 1 and x.stride(-1) > 1 else 1)
+    return repacked(backend, distinct, axis).expand(x.shape)
+
+
+def _gains_from_repacking(product: Product, a: Tensor, b: Tensor) -> bool:
+    """If each operand that needs it is used often, or is the smaller by far."""
+    if a.itemsize != 2 or product.work < LEAST_WORK:
+        return False
+    rows, columns = size_of(product.rows), size_of(product.columns)
+    awkward = [(own, uses) for x, own, uses in ((a, rows, columns), (b, columns, rows)) if not _is_readable(x)]
+    return bool(awkward) and all(uses >= min(_LEAST_USES, 4 * own) for own, uses in awkward)
+
+
+def launch_product(
+    backend: Backend, op: str, out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None, turned: bool = False
+) -> None:
+    """`a @ b + bias`, or if `turned` with the transpose of `b`."""
+    product = _product_of(out, a, b, bias, turned)
+    if _gains_from_repacking(product, a, b):
+        a, b = _readable(backend, a), _readable(backend, b)
+        product = _product_of(out, a, b, bias, turned)
     multiply(backend.launcher(op, f"{op}_product"), product, out, a, b, bias, matmul_allows_tf32(out))
 
 
@@ -95,8 +136,7 @@ def summed_product(op: str) -> Primitive:
         return a.new_empty(shape)
 
     def launch(backend: Backend, out: Tensor, a: Tensor, b: Tensor, _shape: Sequence[int]) -> None:
-        product = matrix_product(out.shape, a.shape, a.stride(), b.shape, b.stride())
-        launch_product(backend, op, product, out, a, b, None)
+        launch_product(backend, op, out, a, b)
 
     def backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return *product_gradients(backend.operator(primitive), grad, *ctx.saved_tensors, *ctx.operands), None

@@ -22,7 +22,6 @@ from verify.ops.common.binding import Function
 MAX_DIGITS = 20  # `kMaxDigits` in product.cuh
 
 # A product with few outputs would leave the card idle, so its depth is cut into parts that are summed afterwards.
-_SPLIT_OUTPUTS = 2**21  # about two tiles a multiprocessor, and at most 8 MiB of float32 parts
 _SPLIT_DEPTH = 512
 _LEAST_SPLITS = 4
 
@@ -66,10 +65,11 @@ def size_of(digits: Axis) -> int:
 
 
 class Access(NamedTuple):
-    """How an operand is best read."""
+    """How a tensor's matrices are best read. The sides of `out` are its rows, and its depths are its columns."""
 
     across: bool  # neighbouring rows (of b: columns) lie closer together than neighbouring depths
     run: int  # depth comes in aligned, contiguous runs of this many elements, up to 8
+    side_run: int  # and so do rows (of b: columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +81,8 @@ class Product:
     origin: Digit = UNIT
     image: tuple[int, int] = (1, 1)  # `a` is zero where y and x are outside this height and width
     omit_outside: bool = False  # such terms are absent, not zero: an infinite b does not make them NaN
+    partial_sums: int = 2**21  # about two tiles a multiprocessor, and 8 MiB of float32
+    given_splits: int | None = None  # where a backend wants fewer
 
     @functools.cached_property
     def outputs(self) -> int:
@@ -93,20 +95,24 @@ class Product:
     @functools.cached_property
     def splits(self) -> int:
         padded = size_of(self.batch) * math.prod(-(-size_of(side) // 64) * 64 for side in (self.rows, self.columns))
-        splits = min(_SPLIT_OUTPUTS // max(padded, 1), size_of(self.depth) // _SPLIT_DEPTH)
-        return splits if splits >= _LEAST_SPLITS else 1
+        splits = min(self.partial_sums // max(padded, 1), size_of(self.depth) // _SPLIT_DEPTH)
+        return self.given_splits or (splits if splits >= _LEAST_SPLITS else 1)
 
-    def access(self, operand: str) -> Access:
-        side = self.rows if operand == "a" else self.columns
-        run, others = 1, [self.origin, *self.batch, *side]
-        for digit in self.depth:
-            if getattr(digit, operand) == run and not (operand == "a" and (digit.y or digit.x)) and run % 8:
-                run *= digit.size
-            else:
-                others += self.depth[self.depth.index(digit) :]
-                break
-        run = math.gcd(8, run, *(getattr(digit, operand) for digit in others))
-        return Access(_scatter(side, operand) < _scatter(self.depth, operand), run)
+    @functools.cached_property
+    def reach(self) -> int:
+        """No index or offset is larger."""
+        digits = (self.origin, *self.batch, *self.rows, *self.columns, *self.depth)
+        reaches = [sum(digit.size * abs(digit[field]) for digit in digits) for field in range(1, len(UNIT))]
+        return max(*reaches, self.outputs * self.splits, size_of(self.depth))
+
+    def access(self, tensor: str) -> Access:
+        side = self.columns if tensor == "b" else self.rows
+        depth = self.columns if tensor == "out" else self.depth
+        others = self.origin, *self.batch
+        across = _scatter(side, tensor) < _scatter(depth, tensor)
+        if tensor == "out":
+            across = bool(side) and (not depth or side[0].out < depth[0].out)
+        return Access(across, _run(depth, others + side, tensor), _run(side, others + depth, tensor))
 
     @functools.cached_property
     def packed(self) -> bytes:
@@ -118,9 +124,16 @@ class Product:
             digits += each
         if len(digits) > MAX_DIGITS:
             raise RuntimeError(f"tensor has too many (>{MAX_DIGITS}) dims")
-        head += struct.pack("4q2iq", *self.origin[1:], self.splits)
-        head += struct.pack("2I4iq", *self.image, *self.access("a"), *self.access("b"), self.omit_outside)
+        head += struct.pack("4q2i2q2I", *self.origin[1:], self.splits, self.reach, *self.image)
+        head += struct.pack("10i", *self.access("a"), *self.access("b"), *self.access("out"), self.omit_outside)
         return head + b"".join(struct.pack("5q2i", *digit) for digit in digits + [UNIT] * (MAX_DIGITS - len(digits)))
+
+
+def _run(digits: Axis, others: Axis, tensor: str) -> int:
+    run, rest = 1, list(digits)
+    while rest and run % 8 and getattr(rest[0], tensor) == run and not (tensor == "a" and (rest[0].y or rest[0].x)):
+        run *= rest.pop(0).size
+    return math.gcd(8, run, *(getattr(digit, tensor) for digit in (*rest, *others)))
 
 
 def _scatter(digits: Axis, operand: str) -> float:

@@ -1,0 +1,59 @@
+"""A convolution with few channels in a group, as a depthwise one has, arranged for threads that need no tiles.
+
+Any digit of the result may then go anywhere. Neighbouring threads take the one along which the result is contiguous,
+its lanes. Each thread takes a strip of rows that share their weights.
+"""
+
+import functools
+from dataclasses import dataclass, replace
+
+from verify.ops.common.product import UNIT, Digit, Product, size_of
+
+MOST_FILTERS = 4  # in a group
+_MOST_TAPS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Stencil:
+    """In `product` the columns are the lanes and the next digit, and the depth is the taps down and across."""
+
+    product: Product
+    run: int  # both operands and the result have their lanes in aligned, contiguous runs of this many, up to 8
+    slides: bool  # a tap down is a row down
+
+
+def _moves(digit: Digit) -> tuple[int, int, int]:
+    return digit.a, digit.y, digit.x
+
+
+def _forwards(taps: list[Digit], origin: Digit) -> tuple[list[Digit], Digit]:
+    """The same taps, each digit walked so that it moves on in `a`."""
+    for tap in taps:
+        if tap.a < 0:
+            origin = Digit(1, *(at + (tap.size - 1) * step for at, step in zip(origin[1:], tap[1:], strict=True)))
+    return [Digit(tap.size, *(-step for step in tap[1:])) if tap.a < 0 else tap for tap in taps], origin
+
+
+@functools.lru_cache(maxsize=4096)
+def stencil_of(product: Product) -> Stencil | None:
+    if size_of(product.columns) > MOST_FILTERS or len(product.depth) > 2 or size_of(product.depth) > _MOST_TAPS:
+        return None
+    if not product.work or product.reach >= 2**30:
+        return None
+    taps, origin = _forwards([*product.depth, UNIT, UNIT][:2], product.origin)
+    lane, *others = sorted(product.batch + product.rows + product.columns, key=lambda digit: digit.out) or [UNIT]
+
+    def slides(digit: Digit) -> bool:
+        return any(tap.size > 1 and _moves(tap) == _moves(digit) for tap in taps)
+
+    sharing = [digit for digit in others if not (digit.b or digit.bias)]
+    strip = max(sharing, key=lambda digit: (min(digit.size, 7), slides(digit), digit.y), default=UNIT)
+    near, *far = [digit for digit in others if digit is not strip] + [UNIT] * 4
+    if far[2] is not UNIT:
+        return None
+    taps.sort(key=lambda tap: _moves(tap) != _moves(strip))
+    steps = [step for digit in (origin, near, strip, *far, *taps) for step in digit[1:4]]
+    runs = (run for run in (8, 4, 2) if not any(each % run for each in (lane.size, *steps)))
+    run = next(runs, 1) if (*_moves(lane), lane.b, lane.out) == (1, 0, 0, 1, 1) else 1
+    arranged = replace(product, batch=tuple(far[:2]), rows=(strip,), columns=(lane, near), depth=tuple(taps))
+    return Stencil(replace(arranged, origin=origin), run, slides(strip))

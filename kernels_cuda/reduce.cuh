@@ -96,7 +96,7 @@ void reduce(Op op, const T* x, const Reduction& plan, cudaStream_t stream) {
     bool in_packs = holds_packs<T>(x, kept, 0);
     for (int axis = 0; axis < reduced.rank; ++axis) in_packs = in_packs && reduced.strides[0][axis] % kWidth<T> == 0;
     const int64_t teams = kept.count / (in_packs ? kWidth<T> : 1), stretch = ceil_div(reduced.count, plan.splits);
-    const int most = busy_team(teams * plan.splits, 1, in_packs ? 128 : 32);
+    const int most = busy_team(teams * plan.splits, 1, in_packs ? 128 : knob("MOST", 32));
     const Team team = Team::across(teams, ceil_div(stretch, 4), most);
     const auto kernel = in_packs ? across_kernel<kWidth<T>, T, Op> : across_kernel<1, T, Op>;
     kernel<<<dim3(team.blocks(teams), unsigned(plan.splits)), team.threads(), 0, stream>>>(op, x, plan, team, stretch);

@@ -1,15 +1,19 @@
 """What the attention kernels share. A program holds a tile of its own rows, and tiles of the other side stream past."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
+from kernels_triton._card import Card
 from kernels_triton._common import lowest, multiple, pack_width, shown
 from kernels_triton._lines import along
 from kernels_triton._product import add_product, zero_sums
+from verify.ops.common.binding import Function
 from verify.ops.common.layout import Shape, Strides
 
 
@@ -18,6 +22,9 @@ class Tiling(NamedTuple):
     streamed: int
     stages: int
     warps: int
+    mapped: bool = False  # the copy engine fetches the tiles
+    split: bool = False  # steps that need no mask have a loop of their own
+    regs: int | None = None
 
 
 def tile_depth(*depths: int) -> int:
@@ -38,6 +45,28 @@ def common_pack(aligned: bool, dtype: torch.dtype, *tensors: tuple[Shape, Stride
     return pack if aligned else 1
 
 
+def is_mappable(card: Card, *tensors: tuple[Shape, Strides]) -> bool:
+    """Of tensors in packs: whether Hopper's copy engine can read them."""
+    axes = [axis for shape, strides in tensors for axis in zip(shape, strides, strict=True)]
+    return card.hopper and all(size == 1 or (0 < size <= 2**30 and stride) for size, stride in axes)
+
+
+def mapping(
+    launch: Function, tensors: Sequence[tuple[Shape, Strides]], heights: Sequence[int], depth: int, first: int
+) -> Function:
+    """`launch`, with descriptors in place of the tensors from argument `first` on, in tiles of these heights."""
+    maps = [
+        (list(shape), [*(step if size > 1 else 8 for size, step in zip(shape[:3], strides, strict=False)), 1], block)
+        for (shape, strides), block in zip(tensors, ([1, 1, height, depth] for height in heights), strict=True)
+    ]
+
+    def mapped(*arguments: Any) -> None:
+        descriptors = [TensorDescriptor(x, *each) for x, each in zip(arguments[first:], maps, strict=False)]
+        launch(*arguments[:first], *descriptors, *arguments[first + len(maps) :])
+
+    return mapped
+
+
 def sign_and_exponent(scale: float) -> tuple[int, float]:
     """exp(scale * (a - b)) is 2 to the exponent * (sign * a - sign * b).
 
@@ -51,9 +80,12 @@ def head_of(
     data: tl.tensor, strides: tl.tuple, batch: tl.tensor, head: tl.tensor, rows: tl.tensor, depth: tl.tensor,
     PACK: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """One matrix of a tensor of (batch, head, row, column)."""
-    start = multiple(batch * shown(strides[0]) + head * shown(strides[1]), PACK)
-    return data + start, multiple(shown(strides[2]), PACK), strides[3], rows, multiple(depth, PACK)
+    """One matrix of a tensor of (batch, head, row, column), which may be given as a descriptor."""
+    if isinstance(data, tl.tensor_descriptor):
+        return data, batch.to(tl.int32), head.to(tl.int32)
+    else:
+        start = multiple(batch * shown(strides[0]) + head * shown(strides[1]), PACK)
+        return data + start, multiple(shown(strides[2]), PACK), strides[3], rows, multiple(depth, PACK)
 
 
 @triton.jit
@@ -61,10 +93,13 @@ def load_rows(
     matrix: tl.tuple, first: tl.tensor, ROWS: tl.constexpr, DEPTH: tl.constexpr, PACK: tl.constexpr
 ) -> tl.tensor:
     """With zeros past the last row and column."""
-    data, row_step, column_step, rows, depth = matrix
-    row, column = tl.arange(0, ROWS)[:, None], tl.arange(0, DEPTH)[None, :]
-    inside = (row < tl.minimum(rows - first, ROWS).to(tl.int32)) & (column < depth)
-    return tl.load(along(data + first * row_step, row * row_step, column, column_step, PACK), inside, other=0)
+    if len(matrix) == 3:
+        return matrix[0].load([matrix[1], matrix[2], first.to(tl.int32), 0]).reshape(ROWS, DEPTH)
+    else:
+        data, row_step, column_step, rows, depth = matrix
+        row, column = tl.arange(0, ROWS)[:, None], tl.arange(0, DEPTH)[None, :]
+        inside = (row < tl.minimum(rows - first, ROWS).to(tl.int32)) & (column < depth)
+        return tl.load(along(data + first * row_step, row * row_step, column, column_step, PACK), inside, other=0)
 
 
 @triton.jit
@@ -119,9 +154,16 @@ def place_of(
 
 
 @triton.jit
-def last_key(first: tl.tensor, queries: tl.tensor, keys: tl.tensor, causal: tl.tensor, OWN: tl.constexpr) -> tl.tensor:
-    """One past the last key that any query of a tile sees."""
-    return tl.where(causal != 0, tl.minimum(keys, tl.minimum(first + OWN, queries)), keys)
+def key_bounds(
+    first: tl.tensor, queries: tl.tensor, keys: tl.tensor, causal: tl.tensor, OWN: tl.constexpr, STREAMED: tl.constexpr,
+    SPLIT: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
+    """For a tile of queries: where its keys begin, where they begin to need a mask, and where they end."""
+    end = tl.where(causal != 0, tl.minimum(keys, tl.minimum(first + OWN, queries)), keys)
+    if SPLIT:
+        return 0, multiple(tl.where(causal != 0, tl.minimum(keys, first + 1), keys), STREAMED), end
+    else:
+        return 0, 0, end
 
 
 @triton.jit

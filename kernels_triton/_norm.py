@@ -18,6 +18,7 @@ from kernels_triton._common import (
     store,
     widen,
 )
+from kernels_triton._lab import knob
 from kernels_triton._launch import Kernel, Launch, all_aligned, kernel, planned
 from kernels_triton._lines import along, rows_in_packs, tile_rows
 from verify.ops.common.rows import Rows
@@ -111,6 +112,7 @@ def _backward_kernel(
     dx: tl.tensor, parts: tl.tensor, grad: tl.tensor, moments: tl.tensor, x: tl.tensor, weight: tl.tensor,
     teams: tl.int64, count: tl.int64, length: tl.int64, parameter_steps: tl.tuple, steps: tl.tuple, kept: tl.tuple,
     CENTRED: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, PACK: tl.constexpr, LONG: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:  # fmt: skip
     """With y the normalised row and g = grad * weight: dx = scale * (g - mean(g) - y * mean(g * y)).
 
@@ -121,7 +123,7 @@ def _backward_kernel(
     weight_line = parameter_steps[0], length
     of_weight = tl.zeros([ROWS, BLOCK], moments.dtype.element_ty)
     of_bias = tl.zeros_like(of_weight)
-    for first_row in range(0, count, teams):
+    for first_row in tl.range(0, count, teams, num_stages=STAGES):
         exists = (team < teams) & (first_row + team < count)
         at, own_length = coordinates(first_row + team, kept), multiple(tl.where(exists, length, 0), PACK)
         lines = (x, offset_of(at, kept, 0), steps[0], own_length), (grad, offset_of(at, kept, 1), steps[1], own_length)
@@ -175,7 +177,8 @@ def _plan(
         triton.cdiv(teams, height),
         *(rows.kept.count, rows.length, hidden(steps), hidden(rows.steps), axes_of(rows.kept)),
         *(centred, height, block, pack, rows.length > block),
-        num_warps=max(4, block // 512),
+        *([knob("STAGES", 1)] if function is _backward_kernel else []),
+        num_warps=knob("BWARPS" if function is _backward_kernel else "WARPS", max(4, block // 512)),
     )
 
 

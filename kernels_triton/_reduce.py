@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from kernels_triton._common import axes_of, coordinates, hidden, holds_packs, locate, multiple, offset_of, shown, widen
+from kernels_triton._lab import knob
 from kernels_triton._launch import Kernel, Launch
 from kernels_triton._rows import Tile, cut, has_rim, rows_and_lanes, streaming, tile_along
 from verify.ops.common.rows import Reduction
@@ -13,7 +14,7 @@ def _tile(plan: Reduction, pack: int, light: bool) -> Tile:
     kept, reduced = plan.kept, plan.reduced
     if plan.across:
         if pack == 1 or not holds_packs(kept, 0, pack) or any(stride % pack for stride in reduced.strides[0]):
-            return Tile(128, 8, across=True) if reduced.count < 128 else Tile(64, 32, across=True, warps=8)
+            return Tile(128, 8, across=True) if reduced.count < 128 else Tile(*knob("TILE", (64, 32, 1, True, 8)))
         # One pack a thread: with more, their accumulators leave no registers for loads in flight.
         few_lanes = kept.count >= 32768 * pack or reduced.count < 128
         return Tile(128, 1, pack, True) if few_lanes else Tile(8, 128, pack, True, warps=32)

@@ -13,8 +13,10 @@ from kernels_triton._flash import (
     dense_rows,
     head_of,
     hide_keys,
-    last_key,
+    is_mappable,
+    key_bounds,
     load_rows,
+    mapping,
     no_keys_yet,
     place_of,
     reciprocal_or_zero,
@@ -24,6 +26,7 @@ from kernels_triton._flash import (
     take_keys,
     tile_depth,
 )
+from kernels_triton._lab import knob
 from kernels_triton._launch import all_aligned, kernel, launch_tiles, planned
 from verify.ops.attention import Sizes
 from verify.ops.common.binding import Function
@@ -35,7 +38,7 @@ def _attention_kernel(
     out: tl.tensor, levels: tl.tensor, query: tl.tensor, key: tl.tensor, value: tl.tensor, exponent: tl.float64,
     causal: tl.int32, strides: tl.tuple, heads: tl.int64, kv_heads: tl.int64, queries: tl.int64, keys: tl.int64,
     depth: tl.int32, value_depth: tl.int32, first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr,
-    PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr, STAGES: tl.constexpr,
+    PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
 ) -> None:  # fmt: skip
     """A query's level is the score that would have weight 1: the logarithm of its softmax's divisor, before scaling."""
     batch, head, first, start = place_of(first_program, heads, queries, OWN, True)
@@ -45,11 +48,14 @@ def _attention_kernel(
     all_values = head_of(value, strides[2], batch, kv_head, keys, value_depth, PACK)
     top, total, sums = no_keys_yet(out, OWN, DEPTH)
     exponent = tl.cast(exponent, sums.dtype)
-    for at in tl.range(0, last_key(first, queries, keys, causal, OWN), STREAMED, num_stages=STAGES):
-        scores = scores_of(own, load_rows(all_keys, at, STREAMED, DEPTH, PACK), SIGN)
-        scores = hide_keys(scores, first, at, keys, causal, -float("inf"))
-        values = load_rows(all_values, at, STREAMED, DEPTH, PACK)
-        top, total, sums = take_keys(top, total, sums, scores, values, exponent)
+    bounds = key_bounds(first, queries, keys, causal, OWN, STREAMED, SPLIT)
+    for MASKED in tl.static_range(1 - SPLIT, 2):
+        for at in tl.range(bounds[MASKED], bounds[MASKED + 1], STREAMED, num_stages=STAGES):
+            scores = scores_of(own, load_rows(all_keys, at, STREAMED, DEPTH, PACK), SIGN)
+            if MASKED:
+                scores = hide_keys(scores, first, at, keys, causal, -float("inf"))
+            values = load_rows(all_values, at, STREAMED, DEPTH, PACK)
+            top, total, sums = take_keys(top, total, sums, scores, values, exponent)
     address, inside = dense_rows(out, start, queries - first, value_depth, OWN, DEPTH, PACK)
     store(address, sums * reciprocal_or_zero(total)[:, None], inside)
     level, row = tl.where(total == 0, float("inf"), top + tl.log2(total) / exponent), tl.arange(0, OWN)
@@ -71,16 +77,21 @@ def _tiling(queries: int, depth: int, dtype: torch.dtype, pack: int, card: Card)
 def _plan(
     sizes: Sizes, strides: tuple[Strides, ...], sign: int, aligned: bool, dtype: torch.dtype, card: Card
 ) -> Function:
-    pack = common_pack(aligned, dtype, *zip(sizes.shapes[:3], strides, strict=True))
-    depth = tile_depth(sizes.depth, sizes.value_depth)
+    tensors = list(zip(sizes.shapes[:3], strides, strict=True))
+    pack, depth = common_pack(aligned, dtype, *tensors), tile_depth(sizes.depth, sizes.value_depth)
     tiling = _tiling(sizes.queries, depth, dtype, pack, card)
-    return launch_tiles(
+    tiling = Tiling(*knob("TILING", tiling))
+    launch = launch_tiles(
         _attention_kernel.aligned if pack > 1 else _attention_kernel.general,
         sizes.batches * sizes.heads * triton.cdiv(sizes.queries, tiling.own),
         (tuple(map(hidden, strides)), *sizes[1:]),
-        (sign, depth, pack, *tiling[:3]),
+        (sign, depth, pack, *tiling[:3], int(tiling.split)),
         tiling.warps,
+        tiling.regs,
     )
+    if tiling.mapped and is_mappable(card, *tensors):
+        return mapping(launch, tensors, (tiling.own, tiling.streamed, tiling.streamed), depth, first=2)
+    return launch
 
 
 def attention_forward(

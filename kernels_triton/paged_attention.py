@@ -18,6 +18,7 @@ from kernels_triton._flash import (
     take_keys,
     tile_depth,
 )
+from kernels_triton._lab import knob
 from kernels_triton._launch import Launch, all_aligned, kernel, launch_tiles, planned
 from kernels_triton._lines import along
 from verify.ops.common.binding import Function
@@ -48,7 +49,7 @@ def _paged_kernel(
     lengths: tl.tensor, exponent: tl.float64, strides: tl.tuple, steps: tl.tuple, heads: tl.int64, kv_heads: tl.int64,
     depth: tl.int32, value_depth: tl.int32, pages: tl.int64, page_size: tl.int64, table_width: tl.int64,
     splits: tl.int64, first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr, PACK: tl.constexpr,
-    TOKENS: tl.constexpr, STAGES: tl.constexpr,
+    TOKENS: tl.constexpr, STAGES: tl.constexpr, PAGE: tl.constexpr,
 ) -> None:  # fmt: skip
     program, group = first_program + tl.program_id(0), heads // kv_heads
     tiles = tl.cdiv(group, _HEADS)
@@ -64,10 +65,10 @@ def _paged_kernel(
     exponent = tl.cast(exponent, sums.dtype)
     for first in tl.range(split * share, end, TOKENS, num_stages=STAGES):
         token = first + tl.arange(0, TOKENS)
-        column = token // page_size
+        column = token // PAGE
         page = tl.load(table + batch * shown(steps[0]) + column * shown(steps[1]), token < end, other=0).to(tl.int64)
         is_known = (page >= 0) & (page < pages)
-        tokens = page, kv_head, token - column * page_size, (token < end) & is_known
+        tokens = page, kv_head, token - column * PAGE, (token < end) & is_known
         scores = scores_of(own, _gather(key, strides[1], tokens, depth, DEPTH, PACK), SIGN)
         scores = tl.where((token < end)[None, :], tl.where(is_known[None, :], scores, float("nan")), -float("inf"))
         values = _gather(value, strides[2], tokens, value_depth, DEPTH, PACK)
@@ -121,8 +122,8 @@ def _plan(
         _paged_kernel.aligned if pack > 1 else _paged_kernel.general,
         sizes.batches * sizes.splits * sizes.kv_heads * triton.cdiv(group, _HEADS.value),
         (tuple(map(hidden, strides)), hidden(steps), *sizes[1:]),
-        (sign, depth, pack, tokens, 3 if is_fast else 1),
-        4,
+        (sign, depth, pack, knob("TOKENS", tokens), knob("STAGES", 3) if is_fast else 1, sizes.page_size),
+        knob("WARPS", 4),
     )
     return attend, Launch(_join_kernel.general, sizes.batches * sizes.heads, sizes.value_depth, sizes.splits, depth)
 

@@ -21,7 +21,7 @@ from verify.ops.common.layout import Shape
 from verify.ops.common.pointwise import broadcast_shape
 from verify.ops.sum import sum_to_shape
 
-_NOTED_TOGETHER = 128  # the backward pass may note two numbers for each query, in whole tiles
+NOTED_TOGETHER = 128  # the backward pass may note two numbers for each query, in whole tiles
 
 
 class Sizes(NamedTuple):
@@ -114,7 +114,7 @@ def _launch_gradients(
     key: Tensor, value: Tensor, causal: bool, scale: float | None, grouped: bool,
 ) -> None:  # fmt: skip
     operands, queries = _operands(grouped, query, key, value, grad), levels.shape[-1]
-    notes = levels.new_empty((*levels.shape[:-1], queries + -queries % _NOTED_TOGETHER, 2))
+    notes = levels.new_empty((*levels.shape[:-1], queries + -queries % NOTED_TOGETHER, 2))
     launcher = backend.launcher("attention_backward", "attention_backward")
     launcher(*gradients, notes, out, levels, *operands, scale_of(scale, query.shape[-1]), causal, query.dtype)
 

@@ -4,6 +4,7 @@ Few sequences would leave the GPU idle, so each is cut into splits. A split leav
 greatest score and its sum of weights, and a second launch joins them.
 """
 
+import os
 from typing import Any, NamedTuple
 
 import torch
@@ -69,7 +70,14 @@ def _launch(
         return
     (batches, heads, depth), (pages, page_size, kv_heads, value_depth) = query.shape, values.shape
     width = table.shape[1]
-    splits = max(1, min(_BUSY_SPLITS // (batches * kv_heads), width * page_size // _LEAST_SPLIT, _MOST_SPLITS))
+    splits = max(
+        1,
+        min(
+            int(os.environ.get("BUSY") or _BUSY_SPLITS) // (batches * kv_heads),
+            width * page_size // _LEAST_SPLIT,
+            _MOST_SPLITS,
+        ),
+    )
     parts = (
         out.new_empty((batches, heads, splits, value_depth + 2), dtype=accumulator(out.dtype)) if splits > 1 else None
     )

@@ -205,11 +205,8 @@ static void attention_backward(void* d_query, void* d_key, void* d_value, void* 
 #ifndef KV_EMULATED
       if constexpr (kBuiltFor[0] == 900 && sizeof(T) == 2) {
         constexpr int kStreamed = kDepth == 256 ? 32 : 64;
-        using OfQueries = hopper::FlashCore<T, kDepth, kStreamed, kDepth == 64 ? 2 : 1>;
+        using OfQueries = hopper::FlashCore<T, kDepth, kDepth == 128 ? 128 : kStreamed, kDepth == 64 ? 2 : 1>;
         using OfKeys = hopper::FlashCore<T, kDepth, kStreamed, 1>;
-        if constexpr (kDepth <= 128 && std::is_same_v<T, __nv_bfloat16>) {
-          if (knob("BWD", 0) == 1 && launch_gradients<hopper::FlashCore<T, kDepth, 128, 1>, hopper::FlashCore<T, kDepth, 32, kDepth == 64 ? 2 : 1>>(job, stream)) return;
-        }
         if (hopper::is_current() && launch_gradients<OfQueries, OfKeys>(job, stream)) return;
       }
 #endif

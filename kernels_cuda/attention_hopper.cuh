@@ -51,7 +51,6 @@ template <class Core>
 struct Schedule : Attending<Core> {
   // Of a head. Under a causal mask a unit is two tiles, one from either end, so that all have as much to do.
   int64_t tiles, units, all_units;
-  int turns;
 
   // Calls work(place, steps) for each tile of this block's units.
   template <class Work>
@@ -87,8 +86,8 @@ KV_INLINE void fetch_tiles(const Schedule<Core>& job, typename Core::Shared& sha
 template <class Core>
 KV_INLINE void attend_to_tiles(const Schedule<Core>& job, typename Core::Shared& shared) {
   const int group = uniform(threadIdx.x / 128);
-  const auto await_turn = [&] { if (job.turns) wait_at(1 + group, 256); };
-  const auto end_turn = [&] { if (job.turns) pass(2 - group, 256); };
+  const auto await_turn = [&] { wait_at(1 + group, 256); };
+  const auto end_turn = [&] { pass(2 - group, 256); };
   if (group == 1) end_turn();
   Turn queries, keys, values;
   job.each([&](const Place<Core>& place, int steps) {
@@ -161,7 +160,6 @@ bool attend(const Attending<Core>& problem, cudaStream_t stream) {
   job.tiles = ceil_div(job.query.rows, Core::kOwn);
   job.units = job.causal && matrices * job.tiles > processors ? ceil_div(job.tiles, 2) : job.tiles;
   job.all_units = matrices * job.units;
-  job.turns = knob("TURNS", 1);
   launch_early(resident_kernel<Core>, job, lesser(job.all_units, processors), 384, sizeof(typename Core::Shared), 1,
                stream);
   return true;

@@ -2,24 +2,6 @@
 #pragma once
 #include "product.cuh"
 
-// Divides numbers below 2^31 by a multiplication.
-struct Divisor {
-  unsigned size = 1, magic = 1, shift = 0;
-
-  Divisor() = default;
-  explicit Divisor(int64_t size)
-      : size(unsigned(size)),
-        magic(unsigned((((uint64_t(1) << log2_ceil(size)) - size) << 32) / size + 1)),
-        shift(log2_ceil(size)) {}
-
-  // Removes the lowest digit from `index` and returns it.
-  KV_INLINE int take(unsigned& index) const {
-    const unsigned whole = index;
-    index = (__umulhi(whole, magic) + whole) >> shift;
-    return int(whole - index * size);
-  }
-};
-
 // As `Step`. The numbers wrap around, so that an index past the end does no harm until it is used.
 struct Move {
   unsigned a = 0, b = 0, out = 0, bias = 0, y = 0, x = 0;

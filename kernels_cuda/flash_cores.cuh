@@ -35,6 +35,18 @@ struct WarpCore {
     const int depth = source.tensor->depth;
     const bool in_packs = source.tensor->in_packs;
     const int64_t step = source.tensor->strides.column;
+    if constexpr (kMma) {
+      if (in_packs) {  // the usual case, spared the branches
+#pragma unroll
+        for (int first = 0; first < Rows * kPacks; first += kThreads) {
+          const unsigned i = first + threadIdx.x;
+          const T* row = source.row(i / kPacks);
+          const int column = i % kPacks * kWidth<T>;
+          start_copy(tile.packs[i / kPacks][i % kPacks].at, row + column, row && column < depth);
+        }
+        return;
+      }
+    }
 #pragma unroll 2
     for (int i = threadIdx.x; i < Rows * kPacks; i += kThreads) {
       const T* row = source.row(i / kPacks);

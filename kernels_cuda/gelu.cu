@@ -3,9 +3,20 @@
 
 // gelu(x) = x * share(x). Each curve gives that share, and its derivative.
 struct Normal {
-  static KV_INLINE float share(float x) { return 0.5f + 0.5f * erff(x * float(M_SQRT1_2)); }
+  // The tail is 2 to a polynomial in |x|, fitted to an error of 3e-8. It takes half the instructions of erff.
+  static KV_INLINE float share(float x) {
+    constexpr float kTerms[] = {-1.43607679e-06f, 2.39341189e-05f, -1.19901204e-04f, -2.78239197e-04f,
+                                7.2218175e-03f, -5.258682e-02f, -0.459184796f, -1.15110719f, -1.0f};
+    float exponent = kTerms[0];
+#pragma unroll
+    for (int i = 1; i < 9; ++i) exponent = fmaf(exponent, fabsf(x), kTerms[i]);
+    const float tail = power_of_two(exponent);
+    return x > 0 ? 1 - tail : tail;
+  }
   static KV_INLINE double share(double x) { return 0.5 + 0.5 * erf(x * M_SQRT1_2); }
-  static KV_INLINE float slope(float x, float) { return __expf(-0.5f * x * x) * float(M_2_SQRTPI * M_SQRT1_2 / 2); }
+  static KV_INLINE float slope(float x, float) {
+    return power_of_two(float(-M_LOG2E / 2) * x * x) * float(M_2_SQRTPI * M_SQRT1_2 / 2);
+  }
   static KV_INLINE double slope(double x, double) { return exp(-0.5 * x * x) * (M_2_SQRTPI * M_SQRT1_2 / 2); }
 };
 

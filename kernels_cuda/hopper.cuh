@@ -60,6 +60,13 @@ struct Turn {
 // The same number in all threads of a warp, in a form that tells the compiler so.
 KV_INLINE int uniform(int number) { return __shfl_sync(~0u, number, 0); }
 
+// True in one thread of a warp, all of which must ask. The compiler then keeps that thread's work in uniform registers.
+KV_INLINE bool is_elected() {
+  int elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.b32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected;
+}
+
 KV_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 // A barrier of its own for some of a block's threads. They go on once so many have waited or passed.

@@ -16,6 +16,24 @@ inline int log2_ceil(int64_t n) {
   return bits;
 }
 
+// Divides numbers below 2^31 by a multiplication.
+struct Divisor {
+  unsigned size = 1, magic = 1, shift = 0;
+
+  Divisor() = default;
+  explicit Divisor(int64_t size)
+      : size(unsigned(size)),
+        magic(unsigned((((uint64_t(1) << log2_ceil(size)) - size) << 32) / size + 1)),
+        shift(log2_ceil(size)) {}
+
+  // Removes the lowest digit from `index` and returns it.
+  KV_INLINE int take(unsigned& index) const {
+    const unsigned whole = index;
+    index = (__umulhi(whole, magic) + whole) >> shift;
+    return int(whole - index * size);
+  }
+};
+
 constexpr int kMaxRank = 25;
 constexpr int64_t kMaxGrid = 0x7fffffff;
 

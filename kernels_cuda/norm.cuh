@@ -9,14 +9,23 @@ constexpr int kHeldForGradients = 2;  // packs of each tensor. Their sums take r
 KV_INLINE float reciprocal_root(float x) { return 1 / sqrtf(x); }
 KV_INLINE double reciprocal_root(double x) { return 1 / sqrt(x); }
 
+// A row's turn is mostly spent waiting and summing, so memory is kept busy with rows whose turn is still to come.
+template <class T, int Tensors>
+KV_INLINE void prefetch_row(const T* data, const Rows<Tensors>& rows, int tensor, int64_t row, Team team) {
+  constexpr int kLine = 128 / sizeof(T);
+  const int column = team.member() * kLine;
+  if (row < rows.kept.count && column < rows.length) prefetch_to_l2(data + rows.kept.locate(row).of[tensor] + column);
+}
+
 template <bool kCentred, int N, class T>
 __global__ void __launch_bounds__(kNormThreads)
     norm_kernel(T* out, Acc<T>* moments, const T* x, Factors<T> weight, Factors<T> bias, Number eps,
-                const __grid_constant__ Rows<3> rows, Team team) {
+                const __grid_constant__ Rows<3> rows, Team team, int ahead) {
   using A = Acc<T>;
   const Row<3> row(rows, team);
   const auto in = row.line(x, 0);
   const auto share = share_of<kUnroll, N>(team, in.length, [&](int64_t at) { return in.template get<N>(at); });
+  if (N > 1 && ahead) prefetch_row(x, rows, 0, team.row() + ahead, team);
   A mean = 0, squares = 0;
   if constexpr (kCentred) {
     share.each([&](const auto& pack, int64_t, int) {
@@ -68,7 +77,7 @@ void norm_forward(void* out, void* moments, const void* x, const void* weight, c
       const Team team = Team::along(rows.length / N, kNormThreads);
       norm_kernel<kCentred, N><<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
           static_cast<T*>(out), static_cast<Acc<T>*>(moments), static_cast<const T*>(x), weights, biases, eps, rows,
-          team);
+          team, knob("AHEAD", 0));
     });
   });
 }
@@ -78,7 +87,7 @@ void norm_forward(void* out, void* moments, const void* x, const void* weight, c
 template <bool kCentred, int N, class T>
 __global__ void __launch_bounds__(kNormThreads)
     norm_gradients_kernel(T* dx, Acc<T>* parts, const T* grad, const Acc<T>* moments, const T* x, Factors<T> weight,
-                          int64_t teams, const __grid_constant__ Rows<4> rows, Team team) {
+                          int64_t teams, const __grid_constant__ Rows<4> rows, Team team, int ahead) {
   using A = Acc<T>;
   constexpr int kSums = kCentred ? 2 : 1;
   const bool works = team.row() < teams;
@@ -92,6 +101,10 @@ __global__ void __launch_bounds__(kNormThreads)
     const auto share = share_of<kHeldForGradients, N>(team, length, [&](int64_t column) {
       return Pair<Pack<T, N>>{in.template get<N>(column), upstream.template get<N>(column)};
     });
+    if (N > 1 && ahead) {
+      prefetch_row(x, rows, 0, first + ahead * teams + team.row(), team);
+      prefetch_row(grad, rows, 1, first + ahead * teams + team.row(), team);
+    }
     const A mean = kCentred ? moments[2 * at.of[3]] : A(0), scale = moments[2 * at.of[3] + 1];
     const auto weighted = [&](const Pack<T, N>& pack, int64_t column) {
       Values<A, N> values;
@@ -155,7 +168,7 @@ void norm_backward(void* dx, void* parts, const void* grad, const void* moments,
       const Team team = Team::along(rows.length / N * (kUnroll / kHeldForGradients), kNormThreads);
       norm_gradients_kernel<kCentred, N><<<team.blocks(teams), team.threads(), 0, stream>>>(
           static_cast<T*>(dx), static_cast<Acc<T>*>(parts), static_cast<const T*>(grad),
-          static_cast<const Acc<T>*>(moments), static_cast<const T*>(x), weights, teams, rows, team);
+          static_cast<const Acc<T>*>(moments), static_cast<const T*>(x), weights, teams, rows, team, knob("AHEAD", 0));
     });
   });
 }

@@ -45,6 +45,13 @@ KV_INLINE T narrow(Acc<T> value) {
 KV_INLINE float fused(float a, float b, float c) { return fmaf(a, b, c); }
 KV_INLINE double fused(double a, double b, double c) { return fma(a, b, c); }
 
+// Flushes subnormal results, which saves three instructions.
+KV_INLINE float power_of_two(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // A number from Python, rounded on the host because conversions from double are slow on the device.
 struct Number {
   double wide;

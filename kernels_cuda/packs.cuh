@@ -110,6 +110,20 @@ KV_INLINE void start_copy(T* shared, const T* global) {
 #endif
 }
 
+// The same, or if it is not `wanted` zeros, for which nothing is read.
+template <class T>
+KV_INLINE void start_copy(T* shared, const T* global, bool wanted) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
+               "r"(wanted ? 16 : 0));
+#else
+  store_aligned(shared, wanted ? load_aligned(global) : Pack<T>{});
+#endif
+}
+
+// Asks for a line that is to be read soon.
+KV_INLINE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 KV_INLINE void await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");

@@ -14,7 +14,6 @@ struct GatheredJob {
   Move origin, group, column;  // where the first group begins; a step to the next group, and to the next column
   Divisor column_tiles, row_tiles, groups;
   int columns, tiles, steps_each, stages;
-  int cached;
 };
 
 struct Gathering {
@@ -34,17 +33,6 @@ KV_INLINE void for_each_gathering(const GatheredJob<T>& job, Work work) {
   }
 }
 
-// Or fills the pack with zeros. Neighbouring windows overlap, so an image is worth keeping in L1.
-template <bool kKept, class T>
-KV_INLINE void copy_if(bool wanted, uint4* to, const T* data, int offset) {
-#define KV_COPY(where)                                                                                            \
-  asm volatile("cp.async." where ".shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(data + offset), \
-               "r"(wanted ? 16 : 0))
-  if constexpr (kKept) KV_COPY("ca");
-  else KV_COPY("cg");
-#undef KV_COPY
-}
-
 // A thread takes one pack of every 16th line of each box.
 template <class Shape, bool Turned, class T>
 KV_INLINE void gather(const GatheredJob<T>& job, typename Shape::Shared& shared) {
@@ -53,7 +41,7 @@ KV_INLINE void gather(const GatheredJob<T>& job, typename Shape::Shared& shared)
   // Its row or column number i within a tile, and the box and line where that meets its depth number j.
   const auto side = [&](int i) { return Turned ? kBox * i + 8 * pack : 16 * i + line; };
   const auto target = [&](Box* boxes, int i, int j) {
-    return &boxes[i / kEach][16 * (Turned ? j : i % 4) + line][place];
+    return reinterpret_cast<T*>(&boxes[i / kEach][16 * (Turned ? j : i % 4) + line][place]);
   };
   Turn turn;
   for_each_gathering<Shape>(job, [&](const Gathering& tile) {
@@ -78,14 +66,13 @@ KV_INLINE void gather(const GatheredJob<T>& job, typename Shape::Shared& shared)
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
           const bool inside = rows[i].y + depth.y < height && rows[i].x + depth.x < job.p.width;
-          if (job.cached) copy_if<true>(inside, target(stage.a, i, j), job.t.a, rows[i].a + depth.a);
-          else copy_if<false>(inside, target(stage.a, i, j), job.t.a, rows[i].a + depth.a);
+          start_copy(target(stage.a, i, j), job.t.a + int(rows[i].a + depth.a), inside);
         }
 #pragma unroll
         for (int i = 0; i < kColumns; ++i) {
           const int further = side(i) - side(0);
-          copy_if<false>(exists && further < columns, target(stage.b, i, j), job.t.b,
-                         b + further * job.column.b + depth.b);
+          const int offset = b + further * job.column.b + depth.b;
+          start_copy(target(stage.b, i, j), job.t.b + offset, exists && further < columns);
         }
       }
       shared.full[turn.stage].arrive_after_copies();

@@ -42,8 +42,7 @@ struct GatheredCut {
                        int(p.columns.size),
                        int(tiles),
                        int(steps),
-                       knob("STAGES", Shape::stages(kGatheringBlocks<Shape>)),
-                       knob("CACHED", 0)};
+                       Shape::stages(kGatheringBlocks<Shape>)};
     if (!is_aligned(t.out)) job.p.out.run = job.p.out.side_run = 1;
     const auto kernel = turned ? gathered_product<Shape, true, T> : gathered_product<Shape, false, T>;
     launch_early(kernel, job, lesser(tiles, slots), 128 * (Shape::kGroups + 1), Shape::bytes(job.stages), 1, stream);

@@ -9,6 +9,7 @@ namespace hopper {
 struct Mapped {
   CUtensorMap map;
   int batched[2];  // 0 along a batch digit that it is broadcast over
+  int boxes;       // that a block asks for at each step. Unless it is transposed, one holds all its lines
   bool transposed;
 };
 
@@ -19,55 +20,66 @@ struct MappedJob {
   float* parts;     // in place of the output, where the depth is split among more blocks than a cluster has
   const T* bias;
   int64_t out_strides[3], bias_stride;  // of the rows and the two batch digits; of the columns
-  int64_t tiles;                        // counted by clusters, as are row_tiles
-  int rows, columns, row_tiles, column_tiles, inner_batch, outer_batch;
-  int steps, steps_each, stages, pair, splits;
+  Divisor in_a_matrix, in_a_band, band, last_band, inner_batch, outer_batch;
+  int tiles, bands;  // tiles are counted by clusters. All bands of rows but the last are whole
+  int rows, columns, steps, steps_each, stages, stage_bytes;
+  int pair_bits, cluster_bits;
 
-  KV_SHARED_INLINE int cluster() const { return pair * splits; }
-  KV_INLINE int rank() const { return blockIdx.x & (cluster() - 1); }
+  KV_INLINE int rank() const { return blockIdx.x & (1 << cluster_bits) - 1; }
+  KV_INLINE int half() const { return rank() & pair_bits; }
+  KV_INLINE int split() const { return rank() >> pair_bits; }
+  KV_INLINE int splits() const { return 1 << cluster_bits - pair_bits; }
 };
 
 // A block's share of a tile.
 struct Share {
-  int4 corner;   // x and y: the first column and row; z and w: the batch digits
-  int64_t part;  // the number of its matrix among those of all parts
+  int4 corner;  // x and y: the first column and row; z and w: the batch digits
+  int part;     // the number of its matrix among those of all parts
   int first, steps;
 };
 
+// Tiles that run together lie in a band of rows, so that they find each other's operands in L2.
 template <class Shape, class T, class Work>
 KV_INLINE void for_each_share(const MappedJob<T>& job, Work work) {
-  const int half = job.rank() % job.pair, split = job.rank() / job.pair;
-  for (int64_t tile = blockIdx.x / job.cluster(); tile < job.tiles; tile += gridDim.x / job.cluster()) {
-    int64_t rest = tile;
-    const int64_t within = take_digit(rest, int64_t(job.row_tiles) * job.column_tiles), part = rest;
-    const TileIndex index = banded(within, job.row_tiles, job.column_tiles, 8);
-    const int inner = int(take_digit(rest, job.inner_batch)), outer = int(take_digit(rest, job.outer_batch));
-    const int first = int(rest + split) * job.steps_each;
-    work(Share{{int(index.column) * Shape::kColumns, int(index.row * job.pair + half) * Shape::kRows, inner, outer},
+#pragma unroll 1
+  for (unsigned tile = blockIdx.x >> job.cluster_bits; tile < job.tiles; tile += gridDim.x >> job.cluster_bits) {
+    unsigned rest = tile, band = job.in_a_matrix.take(rest), column = job.in_a_band.take(band);
+    const int row = band * job.band.size + (band + 1 < job.bands ? job.band : job.last_band).take(column), part = rest;
+    const int inner = job.inner_batch.take(rest), outer = job.outer_batch.take(rest);
+    const int first = (rest + job.split()) * job.steps_each;
+    work(Share{{int(column) * Shape::kColumns, ((row << job.pair_bits) + job.half()) * Shape::kRows, inner, outer},
                part, first, min(job.steps_each, job.steps - first)});
   }
 }
 
-KV_INLINE int4 box_at(const Mapped& operand, int line, int depth, int4 corner) {
+template <int Most>
+KV_INLINE void fetch_lines(Box* to, const Mapped& operand, int line, int depth, int4 corner, Barrier& full,
+                           uint16_t blocks) {
   const int z = corner.z * operand.batched[0], w = corner.w * operand.batched[1];
-  return operand.transposed ? int4{line, depth, z, w} : int4{depth, line, z, w};
+  load(to, operand.map, operand.transposed ? int4{line, depth, z, w} : int4{depth, line, z, w}, full, blocks);
+#pragma unroll
+  for (int i = 1; i < Most; ++i)
+    if (i < operand.boxes) load(to + i, operand.map, {line + i * kBox, depth, z, w}, full, blocks);
 }
 
+// A whole warp walks the steps, as one thread on its own would take longer over each than the copies do.
 template <class Shape, class T>
 KV_INLINE void fetch_boxes(const MappedJob<T>& job, typename Shape::Shared& shared) {
-  const uint16_t both = job.pair == 2 ? 3 << (job.rank() & ~1) : 0;
+  constexpr int kWide = Shape::kColumns / kBox;
+  const uint16_t both = job.pair_bits ? 3 << (job.rank() & ~1) : 0;
+  const int own = job.half() * (kWide / 2);
   Turn turn;
   for_each_share<Shape>(job, [&](const Share& share) {
+#pragma unroll 1
     for (int step = 0; step < share.steps; ++step, turn.advance(job.stages)) {
       const int depth = (share.first + step) * kBox;
       auto& stage = shared.stage(turn.stage);
       Barrier& full = shared.full[turn.stage];
       shared.empty[turn.stage].wait(turn.parity ^ 1);
-      full.arrive_expecting(sizeof stage);
-      for (int i = job.rank() % job.pair; i < Shape::kColumns / kBox; i += job.pair)
-        load(stage.b[i], job.b.map, box_at(job.b, share.corner.x + i * kBox, depth, share.corner), full, both);
-      for (int i = 0; i < Shape::kGroups; ++i)
-        load(stage.a[i], job.a.map, box_at(job.a, share.corner.y + i * kBox, depth, share.corner), full);
+      if (!is_elected()) continue;
+      full.arrive_expecting(job.stage_bytes);
+      fetch_lines<kWide>(stage.b + own, job.b, share.corner.x + own * kBox, depth, share.corner, full, both);
+      fetch_lines<Shape::kGroups>(stage.a, job.a, share.corner.y, depth, share.corner, full, 0);
     }
   });
 }
@@ -85,12 +97,12 @@ KV_INLINE bool join_splits(typename Shape::Sums& sums, const MappedJob<T>& job, 
       mine[i * kThreads] = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
   }
   sync_cluster();
-  if (!has_rows || threadIdx.x / 32 % job.splits != job.rank() / job.pair) return false;
+  if (!has_rows || (threadIdx.x / 32 & job.splits() - 1) != job.split()) return false;
 #pragma unroll 1
-  for (int other = job.pair; other < job.cluster(); other += job.pair) {
+  for (int other = 1; other < job.splits(); ++other) {
     float4 theirs[kFours];
 #pragma unroll
-    for (int i = 0; i < kFours; ++i) theirs[i] = read_in(job.rank() ^ other, mine + i * kThreads);
+    for (int i = 0; i < kFours; ++i) theirs[i] = read_in(job.rank() ^ other << job.pair_bits, mine + i * kThreads);
 #pragma unroll
     for (int i = 0; i < kFours; ++i) {
       sums[4 * i] += theirs[i].x, sums[4 * i + 1] += theirs[i].y;
@@ -105,7 +117,6 @@ template <class Shape, class T>
 KV_INLINE void send_off(typename Shape::Sums& sums, const MappedJob<T>& job, Sheet (&sheets)[kSheets], int& sent,
                         int row, int4 corner) {
   const int lane = threadIdx.x % 32;
-  if (job.bias) add_bias(sums, job.bias, job.bias_stride, corner.x, job.columns);
 #pragma unroll
   for (int box = 0; box < Shape::kColumns / kBox; ++box) {
     Sheet& sheet = sheets[sent++ % kSheets];
@@ -134,12 +145,14 @@ template <class Shape, class T>
 KV_INLINE void multiply_boxes(const MappedJob<T>& job, typename Shape::Shared& shared) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const auto release = [&](Barrier& empty) {
-    if (lane < job.pair) empty.arrive_in(job.rank() ^ lane);
+    if (lane <= job.pair_bits) empty.arrive_in(job.rank() ^ lane);
   };
   Turn turn;
   int sent = 0;
   for_each_share<Shape>(job, [&](const Share& share) {
     typename Shape::Sums sums = {};
+    // First, so that it arrives while the first stage does.
+    if (job.bias && job.split() == 0) add_bias(sums, job.bias, job.bias_stride, share.corner.x, job.columns);
     const auto add = [&](auto a, auto b) {
       sweep<T, Shape, decltype(a)::value, decltype(b)::value, false>(sums, shared, turn, job.stages, share.steps,
                                                                      release);
@@ -149,10 +162,10 @@ KV_INLINE void multiply_boxes(const MappedJob<T>& job, typename Shape::Shared& s
     else if (job.b.transposed) add(std::false_type{}, std::true_type{});
     else add(std::false_type{}, std::false_type{});
     const int row = share.corner.y + 16 * warp;
-    if constexpr (Shape::kColumns < 256) {  // which leaves no registers for it
-      if (job.splits > 1 && !join_splits<Shape>(sums, job, shared, row < job.rows)) return;
+    if constexpr (Shape::kColumns <= 128) {  // wider tiles leave no registers for it
+      if (job.splits() > 1 && !join_splits<Shape>(sums, job, shared, row < job.rows)) return;
       if (job.parts) {
-        float* const part = job.parts + share.part * job.rows * job.columns;
+        float* const part = job.parts + int64_t(share.part) * job.rows * job.columns;
         return write_part(part, sums, row, share.corner.x, job.rows, job.columns);
       }
     }
@@ -167,18 +180,18 @@ __global__ void __launch_bounds__(32 * (Shape::kWarps + 1), 3 - Shape::kGroups)
   if constexpr (kIsBuilt) {
     const bool fetches = uniform(threadIdx.x / 32) == Shape::kWarps;
     if (fetches && threadIdx.x % 32 == 0) prefetch(job.a.map), prefetch(job.b.map);
-    auto& shared = Shape::shared(1, Shape::kWarps * job.pair);
-    if (job.pair > 1) sync_cluster();
+    auto& shared = Shape::shared(1, Shape::kWarps << job.pair_bits);
+    if (job.pair_bits) sync_cluster();
     else __syncthreads();
     await_earlier_kernels();
     if (fetches) {
-      if (threadIdx.x % 32 == 0) fetch_boxes<Shape>(job, shared);
+      fetch_boxes<Shape>(job, shared);
       __syncwarp();
-      if (job.splits > 1) sync_cluster();
+      if (job.splits() > 1) sync_cluster();
     } else {
       multiply_boxes<Shape>(job, shared);
     }
-    if (job.cluster() > 1) sync_cluster();  // other blocks may still be using this one's barriers and sums
+    if (job.cluster_bits) sync_cluster();  // other blocks may still be using this one's barriers and sums
   }
 }
 

@@ -7,10 +7,11 @@
 
 namespace hopper {
 
-// Maps the matrices of `lines` x `along` elements that the batch digits count.
+// Maps the matrices of `lines` x `along` elements that the batch digits count. A block takes `share` lines at a time.
 inline bool map_matrices(Mapped& to, const Product& p, const void* data, int64_t Step::* stride, Digit lines,
-                         Digit along, unsigned box_lines) {
+                         Digit along, int share) {
   to.transposed = along.step.*stride != 1;
+  to.boxes = to.transposed ? int(ceil_div(share, kBox)) : 1;
   if (to.transposed) std::swap(lines, along);
   int64_t sizes[4] = {along.size, lines.size}, strides[4] = {along.step.*stride, lines.step.*stride};
   for (int i = 0; i < 2; ++i) {
@@ -19,11 +20,13 @@ inline bool map_matrices(Mapped& to, const Product& p, const void* data, int64_t
     sizes[2 + i] = to.batched[i] ? digit.size : 1;
     strides[2 + i] = digit.step.*stride;
   }
-  return map_tensor(to.map, data, sizes, strides, box_lines);
+  return map_tensor(to.map, data, sizes, strides, to.transposed ? kBox : share);
 }
 
 struct Cut {
-  int rows, columns, pair, splits, parts;
+  int rows, columns;
+  int step_time, tile_time;  // in ns on an H200: for 64 depths, and for the rest of a tile
+  int pair = 1, splits = 1, parts = 1;
 
   int64_t row_tiles(const Product& p) const { return ceil_div(p.rows.size, rows * pair); }
   int64_t clusters(const Product& p) const {
@@ -31,30 +34,46 @@ struct Cut {
   }
   int64_t blocks(const Product& p) const { return clusters(p) * pair * splits; }
   int64_t steps(const Product& p) const { return ceil_div(p.depth.size, kBox * splits * parts); }
+
+  int64_t time(const Product& p, int processors) const {
+    // Clusters of more than two do not find room on all multiprocessors.
+    const int64_t waves = ceil_div(blocks(p), splits > 2 ? processors * 7 / 8 : processors);
+    return waves * (steps(p) * step_time + tile_time + (splits > 1 ? 1000 + rows * columns / 8 : 0)) +
+           (parts > 1 ? 4000 : 0);
+  }
 };
 
 inline Cut best_cut(const Product& p, int processors) {
-  Cut cut{knob("ROWS", 128), knob("COLS", 256), knob("PAIR", 2), knob("SPLITS", 1), knob("PARTS", 1)};
-  if (!knob("ROWS", 0)) {
-    if (cut.blocks(p) < processors * 3 / 4 || p.columns.size <= 128) cut = {128, 128, 2, 1, 1};
-    if (cut.blocks(p) < processors * 3 / 4 || p.rows.size <= 64) cut = {64, 128, 2, 1, 1};
-    if (ceil_div(p.rows.size, cut.rows) % 2) cut.pair = 1;
-    if (cut.blocks(p) < processors * 3 / 4 || p.columns.size <= 64) cut = {64, 64, 1, 1, 1};
-    while (cut.splits < 8 && cut.rows == 64 && 2 * cut.blocks(p) <= processors && cut.steps(p) >= 8) cut.splits *= 2;
-    if (p.splits > 8 && 2 * cut.blocks(p) <= processors) cut.splits = 1, cut.parts = int(lesser(p.splits, 2 * processors / cut.blocks(p)));
+  if (knob("ROWS", 0))
+    return {knob("ROWS", 0), knob("COLS", 0), 0, 0, knob("PAIR", 1), knob("SPLITS", 1), int(lesser(knob("PARTS", 1), p.splits))};
+  constexpr Cut kTiles[] = {
+      {128, 256, 640, 2500}, {128, 192, 500, 2000}, {128, 128, 340, 1400}, {64, 128, 230, 900}, {64, 64, 170, 600}};
+  Cut best = kTiles[0];
+  const auto consider = [&](const Cut& cut) {
+    if (cut.time(p, processors) < best.time(p, processors)) best = cut;
+  };
+  for (Cut cut : kTiles) {
+    consider(cut);
+    if (cut.columns > 128) continue;
+    for (cut.splits = 2; cut.splits <= 8; cut.splits *= 2) consider(cut);
+    cut.splits = 1;
+    cut.parts = int(std::clamp<int64_t>(processors / cut.blocks(p), 1, p.splits));
+    consider(cut);
   }
-  cut.parts = int(lesser(cut.parts, p.splits));
-  return cut;
+  // With an odd count of row tiles, a pair would leave one block idle in each column.
+  if (best.rows == 128 && best.columns % 128 == 0 && best.splits == 1 && best.row_tiles(p) % 2 == 0) best.pair = 2;
+  return best;
 }
 
 template <class Shape, class T>
-void launch_shape(MappedJob<T>& job, int processors, cudaStream_t stream) {
-  const int resident = knob("RES", Shape::kGroups == 1 && job.tiles * job.cluster() > processors ? 2 : 1);
+void launch_shape(MappedJob<T>& job, const Cut& cut, int processors, cudaStream_t stream) {
+  const int cluster = cut.pair * cut.splits;
+  const int resident = knob("RES", Shape::kGroups == 1 && int64_t(job.tiles) * cluster > processors ? 2 : 1);
   job.stages = Shape::stages(resident);
   // A cluster that splits the depth takes a single tile.
-  const int64_t clusters = job.splits > 1 ? job.tiles : lesser(job.tiles, resident * processors / job.pair);
-  launch_early(mapped_product<Shape, T>, job, clusters * job.cluster(), 32 * (Shape::kWarps + 1),
-               Shape::bytes(job.stages), job.cluster(), stream);
+  const int64_t clusters = cut.splits > 1 ? job.tiles : lesser(job.tiles, resident * processors / cluster);
+  launch_early(mapped_product<Shape, T>, job, clusters * cluster, 32 * (Shape::kWarps + 1), Shape::bytes(job.stages),
+               cluster, stream);
 }
 
 template <class T>
@@ -62,28 +81,37 @@ bool launch_mapped(const Operands<T>& t, const Product& p, cudaStream_t stream) 
   if (p.rows.count > 1 || p.columns.count > 1 || p.depth.count != 1 || p.batch.count > 2) return false;
   const Digit rows = digit_of(p, p.rows), columns = digit_of(p, p.columns), depth = digit_of(p, p.depth);
   const Digit inner = digit_of(p, p.batch), outer = digit_of(p, p.batch, 1);
-  if (is_sliver(p) || depth.size == 0 || columns.step.out > 1 || p.batch.size > INT32_MAX) return false;
+  if (is_sliver(p) || depth.size == 0 || columns.step.out > 1) return false;
   if (rows.step.bias || inner.step.bias || outer.step.bias) return false;
+  const int processors = multiprocessors();
+  const Cut cut = best_cut(p, processors);
+  if (cut.blocks(p) >= 1 << 30) return false;
+
   MappedJob<T> job{};
-  if (!map_matrices(job.a, p, t.a, &Step::a, rows, depth, kBox)) return false;
-  if (!map_matrices(job.b, p, t.b, &Step::b, columns, depth, kBox)) return false;
+  // The zeros past the last row would take as long to arrive as any others, and reach only sums that are not written.
+  const int lines = int(lesser(cut.rows, ceil_div(rows.size, 8) * 8));
+  if (!map_matrices(job.a, p, t.a, &Step::a, rows, depth, lines)) return false;
+  if (!map_matrices(job.b, p, t.b, &Step::b, columns, depth, cut.columns / cut.pair)) return false;
   if (columns.size == 1 || !map_matrices(job.out, p, t.out, &Step::out, rows, columns, 16)) job.unmapped_out = t.out;
-  job.bias = t.bias;
+  job.stage_bytes = ((job.a.transposed ? job.a.boxes * kBox : lines) + cut.columns) * kBox * sizeof(T);
+  job.parts = cut.parts > 1 ? t.parts : nullptr;
+  job.bias = job.parts ? nullptr : t.bias;
   job.bias_stride = columns.step.bias;
   job.out_strides[0] = rows.step.out, job.out_strides[1] = inner.step.out, job.out_strides[2] = outer.step.out;
   job.rows = int(rows.size), job.columns = int(columns.size);
-  job.inner_batch = int(inner.size), job.outer_batch = int(outer.size);
-
-  const int processors = multiprocessors();
-  const Cut cut = best_cut(p, processors);
-  job.parts = cut.parts > 1 ? t.parts : nullptr;
-  job.pair = cut.pair, job.splits = cut.splits, job.tiles = cut.clusters(p);
   job.steps = int(ceil_div(depth.size, kBox)), job.steps_each = int(cut.steps(p));
-  job.row_tiles = int(cut.row_tiles(p)), job.column_tiles = int(ceil_div(columns.size, cut.columns));
-  if (cut.columns == 256) launch_shape<TileShape<2, 256>>(job, processors, stream);
-  else if (cut.rows == 128) launch_shape<TileShape<2, 128>>(job, processors, stream);
-  else if (cut.columns == 128) launch_shape<TileShape<1, 128>>(job, processors, stream);
-  else launch_shape<TileShape<1, 64>>(job, processors, stream);
+  job.pair_bits = log2_ceil(cut.pair), job.cluster_bits = log2_ceil(cut.pair * cut.splits);
+  const int64_t high = cut.row_tiles(p), wide = ceil_div(columns.size, cut.columns), band = lesser(high, 16 / cut.pair);
+  job.tiles = int(cut.clusters(p)), job.bands = int(ceil_div(high, band));
+  job.in_a_matrix = Divisor(high * wide), job.in_a_band = Divisor(band * wide);
+  job.band = Divisor(band), job.last_band = Divisor(high - (job.bands - 1) * band);
+  job.inner_batch = Divisor(inner.size), job.outer_batch = Divisor(outer.size);
+
+  if (cut.columns == 256) launch_shape<TileShape<2, 256>>(job, cut, processors, stream);
+  else if (cut.columns == 192) launch_shape<TileShape<2, 192>>(job, cut, processors, stream);
+  else if (cut.rows == 128) launch_shape<TileShape<2, 128>>(job, cut, processors, stream);
+  else if (cut.columns == 128) launch_shape<TileShape<1, 128>>(job, cut, processors, stream);
+  else launch_shape<TileShape<1, 64>>(job, cut, processors, stream);
   if (job.parts) join_parts(t, p, cut.parts, stream);
   return true;
 }

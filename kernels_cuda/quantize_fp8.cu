@@ -18,6 +18,21 @@ KV_INLINE float magnitude(Pack<T, N> pack) {
   }
 }
 
+// Quotients by one scale, rounded as a division rounds them, in four instructions: a product with the reciprocal, which
+// its exact remainder then corrects.
+struct Scaling {
+  float lift, divisor, reciprocal;
+
+  KV_INLINE Scaling(float scale) : lift(scale < 0x1p-60f ? 0x1p64f : 1), reciprocal(1 / (scale * lift)) {
+    divisor = scale == INFINITY ? 0 : scale * lift;
+  }
+
+  KV_INLINE float operator()(float x) const {
+    const float lifted = x * lift, rough = lifted * reciprocal;
+    return fmaf(-fmaf(rough, divisor, -lifted), reciprocal, rough);
+  }
+};
+
 // A team takes one block.
 template <int N, class T>
 __global__ void __launch_bounds__(kMostThreads)
@@ -30,16 +45,17 @@ __global__ void __launch_bounds__(kMostThreads)
   share.each([&](const auto& pack, int64_t, int) { most = Greatest{}(most, magnitude(pack)); });
   const float scale = Greatest{}(team.combine(most, 0.0f, Greatest{}), eps) / kLargestCode;
   if (in.length && team.member() == 0) scales[block.row.of[2] + block.number] = scale;
+  const Scaling scaled(scale);
   codes += block.row.of[1] + block.first;
   share.each([&](const auto& pack, int64_t at, int) {
     if constexpr (N == 1) {
-      codes[at] = __nv_cvt_float_to_fp8(float(pack[0]) / scale, __NV_SATFINITE, __NV_E4M3);
+      codes[at] = __nv_cvt_float_to_fp8(scaled(float(pack[0])), __NV_SATFINITE, __NV_E4M3);
     } else {
       uint16_t pairs[N / 2];
 #pragma unroll
       for (int i = 0; i < N / 2; ++i) {
-        const float2 scaled = {float(pack[2 * i]) / scale, float(pack[2 * i + 1]) / scale};
-        pairs[i] = __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3);
+        const float2 two = {scaled(float(pack[2 * i])), scaled(float(pack[2 * i + 1]))};
+        pairs[i] = __nv_cvt_float2_to_fp8x2(two, __NV_SATFINITE, __NV_E4M3);
       }
       using Word = std::conditional_t<N == 8, uint64_t, std::conditional_t<N == 4, uint32_t, uint16_t>>;
       *reinterpret_cast<Word*>(codes + at) = same_bits<Word>(pairs);

@@ -70,7 +70,21 @@ __global__ void __launch_bounds__(1024)
   };
   if (reduced.rank == 1) {
     const auto load_at = [&](int64_t position) { return load(position * reduced.strides[0][0]); };
-    pipeline<kCount == 1 ? 4 * kUnroll : kUnroll>(begin + team.member(), end, team.size(), load_at, take);
+    int64_t first = begin + team.member();
+    if constexpr (kCount == 1) {  // single elements are too little work to pay for a test of each
+      constexpr int kMany = 4 * kUnroll;
+      const int64_t step = team.size() * reduced.strides[0][0];
+      const T* next = x + at.of[0] + first * reduced.strides[0][0];
+#pragma unroll 1
+      for (; first + (kMany - 1) * team.size() < end; first += kMany * team.size()) {
+        T loaded[kMany];
+#pragma unroll
+        for (int k = 0; k < kMany; ++k, next += step) loaded[k] = *next;
+#pragma unroll
+        for (int k = 0; k < kMany; ++k) take({{loaded[k]}}, first + k * team.size());
+      }
+    }
+    pipeline<kUnroll>(first, end, team.size(), load_at, take);
   } else {
 #pragma unroll 1
     for (int64_t position = begin + team.member(); position < end; position += team.size())
@@ -96,7 +110,7 @@ void reduce(Op op, const T* x, const Reduction& plan, cudaStream_t stream) {
     bool in_packs = holds_packs<T>(x, kept, 0);
     for (int axis = 0; axis < reduced.rank; ++axis) in_packs = in_packs && reduced.strides[0][axis] % kWidth<T> == 0;
     const int64_t teams = kept.count / (in_packs ? kWidth<T> : 1), stretch = ceil_div(reduced.count, plan.splits);
-    const int most = busy_team(teams * plan.splits, 1, in_packs ? 128 : knob("MOST", 32));
+    const int most = busy_team(teams * plan.splits, 1, in_packs ? 128 : 32);
     const Team team = Team::across(teams, ceil_div(stretch, 4), most);
     const auto kernel = in_packs ? across_kernel<kWidth<T>, T, Op> : across_kernel<1, T, Op>;
     kernel<<<dim3(team.blocks(teams), unsigned(plan.splits)), team.threads(), 0, stream>>>(op, x, plan, team, stretch);

@@ -4,10 +4,12 @@ constexpr int kRopeThreads = 256;
 
 // A thread takes two accesses of N features of one row: N pairs that turn, or features past those, which it copies.
 template <bool kInterleaved, int N, class T>
-__global__ void rope_kernel(T* out, const T* x, Factors<T> cos, Factors<T> sin, int64_t pairs, bool inverse,
-                            int64_t threads_a_row, const __grid_constant__ Rows<4> rows) {
+__global__ void __launch_bounds__(kRopeThreads, 2048 / kRopeThreads)
+    rope_kernel(T* out, const T* x, Factors<T> cos, Factors<T> sin, int64_t pairs, bool inverse, int64_t threads_a_row,
+                const __grid_constant__ Rows<4> rows, int ahead) {
   const int64_t thread = int64_t(blockIdx.x) * kRopeThreads + threadIdx.x, row = quotient(thread, threads_a_row);
   if (row >= rows.kept.count) return;
+  if (ahead && row + ahead < rows.kept.count && threadIdx.x % 4 == 0) prefetch_to_l2(x + (thread + ahead * threads_a_row) * 2 * N);
   const auto at = rows.kept.locate(row);
   const Line<T> result{out + at.of[0], rows.steps[0], rows.length};
   const Line<const T> in{x + at.of[1], rows.steps[1], rows.length};
@@ -50,7 +52,7 @@ static void rope_forward(void* out, const void* x, const void* cos, const void* 
       const int64_t threads_a_row = ceil_div(rows.length, 2 * N);
       const auto kernel = interleaved ? rope_kernel<true, N, T> : rope_kernel<false, N, T>;
       kernel<<<unsigned(ceil_div(rows.kept.count * threads_a_row, kRopeThreads)), kRopeThreads, 0, stream>>>(
-          static_cast<T*>(out), static_cast<const T*>(x), cosines, sines, pairs, inverse, threads_a_row, rows);
+          static_cast<T*>(out), static_cast<const T*>(x), cosines, sines, pairs, inverse, threads_a_row, rows, knob("AHEAD", 0));
     });
   });
 }

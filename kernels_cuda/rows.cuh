@@ -58,13 +58,6 @@ KV_INLINE Acc<T> larger(Acc<T> top, const Pack<T, N>& pack) {
   }
 }
 
-// Flushes subnormal results, which saves three instructions.
-KV_INLINE float power_of_two(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-}
-
 constexpr float kLog2E = 1.44269504f;
 
 // For a term of a sum that is at least 1, where a subnormal changes nothing.

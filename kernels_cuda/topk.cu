@@ -1,7 +1,7 @@
 // The passes of topk. verify/ops/topk.py says how they fit together.
 #include "share.cuh"
 
-constexpr int kChunk = 256, kEach = kChunk / 32, kMerged = 16;
+constexpr int kChunk = 256, kEach = kChunk / 32, kMerged = 16, kSifted = 4096;
 constexpr int kThreads = 256;
 
 template <class A>
@@ -42,70 +42,146 @@ static void topk_maxima(void* maxima, const void* x, int64_t group, DType dtype,
 }
 KV_EXPORT(topk_maxima)
 
-template <class A>
-struct Candidate {
-  Key<A> key;  // 0 once it is picked, or where there is none
-  uint32_t position;
-};
+// The index of candidate `number`. With `chosen` the candidates are the elements of those groups.
+KV_INLINE int64_t index_of(int64_t number, const int64_t* chosen, int group_bits) {
+  return chosen ? (chosen[number >> group_bits] << group_bits) + (number & ((1 << group_bits) - 1)) : number;
+}
 
-// A team within a warp holds one chunk of the candidates, and picks the best that is left `kept` times. With `chosen`
-// the candidates are the elements of those groups, and where the last group is short it is filled with -inf.
+// The sum of the values of the members before this one.
+KV_INLINE int sum_before(Team team, int value) {
+  __shared__ int of_warps[kThreads / 32];
+  const int place = team.member() % 32;
+  int sum = value;
+  for (int distance = 1; distance < 32 && distance < team.size(); distance *= 2) {
+    const int theirs = __shfl_up_sync(~0u, sum, distance);
+    if (place >= distance) sum += theirs;
+  }
+  if (team.size() > 32) {
+    if (place == 31) of_warps[threadIdx.x / 32] = sum;
+    __syncthreads();
+    for (int warp = 1; warp <= team.member() / 32; ++warp) sum += of_warps[threadIdx.x / 32 - warp];
+  }
+  return sum - value;
+}
+
+// A team holds one stretch of the candidates, and finds its k-th key bit by bit. A short last group is filled with -inf.
 template <class T>
-__global__ void select_kernel(T* values, int64_t* indices, const T* x, const int64_t* chosen, int group_bits,
-                              int64_t length, int kept, const __grid_constant__ Segments<3> chunks, Team team) {
+__global__ void __launch_bounds__(kThreads)
+    sift_kernel(int64_t* kept, const T* x, const int64_t* chosen, int group_bits, int64_t length, int k,
+                const __grid_constant__ Segments<3> stretches, Team team) {
   using A = Acc<T>;
-  const auto chunk = chunks[team.row()];
-  const int64_t origin = chosen ? 0 : chunk.first;
-  Candidate<A> mine[kEach];
-  T loaded[kEach];
-  int ranks[kEach];
+  constexpr int kHeld = kSifted / kThreads;
+  constexpr int kBits = std::is_same_v<T, __half> ? 19 : 8 * sizeof(T);  // of a key, that tell values apart
+  const auto stretch = stretches[team.row()];
+  if (chosen) chosen += stretch.row.of[2];
+  const int first = team.member() * kHeld, wanted = int(lesser(k, stretch.length));
+  Key<A> keys[kHeld];
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    const int place = team.member() + i * team.size();
-    const bool exists = place < chunk.length;
-    uint32_t position = place;
-    if (chosen && exists) {
-      const int64_t number = chunk.first + place;
-      position = (chosen[chunk.row.of[2] + (number >> group_bits)] << group_bits) + (number & ((1 << group_bits) - 1));
-    }
-    loaded[i] = narrow<T>(-INFINITY);
-    if (exists && origin + position < length)
-      loaded[i] = x[chunk.row.of[0] + (origin + position) * chunks.rows.steps[0]];
-    mine[i] = {exists ? key_of(widen(loaded[i])) : 0, position};
-    ranks[i] = -1;
+  for (int i = 0; i < kHeld; ++i) {
+    const bool exists = first + i < stretch.length;
+    const int64_t index = exists ? index_of(stretch.first + first + i, chosen, group_bits) : length;
+    const A value = index < length ? widen(x[stretch.row.of[0] + index * stretches.rows.steps[0]]) : A(-INFINITY);
+    keys[i] = exists ? key_of(value) >> (8 * sizeof(A) - kBits) : 0;
   }
-  const auto better = [](Candidate<A> a, Candidate<A> b) {
-    return b.key > a.key || (b.key == a.key && b.position < a.position) ? b : a;
-  };
-  for (int rank = 0; rank < kept; ++rank) {
-    Candidate<A> best = mine[0];
+  Key<A> least = 0;
+  int above = 0;  // how many are greater
+#pragma unroll 1
+  for (int bit = kBits - 1; bit >= 0; --bit) {
+    const Key<A> tried = least | Key<A>(1) << bit;
+    int count = 0;
 #pragma unroll
-    for (int i = 1; i < kEach; ++i) best = better(best, mine[i]);
-    best = team.within_warp(best, better);
-#pragma unroll
-    for (int i = 0; i < kEach; ++i)
-      if (mine[i].key && mine[i].position == best.position) mine[i].key = 0, ranks[i] = rank;
+    for (int i = 0; i < kHeld; ++i) count += keys[i] >= tried;
+    count = team.combine(count, 0, Plus{});
+    if (count >= wanted) least = tried;
+    else above = count;
+    if (team.size() > 32) __syncthreads();  // before `combine` uses its shared memory again
   }
+  const auto tally = [&](int i) { return keys[i] > least ? 1 << 16 : keys[i] == least; };  // the greater, and the equal
+  int own = 0;
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    if (ranks[i] < 0) continue;
-    const int64_t to = chunk.row.of[1] + (chunk.number * kept + ranks[i]) * chunks.rows.steps[1];
-    values[to] = loaded[i];
-    indices[to] = origin + mine[i].position;
+  for (int i = 0; i < kHeld; ++i) own += tally(i);
+  int before = sum_before(team, own);
+  kept += stretch.row.of[1] + stretch.number * k;
+#pragma unroll
+  for (int i = 0; i < kHeld; before += tally(i++)) {
+    const int equal = before & 0xffff, ties = wanted - above;
+    if (keys[i] > least || (keys[i] == least && equal < ties))
+      kept[(before >> 16) + min(equal, ties)] = index_of(stretch.first + first + i, chosen, group_bits);
   }
 }
 
-static void topk_select(void* values, int64_t* indices, const void* x, const int64_t* chosen, int64_t group,
-                        int64_t candidates, int64_t k, DType dtype, Rows<3> rows, cudaStream_t stream) {
+static void topk_sift(int64_t* kept, const void* x, const int64_t* chosen, int64_t group, int64_t candidates, int64_t k,
+                      DType dtype, Rows<3> rows, cudaStream_t stream) {
   const int64_t length = rows.length;
+  rows.length = candidates;
+  const Segments<3> stretches(rows, kSifted);
+  const Team team = Team::along(ceil_div(candidates, kSifted / kThreads) * kUnroll, kThreads);
+  with_float_type(dtype, [&](auto zero) {
+    sift_kernel<<<team.blocks(stretches.count()), team.threads(), 0, stream>>>(
+        kept, static_cast<const decltype(zero)*>(x), chosen, log2_ceil(group), length, int(k), stretches, team);
+  });
+}
+KV_EXPORT(topk_sift)
+
+template <class V>
+KV_INLINE V greatest_in(Team team, V value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(V) == 4) {
+    if (team.size() == 32) return __reduce_max_sync(~0u, value);
+  }
+#endif
+  return team.within_warp(value, [](V a, V b) { return a > b ? a : b; });
+}
+
+// A team within a warp holds one chunk of the candidates, and picks the best that is left `kept` times.
+template <class T>
+__global__ void select_kernel(T* values, int64_t* indices, const T* x, const int64_t* chosen, int kept,
+                              const __grid_constant__ Segments<3> chunks, Team team) {
+  using A = Acc<T>;
+  const auto chunk = chunks[team.row()];
+  if (chosen) chosen += chunk.row.of[2];
+  const auto index_at = [&](int place) { return index_of(chunk.first + place, chosen, 0); };
+  x += chunk.row.of[0];
+  Key<A> keys[kEach];  // 0 once it is picked, or where there is none
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int place = team.member() + i * team.size();
+    keys[i] = place < chunk.length ? key_of(widen(x[index_at(place) * chunks.rows.steps[0]])) : 0;
+  }
+  // Each member remembers one pick of a batch, and then all write theirs.
+  for (int batch = 0; batch < kept; batch += team.size()) {
+    int mine = -1;
+    for (int rank = 0; rank < min(kept - batch, team.size()); ++rank) {
+      Key<A> best = keys[0];
+#pragma unroll
+      for (int i = 1; i < kEach; ++i) best = keys[i] > best ? keys[i] : best;
+      best = greatest_in(team, best);
+      int slot = kEach;
+#pragma unroll
+      for (int i = kEach - 1; i >= 0; --i) slot = keys[i] == best ? i : slot;
+      const unsigned place = team.member() + slot * team.size(), earliest = ~greatest_in(team, ~place);
+      if (place != earliest) slot = kEach;
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) keys[i] = i == slot ? 0 : keys[i];
+      if (best && rank == team.member()) mine = earliest;
+    }
+    if (mine < 0) continue;
+    const int64_t to = chunk.row.of[1] + (chunk.number * kept + batch + team.member()) * chunks.rows.steps[1];
+    const int64_t index = index_at(mine);
+    values[to] = x[index * chunks.rows.steps[0]];
+    indices[to] = index;
+  }
+}
+
+static void topk_select(void* values, int64_t* indices, const void* x, const int64_t* chosen, int64_t candidates,
+                        int64_t k, DType dtype, Rows<3> rows, cudaStream_t stream) {
   rows.length = candidates;
   const Segments<3> chunks(rows, kChunk);
   const Team team = Team::along(ceil_div(lesser(candidates, kChunk), kEach) * kUnroll, 32);
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     select_kernel<<<team.blocks(chunks.count()), team.threads(), 0, stream>>>(
-        static_cast<T*>(values), indices, static_cast<const T*>(x), chosen, log2_ceil(group), length,
-        int(lesser(k, kChunk)), chunks, team);
+        static_cast<T*>(values), indices, static_cast<const T*>(x), chosen, int(lesser(k, kChunk)), chunks, team);
   });
 }
 KV_EXPORT(topk_select)

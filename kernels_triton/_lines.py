@@ -35,11 +35,11 @@ def segment_of(index: tl.tensor, count: tl.tensor, length: tl.tensor, size: tl.t
 
 
 @triton.jit
-def _greater(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+def greater(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit
 def greatest(values: tl.tensor) -> tl.tensor:
     """Of each row, or NaN if it holds one."""
-    return tl.reduce(values, 1, _greater, keep_dims=True)
+    return tl.reduce(values, 1, greater, keep_dims=True)

@@ -177,8 +177,15 @@ def _plan(
         triton.cdiv(teams, height),
         *(rows.kept.count, rows.length, hidden(steps), hidden(rows.steps), axes_of(rows.kept)),
         *(centred, height, block, pack, rows.length > block),
-        *([knob("STAGES", 1)] if function is _backward_kernel else []),
-        num_warps=knob("BWARPS" if function is _backward_kernel else "WARPS", max(4, block // 512)),
+        *(
+            [3 if pack > 1 and rows.length <= block and block * dtype.itemsize <= 16384 else 1]
+            if function is _backward_kernel
+            else []
+        ),
+        num_warps=knob(
+            "BWARPS" if function is _backward_kernel else "WARPS",
+            max(4, block // (512 if function is _backward_kernel else 1024)),
+        ),
     )
 
 

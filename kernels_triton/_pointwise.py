@@ -27,6 +27,7 @@ from verify.ops.common.pointwise import Loop
 FLAT_PACKS = 256
 PACKS = 512
 ELEMENTS = 1024
+_LEAST_TUNED = 2**17  # elements. With fewer, one compiled kernel serves every layout that is not in packs
 TILE_SIDE = tl.constexpr(64)
 
 
@@ -74,10 +75,10 @@ def _address(
 def _tile_kernel(
     out: tl.tensor, x: tl.tensor, y: tl.tensor, a: tl.float64, b: tl.float64, width: tl.int64, height: tl.int64,
     across: tl.tuple, down: tl.tuple, outer: tl.tuple, tiles_wide: tl.int32, tiles_high: tl.int32, shift: tl.int32,
-    FUNCTION: tl.constexpr, X: tl.constexpr, Y: tl.constexpr, PACK: tl.constexpr, PACKS: tl.constexpr,
-    ONE_ROW: tl.constexpr,
+    FUNCTION: tl.constexpr, OUT: tl.constexpr, X: tl.constexpr, Y: tl.constexpr, PACK: tl.constexpr,
+    PACKS: tl.constexpr, ONE_ROW: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A program takes a tile of two axes, 2**shift packs wide. X and Y tell how each input lies in it."""
+    """A program takes a tile of two axes, 2**shift packs wide. OUT, X and Y tell how each tensor lies in it."""
     tile = tl.program_id(0)
     left = (tile % tiles_wide).to(tl.int64) * (PACK << shift)
     top = (tile // tiles_wide % tiles_high).to(tl.int64) * (PACKS >> shift)
@@ -94,7 +95,7 @@ def _tile_kernel(
         row = top + (pack >> shift)
         column = multiple(left, PACK) + (pack & (1 << shift) - 1) * PACK + tl.arange(0, PACK)[None, :]
     mask = (row < height) & (column < multiple(width, PACK))
-    out = _address(out, plane, row, column, across, down, outer, 0, "rows" if PACK > 1 else "any", PACK)
+    out = _address(out, plane, row, column, across, down, outer, 0, OUT, PACK)
     x = _address(x, plane, row, column, across, down, outer, 1, X, PACK)
     if y is not None:
         y = _address(y, plane, row, column, across, down, outer, 2, Y, PACK)
@@ -111,7 +112,8 @@ def _kind(loop: Loop, tensor: int, pack: int) -> str:
 def _tiled(function: Any, loop: Loop, pack: int) -> Launch:
     kinds = [_kind(loop, tensor, pack) for tensor in range(len(loop.strides))]
     if pack == 1 or kinds[0] == "any":
-        pack, kinds = 1, ["any"] * len(kinds)
+        tuned = loop.count >= _LEAST_TUNED and not loop.transposed
+        pack, kinds = 1, ["rows" if tuned and strides[0] == 1 else "any" for strides in loop.strides]
     # The longest of the other axes fills a tile best.
     others = sorted(range(1, len(loop.sizes)), key=lambda axis: -loop.sizes[axis])
     second = 1 if loop.transposed else others[0] if others else 0
@@ -134,6 +136,7 @@ def _tiled(function: Any, loop: Loop, pack: int) -> Launch:
         high,
         packs_wide.bit_length() - 1,
         function.jitted,
+        kinds[0],
         kinds[1],
         kinds[-1],
         pack,

@@ -14,7 +14,14 @@ def _tile(plan: Reduction, pack: int, light: bool) -> Tile:
     kept, reduced = plan.kept, plan.reduced
     if plan.across:
         if pack == 1 or not holds_packs(kept, 0, pack) or any(stride % pack for stride in reduced.strides[0]):
-            return Tile(128, 8, across=True) if reduced.count < 128 else Tile(*knob("TILE", (64, 32, 1, True, 8)))
+            return Tile(
+                *knob(
+                    "TILE",
+                    (128, 8, 1, True)
+                    if reduced.count < 128
+                    else (64, 8 if kept.count * plan.splits >= 16384 else 32, 1, True, 8),
+                )
+            )
         # One pack a thread: with more, their accumulators leave no registers for loads in flight.
         few_lanes = kept.count >= 32768 * pack or reduced.count < 128
         return Tile(128, 1, pack, True) if few_lanes else Tile(8, 128, pack, True, warps=32)

@@ -9,12 +9,13 @@ from kernels_triton._card import card
 from kernels_triton._common import axes_of, hidden, multiple, offset_of, pack_width, shown
 from kernels_triton._lab import knob
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
-from kernels_triton._lines import along, greatest, rows_in_packs, segment_of, tile_rows
+from kernels_triton._lines import along, greater, greatest, rows_in_packs, segment_of, tile_rows
 from verify.ops.common.rows import Rows
 from verify.ops.quantize_fp8 import LARGEST_CODE
 
-_WIDTHS = (8, 32, 128, 512)
-_PACKS = 512  # in a tile
+_WIDTHS = (8, 32, 128)
+_PACKS = 128  # in a tile: one for each thread, so that each locates a single block
+_HELD = tl.constexpr(4)  # tiles that stay in registers. Any others are read again
 _LARGEST_CODE = tl.constexpr(float(LARGEST_CODE))
 
 
@@ -39,6 +40,15 @@ def _load(source: tl.tuple, column: tl.tensor, PACK: tl.constexpr) -> tl.tensor:
     return tl.load(along(x, start, column, step, PACK), column < length, other=0).to(tl.float32)
 
 
+@triton.jit
+def _quotients(values: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """Rounded as a division rounds them: a product with the reciprocal, which its exact remainder then corrects."""
+    lift = tl.where(scale < 2.0**-60, 2.0**64, 1.0)
+    reciprocal, divisor = tl.div_rn(1.0, scale * lift), tl.where(scale == float("inf"), 0, scale * lift)
+    rough = values * lift * reciprocal
+    return tl.fma(tl.fma(rough, divisor, values * lift * -1), reciprocal * -1, rough)
+
+
 @kernel("codes", "x")
 def _quantize_kernel(
     codes: tl.tensor, scales: tl.tensor, x: tl.tensor, eps: tl.float32, count: tl.int64, length: tl.int64,
@@ -48,19 +58,22 @@ def _quantize_kernel(
     at, number, size = segment_of(tile_rows(ROWS), count, length, block, kept)
     column, size = tl.arange(0, WIDTH)[None, :], multiple(size, PACK)
     source = x, offset_of(at, kept, 0) + number * block * shown(steps[0]), steps[0], size
-    held = _load(source, column, PACK)
-    most = tl.maximum(greatest(tl.abs(held)), eps, propagate_nan=tl.PropagateNan.ALL)
+    held: tl.tuple = ()
+    largest = tl.full([ROWS, WIDTH], 0, tl.float32) + eps
+    for i in tl.static_range(_HELD):
+        held += (_load(source, i * WIDTH + column, PACK),)
+        largest = greater(largest, tl.abs(held[i]))
     if LONG:
-        for first in range(WIDTH, block, WIDTH):
-            later = greatest(tl.abs(_load(source, first + column, PACK)))
-            most = tl.maximum(most, later, propagate_nan=tl.PropagateNan.ALL)
-    scale = tl.div_rn(most, _LARGEST_CODE)
+        for first in range(_HELD * WIDTH, block, WIDTH):
+            largest = greater(largest, tl.abs(_load(source, first + column, PACK)))
+    scale = tl.div_rn(greatest(largest), _LARGEST_CODE)
     tl.store(scales + offset_of(at, kept, 2) + number, scale, size > 0)
     codes += multiple(offset_of(at, kept, 1) + number * block, PACK)
-    tl.store(codes + column, _encoded(tl.div_rn(held, scale), NATIVE), column < size)
+    for i in tl.static_range(_HELD):
+        tl.store(codes + i * WIDTH + column, _encoded(_quotients(held[i], scale), NATIVE), i * WIDTH + column < size)
     if LONG:
-        for first in range(WIDTH, block, WIDTH):
-            scaled = tl.div_rn(_load(source, first + column, PACK), scale)
+        for first in range(_HELD * WIDTH, block, WIDTH):
+            scaled = _quotients(_load(source, first + column, PACK), scale)
             tl.store(codes + first + column, _encoded(scaled, NATIVE), first + column < size)
 
 
@@ -69,13 +82,13 @@ def _plan(rows: Rows, block: int, aligned: bool, dtype: torch.dtype, native: boo
     pack = pack_width(dtype)
     if not (aligned and block % pack == 0 and rows_in_packs(rows, pack, 0)):
         pack = 1
-    width = next((width for width in _WIDTHS if block <= width), _WIDTHS[-1])
+    width = next((width for width in _WIDTHS if block <= _HELD.value * width), _WIDTHS[-1])
     height = knob("PACKS", _PACKS) * pack // width
     return Launch(
         _quantize_kernel.aligned if pack > 1 else _quantize_kernel.general,
         triton.cdiv(rows.kept.count * triton.cdiv(rows.length, block), height),
         *(rows.kept.count, rows.length, block, hidden(rows.steps), axes_of(rows.kept)),
-        *(native, height, width, pack, block > width),
+        *(native, height, width, pack, block > _HELD.value * width),
     )
 
 

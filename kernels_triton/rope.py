@@ -11,7 +11,7 @@ from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from kernels_triton._lines import along, rows_in_packs
 from verify.ops.common.rows import Rows
 
-_PACKS = 128  # of each half of the pairs in a tile: one for each thread
+_PACKS = 256  # of each half of the pairs in a tile. On an H200, 93% of copy bandwidth, against 86% with 128
 
 
 @kernel("out", "x", "cos", "sin")

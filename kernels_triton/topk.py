@@ -9,11 +9,12 @@ from torch import Tensor
 
 from kernels_triton._common import axes_of, hidden, multiple, offset_of, pack_width, shown, store, widen
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
-from kernels_triton._lines import along, greatest, rows_in_packs, segment_of, tile_rows
+from kernels_triton._lines import along, greater, greatest, rows_in_packs, segment_of, tile_rows
+from kernels_triton._product import zero_sums
 from verify.ops.common.rows import Rows
-from verify.ops.topk import CHUNK, MERGED
+from verify.ops.topk import CHUNK, MERGED, SIFTED
 
-_PACKS = 512  # in a tile of groups
+_PACKS = 128  # in a tile of groups: one for each thread, so that each locates a single group
 _ENTRIES = 32  # that a program merges
 _PICKS = 256  # that a program scatters
 
@@ -35,22 +36,25 @@ def _key(values: tl.tensor) -> tl.tensor:
 @kernel("x")
 def _maxima_kernel(
     maxima: tl.tensor, x: tl.tensor, count: tl.int64, length: tl.int64, steps: tl.tuple, kept: tl.tuple,
-    ROWS: tl.constexpr, GROUP: tl.constexpr, PACK: tl.constexpr,
+    ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr, PACK: tl.constexpr,
 ) -> None:  # fmt: skip
     at, number, size = segment_of(tile_rows(ROWS), count, length, GROUP, kept)
-    column = tl.arange(0, GROUP)[None, :]
-    address = along(x, offset_of(at, kept, 0), number * GROUP + column, steps[0], PACK)
-    values = widen(tl.load(address, column < multiple(size, PACK), other=-float("inf")))
+    values = zero_sums(x, ROWS, WIDTH) - float("inf")
+    for first in tl.static_range(0, GROUP, WIDTH):
+        column = first + tl.arange(0, WIDTH)[None, :]
+        address = along(x, offset_of(at, kept, 0), number * GROUP + column, steps[0], PACK)
+        values = greater(values, widen(tl.load(address, column < multiple(size, PACK), other=-float("inf"))))
     store(maxima + offset_of(at, kept, 1) + number, greatest(values), size > 0)
 
 
 @planned
 def _maxima(rows: Rows, group: int, aligned: bool, dtype: torch.dtype) -> Launch:
     pack = pack_width(dtype) if aligned and rows_in_packs(rows, pack_width(dtype), 0) else 1
-    height = _PACKS * pack // group
+    width = max(group // 4, pack)
+    height = _PACKS * pack // width
     programs = triton.cdiv(rows.kept.count * triton.cdiv(rows.length, group), height)
     function = _maxima_kernel.aligned if pack > 1 else _maxima_kernel.general
-    return Launch(function, programs, *_layout(rows), height, group, pack)
+    return Launch(function, programs, *_layout(rows), height, group, width, pack)
 
 
 def topk_maxima(maxima: Tensor, x: Tensor, group: int, dtype: torch.dtype, rows: Rows) -> None:
@@ -58,25 +62,63 @@ def topk_maxima(maxima: Tensor, x: Tensor, group: int, dtype: torch.dtype, rows:
 
 
 @kernel()
-def _select_kernel(
-    values: tl.tensor, indices: tl.tensor, x: tl.tensor, chosen: tl.tensor, group_bits: tl.int32, candidates: tl.int64,
-    picks: tl.int32, count: tl.int64, length: tl.int64, steps: tl.tuple, kept: tl.tuple, ROWS: tl.constexpr,
-    WIDTH: tl.constexpr,
+def _sift_kernel(
+    sifted: tl.tensor, x: tl.tensor, chosen: tl.tensor, group_bits: tl.int32, candidates: tl.int64, k: tl.int32,
+    count: tl.int64, length: tl.int64, steps: tl.tuple, kept: tl.tuple, BITS: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each row of the tile is a chunk of the candidates, and picks the best that is left `picks` times.
+    """A program holds a stretch of the candidates, and finds its k-th key bit by bit. BITS tell values apart.
 
     With `chosen` the candidates are the elements of those groups, and a short last group is filled with -inf.
     """
-    at, number, size = segment_of(tile_rows(ROWS), count, candidates, WIDTH, kept)
-    origin, position = number * WIDTH, tl.broadcast_to(tl.arange(0, WIDTH)[None, :], [ROWS, WIDTH])
-    exists = position < size
+    at, number, size = segment_of(tile_rows(1), count, candidates, WIDTH, kept)
+    index, exists = number * WIDTH + tl.arange(0, WIDTH)[None, :], tl.arange(0, WIDTH)[None, :] < size
     if chosen is not None:
-        group = tl.load(chosen + offset_of(at, kept, 2) + ((origin + position) >> group_bits), exists, other=0)
-        position = (group.to(tl.int32) << group_bits) + (position & (1 << group_bits) - 1)
-        origin = tl.zeros_like(origin)
-    index = origin + position
+        group = tl.load(chosen + offset_of(at, kept, 2) + (index >> group_bits), exists, other=0)
+        index = (group << group_bits) + (index & (1 << group_bits) - 1)
     address = along(x, offset_of(at, kept, 0), index, steps[0], 1)
-    loaded = tl.load(address, exists & (index < length), other=-float("inf"))
+    key = _key(tl.load(address, exists & (index < length), other=-float("inf")))
+    key, wanted = tl.where(exists, key >> key.dtype.primitive_bitwidth - BITS, 0), tl.minimum(size, k).to(tl.int32)
+    least, above = tl.zeros([1, 1], key.dtype), tl.zeros([1, 1], tl.int32)
+    bit = tl.full([], 1 << BITS - 1, key.dtype)
+    for _ in range(BITS):
+        reach = tl.sum((key >= (least | bit)).to(tl.int32), 1, keep_dims=True)
+        least, above = tl.where(reach >= wanted, least | bit, least), tl.where(reach >= wanted, above, reach)
+        bit >>= 1
+    tally = tl.where(key > least, 1 << 16, (key == least).to(tl.int32))  # the greater, and the equal
+    before, ties = tl.cumsum(tally, 1) - tally, wanted - above
+    to = offset_of(at, kept, 1) + number * k + (before >> 16) + tl.minimum(before & 0xFFFF, ties)
+    tl.store(sifted + to, index, (key > least) | ((key == least) & (before & 0xFFFF < ties)))
+
+
+@planned
+def _sift(rows: Rows, group: int, candidates: int, k: int, dtype: torch.dtype, _all: bool) -> Launch:
+    width = next((width for width in (128, 512, 2048) if candidates <= width), SIFTED)
+    programs, bits = (
+        rows.kept.count * triton.cdiv(candidates, width),
+        19 if dtype is torch.float16 else 8 * dtype.itemsize,
+    )
+    settled = group.bit_length() - 1, candidates, k, *_layout(rows), bits, width
+    return Launch(_sift_kernel.general, programs, *settled, num_warps=max(1, width // 512))
+
+
+def topk_sift(
+    kept: Tensor, x: Tensor, chosen: Tensor | None, group: int, candidates: int, k: int, dtype: torch.dtype, rows: Rows
+) -> None:
+    _sift(rows, group, candidates, k, dtype, chosen is None)(kept, x, chosen)
+
+
+@kernel()
+def _select_kernel(
+    values: tl.tensor, indices: tl.tensor, x: tl.tensor, chosen: tl.tensor, candidates: tl.int64, picks: tl.int32,
+    count: tl.int64, _length: tl.int64, steps: tl.tuple, kept: tl.tuple, ROWS: tl.constexpr, WIDTH: tl.constexpr,
+) -> None:  # fmt: skip
+    """Each row of the tile is a chunk of the candidates, and picks the best that is left `picks` times."""
+    at, number, size = segment_of(tile_rows(ROWS), count, candidates, WIDTH, kept)
+    position = tl.broadcast_to(tl.arange(0, WIDTH)[None, :], [ROWS, WIDTH])
+    index, exists = number * WIDTH + position, position < size
+    if chosen is not None:
+        index = tl.load(chosen + offset_of(at, kept, 2) + index, exists, other=0)
+    loaded = tl.load(along(x, offset_of(at, kept, 0), index, steps[0], 1), exists, other=0)
     key, ranks = tl.where(exists, _key(loaded), 0), tl.full([ROWS, WIDTH], -1, tl.int32)
     for rank in range(picks):
         is_best = (key == tl.max(key, 1, keep_dims=True)) & (key != 0)
@@ -88,18 +130,19 @@ def _select_kernel(
 
 
 @planned
-def _select(rows: Rows, group: int, candidates: int, k: int, _dtype: torch.dtype) -> Launch:
+def _select(rows: Rows, candidates: int, k: int, _dtype: torch.dtype, _all: bool) -> Launch:
     width = next((width for width in (16, 64) if candidates <= width), CHUNK)
-    programs = triton.cdiv(rows.kept.count * triton.cdiv(candidates, width), CHUNK // width)
-    settled = group.bit_length() - 1, candidates, min(k, CHUNK), *_layout(rows), CHUNK // width, width
+    height = 4 if width == 16 else 1
+    programs = triton.cdiv(rows.kept.count * triton.cdiv(candidates, width), height)
+    settled = candidates, min(k, CHUNK), *_layout(rows), height, width
     return Launch(_select_kernel.general, programs, *settled, num_warps=1)  # so that no pick waits at a barrier
 
 
 def topk_select(
-    values: Tensor, indices: Tensor, x: Tensor, chosen: Tensor | None, group: int, candidates: int, k: int,
+    values: Tensor, indices: Tensor, x: Tensor, chosen: Tensor | None, candidates: int, k: int,
     dtype: torch.dtype, rows: Rows,
 ) -> None:  # fmt: skip
-    _select(rows, group, candidates, k, dtype)(values, indices, x, chosen)
+    _select(rows, candidates, k, dtype, chosen is None)(values, indices, x, chosen)
 
 
 @kernel()

@@ -21,7 +21,7 @@ from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.heads import LARGEST_HEAD, given_scale, require_groups, require_head_sizes, scale_of
 
-_BUSY_SPLITS = 4096  # over all sequences and KV heads
+_BUSY_SPLITS = 2048  # over all sequences and KV heads
 _MOST_SPLITS = 64
 _LEAST_SPLIT = 256  # tokens
 

@@ -1,7 +1,8 @@
 """topk: the k largest along a dim, in falling order. NaN is the largest, and of equals the first comes first.
 
-Each chunk of a row picks its own best in order, and these runs are then merged. A row that is much longer than k is
-first cut into groups: its k best lie in the k groups with the best maxima, so only those are searched.
+Each chunk of a row picks its own best in order, and these runs are then merged. A long row is first sifted: each
+stretch keeps the positions of its k best, in no order but their own, until k are left. A row that is much longer than
+k is cut into groups before that: its k best lie in the k groups with the best maxima, so only those are sifted.
 """
 
 import operator
@@ -21,6 +22,7 @@ from verify.ops.common.rows import Rows, rows_along
 
 CHUNK = 256  # candidates that one warp holds. `kChunk` in topk.cu
 MERGED = 16  # runs that one pass makes into one. `kMerged` in topk.cu
+SIFTED = 4096  # candidates that one block sifts. `kSifted` in topk.cu
 _GROUPS = (64, 32, 16, 8)
 
 Picks = tuple[Tensor, Tensor]  # values and indices, which lie alike in memory
@@ -39,11 +41,22 @@ def _rows(first: Tensor, *others: Tensor) -> Rows:
     return rows_along(first.shape, -1, first.stride(), *(each.stride() for each in others))
 
 
-def _group_size(length: int, k: int) -> int:
-    """1 where groups would spare little. Chosen candidates are told apart by 32-bit positions."""
-    if not 4 * CHUNK < length < 2**31 - _GROUPS[0]:
-        return 1
-    return next((group for group in _GROUPS if 4 * k * group <= length), 1)
+def _sifted(backend: Backend, x: Tensor, k: int) -> Tensor:
+    """The positions of the k best along the last axis, in rising order."""
+    length = x.shape[-1]
+    group = next((group for group in _GROUPS if length > SIFTED // 4 and 4 * k * group <= length), 1)
+    chosen, candidates = None, length
+    if group > 1:
+        maxima = x.new_empty((*x.shape[:-1], -(-length // group)))
+        backend.launcher("topk", "topk_maxima")(maxima, x, group, x.dtype, _rows(x, maxima))
+        chosen, candidates = _sifted(backend, maxima, k), k * group
+    while chosen is None or candidates > k:
+        whole, rest = divmod(candidates, SIFTED)
+        kept = x.new_empty((*x.shape[:-1], whole * k + min(rest, k)), dtype=torch.int64)
+        rows = _rows(x, kept, x if chosen is None else chosen)
+        backend.launcher("topk", "topk_sift")(kept, x, chosen, group, candidates, k, x.dtype, rows)
+        chosen, group, candidates = kept, 1, kept.shape[-1]
+    return chosen
 
 
 def _pick(backend: Backend, picks: Picks, x: Tensor) -> None:
@@ -53,12 +66,8 @@ def _pick(backend: Backend, picks: Picks, x: Tensor) -> None:
     def room(count: int) -> Picks:
         return x.new_empty((*x.shape[:-1], count)), x.new_empty((*x.shape[:-1], count), dtype=torch.int64)
 
-    group, chosen, candidates = _group_size(length, k), None, length
-    if group > 1:
-        maxima, best = x.new_empty((*x.shape[:-1], -(-length // group))), room(k)
-        backend.launcher("topk", "topk_maxima")(maxima, x, group, x.dtype, _rows(x, maxima))
-        _pick(backend, best, maxima)
-        chosen, candidates = best[1], k * group
+    chosen = _sifted(backend, x, k) if length > max(SIFTED // 4, 2 * k) and 2 * k <= SIFTED else None
+    candidates = length if chosen is None else k
 
     def runs_of(span: int) -> Picks:
         """Room for the best of each `span` candidates."""
@@ -67,7 +76,7 @@ def _pick(backend: Backend, picks: Picks, x: Tensor) -> None:
     span = CHUNK
     runs = runs_of(span)
     rows = _rows(x, runs[0], x if chosen is None else chosen)
-    backend.launcher("topk", "topk_select")(*runs, x, chosen, group, candidates, k, x.dtype, rows)
+    backend.launcher("topk", "topk_select")(*runs, x, chosen, candidates, k, x.dtype, rows)
     while span < candidates:
         merged = runs_of(span * MERGED)
         backend.launcher("topk", "topk_merge")(*merged, *runs, span, candidates, k, x.dtype, _rows(runs[0], merged[0]))

@@ -18,8 +18,8 @@ from verify.ops.common.layout import Shape, Strides
 from verify.ops.common.rows import Rows, result_strides, rows_along
 from verify.ops.sum import sum_into
 
-_PARTIAL_SUMS = 2**21  # of each gradient, over all teams: 8 MiB, which stay in the cache
-_LEAST_TEAMS = 128
+_PARTIAL_SUMS = 132 * 2**13  # of each gradient, over all teams: as many columns as a large GPU has under way at once
+_LEAST_TEAMS = 132
 _LEAST_ROWS_A_TEAM = 4
 
 

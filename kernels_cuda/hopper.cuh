@@ -69,6 +69,11 @@ KV_INLINE bool is_elected() {
 
 KV_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
+// The same, but it orders no writes other than those that set up barriers, and so need not wait for them.
+KV_INLINE void meet_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
 // A barrier of its own for some of a block's threads. They go on once so many have waited or passed.
 KV_INLINE void wait_at(int name, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
 KV_INLINE void pass(int name, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory"); }

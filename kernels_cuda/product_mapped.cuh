@@ -181,8 +181,8 @@ __global__ void __launch_bounds__(32 * (Shape::kWarps + 1), 3 - Shape::kGroups)
     const bool fetches = uniform(threadIdx.x / 32) == Shape::kWarps;
     if (fetches && threadIdx.x % 32 == 0) prefetch(job.a.map), prefetch(job.b.map);
     auto& shared = Shape::shared(1, Shape::kWarps << job.pair_bits);
-    if (job.pair_bits) sync_cluster();
-    else __syncthreads();
+    __syncthreads();
+    if (job.pair_bits) meet_cluster();
     await_earlier_kernels();
     if (fetches) {
       fetch_boxes<Shape>(job, shared);
@@ -191,7 +191,7 @@ __global__ void __launch_bounds__(32 * (Shape::kWarps + 1), 3 - Shape::kGroups)
     } else {
       multiply_boxes<Shape>(job, shared);
     }
-    if (job.cluster_bits) sync_cluster();  // other blocks may still be using this one's barriers and sums
+    if (job.cluster_bits) meet_cluster();  // other blocks may still be using this one's barriers and sums
   }
 }
 

@@ -1,6 +1,7 @@
 // Convolutions with few channels in a group, which tensor cores do not help. verify/ops/common/stencil.py orders the
 // digits. A thread takes N neighbouring lanes, and a strip of rows that share their weights.
 #include "counter.cuh"
+#include "team.cuh"
 
 constexpr int kStencilThreads = 128;
 
@@ -108,3 +109,76 @@ static void stencil_product(void* out, const void* a, const void* b, const void*
   });
 }
 KV_EXPORT(stencil_product)
+
+constexpr int kTapsThreads = 256, kTapsAtOnce = 9;
+
+struct TapSums {
+  Counter taps, pixels;
+  Move origin, group, filter;
+  Divisor chunks, filters, teams;  // a team is the groups of one block
+  int groups, lanes, share;
+  unsigned height, width, outputs;
+};
+
+// The weight's gradient. A block sums some taps of `lanes` neighbouring groups, over one share of the pixels.
+template <class T>
+__global__ void __launch_bounds__(kTapsThreads) taps_kernel(Acc<T>* parts, const T* a, const T* b, const TapSums s) {
+  __shared__ Acc<T> of_warps[kTapsThreads / 32][kTapsAtOnce][32];
+  unsigned split = blockIdx.x;
+  const int first = kTapsAtOnce * s.chunks.take(split), filter = s.filters.take(split);
+  const int lane = threadIdx.x % s.lanes, group = s.teams.take(split) * s.lanes + lane;
+  Move corner = s.origin, taps[kTapsAtOnce];
+  corner.add(filter, s.filter);
+  corner.add(group, s.group);
+#pragma unroll
+  for (int i = 0; i < kTapsAtOnce; ++i) taps[i] = s.taps.locate(min(first + i, s.taps.size - 1));
+  Acc<T> sums[kTapsAtOnce] = {};
+  const int end = group < s.groups ? min(int(split + 1) * s.share, s.pixels.size) : 0;
+#pragma unroll 2
+  for (int pixel = split * s.share + threadIdx.x / s.lanes; pixel < end; pixel += kTapsThreads / s.lanes) {
+    const Move at = s.pixels.locate(pixel, corner);
+    const Acc<T> upstream = widen(b[int(at.b)]);
+#pragma unroll
+    for (int i = 0; i < kTapsAtOnce; ++i) {
+      const bool inside = at.y + taps[i].y < s.height && at.x + taps[i].x < s.width;
+      sums[i] = fused(widen(inside ? a[int(at.a + taps[i].a)] : T{}), upstream, sums[i]);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kTapsAtOnce; ++i) {
+    for (int distance = s.lanes; distance < 32; distance *= 2) sums[i] += shuffle_xor(sums[i], distance);
+    of_warps[threadIdx.x / 32][i][threadIdx.x % 32] = sums[i];
+  }
+  __syncthreads();
+  for (int i = threadIdx.x / s.lanes; i < kTapsAtOnce; i += kTapsThreads / s.lanes) {
+    if (first + i >= s.taps.size || group >= s.groups) return;
+    Acc<T> sum = 0;
+    for (const auto& of_warp : of_warps) sum += of_warp[i][lane];
+    parts[int64_t(split) * s.outputs + s.taps.locate(first + i, corner).out] = sum;
+  }
+}
+
+static void stencil_taps(void* parts, const void* a, const void* b, DType dtype, Product p, int64_t lanes,
+                         cudaStream_t stream) {
+  const int64_t chunks = ceil_div(p.rows.size, kTapsAtOnce), teams = ceil_div(p.batch.size, lanes);
+  const TapSums s{{p, p.rows},
+                  {p, p.depth},
+                  Move(p.origin),
+                  Move(digit_of(p, p.batch).step),
+                  Move(digit_of(p, p.columns).step),
+                  Divisor(chunks),
+                  Divisor(p.columns.size),
+                  Divisor(teams),
+                  int(p.batch.size),
+                  int(lanes),
+                  int(ceil_div(p.depth.size, p.splits)),
+                  p.height,
+                  p.width,
+                  unsigned(p.batch.size * p.rows.size * p.columns.size)};
+  with_float_type(dtype, [&](auto zero) {
+    using T = decltype(zero);
+    taps_kernel<<<unsigned(chunks * p.columns.size * teams * p.splits), kTapsThreads, 0, stream>>>(
+        static_cast<Acc<T>*>(parts), static_cast<const T*>(a), static_cast<const T*>(b), s);
+  });
+}
+KV_EXPORT(stencil_taps)

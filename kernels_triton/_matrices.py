@@ -2,13 +2,14 @@
 
 import math
 
+import torch
 import triton
 import triton.language as tl
 
 from kernels_triton._common import hidden, locate, multiple, pack_width, shown, widen
 from kernels_triton._lab import knob
 from kernels_triton._launch import kernel, launch_tiles
-from kernels_triton._matrices_hopper import is_mappable, mapped_launch
+from kernels_triton._matrices_hopper import is_mappable, mapped_launch, mapped_tiling
 from kernels_triton._product import (
     BIAS,
     OUT,
@@ -31,11 +32,10 @@ from verify.ops.common.product import UNIT, Digit, Product, size_of
 # cannot be read 16 bytes at a time gain less from a kernel of their own, and come in many more kinds.
 _LEAST_PACKED_WORK, _LEAST_TUNED_WORK = 2**21, 2**26
 
-# By element size. On an H100, 4096^3 in bfloat16: WIDE 205 us, LARGE 267, and 306 with 8 warps.
-# 2048^3 in float32: 429 us; 438 to 479 with seven other tilings.
+# By element size. On an H100, 2048^3 in float32: 429 us; 438 to 479 with seven other tilings.
 MEDIUM = {2: Tiling(64, 64, 64, 4, 3), 4: Tiling(64, 64, 32, 4, 3), 8: Tiling(64, 64, 16, 4, 3)}
 LARGE = {2: Tiling(128, 128, 64, 4, 3), 4: Tiling(64, 128, 16, 4, 3)}
-WIDE = {2: Tiling(128, 256, 64, 8, 3)}  # needs Hopper's shared memory
+TURNED = Tiling(128, 128, 32, 8, 3)  # for float32 with a transposed a: 382 us on an H200, against 410
 
 
 @triton.jit
@@ -128,15 +128,18 @@ def _units(problem: Problem) -> list[tuple[str, int]]:
 
 def _tiling(problem: Problem) -> Tiling:
     product, dtype, card, units = problem.product, problem.dtype, problem.card, _units(problem)
-    packed = (units[0][1] > 1 and units[1][1] > 1) or is_mappable(problem)
+    mappable, packed = is_mappable(problem), units[0][1] > 1 and units[1][1] > 1
     if knob("TILING", None):
         return Tiling(*knob("TILING", None))
-    if product.work < (_LEAST_PACKED_WORK if packed else _LEAST_TUNED_WORK):
+    if product.work < (_LEAST_PACKED_WORK if packed or mappable else _LEAST_TUNED_WORK):
         return SMALL
+    if mappable:
+        return mapped_tiling(problem)
     if max(size_of(product.rows), size_of(product.columns)) <= SMALL.rows:
         return SMALL
-    for tilings in ((WIDE, LARGE) if is_mappable(problem) else (LARGE,)) if packed else ():
-        if (tiling := tilings.get(dtype.itemsize)) and tiling.suits(product, card):
+    turned = dtype is torch.float32 and units[0][0] == "rows" and not problem.tf32
+    for tiling in (TURNED if turned else None, LARGE.get(dtype.itemsize)) if packed else ():
+        if tiling and tiling.suits(product, card):
             return tiling
     return MEDIUM[dtype.itemsize]
 
@@ -146,7 +149,7 @@ def _plan(problem: Problem, tiling: Tiling) -> Function:
     rows, columns, depth = _digits(product)
     if tiling is SMALL:
         function, units = _matrices_kernel.general, [("", 1)] * 3
-    elif is_mappable(problem) and knob("MAPPED", 1):
+    elif is_mappable(problem):
         return mapped_launch(problem, tiling)
     else:
         function = _matrices_kernel.aligned if problem.aligned else _matrices_kernel.general

@@ -1,5 +1,7 @@
 """Products of half types on Hopper: programs stay resident, and the copy engine moves their tiles."""
 
+from dataclasses import replace
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -7,13 +9,23 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernels_triton._common import multiple, store, widen
-from kernels_triton._lab import knob
 from kernels_triton._launch import Launch, kernel
 from kernels_triton._product import Problem, Tiling, banded
 from verify.ops.common.binding import Function
 from verify.ops.common.product import UNIT, Digit, Product
 
 _SHARED_BYTES = 227 * 1024
+
+# With their times in ns on an H200: for each step, and for the rest of a tile.
+_TILINGS = {
+    Tiling(128, 256, 64, 8, 3): (630, 2500),
+    Tiling(128, 128, 64, 8, 4): (390, 1400),
+    Tiling(64, 128, 64, 4, 6): (250, 900),
+    Tiling(64, 64, 128, 4, 4): (380, 600),
+}
+_FEW_ROWS = {Tiling(16, 64, 128, 4, 4): (300, 600), Tiling(16, 32, 256, 4, 4): (470, 600)}
+_SHALLOW = Tiling(128, 128, 64, 4, 3)  # for a single step, where storing takes most of the time
+_JOINING_TIME = 2500
 
 
 @triton.jit
@@ -93,6 +105,28 @@ def is_mappable(problem: Problem) -> bool:
     return bool(_map("a", batch, rows, depth) and _map("b", batch, depth, columns))
 
 
+def mapped_tiling(problem: Problem) -> Tiling:
+    product, processors = problem.product, problem.card.multiprocessors
+    _, rows, _, depth = _digits(product)
+    if depth.size <= _SHALLOW.depth and _SHALLOW.suits(product, problem.card):
+        return _SHALLOW
+    times = {}
+    for tiling, (step, rest) in (_TILINGS | (_FEW_ROWS if rows.size <= 32 else {})).items():
+        tiles = replace(tiling, splits=1).count(product)
+        slots = processors * _resident(tiling)
+        for splits in {1, max(1, min(slots // tiles, product.splits))}:
+            each = triton.cdiv(depth.size, tiling.depth * splits) * step + rest
+            times[replace(tiling, splits=splits)] = (
+                triton.cdiv(tiles * splits, processors) * each + (splits > 1) * _JOINING_TIME
+            )
+    return min(times, key=times.__getitem__)
+
+
+def _resident(tiling: Tiling) -> int:
+    stage, results = 2 * tiling.depth * (tiling.rows + tiling.columns), 2 * tiling.rows * tiling.columns
+    return max(1, _SHARED_BYTES // (tiling.stages * stage + results + 1024))
+
+
 def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
     product = problem.product
     batch, rows, columns, depth = _digits(product)
@@ -105,9 +139,9 @@ def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
         assert found
         maps.append((*found[:2], [1, *(block[::-1] if found[2] else block)]))
         turns.append(found[2])
-    stage, results = 2 * tiling.depth * (tiling.rows + tiling.columns), 2 * tiling.rows * tiling.columns
-    resident = knob("RES", max(1, min(_SHARED_BYTES // (tiling.stages * stage + results + 1024), 4)))
-    programs = min(tiles, resident * problem.card.multiprocessors)
+    programs = min(tiles, _resident(tiling) * problem.card.multiprocessors)
+    # Programs that start early would crowd onto the multiprocessors that fall idle first.
+    early = _resident(tiling) == 1
     out_pack = 1 if n % 8 else 0 if product.splits == 1 and tiles > programs else 8
     out_map = [batch.size, m, n], [m * n, n, 1], [1, tiling.rows, tiling.columns]
     run = Launch(
@@ -115,9 +149,9 @@ def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
         programs,
         *(m, n, triton.cdiv(depth.size, tiling.depth * product.splits), batch.size),
         *(int(batch.a != 0), int(batch.b != 0), columns.bias, tiles, programs),
-        *(*turns, out_pack, tiling.rows, tiling.columns, tiling.depth, tiling.stages, out_pack == 0, knob("PDL", 0)),
+        *(*turns, out_pack, tiling.rows, tiling.columns, tiling.depth, tiling.stages, out_pack == 0, early),
         num_warps=tiling.warps,
-        launch_pdl=bool(knob("PDL", 0)),
+        launch_pdl=early,
     )
 
     def launch(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:

@@ -32,6 +32,8 @@ from verify.ops.attention import Sizes
 from verify.ops.common.binding import Function
 from verify.ops.common.layout import Strides
 
+_ON_HOPPER = {64: Tiling(64, 64, 3, 4, True), 128: Tiling(128, 64, 2, 4, True, True), 256: Tiling(128, 64, 2, 8, True)}
+
 
 @kernel("out", "query", "key", "value")
 def _attention_kernel(
@@ -66,10 +68,10 @@ def _tiling(queries: int, depth: int, dtype: torch.dtype, pack: int, card: Card)
     """Off Hopper the tiles fit in 99 KiB of shared memory."""
     if dtype.itemsize > 2 or pack == 1 or queries <= 32:
         return small_tiling(depth, dtype)
+    if card.hopper:
+        return _ON_HOPPER[max(depth, 64)]
     if depth <= 64:
         return Tiling(128, 64, 3, 4)
-    if card.hopper:
-        return Tiling(128, 128, 3, 8) if depth == 128 else Tiling(128, 64, 2, 8)
     return Tiling(128, 32, 3, 8) if depth == 128 else Tiling(64, 32, 2, 8)
 
 

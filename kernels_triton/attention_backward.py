@@ -144,7 +144,7 @@ def _tiling(function: Kernel, rows: int, depth: int, dtype: torch.dtype, pack: i
         return small_tiling(depth, dtype)
     if not card.hopper:
         return Tiling(64, 32, 2, 4)
-    return Tiling(128, 32 if function is _keys_kernel else 64, 3, 8)
+    return Tiling(64, 64, 3 if depth <= 64 else 2, 4, True, True)
 
 
 @planned

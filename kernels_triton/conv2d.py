@@ -24,7 +24,7 @@ from kernels_triton._product import (
     product_launcher,
     zero_sums,
 )
-from kernels_triton._windows import index_type, place, typed
+from kernels_triton._windows import index_type, place, typed, within
 from verify.ops.common.binding import Function
 from verify.ops.common.product import UNIT, Digit, size_of
 
@@ -32,11 +32,6 @@ from verify.ops.common.product import UNIT, Digit, size_of
 _LEAST_TUNED_WORK = 2**23
 # By element size. 64x64x56x56 with 64 3x3 filters in bfloat16, on an H100: 119 us; 125 to 158 with six other tilings.
 TUNED = {2: Tiling(128, 64, 32, 4, 3), 4: Tiling(128, 64, 16, 4, 3), 8: Tiling(64, 32, 16, 4, 3)}
-
-
-@triton.jit
-def _within(y: tl.tensor, x: tl.tensor, image: tl.tuple) -> tl.tensor:
-    return (y.to(tl.uint32) < shown(image[0]).to(tl.uint32)) & (x.to(tl.uint32) < shown(image[1]).to(tl.uint32))
 
 
 @triton.jit
@@ -137,7 +132,7 @@ def _windows_kernel(
     sums = zero_sums(a, COLUMNS, ROWS)
     for step in tl.range(start, end, DEPTH, num_stages=STAGES):
         of_a, at = _depths(step, depth, A, DEPTH, WHOLE, A_PACK // A_SIDE, A_PACK)
-        inside = _within(y[:, None] + place(at, depth, Y), x[:, None] + place(at, depth, X), image)
+        inside = within(y[:, None] + place(at, depth, Y), x[:, None] + place(at, depth, X), image)
         a_mask = inside & (multiple(row, A_SIDE) < m)[:, None] & (at < end)
         of_b, at = _depths(step, depth, B, DEPTH, WHOLE, B_PACK // B_SIDE, B_PACK)
         b_mask = (multiple(column, B_SIDE) < n)[:, None] & (at < end)
@@ -151,7 +146,7 @@ def _windows_kernel(
         for leftmost in range(first_column, tl.minimum(first_column + COLUMNS, n), 16):
             few, again = leftmost + tl.arange(0, 16), zero_sums(a, 16, ROWS)
             for term in tl.range(start, end, num_stages=1):
-                real = _within(y + place(term, depth, Y), x + place(term, depth, X), image) & (row < m)
+                real = within(y + place(term, depth, Y), x + place(term, depth, X), image) & (row < m)
                 pixels = widen(tl.load(a + a_rows + place(term, depth, A), real, other=0))
                 weights = widen(tl.load(b + b_first + few * columns[B] + place(term, depth, B), few < n, other=0))
                 again += tl.where(real[None, :], weights[:, None] * pixels[None, :], 0)

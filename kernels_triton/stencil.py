@@ -8,11 +8,15 @@ from torch import Tensor
 from kernels_triton._common import hidden, multiple, pack_width, store, widen
 from kernels_triton._lab import knob
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
-from kernels_triton._product import BIAS, OUT, SIZE, A, B, X, Y, zero_sums
-from kernels_triton._windows import typed
-from verify.ops.common.product import Product, size_of
+from kernels_triton._product import BIAS, OUT, SIZE, A, B, X, Y, digits_of, zero_sums
+from kernels_triton._windows import place, typed, within
+from verify.ops.common.product import Digit, Product, size_of
+from verify.ops.common.stencil import TAPS_AT_ONCE
 
 _THREADS = tl.constexpr(128)
+_MOST_TAPS = 9  # down, that a thread takes at a time
+_LEAST_TUNED_WORK = 2**18  # multiply-adds. With fewer, one compiled kernel serves windows of every size
+_TAPS_AT_ONCE = tl.constexpr(TAPS_AT_ONCE)
 
 
 @triton.jit
@@ -31,36 +35,33 @@ def _lanes(data: tl.tensor, offset: tl.tensor, PACK: tl.constexpr) -> tl.tensor:
 @kernel("out", "a", "b")
 def _stencil_kernel(
     out: tl.tensor, a: tl.tensor, b: tl.tensor, bias: tl.tensor, digits: tl.tuple, image: tl.tuple, threads: tl.int32,
-    omit_outside: tl.int32, PACK: tl.constexpr, ROWS: tl.constexpr, TAPS: tl.constexpr,
+    OMIT_OUTSIDE: tl.constexpr, PACK: tl.constexpr, ROWS: tl.constexpr, TAPS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """If it takes several TAPS at a time, a tap down is a row down, so that one load serves them all."""
+    """If it takes all TAPS down at a time, a tap down is a row down, so that one load serves them all."""
     corner, lane, near, row, far, farthest, down, across = [typed(digit, tl.int32) for digit in digits]
-    height, width = typed(image, tl.uint32)
     index = tl.program_id(0) * _THREADS + tl.arange(0, _THREADS)[:, None]
     lanes, strips, exists = lane[SIZE] // PACK, tl.cdiv(row[SIZE], ROWS), index < threads
     corner, index = _moved(corner, index % lanes * PACK, lane), index // lanes
     corner, index = _moved(corner, index % near[SIZE], near), index // near[SIZE]
     first, index = index % strips * ROWS, index // strips
     corner = _moved(_moved(_moved(corner, first, row), index % far[SIZE], far), index // far[SIZE], farthest)
-    rows = tl.where(exists, row[SIZE] - first, 0)
+    rows = tl.where(exists, row[SIZE] - first, -TAPS)
 
     sums = (zero_sums(out, _THREADS, PACK),) * ROWS
     for top in range(0, down[SIZE], TAPS):
-        taps = tl.minimum(down[SIZE] - top, TAPS)
         for column in tl.range(across[SIZE], num_stages=1):
             at = _moved(_moved(corner, top, down), column, across)
             pixels: tl.tuple = ()
-            counts: tl.tuple = ()
+            insides: tl.tuple = ()
             for i in tl.static_range(ROWS + TAPS - 1):
-                y, x = (at[Y] + i * row[Y]).to(tl.uint32), (at[X] + i * row[X]).to(tl.uint32)
-                inside = exists & (i < rows + taps - 1) & (y < height) & (x < width)
-                pixels += (widen(tl.load(_lanes(a, at[A] + i * row[A], PACK), inside, other=0)),)
-                counts += (inside | (omit_outside == 0),)
+                insides += ((i < rows + TAPS - 1) & within(at[Y] + i * row[Y], at[X] + i * row[X], image),)
+                pixels += (widen(tl.load(_lanes(a, at[A] + i * row[A], PACK), insides[i], other=0)),)
             for tap in tl.static_range(TAPS):
-                weights = widen(tl.load(_lanes(b, at[B] + tap * down[B], PACK), exists & (tap < taps), other=0))
+                weights = widen(tl.load(_lanes(b, at[B] + tap * down[B], PACK), exists, other=0))
                 added: tl.tuple = ()
                 for i in tl.static_range(ROWS):
-                    added += (tl.where(counts[i + tap] & (tap < taps), sums[i] + pixels[i + tap] * weights, sums[i]),)
+                    more = sums[i] + pixels[i + tap] * weights
+                    added += (tl.where(insides[i + tap], more, sums[i]) if OMIT_OUTSIDE else more,)
                 sums = added
     terms = zero_sums(out, _THREADS, PACK)
     if bias is not None:
@@ -71,14 +72,14 @@ def _stencil_kernel(
 
 @planned
 def _plan(product: Product, pack: int, slides: bool, _dtype: torch.dtype, _biased: bool) -> Launch:
-    rows = knob("STRIP", 8 if pack == 1 else 4)
+    rows, taps = knob("STRIP", 8 if pack == 1 else 4), product.depth[0].size
     threads = size_of(product.columns + product.batch) // pack * triton.cdiv(size_of(product.rows), rows)
     digits = (product.origin, *product.columns, *product.rows, *product.batch, *product.depth)
     return Launch(
         _stencil_kernel.aligned if pack > 1 else _stencil_kernel.general,
         triton.cdiv(threads, _THREADS.value),
-        *(tuple(map(hidden, digits)), hidden(product.image), threads, int(product.omit_outside)),
-        *(pack, rows, 3 if slides else 1),
+        *(tuple(map(hidden, digits)), hidden(product.image), threads, product.omit_outside),
+        *(pack, rows, taps if slides and taps <= _MOST_TAPS and product.work >= _LEAST_TUNED_WORK else 1),
     )
 
 
@@ -87,3 +88,54 @@ def stencil_product(
 ) -> None:
     pack = pack_width(dtype) if not run % pack_width(dtype) and all_aligned(out, a, b) else 1
     _plan(product, pack, slides, dtype, bias is not None)(out, a, b, bias)
+
+
+@kernel()
+def _taps_kernel(
+    parts: tl.tensor, a: tl.tensor, b: tl.tensor, digits: tl.tuple, taps: tl.tuple, pixels: tl.tuple, image: tl.tuple,
+    sizes: tl.tuple, LANES: tl.constexpr, PIXELS: tl.constexpr,
+) -> None:  # fmt: skip
+    """The weight's gradient. A program sums some taps of LANES neighbouring groups, over one share of the pixels."""
+    origin, group, filters = [typed(digit, tl.int32) for digit in digits]
+    count, depth, share = typed(sizes, tl.int32)
+    chunks, teams, program = tl.cdiv(count, _TAPS_AT_ONCE), tl.cdiv(group[SIZE], LANES), tl.program_id(0)
+    first, rest = program % chunks * _TAPS_AT_ONCE, program // chunks // filters[SIZE]
+    split, thread = rest // teams, tl.arange(0, PIXELS * LANES)
+    groups = rest % teams * LANES + thread % LANES
+    origin = _moved(origin, program // chunks % filters[SIZE], filters)
+    corner, end = _moved(origin, groups, group), tl.minimum((split + 1) * share, depth)
+    sums = (zero_sums(parts, 1, PIXELS * LANES).reshape(PIXELS * LANES),) * _TAPS_AT_ONCE
+    for start in tl.range(split * share, end, PIXELS, num_stages=1):
+        pixel = start + thread // LANES
+        exists = (pixel < end) & (groups < group[SIZE])
+        upstream = widen(tl.load(b + corner[B] + place(pixel, pixels, B), exists, other=0))
+        at = corner[A] + place(pixel, pixels, A)
+        y, x = corner[Y] + place(pixel, pixels, Y), corner[X] + place(pixel, pixels, X)
+        added: tl.tuple = ()
+        for i in tl.static_range(_TAPS_AT_ONCE):
+            tap = tl.minimum(first + i, count - 1)
+            inside = exists & within(y + place(tap, taps, Y), x + place(tap, taps, X), image)
+            added += (sums[i] + widen(tl.load(a + (at + place(tap, taps, A)), inside, other=0)) * upstream,)
+        sums = added
+    groups = rest % teams * LANES + tl.arange(0, LANES)
+    parts += split.to(tl.int64) * count * filters[SIZE] * group[SIZE] + origin[OUT]
+    for i in tl.static_range(_TAPS_AT_ONCE):
+        address = parts + groups * group[OUT] + place(first + i, taps, OUT)
+        tl.store(address, tl.sum(sums[i].reshape(PIXELS, LANES), 0), (groups < group[SIZE]) & (first + i < count))
+
+
+@planned
+def _plan_taps(product: Product, lanes: int, _dtype: torch.dtype) -> Launch:
+    groups, filters, taps, depth = map(size_of, (product.batch, product.columns, product.rows, product.depth))
+    fields = len(Digit._fields)
+    digits = hidden(product.origin), *digits_of(product.batch, 1, fields), *digits_of(product.columns, 1, fields)
+    return Launch(
+        _taps_kernel.general,
+        triton.cdiv(taps, TAPS_AT_ONCE) * filters * triton.cdiv(groups, lanes) * product.splits,
+        *(digits, digits_of(product.rows, 3, fields), digits_of(product.depth, 3, fields), hidden(product.image)),
+        *(hidden((taps, depth, triton.cdiv(depth, product.splits))), lanes, 2 * _THREADS.value // lanes),
+    )
+
+
+def stencil_taps(parts: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype, product: Product, lanes: int) -> None:
+    _plan_taps(product, lanes, dtype)(parts, a, b)

@@ -51,7 +51,7 @@ def benchmark(seconds=1.0, **info):
 
 
 def gate(old, gpu="NVIDIA H200"):
-    return Gate(Timings(Machine(gpu), (old,)), live=True)
+    return Gate(Timings(Machine(gpu), (old,)), Machine(gpu), live=True)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,38 @@ def test_what_looks_slower_is_measured_again(times, kept, used):
     tries = iter(map(benchmark, times))
     assert gate(benchmark()).confirmed(next(tries), lambda: next(tries)).median == kept
     assert len(times) - len(list(tries)) == used
+
+
+def paced(seconds, cost, share=0.95):
+    return benchmark(seconds, share=share, yardstick={"name": "torch's matmul", "cost": cost, "iqr": 0.002})
+
+
+@pytest.mark.parametrize(
+    ("seconds", "cost", "share", "said"),
+    [
+        (1.05, 1.0, 0.95, None),  # a slower card
+        (1.02, 1.06, 0.95, "6.0% slower beside torch's matmul"),  # slower code on a faster card
+        (1.0, 1.06, 0.3, None),  # work that a faster card does not help
+        (1.05, 1.08, 0.3, "5.0% slower:"),
+    ],
+)
+def test_the_state_of_the_card_cancels(seconds, cost, share, said):
+    found = gate(paced(1, 1, share)).regressions(paced(seconds, cost, share))
+    assert [said in each for each in found] == ([True] if said else [])
+
+
+def test_a_faster_torch_does_not_make_a_kernel_slower():
+    old = Timings(Machine("H200", {"torch": "2.11"}), (paced(1, 1),))
+    newer = Gate(old, Machine("H200", {"torch": "2.14"}))
+    assert not newer.regressions(paced(1, 1.1))
+    assert newer.regressions(paced(1.06, 1.16))
+
+
+@pytest.mark.parametrize("peer", [lambda slow: {"eager": {"seconds": slow}}, lambda slow: {"ceiling": 700 / slow}])
+def test_a_baseline_with_no_yardstick_holds_products_against_torch_in_the_same_run(peer):
+    old = gate(benchmark(unit="TFLOP/s", **peer(1)))
+    assert not old.regressions(benchmark(1.04, unit="TFLOP/s", **peer(1.03)))
+    assert old.regressions(benchmark(1.07, unit="TFLOP/s", **peer(1.01)))
 
 
 def test_a_pass_that_launches_nothing_is_slower_only_once_it_does():
@@ -95,4 +127,4 @@ def test_resources_that_are_no_longer_known_are_an_error():
 
 def test_another_version_is_named():
     old, new = (Timings(Machine("H200", {"triton": version}), (benchmark(),)) for version in ("3.6", "3.8"))
-    assert Gate(old).verdict(new).notes == ("triton was 3.6 for the baseline, and is 3.8 now",)
+    assert Gate(old, new.machine).verdict(new).notes == ("triton was 3.6 for the baseline, and is 3.8 now",)

@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,19 +18,35 @@ _COMPUTE_BOUND_FROM = 16  # operations for each byte
 _HOST = 5e-5
 
 
-@functools.cache
-def copy_bandwidth() -> float:
-    """Bytes read and written in a second."""
-    source = torch.empty(min(_COPIED, torch.cuda.mem_get_info()[0] // 4) // 4, device="cuda").fill_(1.2345)
-    target = torch.empty_like(source)
-    return 2 * source.nbytes / statistics.median(stopwatch.by_events([lambda: target.copy_(source)], _HOST))
+@dataclass(frozen=True)
+class Ceiling:
+    """A device copy, or with a dtype torch's matrix product in it."""
+
+    dtype: torch.dtype | None = None
+
+    @property
+    def name(self) -> str:
+        return "a device copy" if self.dtype is None else f"torch's matmul in {str(self.dtype).removeprefix('torch.')}"
+
+    def action(self) -> tuple[stopwatch.Action, int]:
+        """And the bytes that it reads and writes, or its operations."""
+        if self.dtype is None:
+            source = torch.empty(_copied_bytes() // 4, device="cuda").fill_(1.2345)
+            return functools.partial(torch.empty_like(source).copy_, source), 2 * source.nbytes
+        # Zeros would draw less power and run faster.
+        a, b = torch.randn(2, _SIDE, _SIDE, dtype=self.dtype, device="cuda", generator=torch.Generator("cuda"))
+        return functools.partial(torch.matmul, a, b), 2 * _SIDE**3
 
 
 @functools.cache
-def matmul_rate(dtype: torch.dtype) -> float:
-    """On random data, as zeros draw less power and run faster."""
-    a, b = torch.randn(2, _SIDE, _SIDE, dtype=dtype, device="cuda", generator=torch.Generator("cuda"))
-    return 2 * _SIDE**3 / statistics.median(stopwatch.by_events([lambda: a @ b], _HOST))
+def _copied_bytes() -> int:
+    return min(_COPIED, torch.cuda.mem_get_info()[0] // 8)
+
+
+@functools.cache
+def _rate_of(ceiling: Ceiling) -> float:
+    action, amount = ceiling.action()
+    return amount / statistics.median(stopwatch.by_events([action], _HOST))
 
 
 class _Counting(OpMode):
@@ -55,11 +72,22 @@ def flops_of(work: Work) -> int:
     return counting.flops
 
 
-def rates(work: Work, seconds: float, traffic: int) -> dict[str, Any]:
-    flops = flops_of(work)
-    if flops > _COMPUTE_BOUND_FROM * traffic:
-        dtypes = [value.dtype for value in work.values.values() if torch.is_tensor(value)]
-        rate, ceiling, unit = flops / 1e12, matmul_rate(coarsest(dtypes or [torch.float32])) / 1e12, "TFLOP/s"
-    else:
-        rate, ceiling, unit = traffic / 1e9, copy_bandwidth() / 1e9, "GB/s"
-    return {"flops": flops, "rate": rate / seconds, "unit": unit, "ceiling": ceiling, "share": rate / seconds / ceiling}
+def ceiling_of(work: Work, flops: int, traffic: int) -> Ceiling:
+    if flops <= _COMPUTE_BOUND_FROM * traffic:
+        return Ceiling()
+    dtypes = [value.dtype for value in work.values.values() if torch.is_tensor(value)]
+    return Ceiling(coarsest(dtypes or [torch.float32]))
+
+
+def beside(ceiling: Ceiling, replay: stopwatch.Action, calls: int) -> dict[str, Any]:
+    """A call's cost: the bytes or operations that the ceiling gets through in its time, on a card in the same state."""
+    action, amount = ceiling.action()
+    ratios = [ratio * amount / calls for ratio in stopwatch.in_turns(replay, action)]
+    low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
+    return {"name": ceiling.name, "cost": middle, "iqr": high - low}
+
+
+def rates(ceiling: Ceiling, flops: int, seconds: float, traffic: int) -> dict[str, Any]:
+    amount, scale, unit = (traffic, 1e9, "GB/s") if ceiling.dtype is None else (flops, 1e12, "TFLOP/s")
+    rate, best = amount / scale / seconds, _rate_of(ceiling) / scale
+    return {"flops": flops, "rate": rate, "unit": unit, "ceiling": best, "share": rate / best}

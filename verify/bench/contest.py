@@ -5,11 +5,12 @@ import statistics
 import time
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from verify.bench.ceilings import rates
+from verify.bench.ceilings import beside, ceiling_of, flops_of, rates
 from verify.bench.expected import Expected
 from verify.bench.footprint import footprint_of
 from verify.bench.measure import Measurement, first_call, measure
@@ -67,11 +68,23 @@ class Contest:
         return Expected(self.work)
 
     @functools.cached_property
+    def _flops(self) -> int:
+        return flops_of(self.work)
+
+    def _own(self, kernel: Callee) -> Measurement:
+        """Its graph is let go before the peers need the memory."""
+        own = measure(functools.partial(TimedCall, self.work, kernel), self._expected)
+        if own.replay is None:
+            return own
+        yardstick = beside(ceiling_of(self.work, self._flops, own.bytes), own.replay.graph.replay, own.replay.calls)
+        return replace(own, facts=own.facts | {"yardstick": yardstick}, replay=None)
+
+    @functools.cached_property
     def _peer_measurements(self) -> dict[str, Measurement]:
         measured = {}
         for peer in self._peers:
             try:
-                measured[peer] = measure(functools.partial(self._peer_call, peer), None)
+                measured[peer] = replace(measure(functools.partial(self._peer_call, peer), None), replay=None)
             except Exception as error:
                 if is_driver_error(error):
                     raise
@@ -95,7 +108,7 @@ class Contest:
         if name in self._timed and current_mode() == "gpu":  # it looked slower, which a throttled card explains too
             time.sleep(_REST)
         self._timed.add(name)
-        own = measure(functools.partial(TimedCall, self.work, kernel), self._expected)
+        own = self._own(kernel)
         stats, peers = stats_of(own.seconds), self._peer_measurements
         # An implementation that saves more for its backward pass gets no credit for moving it.
         traffic = min(each.bytes for each in (own, *peers.values()))
@@ -116,6 +129,6 @@ class Contest:
                 call = TimedCall(self.work, kernel)
             info["resources"], gap = footprint_of(call)
         elif traffic and stats["median"] > info.get("resolution", 0):
-            info |= rates(self.work, stats["median"], traffic)
+            info |= rates(ceiling_of(self.work, self._flops, traffic), self._flops, stats["median"], traffic)
         info["not_checked"] = list(filter(None, (self._expected.gap, *self._gaps, gap)))
         return Benchmark(name, stats, info)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from verify.bench.changes import Change, change_of
 from verify.bench.timings import EMULATED, Benchmark, Machine, Timings
 from verify.bench.units import duration
 from verify.errors import UsageError
 
 THRESHOLD = 3.0  # percent
 _REMEASURES = 2
-_IQR_A_STDDEV = 1.349
 
 
 def check_threshold(percent: float) -> float:
@@ -24,15 +24,6 @@ def require_same_gpu(old: Machine, new: Machine, source: str) -> None:
         raise UsageError(f"{source} is from another GPU: {theirs}, against {ours}")
 
 
-def _spread(benchmark: Benchmark) -> float:
-    return benchmark.stats.get("iqr", _IQR_A_STDDEV * benchmark.stats.get("stddev", 0))
-
-
-def _noise(old: Benchmark, new: Benchmark) -> float:
-    """A shift of more than this parts the middle halves of the two samples."""
-    return max((_spread(old) + _spread(new)) / 2, min(each.info.get("resolution", 0) for each in (old, new)))
-
-
 @dataclass(frozen=True)
 class Verdict:
     regressions: tuple[str, ...] = ()
@@ -44,6 +35,7 @@ class Verdict:
 @dataclass(frozen=True)
 class Gate:
     baseline: Timings
+    machine: Machine  # of the run that it judges
     threshold: float = THRESHOLD
     live: bool = False
 
@@ -55,25 +47,30 @@ class Gate:
     def _old(self, name: str) -> Benchmark | None:
         return next((each for each in self.baseline.benchmarks if each.name == name), None)
 
-    def _past_threshold(self, old: float, new: float) -> bool:
-        return new > old * (1 + self.threshold / 100 + 1e-12)
+    def _change(self, old: Benchmark, new: Benchmark) -> Change:
+        return change_of(old, new, self.baseline.machine.versions.get("torch") == self.machine.versions.get("torch"))
 
     def _slower(self, old: Benchmark, new: Benchmark) -> bool:
-        past_noise = new.median - old.median > _noise(old, new)
-        return self.judges_time and self._past_threshold(old.median, new.median) and past_noise
+        return self.judges_time and self._change(old, new).is_slower(self.threshold)
+
+    def _told(self, old: Benchmark, new: Benchmark, change: Change) -> str:
+        how = f"{change.ratio - 1:.1%} slower" if change.ratio > 1 else f"{1 / change.ratio - 1:.1%} faster"
+        times = f"{duration(old.median)} before, {duration(new.median)} now"
+        beside = f" beside {change.beside}" if change.beside else ""
+        return f"{new.name} is {how}{beside}: {times} (noise {duration(change.noise * old.median)})"
 
     def _growth(self, old: Benchmark, new: Benchmark) -> Iterator[str]:
         for kernel, usage in new.resources.items() if old.resources else ():
             # A kernel under a new name is held to the most that any took before.
             before = [old.resources[kernel]] if kernel in old.resources else list(old.resources.values())
             for what, amount in usage.items():
-                if self._past_threshold(most := max(each.get(what, 0) for each in before), amount):
+                if amount > (most := max(each.get(what, 0) for each in before)) * (1 + self.threshold / 100 + 1e-12):
                     yield f"{new.name}: {what.replace('_', ' ')} of {kernel} went from {most} to {amount}"
 
     def regressions(self, new: Benchmark) -> list[str]:
         if (old := self._old(new.name)) is None:
             return []
-        slower = [f"{new.name} is {_change(old, new)}"] if self._slower(old, new) else []
+        slower = [self._told(old, new, self._change(old, new))] if self._slower(old, new) else []
         return [*slower, *self._growth(old, new)]
 
     def confirmed(self, new: Benchmark, measure_again: Callable[[], Benchmark]) -> Benchmark:
@@ -81,18 +78,19 @@ class Gate:
         old, tries = self._old(new.name), [new]
         while old and len(tries) <= _REMEASURES and self._slower(old, new):
             tries.append(measure_again())
-            new = min(tries, key=lambda each: each.median)
+            new = min(tries, key=lambda each: self._change(old, each).ratio)
         return new
 
     def _remarks(self, old: Benchmark, new: Benchmark) -> Iterator[str]:
         if not self.judges_time:
             if not old.resources:
                 yield f"{new.name} is not gated: the baseline knows no registers, spills or shared memory for it"
-        elif self._past_threshold(old.median, new.median) and not self._slower(old, new):
-            if new.median - old.median > new.info.get("resolution", 0):
-                yield f"{new.name} is {_change(old, new)}, which is within the noise"
+        elif (change := self._change(old, new)).is_past(self.threshold):
+            if not self._slower(old, new) and new.median - old.median > new.info.get("resolution", 0):
+                yield f"{self._told(old, new, change)}, which is within the noise"
         elif self._slower(new, old):
-            yield f"{new.name} is {_change(old, new)}"
+            back = self._change(new, old)
+            yield self._told(old, new, Change(1 / back.ratio, back.noise / back.ratio, back.beside))
 
     def verdict(self, run: Timings, expected: Callable[[Benchmark], bool] = lambda old: True) -> Verdict:
         """`expected` tells which benchmarks of the baseline this run was meant to have."""
@@ -117,12 +115,6 @@ class Gate:
         regressions = [found for new in run.benchmarks for found in self.regressions(new)]
         judged = sum(self.judges_time or bool(old.resources and new.resources) for old, new in pairs)
         return Verdict(tuple(regressions), tuple(errors), tuple(notes), judged)
-
-
-def _change(old: Benchmark, new: Benchmark) -> str:
-    ratio = new.median / old.median
-    how = f"{ratio - 1:.1%} slower" if ratio > 1 else f"{1 / ratio - 1:.1%} faster"
-    return f"{how}: {duration(old.median)} before, {duration(new.median)} now (noise {duration(_noise(old, new))})"
 
 
 def _version_changes(old: Machine, new: Machine) -> Sequence[str]:

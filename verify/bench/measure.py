@@ -27,10 +27,20 @@ class WrongResult(AssertionError):
 
 
 @dataclass(frozen=True)
+class Replay:
+    """A graph of calls that was timed, and can be timed again."""
+
+    graph: torch.cuda.CUDAGraph
+    calls: int
+    held: Any  # the memory that it works on
+
+
+@dataclass(frozen=True)
 class Measurement:
     seconds: list[float]
     bytes: int  # that the pass reads and writes, each once
     facts: dict[str, Any] = field(default_factory=dict)
+    replay: Replay | None = None
 
 
 def _require_right(expected: Expected | None, call: TimedCall, results: Results, when: str) -> None:
@@ -90,7 +100,7 @@ def _copies(traffic: int) -> int:
 
 def _by_graph(
     make: Callable[[], TimedCall], expected: Expected | None, copies: int, laps: int, earlier: Results
-) -> list[float] | None:
+) -> tuple[list[float], Replay] | None:
     """None unless a replay gives the right result: a launch on another stream is silently left out of a graph."""
     synchronize()
     with torch.cuda.stream(stopwatch.side_stream()):  # a backward pass runs on the stream of its forward pass
@@ -124,7 +134,7 @@ def _by_graph(
         return None
     seconds = stopwatch.by_replay(graph, laps * copies)
     _require_right(expected, last, replayed(), "after")
-    return seconds
+    return seconds, Replay(graph, laps * copies, (calls, returned))
 
 
 def _on_the_gpu(
@@ -140,12 +150,11 @@ def _on_the_gpu(
     # What a call writes in place is only right after a single lap.
     in_place = any(slot.mutable for slot in call.work.slots)
     laps = 1 if in_place else math.ceil(stopwatch.calls_a_round(max(rough - host, rough / 8), _MOST_CALLS) / copies)
-    seconds = None if expected and expected.blind else _by_graph(make, expected, copies, laps, results)
-    if seconds is None:
-        seconds = stopwatch.by_events([call, *(make() for _ in range(copies - 1))], host)
-        facts |= {"clock": "events", "resolution": _EVENT_RESOLUTION}
-        _check_again(expected, call)
-    return Measurement(seconds, traffic, facts)
+    if not (expected and expected.blind) and (timed := _by_graph(make, expected, copies, laps, results)):
+        return Measurement(timed[0], traffic, facts, timed[1])
+    seconds = stopwatch.by_events([call, *(make() for _ in range(copies - 1))], host)
+    _check_again(expected, call)
+    return Measurement(seconds, traffic, facts | {"clock": "events", "resolution": _EVENT_RESOLUTION})
 
 
 def measure(make: Callable[[], TimedCall], expected: Expected | None) -> Measurement:

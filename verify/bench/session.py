@@ -81,34 +81,41 @@ class Timer:
                 yield Event(target, piece, timed)
 
 
+def side_by_side(wave: Sequence[Timer], prepare: Callable[[Timer], None]) -> None:
+    """A timer on its own gains nothing from it."""
+    with ThreadPoolExecutor(len(wave)) as pool:
+        try:
+            list(pool.map(prepare, wave if len(wave) > 1 else ()))
+        except BaseException:
+            for timer in wave:
+                timer.cancelled = True
+            stop_servers()  # or the threads would wait for their compilers
+            raise
+
+
 class Session:
     def __init__(self, jobs: Sequence[Job], at_once: int, show: Show) -> None:
-        self._timers, self._at_once = [Timer(job, show) for job in jobs], at_once
+        self.timers, self._at_once = [Timer(job, show) for job in jobs], at_once
 
     def __enter__(self) -> "Session":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for timer in self._timers:
+        for timer in self.timers:
             timer.worker.restart()
 
     def machine(self) -> Machine:
         try:
-            return self._timers[0].ask("machine")
+            return self.timers[0].ask("machine")
         except Untimed as untimed:
             raise UsageError(f"cannot look at this machine: {untimed.why}") from None
 
+    def waves(self) -> Iterator[Sequence[Timer]]:
+        return (self.timers[start : start + self._at_once] for start in range(0, len(self.timers), self._at_once))
+
     def events(self, gate: Gate | None) -> Iterator[Event]:
-        for start in range(0, len(self._timers), self._at_once):
-            wave = self._timers[start : start + self._at_once]
-            with ThreadPoolExecutor(len(wave)) as pool:
-                try:
-                    list(pool.map(Timer.build, wave if len(wave) > 1 else ()))
-                except BaseException:
-                    for timer in wave:
-                        timer.cancelled = True
-                    stop_servers()  # or the threads would wait for their compilers
-                    raise
+        for wave in self.waves():
+            side_by_side(wave, Timer.build)
             for timer in wave:
                 yield from timer.events(gate)
                 timer.worker.restart()

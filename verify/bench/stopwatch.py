@@ -18,6 +18,7 @@ Action = Callable[[], Any]
 
 _ROUND = 2e-3  # seconds; events are good to about a microsecond
 _WARM_UP, _MEASURE = 0.03, 0.06  # seconds
+_TURN, _SETTLE = 1e-3, 0.04  # seconds
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 30
 _CYCLES_A_SECOND = 2e9
 
@@ -57,6 +58,18 @@ def by_replay(graph: torch.cuda.CUDAGraph, calls: int) -> list[float]:
         graph.replay()
     pending = [_between_events([graph.replay] * replays) for _ in range(_rounds(once * replays))]
     return [seconds() / (replays * calls) for seconds in pending]
+
+
+def in_turns(first: Action, second: Action) -> list[float]:
+    """For each round, the time of one action over the other's. A turn is too short for the card's clock to follow it."""
+    once = [rough_seconds(first), rough_seconds(second)]
+    turns = [[action] * math.ceil(_TURN / seconds) for action, seconds in zip((first, second), once, strict=True)]
+    a_round = sum(len(turn) * seconds for turn, seconds in zip(turns, once, strict=True))
+    for _ in range(math.ceil(_SETTLE / a_round)):
+        for action in itertools.chain(*turns):
+            action()
+    pending = [[_between_events(turn) for turn in turns] for _ in range(_rounds(a_round))]
+    return [(one() / len(turns[0])) / (other() / len(turns[1])) for one, other in pending]
 
 
 def by_events(actions: Sequence[Action], host: float) -> list[float]:

@@ -3,6 +3,7 @@
 import functools
 import statistics
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import torch
@@ -11,11 +12,11 @@ from verify.bench.contest import Contest
 from verify.bench.expected import Expected
 from verify.bench.job import PEERS, Job, Piece, Timed, Untimed
 from verify.bench.machine import this_machine
-from verify.bench.measure import WrongResult, measure
+from verify.bench.measure import WrongResult, first_call, measure
 from verify.bench.sizes import Size, built_in_sizes, file_sizes
 from verify.bench.sweep.search import Sample
 from verify.bench.timings import Benchmark, Machine
-from verify.bench.work import NotTimed, TimedCall, work_of_case
+from verify.bench.work import NotTimed, TimedCall, Work, work_of_case
 from verify.checks.crash import interpret
 from verify.errors import UsageError
 from verify.inputs.building import Inputs
@@ -153,14 +154,35 @@ def signature(job: Job) -> Signature | Untimed:
         return untimed
 
 
+def _forward(job: Job, case: Case) -> Work:
+    subject = _subject(job)[0]
+    with running_kernels():
+        return work_of_case(subject, case, backward=False)
+
+
+def rehearse(job: Job, case: Case) -> Untimed | None:
+    """It times nothing, so other processes may use the GPU meanwhile."""
+
+    def call() -> None:
+        work = _forward(job, case)
+        first_call(functools.partial(TimedCall, work, work.subject.kernel), None)
+
+    try:
+        _explained(False, call)
+    except Untimed as untimed:
+        return untimed if untimed.fatal else None
+    finally:
+        release()
+    return None
+
+
 def beside_reference(job: Job, case: Case) -> Sample | Untimed:
     """The forward pass of the first target."""
 
     def timed() -> Sample:
-        subject = _subject(job)[0]
-        with running_kernels():
-            work = work_of_case(subject, case, backward=False)
-        own = measure(functools.partial(TimedCall, work, subject.kernel), Expected(work))
+        work = _forward(job, case)
+        subject = work.subject
+        own = replace(measure(functools.partial(TimedCall, work, subject.kernel), Expected(work)), replay=None)
         theirs = measure(functools.partial(TimedCall, work, subject.reference), None)
         return Sample(case, statistics.median(own.seconds), statistics.median(theirs.seconds), own.bytes)
 

@@ -90,7 +90,21 @@ class _Stats(msgspec.Struct):
     stddev: _Amount = 0.0
 
 
+class _Yardstick(msgspec.Struct):
+    name: str
+    cost: Annotated[float, msgspec.Meta(gt=0, lt=1e30)]
+    iqr: Annotated[float, msgspec.Meta(ge=0, lt=1e30)]
+
+
+class _Peer(msgspec.Struct):
+    seconds: _Amount = 0.0
+
+
 class _Info(msgspec.Struct):
+    yardstick: _Yardstick | None = None
+    eager: _Peer | None = None
+    share: _Amount = 0.0
+    ceiling: _Amount = 0.0
     target: str = ""
     resolution: _Amount = 0.0
     resources: dict[str, dict[str, _Amount]] = {}

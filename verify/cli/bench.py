@@ -169,15 +169,14 @@ def _run(arguments: argparse.Namespace) -> int:
     sweep.validate(arguments)
     _validate(arguments)
     jobs, log, gate = _jobs(arguments), _Log(), None
+    at_once = arguments.jobs or min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS)
     if arguments.sweep:
-        return sweep.run(arguments, jobs, log.progress)
-    with Session(
-        jobs, arguments.jobs or min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS), log.progress
-    ) as session:
+        return sweep.run(arguments, jobs, at_once, log.progress)
+    with Session(jobs, at_once, log.progress) as session:
         machine = session.machine()
         if arguments.against:
             baseline = baselines.read_baseline(arguments.against, machine, arguments.baselines)
-            gate = Gate(baseline, arguments.threshold, live=True)
+            gate = Gate(baseline, machine, arguments.threshold, live=True)
         print(table.heading(machine), flush=True)
         for event in session.events(gate):
             log.add(event)

@@ -39,4 +39,4 @@ def announce(verdict: Verdict) -> int:
 def _run(arguments: argparse.Namespace) -> int:
     old, new = read_timings(arguments.old), read_timings(arguments.new)
     require_same_gpu(old.machine, new.machine, str(arguments.old))
-    return announce(Gate(old, arguments.threshold).verdict(new))
+    return announce(Gate(old, new.machine, arguments.threshold).verdict(new))

@@ -1,6 +1,9 @@
 """`kernel-verify bench --sweep`."""
 
 import argparse
+import contextlib
+import functools
+import itertools
 import random
 import sys
 import time
@@ -8,11 +11,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from verify.bench.job import Job, Untimed
-from verify.bench.session import Session, Timer
+from verify.bench.session import Session, Timer, side_by_side
 from verify.bench.sweep import drawing, results
 from verify.bench.sweep.results import Swept
 from verify.bench.sweep.search import Sample, Sweep
-from verify.bench.timings import EMULATED
+from verify.bench.timings import EMULATED, Machine
 from verify.errors import UsageError
 from verify.inputs.signature import Signature
 from verify.model.case import Case
@@ -20,6 +23,7 @@ from verify.model.case import Case
 SECONDS = 60.0
 _MOST_SHAPES = 2000  # of one target
 _MOST_UNTIMED = 30  # while no shape has got a time
+_REHEARSED, _REHEARSING = 16, 0.2  # shapes of a target; at most this share of its time
 _GRACE = 1.5  # a slow shape may take a target so far past its share, to find the cause
 
 
@@ -39,6 +43,17 @@ def _dtypes(signature: Signature, job: Job) -> Sequence[str]:
     """Models seldom run in float64."""
     usual = [dtype for dtype in signature.dtypes if dtype != "float64"]
     return signature.dtypes if job.options.dtypes else usual or signature.dtypes
+
+
+def _rehearse(timer: Timer, room: drawing.Room, seed: int, until: float) -> None:
+    """Compiles for the first shapes. Whatever goes wrong here goes wrong again when it is timed."""
+    with contextlib.suppress(Untimed):
+        signature = timer.ask("signature", timer.job)
+        cases = drawing.realistic_cases(signature, _dtypes(signature, timer.job), room, seed)
+        for case in itertools.islice(cases, _REHEARSED):
+            if time.monotonic() > until:
+                return
+            timer.ask("rehearse", timer.job, case)
 
 
 def _sweep(timer: Timer, swept: Swept, room: drawing.Room, seconds: float, seed: int) -> None:
@@ -72,26 +87,39 @@ def _sweep(timer: Timer, swept: Swept, room: drawing.Room, seconds: float, seed:
         timer.worker.restart()
 
 
-def run(arguments: argparse.Namespace, jobs: Sequence[Job], show: Callable[[str], None]) -> int:
-    jobs = [replace(job, targets=(target,)) for job in jobs for target in job.targets]
-    seed = random.randrange(10_000) if arguments.seed is None else arguments.seed
-    with Session(jobs[:1], 1, show) as session:
-        machine = session.machine()
+def _sweep_all(session: Session, machine: Machine, arguments: argparse.Namespace, seed: int) -> list[Swept]:
     room = drawing.EMULATED if machine.gpu == EMULATED else drawing.ON_A_GPU
     title = (
         "No GPU: small sizes, emulated. These times say nothing of a GPU's" if room is drawing.EMULATED else machine.gpu
     )
     print(f"{title}. Forward passes beside torch eager, seed {seed}.", flush=True)
     done, deadline = list[Swept](), time.monotonic() + (arguments.time or SECONDS)
-    for number, job in enumerate(jobs):
-        done.append(swept := Swept(job.targets[0].name))
-        try:
-            _sweep(Timer(job, show), swept, room, (deadline - time.monotonic()) / (len(jobs) - number), seed)
-        finally:
-            for line in results.lines_of(swept):
-                print(line, flush=True)
-            if arguments.json:
-                results.write_json(done, machine, seed, arguments.json)
+
+    def share() -> float:
+        return (deadline - time.monotonic()) / (len(session.timers) - len(done))
+
+    for wave in session.waves():
+        until = time.monotonic() + _REHEARSING * len(wave) * share()
+        side_by_side(wave, functools.partial(_rehearse, room=room, seed=seed, until=until))
+        for timer in wave:
+            seconds = share()
+            done.append(swept := Swept(timer.job.targets[0].name))
+            try:
+                _sweep(timer, swept, room, seconds, seed)
+            finally:
+                for line in results.lines_of(swept):
+                    print(line, flush=True)
+                if arguments.json:
+                    results.write_json(done, machine, seed, arguments.json)
+    return done
+
+
+def run(arguments: argparse.Namespace, jobs: Sequence[Job], at_once: int, show: Callable[[str], None]) -> int:
+    jobs = [replace(job, targets=(target,)) for job in jobs for target in job.targets]
+    seed = random.randrange(10_000) if arguments.seed is None else arguments.seed
+    with Session(jobs, at_once, show) as session:
+        machine = session.machine()
+        done = _sweep_all(session, machine, arguments, seed)
     for backend in dict.fromkeys(job.targets[0].backend for job in jobs if job.targets[0].op):
         own = [swept for job, swept in zip(jobs, done, strict=True) if job.targets[0].backend == backend]
         if len(own) > 1 and (mean := results.overall_mean(own)):

@@ -73,5 +73,6 @@ CONTRACT = Contract(
     workloads=(
         Workload("8192x8192", form("8192 8192", "8192 8192"), "float32"),
         Workload("8192x8192-transposed", form("8192 8192", tensor("8192 8192", layouts="transposed"))),
+        Workload("8191x4097-row", form("8191 4097", "4097")),
     ),
 )

@@ -13,15 +13,16 @@ from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.size_of import SizeOf
 from verify.inputs.kinds.tensor import tensor
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import autocast_lower, require_same_dtype, require_tensors
+from verify.ops.common.arguments import accumulator, autocast_lower, require_same_dtype, require_tensors
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.convolution import Convolution, input_products, output_product, output_shape, weight_product
+from verify.ops.common.matrices import launch_product
 from verify.ops.common.product import Product, matmul_allows_tf32, multiply
 from verify.ops.common.repacking import LEAST_WORK, PACK, copy, empty_in_packs, repacked
-from verify.ops.common.stencil import MOST_FILTERS, stencil_of
+from verify.ops.common.stencil import MOST_FILTERS, stencil_of, tap_sums_of
 from verify.ops.common.windows import Pair, empty_images, is_channels_last, pair
-from verify.ops.sum import sum_to_shape
+from verify.ops.sum import sum_into, sum_to_shape
 
 # The padding is above, left, below, right.
 _SETTINGS = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups"
@@ -73,7 +74,18 @@ def _by_channels(backend: Backend, out: Tensor, weight: Tensor) -> Tensor:
     return repacked(backend, weight, 0) if is_depthwise and is_channels_last(out) else weight
 
 
+def _is_a_matrix_product(
+    out: Tensor, x: Tensor, weight: Tensor, stride: Any, padding: Any, _: Any, groups: int
+) -> bool:
+    """Of the weight and each image's channels, which is read best as it lies."""
+    is_pointwise = weight.shape[2:] == tuple(stride) == (1, 1) and not any(padding) and groups == 1
+    return is_pointwise and out.itemsize == 2 and out.numel() > 0 and x.is_contiguous() and out.is_contiguous()
+
+
 def _launch(backend: Backend, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> None:
+    if bias is None and _is_a_matrix_product(out, x, weight, *settings):
+        launch_product(backend, "matmul", out.flatten(2), weight[:, :, 0, 0], x.flatten(2))
+        return
     if weight.shape[1] == 1 and weight.shape[0] <= MOST_FILTERS * settings[-1]:
         weight = _by_channels(backend, out, weight)
     elif _gains_from_repacking(out, weight, settings[-1], weight.shape[1]):
@@ -97,6 +109,11 @@ def _launch_input(backend: Backend, dx: Tensor, grad: Tensor, _x: Tensor, weight
 
 def _launch_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, _weight: Tensor, *settings: Any) -> None:
     (filters, channels), whole = dw.shape[:2], dw
+    if channels <= MOST_FILTERS and (by_taps := tap_sums_of(weight_product(_convolution(x, dw, grad, *settings)))):
+        parts = dw.new_empty((by_taps[0].splits, dw.numel()), dtype=accumulator(dw.dtype))
+        backend.launcher("stencil", "stencil_taps")(parts, x, grad, dw.dtype, *by_taps)
+        sum_into(backend, dw, parts, (0,))  # both in the order of the weight's memory
+        return
     if _gains_from_repacking(grad, dw, settings[-1], filters // settings[-1], channels):
         grad, x = repacked(backend, grad, 1, padded=True), repacked(backend, x, 1, padded=True)
         if filters % PACK or channels % PACK:
@@ -212,7 +229,7 @@ def reference(
 
 _TAPS = {"r": sizes(min=1, max=5), "s": sizes(min=1, max=5), "o": sizes(min=1)}
 _DENSE = ("contiguous", "channels-last")
-_WIDE, _SIDE = sizes(min=64, max=96, multiple_of=32), sizes(min=16, max=24)
+_WIDE, _RAGGED, _SIDE = sizes(min=64, max=96, multiple_of=32), sizes(min=33, max=47), sizes(min=16, max=24)
 
 CONTRACT = Contract(
     "conv2d",
@@ -246,5 +263,38 @@ CONTRACT = Contract(
             sizes={"b": sizes(min=2, max=3), "c": _WIDE, "o": _WIDE, "h": _SIDE, "w": _SIDE, "r": sizes(min=2, max=3)},
         ),
     ),
-    workloads=(Workload("64x64x56x56-3x3", form("64 64 56 56", "64 64 3 3", padding=1), flops=2 * 64**3 * 56**2 * 9),),
+    rare_forms=(
+        # Depthwise.
+        form(
+            tensor("b 8*g h w", layouts=_DENSE),
+            tensor("8*g 1 r r", layouts=_DENSE),
+            "8*g",
+            stride=choice(1, 2),
+            padding=choice(1, 3),
+            groups=SizeOf("8*g"),
+            sizes={"g": sizes(min=1), "h": sizes(min=5), "w": sizes(min=5), "r": sizes(min=1, max=7)},
+        ),
+        # Channels that are padded to whole packs; with a window of 1, a matrix product.
+        form(
+            "b c h w",
+            "o c r r",
+            sizes={
+                "b": sizes(min=2, max=3),
+                "c": _RAGGED,
+                "o": _RAGGED,
+                "h": _SIDE,
+                "w": _SIDE,
+                "r": sizes(min=1, max=3),
+            },
+        ),
+    ),
+    workloads=(
+        Workload("64x64x56x56-3x3", form("64 64 56 56", "64 64 3 3", padding=1), flops=2 * 64**3 * 56**2 * 9),
+        Workload(
+            "64x256x14x14-3x3-channels-last",
+            form(*(tensor(shape, layouts="channels-last") for shape in ("64 256 14 14", "256 256 3 3")), padding=1),
+            flops=2 * 64 * 256**2 * 14**2 * 9,
+        ),
+        Workload("32x256x56x56-3x3-depthwise", form("32 256 56 56", "256 1 3 3", padding=1, groups=SizeOf("256"))),
+    ),
 )

@@ -92,5 +92,14 @@ CONTRACT = Contract(
         form("m k", "n k", "n", sizes=DEEP),
         form("b m k", "n k", "n", sizes={"b": sizes(min=32), "m": sizes(min=64), "n": sizes(max=9), "k": sizes(max=9)}),
     ),
-    workloads=(Workload("4096x4096x4096", form("4096 4096", "4096 4096", "4096"), flops=2 * 4096**3),),
+    # As in decoding.
+    rare_forms=(
+        form(
+            "m 8*k", "n 8*k", "n", sizes={"m": sizes(max=16), "n": sizes(min=256, max=520), "k": sizes(min=64, max=300)}
+        ),
+    ),
+    workloads=tuple(
+        Workload(f"{m}x{n}x4096", form(f"{m} 4096", f"{n} 4096", str(n)), flops=2 * m * n * 4096)
+        for m, n in ((4096, 4096), (8, 14336), (256, 4096))
+    ),
 )

@@ -95,5 +95,6 @@ CONTRACT = Contract(
     workloads=(
         Workload("8192x8192-dim1", form("8192 8192", 1)),
         Workload("8192x8192-dim0", form("8192 8192", 0)),
+        Workload("64x1001x1001-dim1", form("64 1001 1001", 1)),
     ),
 )

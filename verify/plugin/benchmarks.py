@@ -67,7 +67,7 @@ def pytest_configure(config: pytest.Config) -> None:
         if against is not None:
             baseline = baselines.read_baseline(against, this_machine(), _folder(config))
             threshold = gate.THRESHOLD if threshold is None else gate.check_threshold(threshold)
-            state.gate = gate.Gate(baseline, threshold, live=True)
+            state.gate = gate.Gate(baseline, this_machine(), threshold, live=True)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -42,6 +42,8 @@ class Primitive:
 class Backend:
     """The ops of one kernel package. `find(op, name)` returns a launcher, and is asked at its first launch."""
 
+    turns_float32 = False  # its large float32 products want each row of b to be contiguous
+
     def __init__(self, package: str, find: Callable[[str, str], Function]) -> None:
         self.package = package
         self.launcher = functools.cache(find)

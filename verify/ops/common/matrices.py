@@ -18,6 +18,7 @@ from verify.ops.common.repacking import LEAST_WORK, is_in_packs, repacked
 Ints = tuple[int, ...]
 
 _LEAST_USES = 24  # of each element of an operand that is worth copying
+_LEAST_TURNED = 64  # rows and columns
 
 # For the forms that reach large tiles, 16-byte accesses and Hopper's copy engine, with each operand either way round.
 DENSE, ALIGNED = ("contiguous", "transposed"), sizes(min=136, max=320, multiple_of=8)
@@ -92,13 +93,22 @@ def _is_readable(x: Tensor) -> bool:
     return x.stride(-1) * x.stride(-2) != 0 and (is_in_packs(x, last) or is_in_packs(x, last - 1))
 
 
+def _in_packs(backend: Backend, x: Tensor, axis: int) -> Tensor:
+    """`axis` counts from the end. A batch of one matrix, expanded, is copied once."""
+    distinct = x[tuple(slice(None) if stride else slice(1) for stride in x.stride()[:-2])]
+    return repacked(backend, distinct, x.dim() + axis).expand(x.shape)
+
+
 def _readable(backend: Backend, x: Tensor) -> Tensor:
-    """A batch of one matrix, expanded, is copied once."""
     if _is_readable(x):
         return x
-    distinct = x[tuple(slice(None) if stride else slice(1) for stride in x.stride()[:-2])]
-    axis = x.dim() - (2 if x.dim() > 1 and x.stride(-2) == 1 and x.stride(-1) > 1 else 1)
-    return repacked(backend, distinct, axis).expand(x.shape)
+    return _in_packs(backend, x, -2 if x.dim() > 1 and x.stride(-2) == 1 and x.stride(-1) > 1 else -1)
+
+
+def _gains_from_turning(backend: Backend, product: Product, out: Tensor) -> bool:
+    if not (backend.turns_float32 and out.dtype is torch.float32 and product.work >= LEAST_WORK):
+        return False
+    return min(size_of(product.rows), size_of(product.columns)) >= _LEAST_TURNED and not matmul_allows_tf32(out)
 
 
 def _gains_from_repacking(product: Product, a: Tensor, b: Tensor) -> bool:
@@ -117,6 +127,9 @@ def launch_product(
     product = _product_of(out, a, b, bias, turned)
     if _gains_from_repacking(product, a, b):
         a, b = _readable(backend, a), _readable(backend, b)
+        product = _product_of(out, a, b, bias, turned)
+    elif b.dim() > 1 and _gains_from_turning(backend, product, out):
+        b = _in_packs(backend, b, -2 if turned else -1)
         product = _product_of(out, a, b, bias, turned)
     multiply(backend.launcher(op, f"{op}_product"), product, out, a, b, bias, matmul_allows_tf32(out))
 

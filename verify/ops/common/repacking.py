@@ -22,7 +22,7 @@ def is_in_packs(x: Tensor, axis: int) -> bool:
     for other, size in enumerate(x.shape):
         if size > 1 and other != axis:
             starts |= strides[other]
-    return strides[axis] == 1 and not starts % PACK
+    return strides[axis] == 1 and not starts * x.itemsize % 16
 
 
 def copy(backend: Backend, out: Tensor, x: Tensor) -> None:

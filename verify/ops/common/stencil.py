@@ -10,7 +10,10 @@ from dataclasses import dataclass, replace
 from verify.ops.common.product import UNIT, Digit, Product, size_of
 
 MOST_FILTERS = 4  # in a group
+TAPS_AT_ONCE = 9  # that a thread sums for the weight's gradient. `kTapsAtOnce` in stencil.cu
 _MOST_TAPS = 1024
+_BUSY_BLOCKS = 2048
+_LEAST_TERMS = 4096  # that pay for a block
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,3 +60,16 @@ def stencil_of(product: Product) -> Stencil | None:
     run = next(runs, 1) if (*_moves(lane), lane.b, lane.out) == (1, 0, 0, 1, 1) else 1
     arranged = replace(product, batch=tuple(far[:2]), rows=(strip,), columns=(lane, near), depth=tuple(taps))
     return Stencil(replace(arranged, origin=origin), run, slides(strip))
+
+
+@functools.lru_cache(maxsize=4096)
+def tap_sums_of(product: Product) -> tuple[Product, int] | None:
+    """For the weight's gradient: the product with its pixels split, and how many neighbouring groups a block takes."""
+    groups, filters, taps = map(size_of, (product.batch, product.columns, product.rows))
+    if filters > MOST_FILTERS or taps > _MOST_TAPS or not product.work or product.reach >= 2**30:
+        return None
+    pixels = tuple(sorted(product.depth, key=lambda digit: abs(digit.a)))
+    lanes = 32 if groups >= 16 and product.batch[0].a < abs((*pixels, UNIT)[0].a) else 1
+    blocks = -(-groups // lanes) * filters * -(-taps // TAPS_AT_ONCE)
+    splits = max(1, min(_BUSY_BLOCKS // blocks, size_of(pixels) * lanes // _LEAST_TERMS))
+    return replace(product, depth=pixels, given_splits=splits), lanes

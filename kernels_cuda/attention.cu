@@ -6,7 +6,7 @@
 
 template <class Core>
 __global__ void __launch_bounds__(Core::kThreads) attention_kernel(const __grid_constant__ Attending<Core> job) {
-  const auto place = Place<Core>::of_block(job.query, true);
+  const auto place = Place<Core>::of_block(job.query, job.together * job.group, true);
   if (place.batch >= job.query.batches) return;
   RunningAttention<Core> running;
   sweep_keys(job, place, job.query, [&](const auto& own, const auto& streamed, const auto& visible) {
@@ -28,6 +28,7 @@ static void attention_forward(void* out, void* levels, const void* query, const 
                                                        static_cast<Acc<T>*>(levels),
                                                        scale,
                                                        sizes.group(),
+                                                       sizes.together,
                                                        causal};
     };
     with_depth(sizes.deepest(), [&](auto width) {

@@ -6,6 +6,7 @@
 // verify/ops/attention.py
 struct Sizes {
   int64_t batches, heads, kv_heads, queries, keys, depth, value_depth;
+  int64_t together;  // KV heads whose tiles start side by side
 
   int64_t deepest() const { return depth > value_depth ? depth : value_depth; }
   int64_t group() const { return kv_heads ? heads / kv_heads : 0; }
@@ -20,7 +21,7 @@ struct Sizes {
   }
 };
 
-// The own rows of a block. Under a causal mask the blocks of a head that have most to do come first.
+// The own rows of a block. Under a causal mask the blocks that have most to do come first.
 template <class Core>
 struct Place {
   int64_t batch, head, first, rows;
@@ -33,10 +34,13 @@ struct Place {
         rows(own.rows),
         start(matrix * rows + first) {}
 
-  static KV_INLINE Place of_block(const typename Core::Tensor& own, bool backwards) {
-    const int64_t tiles = ceil_div(own.rows, Core::kOwn), matrix = quotient(block_number(), tiles);
-    const int64_t tile = block_number() - matrix * tiles;
-    return {own, matrix, backwards ? tiles - 1 - tile : tile};
+  // Heads start in sections whose keys and values fit in the cache together, tile by tile.
+  static KV_INLINE Place of_block(const typename Core::Tensor& own, int64_t together, bool backwards) {
+    const int64_t tiles = ceil_div(own.rows, Core::kOwn), matrices = own.batches * own.heads;
+    if (block_number() >= matrices * tiles) return {own, matrices, 0};
+    const int64_t first = quotient(block_number(), together * tiles) * together, size = lesser(together, matrices - first);
+    const int64_t within = block_number() - first * tiles, tile = quotient(within, size);
+    return {own, first + within - tile * size, backwards ? tiles - 1 - tile : tile};
   }
 
   static int64_t blocks(const typename Core::Tensor& own) {
@@ -74,7 +78,7 @@ struct Attending {
   T* out;
   Acc<T>* levels;
   Scale scale;
-  int64_t group;
+  int64_t group, together;
   bool causal;
 
   // A query's level is the score that would have weight 1: the logarithm of its softmax's divisor, before scaling.

@@ -26,7 +26,7 @@ struct Job {
   Note<Acc<T>>* notes;
   T *d_query, *d_key, *d_value;
   Scale scale;
-  int64_t group;
+  int64_t group, together;
   bool causal;
 
   KV_INLINE Note<Acc<T>>* notes_from(int64_t batch, int64_t head, int64_t row) const {
@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident)
     queries_kernel(const __grid_constant__ Job<Core> job) {
   if constexpr (Core::kIsBuilt) {
     using A = Acc<typename Core::Value>;
-    const auto place = Place<Core>::of_block(job.query, true);
+    const auto place = Place<Core>::of_block(job.query, job.together * job.group, true);
     if (place.batch >= job.query.batches) return;
     Note<A> notes[2];
     A sums[Core::kDepth / 2] = {};
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident) keys_kernel(c
   if constexpr (Core::kIsBuilt) {
     using A = Acc<typename Core::Value>;
     using Source = Window<typename Core::Tensor>;
-    const auto place = Place<Core>::of_block(job.key, false);
+    const auto place = Place<Core>::of_block(job.key, job.together, false);
     if (place.batch >= job.key.batches) return;
     const int64_t queries = job.query.rows, earliest = job.causal ? lesser(place.first, queries) : 0;
     const int64_t tiles = ceil_div(queries - earliest, Core::kStreamed);
@@ -198,6 +198,7 @@ static void attention_backward(void* d_query, void* d_key, void* d_value, void* 
                                                  static_cast<T*>(d_value),
                                                  scale,
                                                  sizes.group(),
+                                                 sizes.together,
                                                  causal};
     };
     with_depth(sizes.deepest(), [&](auto width) {

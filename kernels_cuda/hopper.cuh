@@ -100,7 +100,7 @@ void launch_early(void (*kernel)(Job), const Job& job, int64_t blocks, int threa
                   cudaStream_t stream) {
   cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
                                        {cudaLaunchAttributeClusterDimension}};
-  attributes[0].val.programmaticStreamSerializationAllowed = knob("PDL", 1);
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
   attributes[1].val.clusterDim = {unsigned(cluster), 1, 1};
   const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), bytes, stream, attributes, cluster > 1 ? 2u : 1u};
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 227 << 10);

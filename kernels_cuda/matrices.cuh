@@ -1,6 +1,7 @@
-// Products of plain matrices, for matmul and linear: by wgmma where Hopper's copy engine can read them, else tiled.
+// Products of plain matrices, for matmul and linear: by wgmma where Hopper's copy engine can read them.
 #pragma once
 #include "product_launch.cuh"
+#include "product_thin.cuh"
 
 #ifndef KV_EMULATED
 #include "product_mapped_launch.cuh"
@@ -13,5 +14,5 @@ void multiply_matrices(const Operands<T>& t, const Product& p, bool tf32, cudaSt
     if (hopper::is_current() && hopper::launch_mapped(t, p, stream)) return;
   }
 #endif
-  launch_tiled<Source::kMatrices>(t, p, tf32, stream);
+  if (!launch_thin(t, p, stream)) launch_tiled<Source::kMatrices>(t, p, tf32, stream);
 }

@@ -9,23 +9,14 @@ constexpr int kHeldForGradients = 2;  // packs of each tensor. Their sums take r
 KV_INLINE float reciprocal_root(float x) { return 1 / sqrtf(x); }
 KV_INLINE double reciprocal_root(double x) { return 1 / sqrt(x); }
 
-// A row's turn is mostly spent waiting and summing, so memory is kept busy with rows whose turn is still to come.
-template <class T, int Tensors>
-KV_INLINE void prefetch_row(const T* data, const Rows<Tensors>& rows, int tensor, int64_t row, Team team) {
-  constexpr int kLine = 128 / sizeof(T);
-  const int column = team.member() * kLine;
-  if (row < rows.kept.count && column < rows.length) prefetch_to_l2(data + rows.kept.locate(row).of[tensor] + column);
-}
-
-template <bool kCentred, int N, class T>
+template <bool kCentred, int N, int kHeld, class T>
 __global__ void __launch_bounds__(kNormThreads)
     norm_kernel(T* out, Acc<T>* moments, const T* x, Factors<T> weight, Factors<T> bias, Number eps,
-                const __grid_constant__ Rows<3> rows, Team team, int ahead) {
+                const __grid_constant__ Rows<3> rows, Team team) {
   using A = Acc<T>;
   const Row<3> row(rows, team);
   const auto in = row.line(x, 0);
-  const auto share = share_of<kUnroll, N>(team, in.length, [&](int64_t at) { return in.template get<N>(at); });
-  if (N > 1 && ahead) prefetch_row(x, rows, 0, team.row() + ahead, team);
+  const auto share = share_of<kHeld, N>(team, in.length, [&](int64_t at) { return in.template get<N>(at); });
   A mean = 0, squares = 0;
   if constexpr (kCentred) {
     share.each([&](const auto& pack, int64_t, int) {
@@ -74,10 +65,11 @@ void norm_forward(void* out, void* moments, const void* x, const void* weight, c
                           weights.in_packs() && biases.in_packs();
     with_width<T>(in_packs, [&](auto width) {
       constexpr int N = decltype(width)::value;
-      const Team team = Team::along(rows.length / N, kNormThreads);
-      norm_kernel<kCentred, N><<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
+      const int held = knob("HELD", 4);
+      const Team team = Team::along(ceil_div(rows.length / N * kUnroll, held), kNormThreads);
+      (held == 4 ? norm_kernel<kCentred, N, 4, T> : norm_kernel<kCentred, N, 8, T>)<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
           static_cast<T*>(out), static_cast<Acc<T>*>(moments), static_cast<const T*>(x), weights, biases, eps, rows,
-          team, knob("AHEAD", 0));
+          team);
     });
   });
 }
@@ -87,25 +79,37 @@ void norm_forward(void* out, void* moments, const void* x, const void* weight, c
 template <bool kCentred, int N, class T>
 __global__ void __launch_bounds__(kNormThreads)
     norm_gradients_kernel(T* dx, Acc<T>* parts, const T* grad, const Acc<T>* moments, const T* x, Factors<T> weight,
-                          int64_t teams, const __grid_constant__ Rows<4> rows, Team team, int ahead) {
+                          int64_t teams, const __grid_constant__ Rows<4> rows, Team team) {
   using A = Acc<T>;
   constexpr int kSums = kCentred ? 2 : 1;
   const bool works = team.row() < teams;
   A* const own = parts && works ? parts + team.row() * kSums * rows.length : nullptr;
   A sums[kSums][kHeldForGradients][N] = {};
-  for (int64_t first = 0; first < rows.kept.count; first += teams) {
+  const A each = 1 / A(rows.length);
+  struct Turn {
+    bool exists;
+    Offsets<4> at;
+    A mean, scale;
+  };
+  const auto turn_of = [&](int64_t first) {
     const bool exists = works && first + team.row() < rows.kept.count;
     const auto at = rows.kept.locate(exists ? first + team.row() : 0);
+    return Turn{exists, at, kCentred ? moments[2 * at.of[3]] : A(0), moments[2 * at.of[3] + 1]};
+  };
+  Turn next = turn_of(0);
+  for (int64_t first = 0; first < rows.kept.count; first += teams) {
+    const bool exists = next.exists;
+    const Offsets<4> at = next.at;
+    const A mean = next.mean, scale = next.scale;
     const int64_t length = exists ? rows.length : 0;
     const Line<const T> in{x + at.of[0], rows.steps[0], length}, upstream{grad + at.of[1], rows.steps[1], length};
     const auto share = share_of<kHeldForGradients, N>(team, length, [&](int64_t column) {
       return Pair<Pack<T, N>>{in.template get<N>(column), upstream.template get<N>(column)};
     });
-    if (N > 1 && ahead) {
-      prefetch_row(x, rows, 0, first + ahead * teams + team.row(), team);
-      prefetch_row(grad, rows, 1, first + ahead * teams + team.row(), team);
-    }
-    const A mean = kCentred ? moments[2 * at.of[3]] : A(0), scale = moments[2 * at.of[3] + 1];
+    // A row's turn is mostly spent summing and waiting, so memory is kept busy with the next.
+    next = turn_of(first + teams);
+    if (const int line = team.member() * (128 / sizeof(T)); N > 1 && line < length)
+      prefetch_to_l2(x + next.at.of[0] + line), prefetch_to_l2(grad + next.at.of[1] + line);
     const auto weighted = [&](const Pack<T, N>& pack, int64_t column) {
       Values<A, N> values;
       if (weight.data) values = weight.template get<N>(column);
@@ -129,7 +133,7 @@ __global__ void __launch_bounds__(kNormThreads)
       }
     });
     totals = team.combine(totals, Pair<A>{0, 0}, Plus{});
-    const A along = totals.first / A(rows.length), level = kCentred ? totals.second / A(rows.length) : A(0);
+    const A along = totals.first * each, level = kCentred ? totals.second * each : A(0);
     share.each([&](const auto& packs, int64_t column, int) {
       const auto g = weighted(packs.second, column);
       Line<T>{dx + at.of[2], rows.steps[2], length}.template put<N>(
@@ -168,7 +172,7 @@ void norm_backward(void* dx, void* parts, const void* grad, const void* moments,
       const Team team = Team::along(rows.length / N * (kUnroll / kHeldForGradients), kNormThreads);
       norm_gradients_kernel<kCentred, N><<<team.blocks(teams), team.threads(), 0, stream>>>(
           static_cast<T*>(dx), static_cast<Acc<T>*>(parts), static_cast<const T*>(grad),
-          static_cast<const Acc<T>*>(moments), static_cast<const T*>(x), weights, teams, rows, team, knob("AHEAD", 0));
+          static_cast<const Acc<T>*>(moments), static_cast<const T*>(x), weights, teams, rows, team);
     });
   });
 }

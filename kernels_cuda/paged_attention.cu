@@ -144,6 +144,8 @@ static void paged_attention_forward(void* out, void* parts, const void* query, c
                      static_cast<Acc<T>*>(parts)};
     with_depth(sizes.depth > sizes.value_depth ? sizes.depth : sizes.value_depth, [&](auto width) {
       using Core = PagedCore<T, decltype(width)::value>;
+      if constexpr (sizeof(T) == 2) if (knob("S16", 0)) { using Core = WarpCore<T, decltype(width)::value, 1, 1, 16>;
+        return launch_blocks<Core>(paged_kernel<Core, T>, job, sizes.batches * sizes.splits * sizes.kv_heads * ceil_div(group, Core::kOwn), stream); }
       const int64_t blocks = sizes.batches * sizes.splits * sizes.kv_heads * ceil_div(group, Core::kOwn);
       launch_blocks<Core>(paged_kernel<Core, T>, job, blocks, stream);
     });

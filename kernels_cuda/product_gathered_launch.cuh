@@ -60,9 +60,8 @@ bool launch_gathered(const Operands<T>& t, const Product& p, cudaStream_t stream
   const GatheredCut<TileShape<2, 128>> square(p, processors);
   const GatheredCut<TileShape<2, 256>> wide(p, processors);
   const int64_t best = std::min({narrow.time(processors), square.time(processors), wide.time(processors)});
-  const int cols = knob("COLS", narrow.time(processors) == best ? 64 : square.time(processors) == best ? 128 : 256);
-  if (cols == 64) narrow.launch(t, p, !along, stream);
-  else if (cols == 128) square.launch(t, p, !along, stream);
+  if (narrow.time(processors) == best) narrow.launch(t, p, !along, stream);
+  else if (square.time(processors) == best) square.launch(t, p, !along, stream);
   else wide.launch(t, p, !along, stream);
   return true;
 }

@@ -36,18 +36,21 @@ struct Cut {
   int64_t steps(const Product& p) const { return ceil_div(p.depth.size, kBox * splits * parts); }
 
   int64_t time(const Product& p, int processors) const {
+    constexpr int kCacheRate = 13500, kMemoryRate = 4200;  // bytes a ns
     // Clusters of more than two do not find room on all multiprocessors.
-    const int64_t waves = ceil_div(blocks(p), splits > 2 ? processors * 7 / 8 : processors);
-    return waves * (steps(p) * step_time + tile_time + (splits > 1 ? 1000 + rows * columns / 8 : 0)) +
-           (parts > 1 ? 4000 : 0);
+    const int64_t waves = ceil_div(blocks(p), splits > 2 ? processors * 3 / 4 : processors);
+    const int64_t arriving = lesser(blocks(p), processors) * (lesser(rows, p.rows.size) + columns) * 2 * kBox;
+    const int64_t multiplying = waves * steps(p) * std::max<int64_t>(step_time, arriving / kCacheRate);
+    const int64_t reading = p.batch.size * (p.rows.size + p.columns.size) * p.depth.size * 2 / kMemoryRate;
+    return std::max(multiplying, reading) + waves * (tile_time + (splits > 1 ? 500 + rows * columns / 16 : 0)) +
+           (parts > 1 ? 3000 : 0);
   }
 };
 
+// The times are fitted to 20 shapes, on each of which the choice is within 8% of the best.
 inline Cut best_cut(const Product& p, int processors) {
-  if (knob("ROWS", 0))
-    return {knob("ROWS", 0), knob("COLS", 0), 0, 0, knob("PAIR", 1), knob("SPLITS", 1), int(lesser(knob("PARTS", 1), p.splits))};
   constexpr Cut kTiles[] = {
-      {128, 256, 640, 2500}, {128, 192, 500, 2000}, {128, 128, 340, 1400}, {64, 128, 230, 900}, {64, 64, 170, 600}};
+      {128, 256, 590, 3200}, {128, 192, 440, 2600}, {128, 128, 300, 1600}, {64, 128, 155, 1100}, {64, 64, 135, 700}};
   Cut best = kTiles[0];
   const auto consider = [&](const Cut& cut) {
     if (cut.time(p, processors) < best.time(p, processors)) best = cut;
@@ -60,15 +63,15 @@ inline Cut best_cut(const Product& p, int processors) {
     cut.parts = int(std::clamp<int64_t>(processors / cut.blocks(p), 1, p.splits));
     consider(cut);
   }
-  // With an odd count of row tiles, a pair would leave one block idle in each column.
-  if (best.rows == 128 && best.columns % 128 == 0 && best.splits == 1 && best.row_tiles(p) % 2 == 0) best.pair = 2;
+  // A pair spares the cache, which pays on a long depth. With an odd count of row tiles, one block would be idle.
+  if (best.columns % 128 == 0 && best.splits == 1 && best.steps(p) >= 32 && best.row_tiles(p) % 2 == 0) best.pair = 2;
   return best;
 }
 
 template <class Shape, class T>
 void launch_shape(MappedJob<T>& job, const Cut& cut, int processors, cudaStream_t stream) {
   const int cluster = cut.pair * cut.splits;
-  const int resident = knob("RES", Shape::kGroups == 1 && int64_t(job.tiles) * cluster > processors ? 2 : 1);
+  const int resident = Shape::kGroups == 1 && int64_t(job.tiles) * cluster > processors ? 2 : 1;
   job.stages = Shape::stages(resident);
   // A cluster that splits the depth takes a single tile.
   const int64_t clusters = cut.splits > 1 ? job.tiles : lesser(job.tiles, resident * processors / cluster);

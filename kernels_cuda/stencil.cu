@@ -94,7 +94,10 @@ void launch_stencil(const Operands<T>& t, const Product& p, bool slides, cudaStr
                   p.height,
                   p.width,
                   p.omit_outside != 0};
-  const auto kernel = slides ? stencil_kernel<N, 3, T> : stencil_kernel<N, 1, T>;
+  auto kernel = slides ? stencil_kernel<N, 3, T> : stencil_kernel<N, 1, T>;
+  if constexpr (sizeof(T) == 2) {
+    if (slides && s.downs > 3) kernel = stencil_kernel<N, 7, T>;
+  }
   kernel<<<unsigned(ceil_div(threads, kStencilThreads)), kStencilThreads, 0, stream>>>(t, s);
 }
 

@@ -92,9 +92,12 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) count += keys[i] >= tried;
     count = team.combine(count, 0, Plus{});
-    if (count >= wanted) least = tried;
-    else above = count;
-    if (team.size() > 32) __syncthreads();  // before `combine` uses its shared memory again
+    if (above < wanted) {
+      if (count <= wanted) above = count;
+      if (count >= wanted) least = count == wanted ? tried - 1 : tried;
+    }
+    // The barrier comes before `combine` uses its shared memory again.
+    if (team.size() > 32 ? __syncthreads_and(above == wanted) : __all_sync(~0u, above == wanted)) break;
   }
   const auto tally = [&](int i) { return keys[i] > least ? 1 << 16 : keys[i] == least; };  // the greater, and the equal
   int own = 0;
@@ -105,6 +108,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int i = 0; i < kHeld; before += tally(i++)) {
     const int equal = before & 0xffff, ties = wanted - above;
+    if (first + i >= stretch.length) return;
     if (keys[i] > least || (keys[i] == least && equal < ties))
       kept[(before >> 16) + min(equal, ties)] = index_of(stretch.first + first + i, chosen, group_bits);
   }
@@ -177,7 +181,8 @@ static void topk_select(void* values, int64_t* indices, const void* x, const int
                         int64_t k, DType dtype, Rows<3> rows, cudaStream_t stream) {
   rows.length = candidates;
   const Segments<3> chunks(rows, kChunk);
-  const Team team = Team::along(ceil_div(lesser(candidates, kChunk), kEach) * kUnroll, 32);
+  const int64_t members = busy_team(chunks.count(), int(ceil_div(lesser(candidates, kChunk), kEach)), 32);
+  const Team team = Team::along(members * kUnroll, 32);
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     select_kernel<<<team.blocks(chunks.count()), team.threads(), 0, stream>>>(

@@ -24,7 +24,6 @@ class Tiling(NamedTuple):
     warps: int
     mapped: bool = False  # the copy engine fetches the tiles
     split: bool = False  # steps that need no mask have a loop of their own
-    regs: int | None = None
 
 
 def tile_depth(*depths: int) -> int:
@@ -128,10 +127,13 @@ def no_keys_yet(like: tl.tensor, ROWS: tl.constexpr, DEPTH: tl.constexpr) -> tl.
 
 @triton.jit
 def take_keys(
-    top: tl.tensor, total: tl.tensor, sums: tl.tensor, scores: tl.tensor, values: tl.tensor, exponent: tl.tensor
-) -> tl.tuple:
+    top: tl.tensor, total: tl.tensor, sums: tl.tensor, scores: tl.tensor, values: tl.tensor, exponent: tl.tensor,
+    QUICK: tl.constexpr = False,
+) -> tl.tuple:  # fmt: skip
+    """QUICK scales before it subtracts. That saves an instruction, and holds only for scores of moderate size."""
     most = tl.maximum(top, tl.max(scores, 1))
-    weights, decay = tl.exp2((scores - most[:, None]) * exponent), tl.exp2((top - most) * exponent)
+    powers = scores * exponent - (most * exponent)[:, None] if QUICK else (scores - most[:, None]) * exponent
+    weights, decay = tl.exp2(powers), tl.exp2((top - most) * exponent)
     sums = add_product(sums * decay[:, None], weights.to(values.dtype), values, False)
     return most, total * decay + tl.sum(weights, 1), sums
 
@@ -144,11 +146,17 @@ def reciprocal_or_zero(total: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def place_of(
-    first_program: tl.tensor, heads: tl.tensor, rows: tl.tensor, OWN: tl.constexpr, BACKWARDS: tl.constexpr
-) -> tl.tuple:
-    """The batch, the head, the first own row, and that row's number among those of all heads."""
+    first_program: tl.tensor, batches: tl.tensor, heads: tl.tensor, rows: tl.tensor, together: tl.tensor,
+    OWN: tl.constexpr, BACKWARDS: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
+    """The batch, the head, the first own row, and that row's number among those of all heads.
+
+    So many heads start `together`, tile by tile.
+    """
     program, tiles = first_program + tl.program_id(0), tl.cdiv(rows, OWN)
-    matrix, tile = program // tiles, program % tiles
+    section = program // (together * tiles) * together
+    within, size = program - section * tiles, tl.minimum(together, batches * heads - section)
+    matrix, tile = section + within % size, within // size
     first = (tiles - 1 - tile if BACKWARDS else tile) * OWN
     return matrix // heads, matrix % heads, first, matrix * rows + first
 

@@ -99,12 +99,10 @@ class Launch:
         return self._function[self._grid](*leading, *self._settled, **self._options)
 
 
-def launch_tiles(
-    function: Any, tiles: int, layout: tuple, constants: tuple, warps: int, registers: int | None = None
-) -> Function:
+def launch_tiles(function: Any, tiles: int, layout: tuple, constants: tuple, warps: int) -> Function:
     """One program for each tile, in as many grids as that takes. The number of a grid's first tile follows `layout`."""
     grids = [
-        Launch(function, min(tiles - first, _MAX_GRID), *layout, first, *constants, num_warps=warps, maxnreg=registers)
+        Launch(function, min(tiles - first, _MAX_GRID), *layout, first, *constants, num_warps=warps)
         for first in range(0, tiles, _MAX_GRID)
     ]
 

@@ -7,7 +7,6 @@ import triton
 import triton.language as tl
 
 from kernels_triton._common import hidden, locate, multiple, pack_width, shown, widen
-from kernels_triton._lab import knob
 from kernels_triton._launch import kernel, launch_tiles
 from kernels_triton._matrices_hopper import is_mappable, mapped_launch, mapped_tiling
 from kernels_triton._product import (
@@ -25,6 +24,7 @@ from kernels_triton._product import (
     product_launcher,
     zero_sums,
 )
+from kernels_triton._thin import ThinTiling, thin_launch, thin_tiling
 from verify.ops.common.binding import Function
 from verify.ops.common.product import UNIT, Digit, Product, size_of
 
@@ -129,8 +129,8 @@ def _units(problem: Problem) -> list[tuple[str, int]]:
 def _tiling(problem: Problem) -> Tiling:
     product, dtype, card, units = problem.product, problem.dtype, problem.card, _units(problem)
     mappable, packed = is_mappable(problem), units[0][1] > 1 and units[1][1] > 1
-    if knob("TILING", None):
-        return Tiling(*knob("TILING", None))
+    if not mappable and (thin := thin_tiling(problem)):
+        return thin
     if product.work < (_LEAST_PACKED_WORK if packed or mappable else _LEAST_TUNED_WORK):
         return SMALL
     if mappable:
@@ -147,6 +147,8 @@ def _tiling(problem: Problem) -> Tiling:
 def _plan(problem: Problem, tiling: Tiling) -> Function:
     product, units, tf32 = problem.product, _units(problem), problem.tf32
     rows, columns, depth = _digits(product)
+    if isinstance(tiling, ThinTiling):
+        return thin_launch(problem, tiling)
     if tiling is SMALL:
         function, units = _matrices_kernel.general, [("", 1)] * 3
     elif is_mappable(problem):

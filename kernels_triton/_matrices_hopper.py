@@ -10,7 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernels_triton._common import multiple, store, widen
 from kernels_triton._launch import Launch, kernel
-from kernels_triton._product import Problem, Tiling, banded
+from kernels_triton._product import Problem, Tiling, banded, quickest
 from verify.ops.common.binding import Function
 from verify.ops.common.product import UNIT, Digit, Product
 
@@ -18,14 +18,12 @@ _SHARED_BYTES = 227 * 1024
 
 # With their times in ns on an H200: for each step, and for the rest of a tile.
 _TILINGS = {
-    Tiling(128, 256, 64, 8, 3): (630, 2500),
-    Tiling(128, 128, 64, 8, 4): (390, 1400),
-    Tiling(64, 128, 64, 4, 6): (250, 900),
-    Tiling(64, 64, 128, 4, 4): (380, 600),
+    Tiling(128, 256, 64, 8, 3): (620, 3200),
+    Tiling(128, 128, 64, 8, 6): (340, 1800),
+    Tiling(64, 128, 128, 4, 4): (440, 1200),
+    Tiling(64, 64, 128, 4, 6): (310, 900),
 }
-_FEW_ROWS = {Tiling(16, 64, 128, 4, 4): (300, 600), Tiling(16, 32, 256, 4, 4): (470, 600)}
 _SHALLOW = Tiling(128, 128, 64, 4, 3)  # for a single step, where storing takes most of the time
-_JOINING_TIME = 2500
 
 
 @triton.jit
@@ -105,21 +103,26 @@ def is_mappable(problem: Problem) -> bool:
     return bool(_map("a", batch, rows, depth) and _map("b", batch, depth, columns))
 
 
+def _for_few_rows(product: Product, processors: int) -> Tiling:
+    """Memory sets the pace, so what counts is that every multiprocessor has loads under way."""
+    _, rows, _, depth = _digits(product)
+    height = 16 if rows.size <= 16 else 32
+    wide, narrow = Tiling(height, 64, 128, 4, 4, 1), Tiling(height, 32, 256, 4, 4, 1)
+    if wide.count(product) >= processors:
+        return replace(wide, stages=5)
+    if 4 * narrow.count(product) >= 3 * processors and depth.size <= 8192:
+        return narrow
+    return replace(wide, splits=2 * processors // wide.count(product))
+
+
 def mapped_tiling(problem: Problem) -> Tiling:
     product, processors = problem.product, problem.card.multiprocessors
     _, rows, _, depth = _digits(product)
-    if depth.size <= _SHALLOW.depth and _SHALLOW.suits(product, problem.card):
-        return _SHALLOW
-    times = {}
-    for tiling, (step, rest) in (_TILINGS | (_FEW_ROWS if rows.size <= 32 else {})).items():
-        tiles = replace(tiling, splits=1).count(product)
-        slots = processors * _resident(tiling)
-        for splits in {1, max(1, min(slots // tiles, product.splits))}:
-            each = triton.cdiv(depth.size, tiling.depth * splits) * step + rest
-            times[replace(tiling, splits=splits)] = (
-                triton.cdiv(tiles * splits, processors) * each + (splits > 1) * _JOINING_TIME
-            )
-    return min(times, key=times.__getitem__)
+    if rows.size <= 32 and depth.size >= 512:
+        return _for_few_rows(product, processors)
+    if depth.size <= _SHALLOW.depth:
+        return _SHALLOW if _SHALLOW.suits(product, problem.card) else replace(_SHALLOW, rows=64, columns=64)
+    return quickest(_TILINGS, problem)
 
 
 def _resident(tiling: Tiling) -> int:

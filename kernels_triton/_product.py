@@ -1,6 +1,6 @@
 """What the kernels for a `Product` share: the order of tiles, the dot, and a depth that is cut into parts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from verify.ops.common.product import UNIT, Axis, Digit, Product, size_of
 SIZE, A, B, OUT, BIAS, Y, X = (tl.constexpr(index) for index in range(len(Digit._fields)))
 
 _SUMS = 128
+_JOINING_TIME = 5000  # ns
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,21 @@ class Problem(NamedTuple):
     aligned: bool
     tf32: bool
     card: Card
+
+
+def quickest(tilings: Mapping[Tiling, tuple[int, int]], problem: Problem) -> Tiling:
+    """Of tilings with the time of a step and of the rest of a tile, each with its depth whole or split.
+
+    One that has a single warpgroup and few stages keeps that pace only beside another on its multiprocessor.
+    """
+    product, processors, times = problem.product, problem.card.multiprocessors, {}
+    for tiling, (step, rest) in tilings.items():
+        tiles, together = replace(tiling, splits=1).count(product), 2 if (tiling.warps, tiling.stages) == (4, 3) else 1
+        for splits in {1, max(1, min(together * processors // tiles, product.splits))}:
+            each = triton.cdiv(size_of(product.depth), tiling.depth * splits) * step + rest
+            waves = max(triton.cdiv(tiles * splits, processors), together)
+            times[replace(tiling, splits=splits)] = waves * each + (splits > 1) * _JOINING_TIME
+    return min(times, key=times.__getitem__)
 
 
 def product_launcher(choose: Callable[[Problem], Tiling], plan: Callable[[Problem, Tiling], Function]) -> Function:

@@ -4,24 +4,20 @@ import triton
 import triton.language as tl
 
 from kernels_triton._common import axes_of, coordinates, hidden, holds_packs, locate, multiple, offset_of, shown, widen
-from kernels_triton._lab import knob
 from kernels_triton._launch import Kernel, Launch
 from kernels_triton._rows import Tile, cut, has_rim, rows_and_lanes, streaming, tile_along
 from verify.ops.common.rows import Reduction
+
+_MANY_ROWS = 16384  # enough to fill a large GPU with a few lanes each
 
 
 def _tile(plan: Reduction, pack: int, light: bool) -> Tile:
     kept, reduced = plan.kept, plan.reduced
     if plan.across:
         if pack == 1 or not holds_packs(kept, 0, pack) or any(stride % pack for stride in reduced.strides[0]):
-            return Tile(
-                *knob(
-                    "TILE",
-                    (128, 8, 1, True)
-                    if reduced.count < 128
-                    else (64, 8 if kept.count * plan.splits >= 16384 else 32, 1, True, 8),
-                )
-            )
+            if reduced.count < 128:
+                return Tile(256, 2, across=True, warps=8) if kept.count >= _MANY_ROWS else Tile(128, 8, across=True)
+            return Tile(64, 8 if light and kept.count * plan.splits >= _MANY_ROWS else 32, across=True, warps=8)
         # One pack a thread: with more, their accumulators leave no registers for loads in flight.
         few_lanes = kept.count >= 32768 * pack or reduced.count < 128
         return Tile(128, 1, pack, True) if few_lanes else Tile(8, 128, pack, True, warps=32)

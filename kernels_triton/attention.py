@@ -32,18 +32,26 @@ from verify.ops.attention import Sizes
 from verify.ops.common.binding import Function
 from verify.ops.common.layout import Strides
 
-_ON_HOPPER = {64: Tiling(64, 64, 3, 4, True), 128: Tiling(128, 64, 2, 4, True, True), 256: Tiling(128, 64, 2, 8, True)}
+_MODERATE = tl.constexpr(1024)  # a power of two that float32 holds to 2^-14, far finer than a half type holds a weight
+_ON_HOPPER = {
+    64: Tiling(64, 64, 3, 4, True),
+    128: Tiling(128, 64, 2, 4, True, True),
+    256: Tiling(128, 64, 2, 8, True, True),
+}
 
 
 @kernel("out", "query", "key", "value")
 def _attention_kernel(
     out: tl.tensor, levels: tl.tensor, query: tl.tensor, key: tl.tensor, value: tl.tensor, exponent: tl.float64,
-    causal: tl.int32, strides: tl.tuple, heads: tl.int64, kv_heads: tl.int64, queries: tl.int64, keys: tl.int64,
-    depth: tl.int32, value_depth: tl.int32, first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr,
-    PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
+    causal: tl.int32, strides: tl.tuple, batches: tl.int64, heads: tl.int64, kv_heads: tl.int64, queries: tl.int64,
+    keys: tl.int64, depth: tl.int32, value_depth: tl.int32, together: tl.int64, first_program: tl.int64,
+    SIGN: tl.constexpr, DEPTH: tl.constexpr, PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr,
+    STAGES: tl.constexpr, SPLIT: tl.constexpr,
 ) -> None:  # fmt: skip
     """A query's level is the score that would have weight 1: the logarithm of its softmax's divisor, before scaling."""
-    batch, head, first, start = place_of(first_program, heads, queries, OWN, True)
+    batch, head, first, start = place_of(
+        first_program, batches, heads, queries, together * (heads // kv_heads), OWN, True
+    )
     kv_head = head // (heads // kv_heads)
     own = load_rows(head_of(query, strides[0], batch, head, queries, depth, PACK), first, OWN, DEPTH, PACK)
     all_keys = head_of(key, strides[1], batch, kv_head, keys, depth, PACK)
@@ -52,12 +60,18 @@ def _attention_kernel(
     exponent = tl.cast(exponent, sums.dtype)
     bounds = key_bounds(first, queries, keys, causal, OWN, STREAMED, SPLIT)
     for MASKED in tl.static_range(1 - SPLIT, 2):
-        for at in tl.range(bounds[MASKED], bounds[MASKED + 1], STREAMED, num_stages=STAGES):
+        begin = bounds[MASKED]
+        if MASKED and SPLIT:
+            is_sound = (tl.abs(top * exponent) < _MODERATE) & (tl.sum(sums * 0, 1) == 0)
+            if tl.min(is_sound.to(tl.int32)) == 0:  # go again from the start
+                top, total, sums = no_keys_yet(out, OWN, DEPTH)
+                begin = begin * 0
+        for at in tl.range(begin, bounds[MASKED + 1], STREAMED, num_stages=STAGES):
             scores = scores_of(own, load_rows(all_keys, at, STREAMED, DEPTH, PACK), SIGN)
             if MASKED:
                 scores = hide_keys(scores, first, at, keys, causal, -float("inf"))
             values = load_rows(all_values, at, STREAMED, DEPTH, PACK)
-            top, total, sums = take_keys(top, total, sums, scores, values, exponent)
+            top, total, sums = take_keys(top, total, sums, scores, values, exponent, not MASKED)
     address, inside = dense_rows(out, start, queries - first, value_depth, OWN, DEPTH, PACK)
     store(address, sums * reciprocal_or_zero(total)[:, None], inside)
     level, row = tl.where(total == 0, float("inf"), top + tl.log2(total) / exponent), tl.arange(0, OWN)
@@ -86,10 +100,9 @@ def _plan(
     launch = launch_tiles(
         _attention_kernel.aligned if pack > 1 else _attention_kernel.general,
         sizes.batches * sizes.heads * triton.cdiv(sizes.queries, tiling.own),
-        (tuple(map(hidden, strides)), *sizes[1:]),
+        (tuple(map(hidden, strides)), *sizes),
         (sign, depth, pack, *tiling[:3], int(tiling.split)),
         tiling.warps,
-        tiling.regs,
     )
     if tiling.mapped and is_mappable(card, *tensors):
         return mapping(launch, tensors, (tiling.own, tiling.streamed, tiling.streamed), depth, first=2)

@@ -29,7 +29,6 @@ from kernels_triton._flash import (
     small_tiling,
     tile_depth,
 )
-from kernels_triton._lab import knob
 from kernels_triton._launch import Kernel, all_aligned, kernel, launch_tiles, planned
 from kernels_triton._product import add_product, zero_sums
 from verify.ops.attention import NOTED_TOGETHER, Sizes
@@ -54,11 +53,13 @@ def _notes_of(notes: tl.tensor, matrix: tl.tensor, queries: tl.tensor, first: tl
 def _queries_kernel(
     d_query: tl.tensor, out: tl.tensor, notes: tl.tensor, levels: tl.tensor, query: tl.tensor, key: tl.tensor,
     value: tl.tensor, grad: tl.tensor, scale: tl.float64, exponent: tl.float64, causal: tl.int32, strides: tl.tuple,
-    heads: tl.int64, kv_heads: tl.int64, queries: tl.int64, keys: tl.int64, depth: tl.int32, value_depth: tl.int32,
-    first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr, PACK: tl.constexpr, OWN: tl.constexpr,
-    STREAMED: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
+    batches: tl.int64, heads: tl.int64, kv_heads: tl.int64, queries: tl.int64, keys: tl.int64, depth: tl.int32,
+    value_depth: tl.int32, together: tl.int64, first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr,
+    PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
 ) -> None:  # fmt: skip
-    batch, head, first, start = place_of(first_program, heads, queries, OWN, True)
+    batch, head, first, start = place_of(
+        first_program, batches, heads, queries, together * (heads // kv_heads), OWN, True
+    )
     kv_head, row = head // (heads // kv_heads), tl.arange(0, OWN)
     own = load_rows(head_of(query, strides[0], batch, head, queries, depth, PACK), first, OWN, DEPTH, PACK)
     upstream = load_rows(head_of(grad, strides[3], batch, head, queries, value_depth, PACK), first, OWN, DEPTH, PACK)
@@ -90,12 +91,12 @@ def _queries_kernel(
 def _keys_kernel(
     d_key: tl.tensor, d_value: tl.tensor, notes: tl.tensor, query: tl.tensor, key: tl.tensor,
     value: tl.tensor, grad: tl.tensor, scale: tl.float64, exponent: tl.float64, causal: tl.int32, strides: tl.tuple,
-    heads: tl.int64, kv_heads: tl.int64, queries: tl.int64, keys: tl.int64, depth: tl.int32, value_depth: tl.int32,
-    first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr, PACK: tl.constexpr, OWN: tl.constexpr,
-    STREAMED: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
+    batches: tl.int64, heads: tl.int64, kv_heads: tl.int64, queries: tl.int64, keys: tl.int64, depth: tl.int32,
+    value_depth: tl.int32, together: tl.int64, first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr,
+    PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
 ) -> None:  # fmt: skip
     """The queries of every head in the group stream past."""
-    batch, kv_head, first, start = place_of(first_program, kv_heads, keys, OWN, False)
+    batch, kv_head, first, start = place_of(first_program, batches, kv_heads, keys, together, OWN, False)
     own_keys = load_rows(head_of(key, strides[1], batch, kv_head, keys, depth, PACK), first, OWN, DEPTH, PACK)
     own_values = load_rows(head_of(value, strides[2], batch, kv_head, keys, value_depth, PACK), first, OWN, DEPTH, PACK)
     of_keys, of_values = zero_sums(d_key, OWN, DEPTH), zero_sums(d_key, OWN, DEPTH)
@@ -136,7 +137,7 @@ def _keys_kernel(
     store(address, of_values, inside)
 
 
-def _tiling(function: Kernel, rows: int, depth: int, dtype: torch.dtype, pack: int, card: Card) -> Tiling:
+def _tiling(rows: int, depth: int, dtype: torch.dtype, pack: int, card: Card) -> Tiling:
     """Larger tiles spill registers. Off Hopper they fit in 99 KiB of shared memory."""
     if dtype.itemsize > 2 and depth > 64:
         return Tiling(16, 16, 1, 8)
@@ -155,15 +156,13 @@ def _plan(
     pack, depth = common_pack(aligned, dtype, *tensors), tile_depth(sizes.depth, sizes.value_depth)
 
     def over(function: Kernel, heads: int, rows: int) -> Function:
-        tiling, of_keys = _tiling(function, rows, depth, dtype, pack, card), function is _keys_kernel
-        tiling = Tiling(*knob("KEYS" if of_keys else "QUERIES", tiling))
+        tiling, of_keys = _tiling(rows, depth, dtype, pack, card), function is _keys_kernel
         launch = launch_tiles(
             function.aligned if pack > 1 else function.general,
             sizes.batches * heads * triton.cdiv(rows, tiling.own),
-            (tuple(map(hidden, strides)), *sizes[1:]),
+            (tuple(map(hidden, strides)), *sizes),
             (sign, depth, pack, *tiling[:3], int(tiling.split)),
             tiling.warps,
-            tiling.regs,
         )
         if not (tiling.mapped and is_mappable(card, *tensors)):
             return launch

@@ -7,7 +7,6 @@ import triton
 import triton.language as tl
 
 from kernels_triton._common import hidden, multiple, pack_width, shown, widen
-from kernels_triton._lab import knob
 from kernels_triton._launch import kernel, launch_tiles
 from kernels_triton._product import (
     BIAS,
@@ -22,6 +21,7 @@ from kernels_triton._product import (
     add_product,
     digits_of,
     product_launcher,
+    quickest,
     zero_sums,
 )
 from kernels_triton._windows import index_type, place, typed, within
@@ -32,6 +32,12 @@ from verify.ops.common.product import UNIT, Digit, size_of
 _LEAST_TUNED_WORK = 2**23
 # By element size. 64x64x56x56 with 64 3x3 filters in bfloat16, on an H100: 119 us; 125 to 158 with six other tilings.
 TUNED = {2: Tiling(128, 64, 32, 4, 3), 4: Tiling(128, 64, 16, 4, 3), 8: Tiling(64, 32, 16, 4, 3)}
+# For operands in packs, with their times in ns on an H200: for each step, and for the rest of a tile.
+_ON_HOPPER = {
+    Tiling(256, 128, 64, 8, 3): (760, 5000),
+    Tiling(128, 128, 64, 4, 3): (430, 2500),
+    Tiling(128, 128, 128, 8, 3): (950, 3500),
+}
 
 
 @triton.jit
@@ -174,8 +180,9 @@ def _tiling(problem: Problem) -> Tiling:
     # Triton 3.6's layout pass fails on the tuned float64 tiles once their offsets need 64 bits.
     if product.work < _LEAST_TUNED_WORK or (dtype == torch.float64 and index_type(product.reach) == tl.int64):
         return SMALL
-    if knob("TILING", None):
-        return Tiling(*knob("TILING", None))
+    in_packs = all(_reading(problem, tensor)[1] > 1 for tensor in "ab")
+    if in_packs and dtype.itemsize == 2 and problem.card.hopper and size_of(product.columns) > 64:
+        return quickest(_ON_HOPPER, problem)
     tiling = TUNED[dtype.itemsize]
     return replace(tiling, columns=16) if size_of(product.columns) <= 16 else tiling
 

@@ -26,6 +26,7 @@ from verify.ops.paged_attention import Paging
 
 _HEADS = tl.constexpr(16)
 _TILE_BYTES = 32768  # of keys, and again of values
+_USUAL_PAGES = (16, 32, 64, 128, 256)  # each is worth a compile that spares the divisions
 _JOINED = tl.constexpr(8)  # splits at a time
 
 
@@ -47,9 +48,11 @@ def _paged_kernel(
     out: tl.tensor, parts: tl.tensor, query: tl.tensor, key: tl.tensor, value: tl.tensor, table: tl.tensor,
     lengths: tl.tensor, exponent: tl.float64, strides: tl.tuple, steps: tl.tuple, heads: tl.int64, kv_heads: tl.int64,
     depth: tl.int32, value_depth: tl.int32, pages: tl.int64, page_size: tl.int64, table_width: tl.int64,
-    splits: tl.int64, page_bits: tl.int32, first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr,
-    PACK: tl.constexpr, TOKENS: tl.constexpr, STAGES: tl.constexpr,
+    splits: tl.int64, first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr,
+    PACK: tl.constexpr, TOKENS: tl.constexpr, STAGES: tl.constexpr, PAGE_SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
+    if PAGE_SIZE:
+        page_size = PAGE_SIZE
     program, group = first_program + tl.program_id(0), heads // kv_heads
     tiles = tl.cdiv(group, _HEADS)
     member, kv_head = program % tiles * _HEADS, program // tiles % kv_heads
@@ -64,7 +67,7 @@ def _paged_kernel(
     exponent = tl.cast(exponent, sums.dtype)
     for first in tl.range(split * share, end, TOKENS, num_stages=STAGES):
         token = first + tl.arange(0, TOKENS)
-        column = token >> page_bits if page_bits >= 0 else token // page_size
+        column = token // page_size
         page = tl.load(table + batch * shown(steps[0]) + column * shown(steps[1]), token < end, other=0).to(tl.int64)
         is_known = (page >= 0) & (page < pages)
         tokens = page, kv_head, token - column * page_size, (token < end) & is_known
@@ -117,12 +120,12 @@ def _plan(
     pack = common_pack(aligned, dtype, *zip(shapes, strides, strict=True))
     depth, is_fast = tile_depth(sizes.depth, sizes.value_depth), pack > 1 and dtype.itemsize == 2
     tokens = min(128, _TILE_BYTES // (2 * depth)) if is_fast else 16
-    page_bits = sizes.page_size.bit_length() - 1 if sizes.page_size.bit_count() == 1 else -1
+    usual = is_fast and sizes.page_size in _USUAL_PAGES
     attend = launch_tiles(
         _paged_kernel.aligned if pack > 1 else _paged_kernel.general,
         sizes.batches * sizes.splits * sizes.kv_heads * triton.cdiv(group, _HEADS.value),
-        (tuple(map(hidden, strides)), hidden(steps), *sizes[1:], page_bits),
-        (sign, depth, pack, tokens, 2 if is_fast else 1),
+        (tuple(map(hidden, strides)), hidden(steps), *sizes[1:]),
+        (sign, depth, pack, tokens, 2 if is_fast else 1, sizes.page_size if usual else 0),
         4,
     )
     return attend, Launch(_join_kernel.general, sizes.batches * sizes.heads, sizes.value_depth, sizes.splits, depth)

@@ -6,7 +6,6 @@ import triton.language as tl
 from torch import Tensor
 
 from kernels_triton._common import hidden, multiple, pack_width, store, widen
-from kernels_triton._lab import knob
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from kernels_triton._product import BIAS, OUT, SIZE, A, B, X, Y, digits_of, zero_sums
 from kernels_triton._windows import place, typed, within
@@ -72,14 +71,17 @@ def _stencil_kernel(
 
 @planned
 def _plan(product: Product, pack: int, slides: bool, _dtype: torch.dtype, _biased: bool) -> Launch:
-    rows, taps = knob("STRIP", 8 if pack == 1 else 4), product.depth[0].size
+    length, taps, is_tuned = size_of(product.rows), product.depth[0].size, product.work >= _LEAST_TUNED_WORK
+    # A strip loads as many rows as it has, and then some for the taps past its end.
+    strips = (8, 14) if pack == 1 else (4, 7)
+    rows = min(strips, key=lambda rows: triton.cdiv(length, rows) * (rows + taps)) if is_tuned else strips[0]
     threads = size_of(product.columns + product.batch) // pack * triton.cdiv(size_of(product.rows), rows)
     digits = (product.origin, *product.columns, *product.rows, *product.batch, *product.depth)
     return Launch(
         _stencil_kernel.aligned if pack > 1 else _stencil_kernel.general,
         triton.cdiv(threads, _THREADS.value),
         *(tuple(map(hidden, digits)), hidden(product.image), threads, product.omit_outside),
-        *(pack, rows, taps if slides and taps <= _MOST_TAPS and product.work >= _LEAST_TUNED_WORK else 1),
+        *(pack, rows, taps if slides and taps <= _MOST_TAPS and is_tuned else 1),
     )
 
 

@@ -61,7 +61,7 @@ def by_replay(graph: torch.cuda.CUDAGraph, calls: int) -> list[float]:
 
 
 def in_turns(first: Action, second: Action) -> list[float]:
-    """For each round, the time of one action over the other's. A turn is too short for the card's clock to follow it."""
+    """For each round, the time of one action over the other's. A turn is too short to move the card's clock."""
     once = [rough_seconds(first), rough_seconds(second)]
     turns = [[action] * math.ceil(_TURN / seconds) for action, seconds in zip((first, second), once, strict=True)]
     a_round = sum(len(turn) * seconds for turn, seconds in zip(turns, once, strict=True))

@@ -4,6 +4,7 @@ The forward pass keeps one number for each query, its level, from which the back
 """
 
 import math
+import os
 from typing import Any, NamedTuple
 
 import torch.nn.functional as F
@@ -21,6 +22,7 @@ from verify.ops.common.layout import Shape
 from verify.ops.common.pointwise import broadcast_shape
 from verify.ops.sum import sum_to_shape
 
+_CACHED_BYTES = 17 << 20  # of keys and values, which stay in a large GPU's cache
 NOTED_TOGETHER = 128  # the backward pass may note two numbers for each query, in whole tiles
 
 
@@ -34,6 +36,7 @@ class Sizes(NamedTuple):
     keys: int
     depth: int
     value_depth: int
+    together: int  # KV heads whose tiles start side by side, the longest first
 
     @property
     def shapes(self) -> list[Shape]:
@@ -82,7 +85,13 @@ def _operands(grouped: bool, query: Tensor, key: Tensor, value: Tensor, *grad: T
     tensors = (query, key, value, *(_four_axes(each, own) for each in grad))
     batches, heads, queries, depth = query.shape
     _, kv_heads, keys, value_depth = value.shape
-    return *tensors, *(x.stride() for x in tensors), Sizes(batches, heads, kv_heads, queries, keys, depth, value_depth)
+    together = max(
+        1,
+        int(os.environ.get("TOG") or _CACHED_BYTES)
+        // (max(keys, queries, 1) * (depth + value_depth + 1) * query.itemsize),
+    )
+    counts = Sizes(batches, heads, kv_heads, queries, keys, depth, value_depth, together)
+    return *tensors, *(x.stride() for x in tensors), counts
 
 
 def _launch(

@@ -1,6 +1,7 @@
 """Cases as a model would have them: large, mostly round, mostly contiguous."""
 
 import itertools
+import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +26,9 @@ class Room:
     most_work: int  # as `Signature.work` counts
 
     def holds(self, signature: Signature, case: Case) -> bool:
-        return case.elements <= self.most_elements and signature.work(case) <= self.most_work
+        """The two longest axes may cross in the result, as in an outer product."""
+        crossed = math.prod(sorted(size for _, size in case.axes)[-2:])
+        return max(case.elements, crossed // 4) <= self.most_elements and signature.work(case) <= self.most_work
 
 
 ON_A_GPU, EMULATED = Room(2**18, 2**26, 2**36), Room(2**9, 2**14, 2**18)

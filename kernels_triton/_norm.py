@@ -18,13 +18,13 @@ from kernels_triton._common import (
     store,
     widen,
 )
-from kernels_triton._lab import knob
 from kernels_triton._launch import Kernel, Launch, all_aligned, kernel, planned
 from kernels_triton._lines import along, rows_in_packs, tile_rows
 from verify.ops.common.rows import Rows
 
 _BLOCKS = (32, 128, 512, 1024, 2048, 4096, 8192)
 _LEAST_TILE = 2048  # elements
+_STAGED_BYTES = 16384  # of a row
 
 
 @triton.jit
@@ -172,20 +172,16 @@ def _plan(
     blocks = _BLOCKS if pack > 1 else _BLOCKS[:3]  # an element on its own takes the registers of a whole pack
     block = next((block for block in blocks if rows.length <= block), blocks[-1])
     height = triton.cdiv(_LEAST_TILE if pack > 1 else _LEAST_TILE // 4, block)
+    # The backward pass fetches two rows ahead where shared memory holds them: 104 us on an H200, against 144.
+    is_backward, fits = function is _backward_kernel, rows.length <= block <= _STAGED_BYTES // dtype.itemsize
+    stages = 3 if pack > 1 and fits else 1
     return Launch(
         function.aligned if pack > 1 else function.general,
         triton.cdiv(teams, height),
         *(rows.kept.count, rows.length, hidden(steps), hidden(rows.steps), axes_of(rows.kept)),
         *(centred, height, block, pack, rows.length > block),
-        *(
-            [3 if pack > 1 and rows.length <= block and block * dtype.itemsize <= 16384 else 1]
-            if function is _backward_kernel
-            else []
-        ),
-        num_warps=knob(
-            "BWARPS" if function is _backward_kernel else "WARPS",
-            max(4, block // (512 if function is _backward_kernel else 1024)),
-        ),
+        *([stages] if is_backward else []),
+        num_warps=max(4, block // (512 if is_backward else 1024)),
     )
 
 

@@ -18,7 +18,6 @@ from kernels_triton._common import (
     shown,
     store,
 )
-from kernels_triton._lab import knob
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from verify.ops.common.pointwise import Loop
 
@@ -121,8 +120,8 @@ def _tiled(function: Any, loop: Loop, pack: int) -> Launch:
     if loop.transposed:
         packs, packs_wide = TILE_SIDE.value**2 // pack, TILE_SIDE.value // pack
     else:
-        packs = PACKS if pack > 1 else knob("ELEMENTS", ELEMENTS)
-        packs_wide = min(packs, triton.next_power_of_2(width // pack), knob("WIDE", 1 << 20))
+        packs = PACKS if pack > 1 else ELEMENTS
+        packs_wide = min(packs, triton.next_power_of_2(width // pack))
     wide, high = triton.cdiv(width, packs_wide * pack), triton.cdiv(height, packs // packs_wide)
     return Launch(
         _tile_kernel.aligned if pack > 1 else _tile_kernel.general,
@@ -159,6 +158,6 @@ class Pointwise:
 def _plan(function: Pointwise, loop: Loop, aligned: bool, dtype: torch.dtype, *_input_dtypes: object) -> Launch:
     pack = pack_width(dtype)
     if not loop.count or (aligned and set(loop.strides) == {(1,)}):
-        block = knob("PACKS", FLAT_PACKS) * pack
+        block = FLAT_PACKS * pack
         return Launch(_flat_kernel.aligned, triton.cdiv(loop.count, block), loop.count, function.jitted, block)
     return _tiled(function, loop, pack if aligned else 1)

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from kernels_triton._card import card
 from kernels_triton._common import axes_of, hidden, multiple, offset_of, pack_width, shown
-from kernels_triton._lab import knob
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from kernels_triton._lines import along, greater, greatest, rows_in_packs, segment_of, tile_rows
 from verify.ops.common.rows import Rows
@@ -83,7 +82,7 @@ def _plan(rows: Rows, block: int, aligned: bool, dtype: torch.dtype, native: boo
     if not (aligned and block % pack == 0 and rows_in_packs(rows, pack, 0)):
         pack = 1
     width = next((width for width in _WIDTHS if block <= _HELD.value * width), _WIDTHS[-1])
-    height = knob("PACKS", _PACKS) * pack // width
+    height = _PACKS * pack // width
     return Launch(
         _quantize_kernel.aligned if pack > 1 else _quantize_kernel.general,
         triton.cdiv(rows.kept.count * triton.cdiv(rows.length, block), height),

@@ -6,7 +6,6 @@ import triton.language as tl
 from torch import Tensor
 
 from kernels_triton._common import axes_of, coordinates, hidden, multiple, offset_of, pack_width, store, widen
-from kernels_triton._lab import knob
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from kernels_triton._lines import along, rows_in_packs
 from verify.ops.common.rows import Rows
@@ -50,7 +49,7 @@ def _plan(rows: Rows, pairs: int, interleaved: bool, aligned: bool, dtype: torch
     if not (aligned and pairs % pack == 0 and rows_in_packs(rows, pack, 0, 1, 2, 3)):
         pack = 1
     block = 32 if rows.length <= 64 else 64
-    height, blocks = knob("PACKS", _PACKS) * max(pack, 2) // block, triton.cdiv(rows.length, 2 * block)
+    height, blocks = _PACKS * max(pack, 2) // block, triton.cdiv(rows.length, 2 * block)
     return Launch(
         _rope_kernel.aligned if pack > 1 else _rope_kernel.general,
         triton.cdiv(rows.kept.count, height) * blocks,

@@ -57,6 +57,14 @@ def test_ignored_strides_shrink_to_two_by_two():
     assert "strides of y" in finding.cause
 
 
+@pytest.mark.parametrize("constant", [torch.ones_like, torch.zeros_like, lambda x: torch.empty_like(x).fill_(3)])
+def test_a_constant_is_no_sign_of_a_launch_that_autograd_missed(constant):
+    def kernel(x):
+        return 2 * x + 0 * constant(x) + (x - x.detach())
+
+    assert only_finding(kernel, double, "m n", dtypes=["float32"]).check == "gradients"
+
+
 def test_ignored_gradient_strides():
     finding = only_finding(with_backward(double, lambda x, grad: 2 * as_if_contiguous(grad)), double, "m n")
     assert finding.check == "gradients"

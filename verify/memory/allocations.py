@@ -26,6 +26,10 @@ def _reaches_far(arg: Any) -> bool:
     return any(size * stride >= 2**30 for size, stride in zip(arg.shape, arg.stride(), strict=True))
 
 
+def _differs(tensor: torch.Tensor, value: torch.Tensor) -> bool:
+    return bool((tensor == tensor if value != value else tensor != value).any())
+
+
 class Allocations(WatchingMode):
     def __init__(self, made: list[torch.Tensor], placement: Placement, on_gpu: bool) -> None:
         """Each tensor that a torch op allocates is added to `made`."""
@@ -38,11 +42,26 @@ class Allocations(WatchingMode):
         self._bytes = 0
         self._blank: set[int] = set()  # storages from `empty` that no torch op has written
         self._untouched_by_torch: set[int] = set()
+        self._filled: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by storage: a tensor, and its one value
 
-    @property
-    def has_foreign_writer(self) -> bool:
-        """Whether a buffer was made that no torch op went on to write: the mark of a kernel launch."""
-        return bool(self._untouched_by_torch)
+    def has_foreign_writer(self, may_write_zeros: bool) -> bool:
+        """Whether a buffer was made that no torch op went on to write: the mark of a kernel launch.
+
+        One that still holds the value it was filled with is a constant, unless that is 0 and `may_write_zeros`.
+        """
+        if self._untouched_by_torch - self._filled.keys():
+            return True
+        try:
+            filled = [self._filled[storage] for storage in self._untouched_by_torch]
+            return any((may_write_zeros and not value) or _differs(tensor, value) for tensor, value in filled)
+        except RuntimeError:  # a launch has left the device unusable
+            return True
+
+    def _note_filled(self, tensor: torch.Tensor) -> None:
+        storage = tensor.untyped_storage().data_ptr()
+        own = next((each.tensor for each in self.placed if each.tensor.untyped_storage().data_ptr() == storage), None)
+        if own is not None and own.numel() == tensor.numel():
+            self._filled[storage] = own.detach(), own.detach()[(0,) * own.dim()].clone()
 
     def is_blank(self, tensor: torch.Tensor) -> bool:
         """Whether torch has put nothing into its memory."""
@@ -80,6 +99,8 @@ class Allocations(WatchingMode):
         if name == "resize_" and torch.Size(args[1]).numel() > args[0].numel():
             args[0].set_(args[0].clone())  # guarded memory cannot grow
         result = self._result(op, args, kwargs)
+        if name in ("zero_", "fill_") and args[0].layout == torch.strided:
+            self._note_filled(args[0])
         if op.is_view or (written and name != "resize_"):
             return result
         if (name in UNWRITTEN or name in _FILLED or name in _COPIES) and not written and self._is_movable(result):
@@ -116,4 +137,6 @@ class Allocations(WatchingMode):
         if name not in _COPIES:
             self._untouched_by_torch.add(placed.tensor.untyped_storage().data_ptr())
         self.placed.append(placed)
+        if name in _FILLED:
+            self._note_filled(placed.tensor)
         return made

@@ -15,6 +15,7 @@ from verify.model.failure import Failure, Held
 from verify.model.layouts import Geometry
 from verify.model.outputs import Output, Role
 from verify.model.plan import Experiment
+from verify.model.regimes import NORMAL
 from verify.modes import clock
 from verify.modes.active import synchronize
 from verify.modes.device import current_mode
@@ -24,6 +25,8 @@ from verify.oracle.envelope import Results
 from verify.trial.subject import Subject, outputs_of, result_of
 
 Upstream = Mapping[Output, tuple[torch.Tensor, Geometry]]
+
+_PLAIN_FROM = 32  # normal values, of which hardly any kernel makes nothing but zeros
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,9 @@ class Run:
     @property
     def launched_its_own(self) -> bool:
         """On a GPU an extension's launches go unseen, but the buffers that it makes for them do not."""
-        return bool(self.observation.launches) or self.allocations.has_foreign_writer
+        is_plain = self.case.elements >= _PLAIN_FROM and all(arg.regime == NORMAL for arg in self.case.tensors)
+        may_write_zeros = current_mode() == "gpu" and not is_plain
+        return bool(self.observation.launches) or self.allocations.has_foreign_writer(may_write_zeros)
 
     @property
     def failures(self) -> list[Failure]:

@@ -5,7 +5,6 @@ In the backward pass each of several teams walks many rows, and sums its own par
 """
 
 import functools
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -65,7 +64,7 @@ def _rows(shape: Shape, *strides: Strides) -> Rows:
 
 
 def _teams(rows: Rows) -> int:
-    most = max(_LEAST_TEAMS, int(os.environ.get("PARTIAL") or _PARTIAL_SUMS) // max(rows.length, 1))
+    most = max(_LEAST_TEAMS, _PARTIAL_SUMS // max(rows.length, 1))
     return min(-(-rows.kept.count // _LEAST_ROWS_A_TEAM), most)
 
 

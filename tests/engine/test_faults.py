@@ -60,7 +60,10 @@ def test_ignored_strides_shrink_to_two_by_two():
 @pytest.mark.parametrize("constant", [torch.ones_like, torch.zeros_like, lambda x: torch.empty_like(x).fill_(3)])
 def test_a_constant_is_no_sign_of_a_launch_that_autograd_missed(constant):
     def kernel(x):
-        return 2 * x + 0 * constant(x) + (x - x.detach())
+        out = 2 * x + 0 * constant(x)
+        if out.requires_grad:
+            out.register_hook(lambda grad: 1.5 * grad)
+        return out
 
     assert only_finding(kernel, double, "m n", dtypes=["float32"]).check == "gradients"
 

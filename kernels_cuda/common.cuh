@@ -1,7 +1,6 @@
 // What every op includes.
 #pragma once
 
-#include "lab.cuh"
 #include "layout.cuh"
 #include "numbers.cuh"
 #include "packs.cuh"

@@ -9,47 +9,53 @@ constexpr int kHeldForGradients = 2;  // packs of each tensor. Their sums take r
 KV_INLINE float reciprocal_root(float x) { return 1 / sqrtf(x); }
 KV_INLINE double reciprocal_root(double x) { return 1 / sqrt(x); }
 
-template <bool kCentred, int N, int kHeld, class T>
+// W is the type of the weight and the bias.
+template <bool kCentred, int N, class W, class T>
 __global__ void __launch_bounds__(kNormThreads)
-    norm_kernel(T* out, Acc<T>* moments, const T* x, Factors<T> weight, Factors<T> bias, Number eps,
+    norm_kernel(T* out, Acc<T>* moments, const T* x, Factors<T> weight, Factors<T> bias, Number eps, Number each,
                 const __grid_constant__ Rows<3> rows, Team team) {
   using A = Acc<T>;
   const Row<3> row(rows, team);
   const auto in = row.line(x, 0);
-  const auto share = share_of<kHeld, N>(team, in.length, [&](int64_t at) { return in.template get<N>(at); });
+  const auto share = share_of<kUnroll, N>(team, in.length, [&](int64_t at) { return in.template get<N>(at); });
   A mean = 0, squares = 0;
-  if constexpr (kCentred) {
-    share.each([&](const auto& pack, int64_t, int) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) mean += pack[i];
-    });
-    mean = team.combine(mean, A(0), [](A a, A b) { return a + b; }) / A(rows.length);
-  }
   share.each([&](const auto& pack, int64_t, int) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) squares += (pack[i] - mean) * (pack[i] - mean);
+    for (int i = 0; i < N; ++i) {
+      if constexpr (kCentred) mean += pack[i];
+      else squares += pack[i] * pack[i];
+    }
   });
-  const A scale = reciprocal_root(team.combine(squares, A(0), Plus{}) / A(rows.length) + eps.as<A>());
+  if constexpr (kCentred) {
+    // By a division, so that a constant row is centred exactly.
+    mean = team.combine(mean, A(0), [](A a, A b) { return a + b; }) / A(rows.length);
+    share.each([&](const auto& pack, int64_t, int) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) squares += (pack[i] - mean) * (pack[i] - mean);
+    });
+  }
+  const A scale = reciprocal_root(team.combine(squares, A(0), Plus{}) * each.as<A>() + eps.as<A>());
   if (row.exists && team.member() == 0) {
     moments[2 * row.at.of[2]] = mean;
     moments[2 * row.at.of[2] + 1] = scale;
   }
-  share.each([&](const auto& pack, int64_t at, int) {
-    A values[N];
-#pragma unroll
-    for (int i = 0; i < N; ++i) values[i] = (pack[i] - mean) * scale;
-    if (weight.data) {
-      const auto factors = weight.template get<N>(at);
-#pragma unroll
-      for (int i = 0; i < N; ++i) values[i] *= factors[i];
-    }
-    if (kCentred && bias.data) {
-      const auto terms = bias.template get<N>(at);
-#pragma unroll
-      for (int i = 0; i < N; ++i) values[i] += terms[i];
-    }
-    row.line(out, 1).template put<N>(at, [&](int i) { return values[i]; });
-  });
+  const Line<T> result = row.line(out, 1);
+  const auto write = [&](auto has_weight, auto has_bias) {
+    share.each([&](const auto& pack, int64_t at, int) {
+      [[maybe_unused]] Values<A, N> factors, terms;
+      if constexpr (decltype(has_weight)::value) factors = weight.template read<N>(static_cast<const W*>(weight.data), at);
+      if constexpr (decltype(has_bias)::value) terms = bias.template read<N>(static_cast<const W*>(bias.data), at);
+      result.template put<N>(at, [&](int i) {
+        A value = (pack[i] - mean) * scale;
+        if constexpr (decltype(has_weight)::value) value *= factors[i];
+        if constexpr (decltype(has_bias)::value) value += terms[i];
+        return value;
+      });
+    });
+  };
+  const std::bool_constant<kCentred> may_have_bias;
+  if (weight.data) bias.data ? write(std::true_type{}, may_have_bias) : write(std::true_type{}, std::false_type{});
+  else bias.data ? write(std::false_type{}, may_have_bias) : write(std::false_type{}, std::false_type{});
 }
 
 template <bool kCentred>
@@ -65,11 +71,11 @@ void norm_forward(void* out, void* moments, const void* x, const void* weight, c
                           weights.in_packs() && biases.in_packs();
     with_width<T>(in_packs, [&](auto width) {
       constexpr int N = decltype(width)::value;
-      const int held = knob("HELD", 4);
-      const Team team = Team::along(ceil_div(rows.length / N * kUnroll, held), kNormThreads);
-      (held == 4 ? norm_kernel<kCentred, N, 4, T> : norm_kernel<kCentred, N, 8, T>)<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
-          static_cast<T*>(out), static_cast<Acc<T>*>(moments), static_cast<const T*>(x), weights, biases, eps, rows,
-          team);
+      const Team team = Team::along(rows.length / N, kNormThreads);
+      const auto kernel = is_float ? norm_kernel<kCentred, N, float, T> : norm_kernel<kCentred, N, T, T>;
+      kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
+          static_cast<T*>(out), static_cast<Acc<T>*>(moments), static_cast<const T*>(x), weights, biases, eps,
+          1.0 / double(rows.length), rows, team);
     });
   });
 }

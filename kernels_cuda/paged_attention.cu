@@ -45,9 +45,9 @@ struct Gathered {
   }
 };
 
-// A lane finds one token of each step.
+// A lane finds one token of each step. On an H200, heads of 128 reach 92% of copy bandwidth with 16 and 87% with 32.
 template <class T, int Depth>
-using PagedCore = WarpCore<T, Depth, 1, 1, std::min(streamed_rows<T>(Depth, 2), 32)>;
+using PagedCore = WarpCore<T, Depth, 1, 1, std::min(streamed_rows<T>(Depth, 2), Depth <= 64 ? 32 : 16)>;
 
 template <class Core, class T>
 __global__ void __launch_bounds__(Core::kThreads) paged_kernel(const __grid_constant__ Job<T> job) {
@@ -144,8 +144,6 @@ static void paged_attention_forward(void* out, void* parts, const void* query, c
                      static_cast<Acc<T>*>(parts)};
     with_depth(sizes.depth > sizes.value_depth ? sizes.depth : sizes.value_depth, [&](auto width) {
       using Core = PagedCore<T, decltype(width)::value>;
-      if constexpr (sizeof(T) == 2) if (knob("S16", 0)) { using Core = WarpCore<T, decltype(width)::value, 1, 1, 16>;
-        return launch_blocks<Core>(paged_kernel<Core, T>, job, sizes.batches * sizes.splits * sizes.kv_heads * ceil_div(group, Core::kOwn), stream); }
       const int64_t blocks = sizes.batches * sizes.splits * sizes.kv_heads * ceil_div(group, Core::kOwn);
       launch_blocks<Core>(paged_kernel<Core, T>, job, blocks, stream);
     });

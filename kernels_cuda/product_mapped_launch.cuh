@@ -42,12 +42,11 @@ struct Cut {
     const int64_t arriving = lesser(blocks(p), processors) * (lesser(rows, p.rows.size) + columns) * 2 * kBox;
     const int64_t multiplying = waves * steps(p) * std::max<int64_t>(step_time, arriving / kCacheRate);
     const int64_t reading = p.batch.size * (p.rows.size + p.columns.size) * p.depth.size * 2 / kMemoryRate;
-    return std::max(multiplying, reading) + waves * (tile_time + (splits > 1 ? 500 + rows * columns / 16 : 0)) +
-           (parts > 1 ? 3000 : 0);
+    const int64_t rest = tile_time + (splits > 1 ? 500 + rows * columns / 16 : 0);
+    return std::max(multiplying + waves * rest, reading + rest) + (parts > 1 ? 3000 : 0);
   }
 };
 
-// The times are fitted to 20 shapes, on each of which the choice is within 8% of the best.
 inline Cut best_cut(const Product& p, int processors) {
   constexpr Cut kTiles[] = {
       {128, 256, 590, 3200}, {128, 192, 440, 2600}, {128, 128, 300, 1600}, {64, 128, 155, 1100}, {64, 64, 135, 700}};

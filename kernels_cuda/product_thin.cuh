@@ -3,7 +3,7 @@
 #include "product_direct.cuh"
 #include "team.cuh"
 
-constexpr int kThinThreads = 128, kThinAtOnce = 4, kMostThin = 16;
+constexpr int kThinThreads = 128, kThinAtOnce = 4, kMostThin = 8;
 
 struct ThinPlan {
   bool few_rows;  // or else few columns
@@ -12,35 +12,46 @@ struct ThinPlan {
   int64_t share;  // of the depth
 };
 
-template <class T>
+// With N > 1 both operands are in packs along the depth.
+template <int N, int kThin, class T>
 __global__ void __launch_bounds__(kThinThreads)
     thin_product(const Operands<T> t, const __grid_constant__ Product p, const ThinPlan plan) {
   unsigned split = blockIdx.x * (kThinThreads / 32) + threadIdx.x / 32;
   if (split >= plan.warps) return;
   const Digit thin = digit_of(p, plan.few_rows ? p.rows : p.columns), depth = digit_of(p, p.depth);
-  const int first = kThinAtOnce * plan.chunks.take(split), count = int(lesser(thin.size - first, kThinAtOnce));
+  const int first = kThin * plan.chunks.take(split), count = int(lesser(thin.size - first, kThin));
   const int line = plan.lines.take(split), matrix = plan.batches.take(split), lane = threadIdx.x % 32;
   const Step at = locate(p, plan.few_rows ? p.columns : p.rows, line, locate(p, p.batch, matrix, p.origin));
   const int64_t begin = split * plan.share, end = lesser(begin + plan.share, depth.size);
-  const Line<const T> wide{plan.few_rows ? t.b + at.b : t.a + at.a, 1, end};
-  const T* const others = plan.few_rows ? t.a + at.a : t.b + at.b;
+  const Line<const T> wide{plan.few_rows ? t.b + at.b : t.a + at.a, 1, 0};
   const int64_t apart = plan.few_rows ? thin.step.a : thin.step.b, step = plan.few_rows ? depth.step.a : depth.step.b;
+  const T* const others = (plan.few_rows ? t.a + at.a : t.b + at.b) + first * apart;
 
-  Acc<T> sums[kThinAtOnce] = {};
-  pipeline<kUnroll>(
-      begin + lane * kWidth<T>, end, 32 * kWidth<T>, [&](int64_t from) { return wide.load(from); },
-      [&](const Pack<T>& pack, int64_t from) {
+  // Lines past the last repeat it, so that no branch comes between the loads.
+  constexpr int kInFlight = N == 1 ? 4 * kUnroll : kUnroll;
+  Acc<T> sums[kThin] = {};
+  const auto take = [&](const Pack<T, N>& pack, int64_t from) {
 #pragma unroll
-        for (int i = 0; i < kThinAtOnce; ++i) {
-          if (i >= count) break;
-          const Pack<T> other = Line<const T>{others + (first + i) * apart, step, end}.load(from);
+    for (int i = 0; i < kThin; ++i) {
+      const auto other = Line<const T>{others + min(i, count - 1) * apart, step, 0}.template get<N>(from);
 #pragma unroll
-          for (int j = 0; j < kWidth<T>; ++j) sums[i] = fused(pack[j], other[j], sums[i]);
-        }
-      });
+      for (int j = 0; j < N; ++j) sums[i] = fused(pack[j], other[j], sums[i]);
+    }
+  };
+  int64_t from = begin + lane * N;
+#pragma unroll 1
+  for (; from + (kInFlight - 1) * 32 * N < end; from += kInFlight * 32 * N) {
+    Pack<T, N> packs[kInFlight];
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) packs[k] = wide.template get<N>(from + k * 32 * N);
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) take(packs[k], from + k * 32 * N);
+  }
+#pragma unroll 1
+  for (; from < end; from += 32 * N) take(wide.template get<N>(from), from);
   Acc<T> mine = 0;
 #pragma unroll
-  for (int i = 0; i < kThinAtOnce; ++i) {
+  for (int i = 0; i < kThin; ++i) {
     const Acc<T> sum = Team{0, 5, 5}.within_warp(sums[i], Plus{});
     if (lane == i) mine = sum;
   }
@@ -68,7 +79,11 @@ bool launch_thin(Operands<T> t, Product p, cudaStream_t stream) {
   const int64_t share = ceil_div(p.depth.size, p.splits * kWidth<T>) * kWidth<T>;
   const ThinPlan plan{few_rows, Divisor(chunks), Divisor(lines.size), Divisor(p.batch.size), unsigned(warps * p.splits),
                       share};
-  thin_product<T><<<unsigned(ceil_div(plan.warps, kThinThreads / 32)), kThinThreads, 0, stream>>>(t, p, plan);
+  const bool in_packs = is_aligned(t.a) && is_aligned(t.b) && p.a.run % kWidth<T> == 0 && p.b.run % kWidth<T> == 0;
+  const auto kernel = thin.size == 1 ? (in_packs ? thin_product<kWidth<T>, 1, T> : thin_product<1, 1, T>)
+                      : in_packs     ? thin_product<kWidth<T>, kThinAtOnce, T>
+                                     : thin_product<1, kThinAtOnce, T>;
+  kernel<<<unsigned(ceil_div(plan.warps, kThinThreads / 32)), kThinThreads, 0, stream>>>(t, p, plan);
   if (t.parts) launch_direct(t, p, stream);
   return true;
 }

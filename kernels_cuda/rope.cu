@@ -63,8 +63,7 @@ static void rope_forward(void* out, const void* x, const void* cos, const void* 
             static_cast<T*>(out), static_cast<const T*>(x), cosines, sines, pairs, inverse, threads_a_row, rows);
       };
       const bool share_angles = rows.kept.strides[2][0] == 0 && rows.kept.strides[3][0] == 0;
-      if (knob("R4", 0)) launch(Width<4>{});
-      else if (share_angles && rows.kept.sizes[0] % 2 == 0) launch(Width<2>{});
+      if (share_angles && rows.kept.sizes[0] % 2 == 0) launch(Width<2>{});
       else launch(Width<1>{});
     });
   });

@@ -60,14 +60,15 @@ template <int kHeld, int N, class Load>
 struct Share {
   Load load;
   int64_t length;
-  int first, step;
+  int first, step, count;  // of those held
   decltype(load(0)) held[kHeld];
 
   KV_INLINE Share(Team team, int64_t length, Load load)
       : load(load), length(length), first(team.member() * N), step(team.size() * N) {
+    count = (int(lesser(length, kHeld * step)) - first + step - 1) / N >> (team.high - team.low);
 #pragma unroll
     for (int k = 0; k < kHeld; ++k)
-      if (first + k * step < length) held[k] = load(first + k * step);
+      if (k < count) held[k] = load(first + k * step);
   }
 
   // Calls use(item, its first column, k), where k is its place among those held, or else -1.
@@ -75,7 +76,7 @@ struct Share {
   KV_INLINE void each(Use use) const {
 #pragma unroll
     for (int k = 0; k < kHeld; ++k)
-      if (first + k * step < length) use(held[k], int64_t(first + k * step), k);
+      if (k < count) use(held[k], int64_t(first + k * step), k);
 #pragma unroll 1
     for (int64_t column = first + kHeld * step; column < length; column += step) use(load(column), column, -1);
   }

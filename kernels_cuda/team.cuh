@@ -66,6 +66,11 @@ struct Team {
     const int column = threadIdx.x & ((1 << low) - 1), place = threadIdx.x % 32 >> low;
     if (place == 0) slots[(warp << low) + column] = value;
     __syncthreads();
+    if (low == 0 && warps <= 4) {  // quicker than another round of shuffles
+      const V* const own = slots + (warp & -warps);
+      value = merge(own[0], own[1]);
+      return warps == 2 ? value : merge(value, merge(own[2], own[3]));
+    }
     value = identity;
 #pragma unroll 1
     for (int other = place; other < warps; other += 32 >> low)

@@ -15,6 +15,7 @@ from verify.ops.common.binding import Function
 from verify.ops.common.product import UNIT, Digit, Product
 
 _SHARED_BYTES = 227 * 1024
+_MEMORY_RATE = 4200  # bytes a ns
 
 # With their times in ns on an H200: for each step, and for the rest of a tile.
 _TILINGS = {
@@ -109,7 +110,7 @@ def _for_few_rows(product: Product, processors: int) -> Tiling:
     height = 16 if rows.size <= 16 else 32
     wide, narrow = Tiling(height, 64, 128, 4, 4, 1), Tiling(height, 32, 256, 4, 4, 1)
     if wide.count(product) >= processors:
-        return replace(wide, stages=5)
+        return wide
     if 4 * narrow.count(product) >= 3 * processors and depth.size <= 8192:
         return narrow
     return replace(wide, splits=2 * processors // wide.count(product))
@@ -117,12 +118,13 @@ def _for_few_rows(product: Product, processors: int) -> Tiling:
 
 def mapped_tiling(problem: Problem) -> Tiling:
     product, processors = problem.product, problem.card.multiprocessors
-    _, rows, _, depth = _digits(product)
+    batch, rows, columns, depth = _digits(product)
     if rows.size <= 32 and depth.size >= 512:
         return _for_few_rows(product, processors)
     if depth.size <= _SHALLOW.depth:
         return _SHALLOW if _SHALLOW.suits(product, problem.card) else replace(_SHALLOW, rows=64, columns=64)
-    return quickest(_TILINGS, problem)
+    reading = batch.size * (rows.size + columns.size) * depth.size * 2 // _MEMORY_RATE
+    return quickest(_TILINGS, problem, reading)
 
 
 def _resident(tiling: Tiling) -> int:

@@ -107,10 +107,11 @@ class Problem(NamedTuple):
     card: Card
 
 
-def quickest(tilings: Mapping[Tiling, tuple[int, int]], problem: Problem) -> Tiling:
+def quickest(tilings: Mapping[Tiling, tuple[int, int]], problem: Problem, reading: int = 0) -> Tiling:
     """Of tilings with the time of a step and of the rest of a tile, each with its depth whole or split.
 
-    One that has a single warpgroup and few stages keeps that pace only beside another on its multiprocessor.
+    None is quicker than `reading` the operands. One that has a single warpgroup and few stages keeps its pace only
+    beside another on its multiprocessor.
     """
     product, processors, times = problem.product, problem.card.multiprocessors, {}
     for tiling, (step, rest) in tilings.items():
@@ -118,7 +119,7 @@ def quickest(tilings: Mapping[Tiling, tuple[int, int]], problem: Problem) -> Til
         for splits in {1, max(1, min(together * processors // tiles, product.splits))}:
             each = triton.cdiv(size_of(product.depth), tiling.depth * splits) * step + rest
             waves = max(triton.cdiv(tiles * splits, processors), together)
-            times[replace(tiling, splits=splits)] = waves * each + (splits > 1) * _JOINING_TIME
+            times[replace(tiling, splits=splits)] = max(waves * each, reading + rest) + (splits > 1) * _JOINING_TIME
     return min(times, key=times.__getitem__)
 
 

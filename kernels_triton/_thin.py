@@ -27,7 +27,9 @@ def _thin_kernel(
     chunk, line = program % chunks * AT_ONCE, program // chunks % tiles * LINES + tl.arange(0, LINES)[:, None]
     matrix, part = program // (chunks * tiles) % batches, program // (chunks * tiles * batches)
     begin = multiple(part * shown(sizes[1]), DEPTH)
-    end, exists = multiple(tl.minimum(begin + shown(sizes[1]), shown(depth[SIZE])), PACK), line < shown(lines[SIZE])
+    # The last parts can be empty, and an unrolled loop whose end is below its start miscounts its trips.
+    end = multiple(tl.maximum(begin, tl.minimum(begin + shown(sizes[1]), shown(depth[SIZE]))), PACK)
+    exists = line < shown(lines[SIZE])
     wide = (a if WIDE == A else b) + multiple(locate(matrix, batch, WIDE - 1) + line * shown(lines[WIDE]), PACK)
     few = (b if WIDE == A else a) + multiple(locate(matrix, batch, FEW - 1), PACK)
     sums = (zero_sums(a, LINES, DEPTH),) * AT_ONCE

@@ -26,7 +26,6 @@ from kernels_triton._flash import (
     take_keys,
     tile_depth,
 )
-from kernels_triton._lab import knob
 from kernels_triton._launch import all_aligned, kernel, launch_tiles, planned
 from verify.ops.attention import Sizes
 from verify.ops.common.binding import Function
@@ -96,7 +95,6 @@ def _plan(
     tensors = list(zip(sizes.shapes[:3], strides, strict=True))
     pack, depth = common_pack(aligned, dtype, *tensors), tile_depth(sizes.depth, sizes.value_depth)
     tiling = _tiling(sizes.queries, depth, dtype, pack, card)
-    tiling = Tiling(*knob("TILING", tiling))
     launch = launch_tiles(
         _attention_kernel.aligned if pack > 1 else _attention_kernel.general,
         sizes.batches * sizes.heads * triton.cdiv(sizes.queries, tiling.own),

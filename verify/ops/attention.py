@@ -4,7 +4,6 @@ The forward pass keeps one number for each query, its level, from which the back
 """
 
 import math
-import os
 from typing import Any, NamedTuple
 
 import torch.nn.functional as F
@@ -85,11 +84,7 @@ def _operands(grouped: bool, query: Tensor, key: Tensor, value: Tensor, *grad: T
     tensors = (query, key, value, *(_four_axes(each, own) for each in grad))
     batches, heads, queries, depth = query.shape
     _, kv_heads, keys, value_depth = value.shape
-    together = max(
-        1,
-        int(os.environ.get("TOG") or _CACHED_BYTES)
-        // (max(keys, queries, 1) * (depth + value_depth + 1) * query.itemsize),
-    )
+    together = max(1, _CACHED_BYTES // (max(keys, queries, 1) * (depth + value_depth + 1) * query.itemsize))
     counts = Sizes(batches, heads, kv_heads, queries, keys, depth, value_depth, together)
     return *tensors, *(x.stride() for x in tensors), counts
 

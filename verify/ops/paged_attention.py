@@ -4,7 +4,6 @@ Few sequences would leave the GPU idle, so each is cut into splits. A split leav
 greatest score and its sum of weights, and a second launch joins them.
 """
 
-import os
 from typing import Any, NamedTuple
 
 import torch
@@ -21,7 +20,7 @@ from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.heads import LARGEST_HEAD, given_scale, require_groups, require_head_sizes, scale_of
 
-_BUSY_SPLITS = 2048  # over all sequences and KV heads
+_BUSY_SPLITS = 1320  # over all sequences and KV heads: as many warps as a large GPU has shared memory for
 _MOST_SPLITS = 64
 _LEAST_SPLIT = 256  # tokens
 
@@ -70,14 +69,7 @@ def _launch(
         return
     (batches, heads, depth), (pages, page_size, kv_heads, value_depth) = query.shape, values.shape
     width = table.shape[1]
-    splits = max(
-        1,
-        min(
-            int(os.environ.get("BUSY") or _BUSY_SPLITS) // (batches * kv_heads),
-            width * page_size // _LEAST_SPLIT,
-            _MOST_SPLITS,
-        ),
-    )
+    splits = max(1, min(_BUSY_SPLITS // (batches * kv_heads), width * page_size // _LEAST_SPLIT, _MOST_SPLITS))
     parts = (
         out.new_empty((batches, heads, splits, value_depth + 2), dtype=accumulator(out.dtype)) if splits > 1 else None
     )

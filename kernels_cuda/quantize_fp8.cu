@@ -29,7 +29,7 @@ struct Scaling {
 
   KV_INLINE float operator()(float x) const {
     const float lifted = x * lift, rough = lifted * reciprocal;
-    return fmaf(-fmaf(rough, divisor, -lifted), reciprocal, rough);
+    return fmaf(fmaf(rough, divisor, -lifted), -reciprocal, rough);  // in this order -0 keeps its sign
   }
 };
 

@@ -46,7 +46,7 @@ def test_what_is_written_is_read_back_and_passes_against_itself(saved, samples):
     timings = Timings(H200, tuple(Benchmark(name, stats_of(times), INFO) for name, times in samples.items()))
     write_timings(timings, path := saved.with_name("again.json"))
     assert read_timings(path) == timings
-    verdict = Gate(timings).verdict(read_timings(path))
+    verdict = Gate(timings, timings.machine).verdict(read_timings(path))
     assert (verdict.judged, verdict.regressions, verdict.errors) == (len(samples), (), ())
 
 
@@ -59,7 +59,7 @@ def test_any_value_in_any_place_is_judged_or_refused(saved, value):
         with contextlib.suppress(UsageError):
             damaged = timings_from_json(data)
             for old, new in ((TIMINGS, damaged), (damaged, TIMINGS)):
-                verdict = Gate(old).verdict(new)
+                verdict = Gate(old, old.machine).verdict(new)
                 assert verdict.judged or verdict.errors
         holder[key] = original
 
@@ -111,7 +111,7 @@ def test_each_gpu_has_its_folder(tmp_path):
 def test_the_committed_baseline_is_usable():
     baseline = read_baseline("main", H200, Path(__file__).parents[2] / "baselines")
     assert {each.target.partition(":")[0] for each in baseline.benchmarks} == set(backends())
-    assert Gate(baseline).verdict(baseline) == Verdict(judged=len(baseline.benchmarks))
+    assert Gate(baseline, baseline.machine).verdict(baseline) == Verdict(judged=len(baseline.benchmarks))
 
 
 def test_a_killed_save_leaves_the_old_baseline_whole(tmp_path):

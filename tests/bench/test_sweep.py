@@ -35,7 +35,7 @@ def report(seconds_of, has_time=lambda: True):
     ("is_slow", "when"),
     [
         (lambda case: case.sizes["k"] % 8 and case.sizes["k"] > 16, "k is no multiple of 8"),
-        (lambda case: case.sizes["m"] <= 16 and case.sizes["k"] <= 2**18, "m is 16 or less"),
+        (lambda case: case.sizes["m"] <= 16 and max(case.sizes.values()) <= 2**18, "m is 16 or less"),
         (lambda case: case.argument("y").layout == Layout.TRANSPOSED, "y is transposed"),
         (lambda case: case.argument("mode").shown == "'exact'", "mode is 'exact'"),
         (lambda case: case.dtype == "float32", "the dtype is float32"),

@@ -67,6 +67,58 @@ def test_a_strided_convolution_over_many_channels(kernels, memory_format):
     assert kernels.conv2d(x, weight).is_contiguous(memory_format=memory_format)
 
 
+# Rows, columns and depth that take each tile, with the depth whole, split within a cluster, and cut into parts.
+TILES = [(3, 520, 4096), (16, 72, 8192), (40, 48, 16392), (136, 264, 520)]
+ON_A_GPU = [(8, 14336, 1024), (256, 4096, 4096), (1000, 1048, 2056), (512, 4096, 2048), (1536, 1536, 520)]
+
+
+@pytest.mark.parametrize("sizes", [*TILES, *(pytest.param(each, marks=pytest.mark.gpu) for each in ON_A_GPU)], ids=str)
+def test_each_cut_of_a_linear_layer(kernels, sizes):
+    m, n, k = sizes
+    assert_exact(kernels, "linear", *(whole(*shape, dtype=torch.bfloat16) for shape in ((m, k), (n, k), (n,))))
+
+
+# The second leaves its last parts empty.
+@pytest.mark.parametrize("sizes", [(1, 520, 1024), (2, 2, 65537), (7, 300, 1023), (70000, 1, 4)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_thin_products(kernels, sizes, dtype):
+    m, n, k = sizes
+    assert_exact(kernels, "linear", *(whole(*shape, dtype=dtype) for shape in ((m, k), (n, k), (n,))))
+
+
+def test_a_copy_into_packs_leaves_an_expanded_batch_expanded(kernels):
+    a, b = whole(3, 131, 133, dtype=torch.float16), whole(1, 133, 135, dtype=torch.float16).expand(3, -1, -1)
+    assert torch.equal(kernels.matmul(a, b).double(), a.double() @ b.double())
+
+
+CONVOLUTIONS = {
+    "padded channels": ((2, 3, 40, 40), (62, 3, 7, 7), {"stride": 2, "padding": 3}),
+    "groups of whole packs": ((3, 48, 17, 15), (144, 24, 3, 3), {"padding": 2, "dilation": 2, "groups": 2}),
+    "many filters": ((2, 64, 8, 8), (264, 64, 3, 3), {"padding": 1}),
+    "a matrix product": ((3, 40, 16, 16), (136, 40, 1, 1), {}),
+    "depthwise": ((2, 40, 28, 19), (40, 1, 3, 3), {"padding": 1, "groups": 40}),
+    "depthwise, a tall window": ((2, 16, 14, 30), (16, 1, 7, 5), {"padding": 3, "groups": 16}),
+    "depthwise, strided": ((2, 9, 19, 21), (18, 1, 4, 3), {"stride": 2, "padding": 2, "groups": 9}),
+}
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_each_way_to_convolve(kernels, name, memory_format):
+    *shapes, options = CONVOLUTIONS[name]
+    tensors = [whole(*shape, dtype=torch.float16).contiguous(memory_format=memory_format) for shape in shapes]
+    assert_exact(kernels, "conv2d", *tensors, **options)
+
+
+def test_an_infinite_weight_on_tensor_cores_spares_the_pixels_that_it_missed(kernels):
+    x, weight = whole(2, 64, 24, 24, dtype=torch.float16).requires_grad_(), whole(64, 64, 3, 3, dtype=torch.float16)
+    weight[0, 0, 0, 0] = math.inf
+    kernels.conv2d(x, weight).sum().backward()
+    expected = torch.zeros_like(x, dtype=torch.bool)
+    expected[:, 0, :22, :22] = True
+    assert torch.equal(x.grad.isinf(), expected) and not x.grad.isnan().any()
+
+
 def test_an_infinite_weight_reaches_only_the_pixels_that_it_met(kernels):
     x, weight = whole(1, 1, 3, 3).requires_grad_(), torch.ones(1, 1, 2, 2, device=DEVICE)
     weight[0, 0, 0, 0] = math.inf

@@ -91,7 +91,38 @@ def test_topk_gives_ties_to_the_lowest_index(kernels, length, k, values):
     torch.testing.assert_close(got.values.T.cpu(), expected.values[:, :k], rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(("length", "k"), [(13000, 50), (9001, 2000)])
+def test_sifting_tells_close_values_apart(kernels, dtype, length, k):
+    x = normal(2, length, dtype=dtype) * torch.finfo(dtype).eps * 64 - 1
+    assert torch.equal(kernels.topk(x, k).indices.cpu(), x.cpu().sort(descending=True, stable=True).indices[:, :k])
+
+
+def test_fp8_scales_of_any_size_divide_exactly(kernels):
+    x = (
+        normal(12, 128, dtype=torch.float32)
+        * torch.logspace(-40, 37, 12, dtype=torch.float64).to(DEVICE).float()[:, None]
+    )
+    x[5, 0], x[6, 0] = -0.0, math.inf
+    codes, expected = kernels.quantize_fp8(x, eps=0)[0].cpu(), contract_of("quantize_fp8").reference(x.cpu(), eps=0)[0]
+    torch.testing.assert_close(codes.float(), expected.float(), rtol=0, atol=0, equal_nan=True)
+    assert codes[5, 0].float().signbit()
+
+
+def test_gelu_is_as_exact_as_float32_holds_it(kernels):
+    x = torch.linspace(-12, 12, 20001, device=DEVICE)
+    error = kernels.gelu(x) - torch.nn.functional.gelu(x.double())
+    assert (error.abs() <= 2e-7 * x.abs()).all()
+
+
+@pytest.mark.parametrize("size", [30, 1e9])
+def test_attention_of_scores_too_large_to_scale_first(kernels, size):
+    keys, values = normal(1, 1, 300, 128) * size, normal(1, 1, 300, 128)
+    assert torch.equal(kernels.attention(keys, keys, values), values)
+
+
 ATTENTION = {
+    "heads in sections": (HALF, 3, 3, 130, 130, 128, 128),
     "several tiles": (HALF, 1, 1, 200, 200, 64, 64),
     "grouped, fewer queries": (torch.float16, 4, 2, 70, 150, 128, 128),
     "more queries": (HALF, 1, 1, 300, 70, 72, 40),

@@ -28,11 +28,14 @@ _SHALLOW = Tiling(128, 128, 64, 4, 3)  # for a single step, where storing takes 
 
 
 @triton.jit
-def _corner(tile: tl.tensor, sizes: tl.tuple, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
+def _corner(
+    tile: tl.tensor, sizes: tl.tuple, ROWS: tl.constexpr, COLUMNS: tl.constexpr, SINGLE: tl.constexpr
+) -> tl.tuple:
     """The number of its matrix among those of all parts, and its first row and column."""
     row_tiles, column_tiles = tl.cdiv(sizes[0], ROWS), tl.cdiv(sizes[1], COLUMNS)
-    row_tile, column_tile = banded(tile % (row_tiles * column_tiles), row_tiles, column_tiles)
-    return tile // (row_tiles * column_tiles), row_tile * ROWS, column_tile * COLUMNS
+    number = 0 if SINGLE else tile // (row_tiles * column_tiles)
+    row_tile, column_tile = banded(tile - number * row_tiles * column_tiles, row_tiles, column_tiles)
+    return number, row_tile * ROWS, column_tile * COLUMNS
 
 
 @triton.jit
@@ -49,16 +52,16 @@ def _mapped_kernel(
     out: tl.tensor, a: tl.tensor_descriptor, b: tl.tensor_descriptor, bias: tl.tensor, m: tl.int32, n: tl.int32,
     steps: tl.int32, batches: tl.int32, a_batched: tl.int32, b_batched: tl.int32, bias_step: tl.int64, tiles: tl.int32,
     programs: tl.int32, A_TURNED: tl.constexpr, B_TURNED: tl.constexpr, OUT_PACK: tl.constexpr, ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr, FLAT: tl.constexpr, EARLY: tl.constexpr,
+    COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr, SINGLE: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`out` is contiguous. With an OUT_PACK of 0 it is a descriptor."""
+    """`out` is contiguous. With an OUT_PACK of 0 it is a descriptor. SINGLE: one matrix, with its depth whole."""
     if EARLY:
         gdc_launch_dependents()
         gdc_wait()
     # The stores count tiles on their own, which lets the next tile's loads begin before them.
     stored = tl.program_id(0) - programs
-    for tile in tl.range(tl.program_id(0), tiles, programs, num_stages=STAGES, flatten=FLAT):
-        number, row, column = _corner(tile, (m, n), ROWS, COLUMNS)
+    for tile in tl.range(tl.program_id(0), tiles, programs, num_stages=STAGES, flatten=OUT_PACK == 0):
+        number, row, column = _corner(tile, (m, n), ROWS, COLUMNS, SINGLE)
         matrix, first = number % batches, number // batches * steps
         sums = tl.zeros([ROWS, COLUMNS], tl.float32)
         for step in tl.range(steps, num_stages=STAGES):
@@ -66,7 +69,7 @@ def _mapped_kernel(
             right = _box(b, matrix * b_batched, (first + step) * DEPTH, column, B_TURNED)
             sums = tl.dot(left, right, sums)
         stored += programs
-        number, row, column = _corner(stored, (m, n), ROWS, COLUMNS)
+        number, row, column = _corner(stored, (m, n), ROWS, COLUMNS, SINGLE)
         across = column + tl.arange(0, COLUMNS)
         if bias is not None:
             sums += widen(tl.load(bias + across * bias_step, across < n, other=0))[None, :]
@@ -74,7 +77,7 @@ def _mapped_kernel(
             out.store([number, row, column], sums.to(out.dtype).reshape(1, ROWS, COLUMNS))
         else:
             down, width = row + tl.arange(0, ROWS)[:, None], multiple(n, OUT_PACK)
-            address = out + (number.to(tl.int64) * m + down) * width + across[None, :]
+            address = out + (tl.cast(number, tl.int64) * m + down) * width + across[None, :]
             store(address, sums, (down < m) & (across[None, :] < width))
 
 
@@ -148,13 +151,14 @@ def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
     # Programs that start early would crowd onto the multiprocessors that fall idle first.
     early = _resident(tiling) == 1
     out_pack = 1 if n % 8 else 0 if product.splits == 1 and tiles > programs else 8
+    single = batch.size * product.splits == 1
     out_map = [batch.size, m, n], [m * n, n, 1], [1, tiling.rows, tiling.columns]
     run = Launch(
         _mapped_kernel.aligned,
         programs,
         *(m, n, triton.cdiv(depth.size, tiling.depth * product.splits), batch.size),
         *(int(batch.a != 0), int(batch.b != 0), columns.bias, tiles, programs),
-        *(*turns, out_pack, tiling.rows, tiling.columns, tiling.depth, tiling.stages, out_pack == 0, early),
+        *(*turns, out_pack, tiling.rows, tiling.columns, tiling.depth, tiling.stages, single, early),
         num_warps=tiling.warps,
         launch_pdl=early,
     )

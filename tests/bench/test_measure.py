@@ -126,6 +126,25 @@ def test_operations_are_counted_on_the_reference(backward, products):
     assert flops_of(work) == products * 2 * 4 * 5 * 6
 
 
+@pytest.mark.parametrize(("backward", "products"), [(False, 1), (True, 2)])
+def test_a_grouped_convolution_counts_only_its_own_channels(backward, products):
+    def depthwise(x, weight):
+        return F.conv2d(x, weight, groups=8)
+
+    work = work_of_call(depthwise, depthwise, {0: normal(2, 8, 6, 6), 1: normal(8, 1, 3, 3)}, backward)
+    assert flops_of(work) == products * 2 * (2 * 8 * 4 * 4) * 9
+
+
+@pytest.mark.parametrize(("backward", "products"), [(False, 2), (True, 5)])
+def test_grouped_heads_are_counted_by_their_queries(backward, products):
+    def attention(query, key, value):
+        return F.scaled_dot_product_attention(query, key, value, enable_gqa=True)
+
+    tensors = [normal(1, heads, 32, 16, dtype=torch.bfloat16) for heads in (4, 2, 2)]
+    work = work_of_call(attention, attention, dict(enumerate(tensors)), backward)
+    assert flops_of(work) == products * 2 * 4 * 32 * 32 * 16
+
+
 def on_the_default_stream(x):
     with torch.cuda.stream(torch.cuda.default_stream()):
         return torch.relu(x)

@@ -1,6 +1,7 @@
 """What this GPU can do at best, measured in the same run, and how near to it some work comes."""
 
 import functools
+import math
 import statistics
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from verify.bench import stopwatch
 from verify.bench.work import TimedCall, Work
 from verify.oracle.formats import coarsest
-from verify.torch_private import Op, OpMode
+from verify.torch_private import Op, OpMode, name_of
 
 _COPIED = 2**29  # bytes
 _SIDE = 4096
@@ -49,16 +50,32 @@ def _rate_of(ceiling: Ceiling) -> float:
     return amount / statistics.median(stopwatch.by_events([action], _HOST))
 
 
+def _attention_flops(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> int:
+    return 2 * math.prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1])
+
+
+def _flops_in(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> int:
+    """Torch's own formulas refuse grouped heads, and count the gradient of a grouped weight as a full one's."""
+    name = name_of(op)
+    if name.startswith("_scaled_dot_product"):
+        return _attention_flops(*args[1:4]) * 5 // 2 if name.endswith("backward") else _attention_flops(*args[:3])
+    if name == "convolution_backward":
+        grad, x, weight, is_transposed, wanted = *args[:3], args[7], args[10]
+        return 2 * (x if is_transposed else grad).numel() * math.prod(weight.shape[1:]) * sum(wanted[:2])
+    if "mm" not in name and "conv" not in name:
+        return 0
+    from torch.utils.flop_counter import flop_registry  # it imports Triton
+
+    formula = flop_registry.get(op.overloadpacket)
+    return formula(*args, **kwargs, out_val=result) if formula else 0
+
+
 class _Counting(OpMode):
     flops = 0
 
     def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = op(*args, **kwargs)
-        if any(word in str(op) for word in ("mm", "conv", "attention")):
-            from torch.utils.flop_counter import flop_registry  # it imports Triton
-
-            if formula := flop_registry.get(op.overloadpacket):
-                self.flops += formula(*args, **kwargs, out_val=result)
+        self.flops += _flops_in(op, args, kwargs, result)
         return result
 
 

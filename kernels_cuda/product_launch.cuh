@@ -48,7 +48,9 @@ void launch_fma(const Operands<T>& t, const Product& p, cudaStream_t stream) {
 
 template <Source From, class T>
 void launch_tiled(const Operands<T>& t, const Product& p, [[maybe_unused]] bool tf32, cudaStream_t stream) {
-  if (is_sliver(p)) return launch_direct(t, p, stream);
+  // Setting up a tile takes longer than a few terms of a few sums do.
+  const bool is_slight = p.depth.size <= 32 && lesser(p.rows.size, p.columns.size) * p.depth.size <= 128;
+  if (is_slight) return launch_direct(t, p, stream);
   if constexpr (kBuiltFor[0] >= 800 && sizeof(T) <= 4) {
     // In bfloat16 on an H100, four warps take 162 us for a 64x64x56x56 convolution against 177 with eight, but 333 us
     // for 2047^3 against 249. Tiles of 256 rows were slower at both.

@@ -107,7 +107,9 @@ void reduce(Op op, const T* x, const Reduction& plan, cudaStream_t stream) {
   const auto& reduced = plan.reduced;
   if (kept.count == 0) return;
   if (plan.across) {
-    bool in_packs = holds_packs<T>(x, kept, 0);
+    // Large teams would spend longer on combining a pack of large states than on reading.
+    const bool is_light = sizeof(typename Op::State) <= 8 || kept.count >= kBusyThreads;
+    bool in_packs = is_light && holds_packs<T>(x, kept, 0);
     for (int axis = 0; axis < reduced.rank; ++axis) in_packs = in_packs && reduced.strides[0][axis] % kWidth<T> == 0;
     const int64_t teams = kept.count / (in_packs ? kWidth<T> : 1), stretch = ceil_div(reduced.count, plan.splits);
     const int most = busy_team(teams * plan.splits, 1, in_packs ? 128 : 32);

@@ -129,7 +129,7 @@ def _units(problem: Problem) -> list[tuple[str, int]]:
 def _tiling(problem: Problem) -> Tiling:
     product, dtype, card, units = problem.product, problem.dtype, problem.card, _units(problem)
     mappable, packed = is_mappable(problem), units[0][1] > 1 and units[1][1] > 1
-    if not mappable and (thin := thin_tiling(problem)):
+    if (not mappable or size_of(product.depth) < 64) and (thin := thin_tiling(problem)):
         return thin
     if product.work < (_LEAST_PACKED_WORK if packed or mappable else _LEAST_TUNED_WORK):
         return SMALL

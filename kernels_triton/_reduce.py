@@ -19,7 +19,7 @@ def _tile(plan: Reduction, pack: int, light: bool) -> Tile:
                 return Tile(256, 2, across=True, warps=8) if kept.count >= _MANY_ROWS else Tile(128, 8, across=True)
             return Tile(64, 8 if light and kept.count * plan.splits >= _MANY_ROWS else 32, across=True, warps=8)
         # One pack a thread: with more, their accumulators leave no registers for loads in flight.
-        few_lanes = kept.count >= 32768 * pack or reduced.count < 128
+        few_lanes = kept.count >= 32768 * pack or reduced.count < (128 if kept.count >= 4096 * pack else 16)
         return Tile(128, 1, pack, True) if few_lanes else Tile(8, 128, pack, True, warps=32)
     if len(reduced.sizes) == 1:
         in_packs = reduced.strides[0] == (1,)

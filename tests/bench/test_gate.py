@@ -81,6 +81,14 @@ def test_the_state_of_the_card_cancels(seconds, cost, share, said):
     assert [said in each for each in found] == ([True] if said else [])
 
 
+@pytest.mark.parametrize(("seconds", "cost", "slower"), [(1.035, 1.025, True), (1.0, 1.015, False), (1.05, 1.0, False)])
+def test_a_copy_counts_only_where_its_speed_has_changed_beyond_its_noise(seconds, cost, slower):
+    def copying(seconds, cost):
+        return benchmark(seconds, share=1, unit="GB/s", yardstick={"name": "a device copy", "cost": cost, "iqr": 0})
+
+    assert bool(gate(copying(1, 1)).regressions(copying(seconds, cost))) == slower
+
+
 def test_a_faster_torch_does_not_make_a_kernel_slower():
     old = Timings(Machine("H200", {"torch": "2.11"}), (paced(1, 1),))
     newer = Gate(old, Machine("H200", {"torch": "2.14"}))

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from verify.bench import stopwatch
 from verify.bench.ceilings import flops_of
 from verify.bench.contest import Contest
 from verify.bench.measure import WrongResult
@@ -143,6 +144,22 @@ def test_grouped_heads_are_counted_by_their_queries(backward, products):
     tensors = [normal(1, heads, 32, 16, dtype=torch.bfloat16) for heads in (4, 2, 2)]
     work = work_of_call(attention, attention, dict(enumerate(tensors)), backward)
     assert flops_of(work) == products * 2 * 4 * 32 * 32 * 16
+
+
+def test_a_round_in_which_the_gpu_waited_for_the_host_is_taken_again(monkeypatch):
+    pauses = []
+
+    class Event:
+        """Only the first pause is too short, and the round behind it takes the host's time."""
+
+        def __init__(self, enable_timing=False):
+            self.record = self.synchronize = lambda: None
+            self.query = lambda: bool(pauses) and pauses[-1] == pauses[0]
+            self.elapsed_time = lambda _end: 50.0 if self.query() else 1.0
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(stopwatch, "keep_gpu_busy", pauses.append)
+    assert set(stopwatch.by_events([lambda: None], host=1e-4)) == {5e-4}
 
 
 def on_the_default_stream(x):

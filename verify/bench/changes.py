@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from verify.bench.timings import Benchmark
 
 _IQR_A_STDDEV = 1.349
-_BOUND_ALIKE_FROM = 0.75  # of its ceiling: such work is held back by whatever holds the ceiling back
+_COPY_NOISE = 0.02  # a copy's speed varies by about 1% with where its buffers lie, which is more than a kernel's does
+_BOUND_ALIKE_FROM = 0.8  # of its ceiling: such work is held back by whatever holds the ceiling back
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ def _in_the_same_run(old: Benchmark, new: Benchmark, plain: Change) -> Change | 
 def change_of(old: Benchmark, new: Benchmark, same_torch: bool) -> Change:
     """Where the yardstick may not slow down exactly as the work does, the truth lies between it and the clock."""
     plain, paced = _by_the_clock(old, new), _in_turns(old, new)
+    if paced and new.info.get("unit") == "GB/s" and abs(plain.ratio / paced.ratio - 1) < _COPY_NOISE:
+        return plain
     if paced and same_torch and old.info.get("share", 0) >= _BOUND_ALIKE_FROM:
         return paced
     other = paced or _in_the_same_run(old, new, plain)

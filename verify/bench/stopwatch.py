@@ -20,6 +20,7 @@ _ROUND = 2e-3  # seconds; events are good to about a microsecond
 _WARM_UP, _MEASURE = 0.03, 0.06  # seconds
 _TURN, _SETTLE = 1e-3, 0.04  # seconds
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 30
+_MOST_DOUBLINGS = 2
 _CYCLES_A_SECOND = 2e9
 
 
@@ -73,15 +74,24 @@ def in_turns(first: Action, second: Action) -> list[float]:
 
 
 def by_events(actions: Sequence[Action], host: float) -> list[float]:
-    """Each round is queued behind a pause in which the host, at `host` seconds a call, gets ahead."""
+    """Each round is queued behind a pause in which the host, at `host` seconds a call, gets ahead.
+
+    The pause grows if the host has slowed down. No pause is long enough for a call that waits for the GPU.
+    """
     once, turns = rough_seconds(actions[0]), itertools.cycle(actions)
     calls = calls_a_round(max(once, host), 32)
     for action in itertools.islice(turns, min(math.ceil(_WARM_UP / once), 100)):
         action()
-    samples = []
-    for _ in range(_rounds(once * calls)):
-        keep_gpu_busy(int((2 * min(host * calls, 2 * _ROUND) + 1e-4) * _CYCLES_A_SECOND))
-        samples.append(max(_between_events(list(itertools.islice(turns, calls)))() / calls, 1e-9))
+    pause, samples = 2 * min(host * calls, 2 * _ROUND) + 1e-4, list[float]()
+    doublings = _MOST_DOUBLINGS
+    while len(samples) < _rounds(once * calls):
+        keep_gpu_busy(int(pause * _CYCLES_A_SECOND))
+        (resumed := torch.cuda.Event()).record()
+        seconds = _between_events(list(itertools.islice(turns, calls)))
+        if resumed.query() and doublings:  # the GPU may have waited for the host
+            pause, doublings = 2 * pause, doublings - 1
+        else:
+            samples.append(max(seconds() / calls, 1e-9))
     return samples
 
 

@@ -38,7 +38,8 @@ struct Place {
   static KV_INLINE Place of_block(const typename Core::Tensor& own, int64_t together, bool backwards) {
     const int64_t tiles = ceil_div(own.rows, Core::kOwn), matrices = own.batches * own.heads;
     if (block_number() >= matrices * tiles) return {own, matrices, 0};
-    const int64_t first = quotient(block_number(), together * tiles) * together, size = lesser(together, matrices - first);
+    const int64_t first = quotient(block_number(), together * tiles) * together;
+    const int64_t size = lesser(together, matrices - first);
     const int64_t within = block_number() - first * tiles, tile = quotient(within, size);
     return {own, first + within - tile * size, backwards ? tiles - 1 - tile : tile};
   }

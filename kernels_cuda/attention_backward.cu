@@ -138,7 +138,8 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident) keys_kernel(c
       if constexpr (kOfKeys) {
         Core::template await<kOfValues>(slopes);
 #pragma unroll
-        for (int i = 0; i < Core::kStreamed / 2; ++i) slopes[i] = weights[i] * (slopes[i] - noted[i / 4][i % 2 * 2 + 1]);
+        for (int i = 0; i < Core::kStreamed / 2; ++i)
+          slopes[i] = weights[i] * (slopes[i] - noted[i / 4][i % 2 * 2 + 1]);
         visible.hide(slopes, A(0));
         Core::weigh(of_keys, slopes, streamed[0], job.key.depth);
         Core::template await<0>(of_keys);
@@ -165,7 +166,8 @@ bool launch_gradients(Describe job, cudaStream_t stream) {
   static_assert(kNotedTogether % OfQueries::kOwn == 0 && OfQueries::kOwn % OfKeys::kStreamed == 0);
   auto of_queries = job(Named<OfQueries>{});
   auto of_keys = job(Named<OfKeys>{});
-  if (!of_queries.map_tiles(OfQueries::kOwn, OfQueries::kStreamed) || !of_keys.map_tiles(OfKeys::kStreamed, OfKeys::kOwn))
+  if (!of_queries.map_tiles(OfQueries::kOwn, OfQueries::kStreamed) ||
+      !of_keys.map_tiles(OfKeys::kStreamed, OfKeys::kOwn))
     return false;
   launch_blocks<OfQueries>(queries_kernel<OfQueries>, of_queries, Place<OfQueries>::blocks(of_queries.query), stream);
   const int64_t blocks = Place<OfKeys>::blocks(of_keys.key);

@@ -118,7 +118,8 @@ KV_INLINE void store_row(Out* row, int depth, const A (&sums)[N], int half, A fa
   if (sizeof(Out) == 2 && in_pairs && depth == 2 * N) {  // the usual case, spared the branches
 #pragma unroll
     for (int i = 2 * half; i < N; i += 4)
-      *reinterpret_cast<Pack<Out, 2>*>(row + column_of(i)) = make_pack<Out, 2>([&](int j) { return sums[i + j] * factor; });
+      *reinterpret_cast<Pack<Out, 2>*>(row + column_of(i)) =
+          make_pack<Out, 2>([&](int j) { return sums[i + j] * factor; });
     return;
   }
 #pragma unroll

@@ -71,7 +71,8 @@ KV_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cl
 
 // The same, but it orders no writes other than those that set up barriers, and so need not wait for them.
 KV_INLINE void meet_cluster() {
-  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;"
+               ::: "memory");
 }
 
 // A barrier of its own for some of a block's threads. They go on once so many have waited or passed.

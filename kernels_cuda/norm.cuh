@@ -43,7 +43,8 @@ __global__ void __launch_bounds__(kNormThreads)
   const auto write = [&](auto has_weight, auto has_bias) {
     share.each([&](const auto& pack, int64_t at, int) {
       [[maybe_unused]] Values<A, N> factors, terms;
-      if constexpr (decltype(has_weight)::value) factors = weight.template read<N>(static_cast<const W*>(weight.data), at);
+      if constexpr (decltype(has_weight)::value)
+        factors = weight.template read<N>(static_cast<const W*>(weight.data), at);
       if constexpr (decltype(has_bias)::value) terms = bias.template read<N>(static_cast<const W*>(bias.data), at);
       result.template put<N>(at, [&](int i) {
         A value = (pack[i] - mean) * scale;

@@ -29,7 +29,9 @@ __global__ void __launch_bounds__(kStencilThreads) stencil_kernel(const Operands
   corner.add(first, s.row);
   corner.add(s.fars.take(index), s.far[0]);
   corner.add(index, s.far[1]);
-  const auto load = [](const T* data, unsigned offset) { return Line<const T>{data, 1, 0}.template get<N>(int(offset)); };
+  const auto load = [](const T* data, unsigned offset) {
+    return Line<const T>{data, 1, 0}.template get<N>(int(offset));
+  };
 
   Acc<T> sums[kRows][N] = {};
 #pragma unroll 1

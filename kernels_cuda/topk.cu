@@ -64,7 +64,7 @@ KV_INLINE int sum_before(Team team, int value) {
   return sum - value;
 }
 
-// A team holds one stretch of the candidates, and finds its k-th key bit by bit. A short last group is filled with -inf.
+// A team holds one stretch of the candidates, and finds its k-th key bit by bit. A short last group is -inf.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     sift_kernel(int64_t* kept, const T* x, const int64_t* chosen, int group_bits, int64_t length, int k,

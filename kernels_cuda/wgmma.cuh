@@ -46,7 +46,8 @@ KV_INLINE uint64_t descriptor(const void* box, int lines = 64) {
              rest("%128", "%129", "%130", "%131", "%132"), KV_128, __VA_ARGS__);                                   \
   }
 
-// sums (64 x 2N, over four warps) += a * b, or without `Adds` =, for 16 depths. A transposed operand's lines are depths.
+// sums (64 x 2N, over four warps) += a * b, or without `Adds` =, for 16 depths.
+// A transposed operand's lines are depths.
 template <class T, bool TransposedA, bool TransposedB, bool Adds = true, int N>
 KV_INLINE void multiply(float (&sums)[N], uint64_t a, uint64_t b) {
 #define KV_REST(a, b, adds, turn_a, turn_b) a ", " b ", " adds ", 1, 1, " turn_a ", " turn_b

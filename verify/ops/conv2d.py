@@ -1,6 +1,5 @@
 """conv2d, as an implicit matrix product. So are its two gradients, and the derivatives of each are the other two."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -13,16 +12,13 @@ from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.size_of import SizeOf
 from verify.inputs.kinds.tensor import tensor
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import accumulator, autocast_lower, require_same_dtype, require_tensors
+from verify.ops.common.arguments import autocast_lower, require_same_dtype, require_tensors
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
-from verify.ops.common.convolution import Convolution, input_products, output_product, output_shape, weight_product
-from verify.ops.common.matrices import launch_product
-from verify.ops.common.product import Product, matmul_allows_tf32, multiply
-from verify.ops.common.repacking import LEAST_WORK, PACK, copy, empty_in_packs, repacked
-from verify.ops.common.stencil import MOST_FILTERS, stencil_of, tap_sums_of
+from verify.ops.common.convolution import output_shape
+from verify.ops.common.convolution_passes import launch_input, launch_output, launch_weight
 from verify.ops.common.windows import Pair, empty_images, is_channels_last, pair
-from verify.ops.sum import sum_into, sum_to_shape
+from verify.ops.sum import sum_to_shape
 
 # The padding is above, left, below, right.
 _SETTINGS = "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups"
@@ -44,83 +40,6 @@ def _allocate_gradient(like: Tensor, grad: Tensor, x: Tensor, weight: Tensor, *s
     if grad.shape != output_shape(x.shape, weight.shape, *settings):
         raise RuntimeError(f"conv2d(): a gradient of shape {list(grad.shape)} is not of the output's shape")
     return torch.empty_like(like)
-
-
-def _convolution(x: Tensor, weight: Tensor, y: Tensor, *settings: Any) -> Convolution:
-    stride, padding, dilation, groups = settings
-    tensors = (x.shape, x.stride(), weight.shape, weight.stride(), y.shape, y.stride())
-    return Convolution(*tensors, tuple(stride), tuple(padding[:2]), tuple(dilation), groups)
-
-
-def _multiply(backend: Backend, product: Product, out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:
-    if stencil := stencil_of(product):
-        launcher = backend.launcher("stencil", "stencil_product")
-        return launcher(out, a, b, bias, out.dtype, stencil.product, stencil.run, stencil.slides)
-    # torch lets convolutions use tf32 by default. Here they do so only when matrix products may as well.
-    tf32 = matmul_allows_tf32(out) and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
-    return multiply(backend.launcher("conv2d", "conv2d_product"), product, out, a, b, bias, tf32)
-
-
-def _gains_from_repacking(y: Tensor, weight: Tensor, groups: int, *packed: int) -> bool:
-    """`packed` are the counts in a group that must be whole packs. Only a single group can be padded."""
-    if y.itemsize != 2 or y.numel() * math.prod(weight.shape[1:]) < LEAST_WORK:
-        return False
-    return groups == 1 or not any(count % PACK for count in packed)
-
-
-def _by_channels(backend: Backend, out: Tensor, weight: Tensor) -> Tensor:
-    """A depthwise weight is read beside the channels of a channels-last image."""
-    is_depthwise = weight.shape[:2] == (out.shape[1], 1) and not weight.shape[0] % PACK
-    return repacked(backend, weight, 0) if is_depthwise and is_channels_last(out) else weight
-
-
-def _is_a_matrix_product(
-    out: Tensor, x: Tensor, weight: Tensor, stride: Any, padding: Any, _: Any, groups: int
-) -> bool:
-    """Of the weight and each image's channels, which is read best as it lies."""
-    is_pointwise = weight.shape[2:] == tuple(stride) == (1, 1) and not any(padding) and groups == 1
-    return is_pointwise and out.itemsize == 2 and out.numel() > 0 and x.is_contiguous() and out.is_contiguous()
-
-
-def _launch(backend: Backend, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> None:
-    if bias is None and _is_a_matrix_product(out, x, weight, *settings):
-        launch_product(backend, "matmul", out.flatten(2), weight[:, :, 0, 0], x.flatten(2))
-        return
-    if weight.shape[1] == 1 and weight.shape[0] <= MOST_FILTERS * settings[-1]:
-        weight = _by_channels(backend, out, weight)
-    elif _gains_from_repacking(out, weight, settings[-1], weight.shape[1]):
-        x, weight = repacked(backend, x, 1, padded=True), repacked(backend, weight, 1, padded=True)
-    product = output_product(_convolution(x, weight, out, *settings), 0 if bias is None else bias.stride(0))
-    _multiply(backend, product, out, x, weight, bias)
-
-
-def _launch_input(backend: Backend, dx: Tensor, grad: Tensor, _x: Tensor, weight: Tensor, *settings: Any) -> None:
-    filters = weight.shape[0] // settings[-1]
-    if filters == 1 and weight.shape[1] <= MOST_FILTERS:
-        weight = _by_channels(backend, dx, weight)
-    elif _gains_from_repacking(grad, weight, settings[-1], filters):
-        grad, weight = repacked(backend, grad, 1, padded=True), repacked(backend, weight, 0, padded=True)
-    products = input_products(_convolution(dx, weight, grad, *settings))
-    if sum(product.outputs for product in products) < dx.numel():
-        dx.zero_()  # the stride steps over some pixels
-    for product in products:
-        _multiply(backend, product, dx, grad, weight, None)
-
-
-def _launch_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, _weight: Tensor, *settings: Any) -> None:
-    (filters, channels), whole = dw.shape[:2], dw
-    if channels <= MOST_FILTERS and (by_taps := tap_sums_of(weight_product(_convolution(x, dw, grad, *settings)))):
-        parts = dw.new_empty((by_taps[0].splits, dw.numel()), dtype=accumulator(dw.dtype))
-        backend.launcher("stencil", "stencil_taps")(parts, x, grad, dw.dtype, *by_taps)
-        sum_into(backend, dw, parts, (0,))  # both in the order of the weight's memory
-        return
-    if _gains_from_repacking(grad, dw, settings[-1], filters // settings[-1], channels):
-        grad, x = repacked(backend, grad, 1, padded=True), repacked(backend, x, 1, padded=True)
-        if filters % PACK or channels % PACK:
-            whole = empty_in_packs(dw, (grad.shape[1], *dw.shape[1:]), 1)
-    _multiply(backend, weight_product(_convolution(x, whole, grad, *settings)), whole, x, grad, None)
-    if whole is not dw:
-        copy(backend, dw, whole[:filters, :channels])
 
 
 def _save(ctx: Any, _out: Tensor, x: Tensor, weight: Tensor, _bias: Tensor | None, *settings: Any) -> None:
@@ -159,19 +78,19 @@ def _backward_of_weight(backend: Backend, ctx: Any, ddw: Tensor) -> tuple[Tensor
 
 
 CONV2D = Primitive(
-    f"conv2d(Tensor x, Tensor weight, Tensor? bias, {_SETTINGS}) -> Tensor", _allocate, _launch, _save, _backward
+    f"conv2d(Tensor x, Tensor weight, Tensor? bias, {_SETTINGS}) -> Tensor", _allocate, launch_output, _save, _backward
 )
 CONV2D_INPUT = Primitive(
     f"conv2d_input_gradient(Tensor grad, Tensor x, Tensor weight, {_SETTINGS}) -> Tensor",
     lambda grad, x, *rest: _allocate_gradient(x, grad, x, *rest),
-    _launch_input,
+    launch_input,
     _save_all,
     _backward_of_input,
 )
 CONV2D_WEIGHT = Primitive(
     f"conv2d_weight_gradient(Tensor grad, Tensor x, Tensor weight, {_SETTINGS}) -> Tensor",
     lambda grad, x, weight, *rest: _allocate_gradient(weight, grad, x, weight, *rest),
-    _launch_weight,
+    launch_weight,
     _save_all,
     _backward_of_weight,
 )

@@ -95,6 +95,8 @@ def _is_readable(x: Tensor) -> bool:
 
 def _in_packs(backend: Backend, x: Tensor, axis: int) -> Tensor:
     """`axis` counts from the end. A batch of one matrix, expanded, is copied once."""
+    if 0 not in x.stride()[:-2]:
+        return repacked(backend, x, x.dim() + axis)
     distinct = x[tuple(slice(None) if stride else slice(1) for stride in x.stride()[:-2])]
     return repacked(backend, distinct, x.dim() + axis).expand(x.shape)
 

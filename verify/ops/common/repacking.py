@@ -3,9 +3,13 @@
 A large product reads each element many times, so one more pass over an operand is cheaper than reading it narrowly.
 """
 
+import functools
+import math
+
 from torch import Tensor
 
 from verify.ops.common.binding import Backend
+from verify.ops.common.layout import Shape, Strides
 from verify.ops.common.pointwise import unary_loop
 
 PACK = 8  # elements of a half type
@@ -29,9 +33,17 @@ def copy(backend: Backend, out: Tensor, x: Tensor) -> None:
     backend.launcher("repack", "repack")(out, x, x.dtype, unary_loop(out, x))
 
 
-def empty_in_packs(like: Tensor, shape: tuple[int, ...], axis: int) -> Tensor:
+@functools.lru_cache(maxsize=4096)
+def _geometry(shape: Shape, axis: int) -> tuple[Shape, Strides]:
     """With `axis` fastest, and made longer to fill its last pack."""
-    return like.new_empty((*shape[:axis], *shape[axis + 1 :], whole_packs(shape[axis]))).movedim(-1, axis)
+    whole = (*shape[:axis], whole_packs(shape[axis]), *shape[axis + 1 :])
+    others = [1 if other == axis else size for other, size in enumerate(whole)]
+    strides = (1 if other == axis else whole[axis] * math.prod(others[other + 1 :]) for other in range(len(shape)))
+    return whole, tuple(strides)
+
+
+def empty_in_packs(like: Tensor, shape: Shape, axis: int) -> Tensor:
+    return like.new_empty_strided(*_geometry(shape, axis))
 
 
 def repacked(backend: Backend, x: Tensor, axis: int, padded: bool = False) -> Tensor:
@@ -42,6 +54,6 @@ def repacked(backend: Backend, x: Tensor, axis: int, padded: bool = False) -> Te
     whole = empty_in_packs(x, x.shape, axis)
     if padded and size % PACK:
         whole.narrow(axis, size, -size % PACK).zero_()
-    used = whole.narrow(axis, 0, size)
+    used = whole.narrow(axis, 0, size) if size % PACK else whole
     copy(backend, used, x)
     return whole if padded else used

@@ -1,6 +1,5 @@
 """rms_norm, and if `centred` layer_norm. A row's first block stays in registers, and any others are read again."""
 
-from typing import Any
 
 import torch
 import triton
@@ -24,7 +23,7 @@ from verify.ops.common.rows import Rows
 
 _BLOCKS = (32, 128, 512, 1024, 2048, 4096, 8192)
 _LEAST_TILE = 2048  # elements
-_STAGED_BYTES = 16384  # of a row
+_STAGED_BYTES = 48 * 1024  # of a row, its gradient and the weight. Any card from sm_80 on holds two such
 
 
 @triton.jit
@@ -164,7 +163,7 @@ def _backward_kernel(
 @planned
 def _plan(
     function: Kernel, rows: Rows, teams: int, steps: tuple[int, ...], centred: bool, aligned: bool, dtype: torch.dtype,
-    *_parameters: Any,
+    parameter_dtype: torch.dtype, *_missing: bool,
 ) -> Launch:  # fmt: skip
     pack = pack_width(dtype)
     if not (aligned and set(steps) == {1} and rows_in_packs(rows, pack, *range(len(rows.steps) - 1))):
@@ -173,7 +172,8 @@ def _plan(
     block = next((block for block in blocks if rows.length <= block), blocks[-1])
     height = triton.cdiv(_LEAST_TILE if pack > 1 else _LEAST_TILE // 4, block)
     # The backward pass fetches two rows ahead where shared memory holds them: 104 us on an H200, against 144.
-    is_backward, fits = function is _backward_kernel, rows.length <= block <= _STAGED_BYTES // dtype.itemsize
+    fits = rows.length <= block <= _STAGED_BYTES // (2 * dtype.itemsize + parameter_dtype.itemsize)
+    is_backward = function is _backward_kernel
     stages = 3 if pack > 1 and fits else 1
     return Launch(
         function.aligned if pack > 1 else function.general,

@@ -47,6 +47,9 @@ class Impatient(Worker):
         return outcome
 
 
+PART_OF = {"attention_backward": ["attention"], "stencil": ["conv2d"], "repack": ["matmul", "conv2d"]}
+
+
 def uses(path):
     """The file, and all in its package that it includes or imports."""
     names = re.findall(r'^#include "(.+)"|^from kernels_triton\.(\w+)', path.read_text(), re.MULTILINE)
@@ -57,7 +60,7 @@ def ops_using(path):
     """Those with the least other code first: they are the quickest to check."""
     files = [*path.parent.glob("*.cu"), *path.parent.glob("[a-z]*.py")]
     users = [(len(used), file.stem) for file in files if path in (used := uses(file))]
-    return [op for _, op in sorted(users)]
+    return list(dict.fromkeys(op for _, stem in sorted(users) for op in PART_OF.get(stem, [stem])))
 
 
 def emulated_text(path):

@@ -41,6 +41,15 @@ def test_norm_rows(kernels, shape):
     assert_near_exact(kernels, "layer_norm", normal(*shape) + 3, last, normal(*last), normal(*last))
 
 
+@pytest.mark.no_gpu
+@pytest.mark.parametrize("dtype", [HALF, torch.float32], ids=str)
+def test_triton_stages_no_more_of_a_row_than_a_small_card_holds(dtype):
+    import kernels_triton
+
+    with as_card("sm_86"):
+        assert_near_exact(kernels_triton, "rms_norm", normal(5, 8192), (8192,), normal(8192, dtype=dtype), 1e-6)
+
+
 def test_swiglu_of_the_two_halves_of_one_tensor(kernels):
     gate, up = normal(5, 3, 48).chunk(2, -1)
     assert_near_exact(kernels, "swiglu", gate.detach(), up.detach())

@@ -1,6 +1,5 @@
 """rms_norm, and if `centred` layer_norm. A row's first block stays in registers, and any others are read again."""
 
-
 import torch
 import triton
 import triton.language as tl

@@ -26,7 +26,7 @@ from kernels_triton._product import (
 )
 from kernels_triton._thin import ThinTiling, thin_launch, thin_tiling
 from verify.ops.common.binding import Function
-from verify.ops.common.product import UNIT, Digit, Product, size_of
+from verify.ops.common.product import Digit, Product, fastest_digit, size_of
 
 # Below this many multiply-adds a launch is mostly overhead, so one compiled kernel serves every layout. Operands that
 # cannot be read 16 bytes at a time gain less from a kernel of their own, and come in many more kinds.
@@ -117,7 +117,7 @@ def _unit(product: Product, tensor: str, down: Digit, across: Digit, pack: int) 
 
 
 def _digits(product: Product) -> tuple[Digit, ...]:
-    return tuple((*digits, UNIT)[0] for digits in (product.rows, product.columns, product.depth))
+    return tuple(fastest_digit(digits) for digits in (product.rows, product.columns, product.depth))
 
 
 def _units(problem: Problem) -> list[tuple[str, int]]:

@@ -12,7 +12,7 @@ from kernels_triton._common import multiple, store, widen
 from kernels_triton._launch import Launch, kernel
 from kernels_triton._product import Problem, Tiling, banded, quickest
 from verify.ops.common.binding import Function
-from verify.ops.common.product import UNIT, Digit, Product
+from verify.ops.common.product import UNIT, Digit, Product, fastest_digit
 
 _SHARED_BYTES = 227 * 1024
 _MEMORY_RATE = 4200  # bytes a ns
@@ -82,7 +82,7 @@ def _mapped_kernel(
 
 
 def _digits(product: Product) -> list[Digit]:
-    return [(*digits, UNIT)[0] for digits in (product.batch, product.rows, product.columns, product.depth)]
+    return [fastest_digit(digits) for digits in (product.batch, product.rows, product.columns, product.depth)]
 
 
 def _map(tensor: str, batch: Digit, down: Digit, across: Digit) -> tuple[list[int], list[int], bool] | None:

@@ -7,7 +7,7 @@ from kernels_triton._common import hidden, locate, multiple, pack_width, shown, 
 from kernels_triton._launch import kernel, launch_tiles
 from kernels_triton._product import BIAS, OUT, SIZE, A, B, Problem, Tiling, digits_of, zero_sums
 from verify.ops.common.binding import Function
-from verify.ops.common.product import UNIT, size_of
+from verify.ops.common.product import fastest_digit, size_of
 
 _MOST_THIN, _AT_ONCE = 16, 4
 _TILE = 2048  # elements of the other operand
@@ -72,7 +72,7 @@ def thin_tiling(problem: Problem) -> ThinTiling | None:
 
 def thin_launch(problem: Problem, tiling: Tiling) -> Function:
     product, pack = problem.product, pack_width(problem.dtype)
-    rows, columns, depth = ((*digits, UNIT)[0] for digits in (product.rows, product.columns, product.depth))
+    rows, columns, depth = (fastest_digit(digits) for digits in (product.rows, product.columns, product.depth))
     thin, lines, wide = (rows, columns, B) if rows.size < columns.size else (columns, rows, A)
     if not problem.aligned or product.access("a").run % pack or product.access("b").run % pack:
         pack = 1

@@ -26,7 +26,7 @@ from kernels_triton._product import (
 )
 from kernels_triton._windows import index_type, place, typed, within
 from verify.ops.common.binding import Function
-from verify.ops.common.product import UNIT, Digit, size_of
+from verify.ops.common.product import Digit, fastest_digit, size_of
 
 # Below this many multiply-adds a launch is mostly overhead, so one compiled kernel serves every layout.
 _LEAST_TUNED_WORK = 2**23
@@ -192,7 +192,7 @@ def _plan(problem: Problem, tiling: Tiling) -> Function:
     function = _windows_kernel.aligned if problem.aligned and tiling is not SMALL else _windows_kernel.general
     access: tuple = tl.int64, False, True, 1, False, 1, True, 1
     if tiling is not SMALL:
-        fastest = (*product.depth, UNIT)[0]
+        fastest = fastest_digit(product.depth)
         whole = not (fastest.y or fastest.x or fastest.size % tiling.depth)
         readings = [each for tensor in ("a", "b", "out") for each in _reading(problem, tensor)]
         access = index_type(product.reach), whole, *readings

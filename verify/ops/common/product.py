@@ -60,6 +60,10 @@ def follows(slow: Digit, fast: Digit) -> bool:
     return slow[1:] == tuple(step * fast.size for step in fast[1:])
 
 
+def fastest_digit(digits: Axis) -> Digit:
+    return digits[0] if digits else UNIT
+
+
 def size_of(digits: Axis) -> int:
     return math.prod(digit.size for digit in digits)
 
@@ -109,9 +113,10 @@ class Product:
         side = self.columns if tensor == "b" else self.rows
         depth = self.columns if tensor == "out" else self.depth
         others = self.origin, *self.batch
-        across = _scatter(side, tensor) < _scatter(depth, tensor)
         if tensor == "out":
             across = bool(side) and (not depth or side[0].out < depth[0].out)
+        else:
+            across = _scatter(side, tensor) < _scatter(depth, tensor)
         return Access(across, _run(depth, others + side, tensor), _run(side, others + depth, tensor))
 
     @functools.cached_property

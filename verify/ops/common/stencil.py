@@ -7,7 +7,7 @@ its lanes. Each thread takes a strip of rows that share their weights.
 import functools
 from dataclasses import dataclass, replace
 
-from verify.ops.common.product import UNIT, Digit, Product, size_of
+from verify.ops.common.product import UNIT, Digit, Product, fastest_digit, size_of
 
 MOST_FILTERS = 4  # in a group
 TAPS_AT_ONCE = 9  # that a thread sums for the weight's gradient. `kTapsAtOnce` in stencil.cu
@@ -69,7 +69,7 @@ def tap_sums_of(product: Product) -> tuple[Product, int] | None:
     if filters > MOST_FILTERS or taps > _MOST_TAPS or not product.work or product.reach >= 2**30:
         return None
     pixels = tuple(sorted(product.depth, key=lambda digit: abs(digit.a)))
-    lanes = 32 if groups >= 16 and product.batch[0].a < abs((*pixels, UNIT)[0].a) else 1
+    lanes = 32 if groups >= 16 and product.batch[0].a < abs(fastest_digit(pixels).a) else 1
     blocks = -(-groups // lanes) * filters * -(-taps // TAPS_AT_ONCE)
     splits = max(1, min(_BUSY_BLOCKS // blocks, size_of(pixels) * lanes // _LEAST_TERMS))
     return replace(product, depth=pixels, given_splits=splits), lanes

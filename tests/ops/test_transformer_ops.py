@@ -131,7 +131,7 @@ def test_attention_of_scores_too_large_to_scale_first(kernels, size):
 
 
 ATTENTION = {
-    "heads in sections": (HALF, 3, 3, 130, 130, 128, 128),
+    "several heads": (HALF, 3, 3, 130, 130, 128, 128),
     "several tiles": (HALF, 1, 1, 200, 200, 64, 64),
     "grouped, fewer queries": (torch.float16, 4, 2, 70, 150, 128, 128),
     "more queries": (HALF, 1, 1, 300, 70, 72, 40),
@@ -149,6 +149,14 @@ def test_attention_tiles(kernels, name, is_causal):
     shapes = (queries, heads, depth), (keys, kv_heads, depth), (keys, kv_heads, value_depth)
     tensors = [normal(2, *shape, dtype=dtype).transpose(1, 2) for shape in shapes]
     assert_near_exact(kernels, "attention", *tensors, is_causal=is_causal, enable_gqa=True)
+
+
+def test_heads_that_overflow_the_cache_start_in_sections(kernels, monkeypatch):
+    length, depth = 130, 16
+    one_head = length * (2 * depth + 1) * HALF.itemsize
+    monkeypatch.setattr("verify.ops.attention._CACHED_BYTES", 2 * one_head)  # so the last section is half full
+    tensors = [normal(1, heads, length, depth, dtype=HALF) for heads in (6, 3, 3)]
+    assert_near_exact(kernels, "attention", *tensors, is_causal=True, enable_gqa=True)
 
 
 def test_attention_saves_one_number_a_query_besides_its_tensors(kernels):

@@ -24,7 +24,10 @@ def drawn(signature, count, seed=0):
 
 
 def report(seconds_of, has_time=lambda: True):
-    sweep = Sweep(PRODUCT, DTYPES, ON_A_GPU, lambda case: Sample(case, seconds_of(case), 1.0, 1), has_time)
+    def timed(case):
+        return (seconds := seconds_of(case)) and Sample(case, seconds, 1.0, 1)
+
+    sweep = Sweep(PRODUCT, DTYPES, ON_A_GPU, timed, has_time)
     for case in drawn(PRODUCT, 60):
         sweep.take(case)
     lines = list(lines_of(Swept("kernel", sweep)))
@@ -35,7 +38,7 @@ def report(seconds_of, has_time=lambda: True):
     ("is_slow", "when"),
     [
         (lambda case: case.sizes["k"] % 8 and case.sizes["k"] > 16, "k is no multiple of 8"),
-        (lambda case: case.sizes["m"] <= 16 and max(case.sizes.values()) <= 2**18, "m is 16 or less"),
+        (lambda case: case.sizes["m"] <= 16, "m is 16 or less"),
         (lambda case: case.argument("y").layout == Layout.TRANSPOSED, "y is transposed"),
         (lambda case: case.argument("mode").shown == "'exact'", "mode is 'exact'"),
         (lambda case: case.dtype == "float32", "the dtype is float32"),
@@ -61,6 +64,11 @@ def test_one_disturbed_time_is_no_cliff():
 def test_a_cause_that_there_was_no_time_to_seek_is_not_denied():
     _, headlines = report(lambda case: 2.0, has_time=lambda: False)
     assert headlines == ["2.0× slower than torch; the time ran out before its cause was found"]
+
+
+def test_a_change_that_could_not_be_timed_is_not_denied():
+    _, headlines = report(lambda case: 2.0 if case.dtype == "float32" else None)
+    assert headlines == ["2.0× slower than torch; no change that could be timed mends it"]
 
 
 @pytest.mark.parametrize("op", op_names())

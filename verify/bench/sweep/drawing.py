@@ -41,12 +41,12 @@ def _size(rng: random.Random) -> int:
     return rng.choice(_ROUND) + (rng.choice((-1, 1, 3)) if kind == "odd" else 0)
 
 
-def _scaled(size: int, factor: float) -> int:
+def scaled(size: int, factor: float) -> int:
     """As well or badly aligned as before."""
-    scaled = max(int(size * factor), 1)
-    if size % 8 == 0 and scaled >= 8:
-        return scaled - scaled % 8
-    return scaled | 1 if size % 2 and size > 4 else scaled
+    rough = max(int(size * factor), 1)
+    if size % 8 == 0 and rough >= 8:
+        return rough - rough % 8
+    return rough | 1 if size % 2 and size > 4 else rough
 
 
 def _fitted(signature: Signature, case: Case, room: Room, rng: random.Random) -> Case:
@@ -56,7 +56,7 @@ def _fitted(signature: Signature, case: Case, room: Room, rng: random.Random) ->
         if not is_too_large and 4 * case.elements > room.most_elements:
             break
         factor = 0.5 if is_too_large else 2
-        resized = {name: signature.resolve(case.resized({name: _scaled(size, factor)})) for name, size in case.axes}
+        resized = {name: signature.resolve(case.resized({name: scaled(size, factor)})) for name, size in case.axes}
         allowed = [
             name for name, each in resized.items() if each != case and (is_too_large or room.holds(signature, each))
         ]

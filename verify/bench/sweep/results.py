@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from verify.bench.sweep.conditions import SHORT, Condition, Kind
-from verify.bench.sweep.search import SLOW, Cliff, Sample, Sweep
+from verify.bench.sweep.search import SLOW, Cliff, Sample, Sweep, Untried
 from verify.bench.timings import EMULATED, Machine
 from verify.bench.units import duration
 from verify.files import write_atomically
@@ -50,9 +50,12 @@ def _headline(cliff: Cliff) -> str:
     slower = f"{1 / cliff.worst.speed:.1f}× slower than torch"
     if cliff.condition:
         return f"{slower} when {_when(cliff.condition)}"
-    if not cliff.is_complete:
-        return f"{slower}; the time ran out before its cause was found"
-    return f"{slower}; no one change of size, layout, option or dtype mends it"
+    why = {
+        Untried.NO_TIME: "the time ran out before its cause was found",
+        Untried.NOT_TIMED: "no change that could be timed mends it",
+        None: "no one change of size, layout, option or dtype mends it",
+    }
+    return f"{slower}; {why[cliff.untried]}"
 
 
 def _change(cliff: Cliff, mended: Sample) -> str:

@@ -1,11 +1,12 @@
 """Times drawn cases, and for each slow one finds a change that mends it."""
 
+import enum
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from verify.bench.sweep.conditions import Condition, conditions_of
-from verify.bench.sweep.drawing import Room
+from verify.bench.sweep.drawing import Room, scaled
 from verify.inputs.signature import Signature
 from verify.model.case import Case
 
@@ -31,13 +32,20 @@ def _mends(changed: Sample | None, slow: Sample | None) -> bool:
     return changed is not None and slow is not None and changed.speed >= _MENDED * slow.speed
 
 
+class Untried(enum.Enum):
+    """Why a cliff without a cause may still have one."""
+
+    NO_TIME = enum.auto()
+    NOT_TIMED = enum.auto()  # a changed case was refused, or did not fit
+
+
 @dataclass
 class Cliff:
     condition: Condition | None  # None if no one change mends it
     worst: Sample
     mended: Sample | None
     count: int = 1  # of drawn cases
-    is_complete: bool = True  # False if the time ran out before every change was tried
+    untried: Untried | None = None
 
 
 @dataclass
@@ -56,28 +64,41 @@ class Sweep:
 
     def _changes(self, case: Case) -> Iterator[tuple[Condition, Case]]:
         """Known conditions first."""
-        known = [cliff.condition for cliff in self.cliffs if cliff.condition]
-        room = replace(
-            self.room, most_elements=_PROBE_ROOM * self.room.most_elements, most_work=_PROBE_ROOM * self.room.most_work
-        )
-        tried = {case}
+        known, tried = [cliff.condition for cliff in self.cliffs if cliff.condition], {case}
         for condition in (*known, *conditions_of(case, self.signature, self.dtypes)):
-            changed = self.signature.resolve(condition.without(case))
-            if changed not in tried and room.holds(self.signature, changed):
+            if (changed := self.signature.resolve(condition.without(case))) not in tried:
                 tried.add(changed)
                 yield condition, changed
 
+    def _with_room(self, condition: Condition, slow: Case, changed: Case) -> tuple[Case, Case] | None:
+        """Both cases, with their other long axes halved alike until the changed one fits."""
+        room = replace(
+            self.room, most_elements=_PROBE_ROOM * self.room.most_elements, most_work=_PROBE_ROOM * self.room.most_work
+        )
+        while not room.holds(self.signature, changed):
+            others = sorted((axis for axis in slow.axes if axis[0] not in condition.names), key=lambda axis: -axis[1])
+            halved = (self.signature.resolve(slow.resized({name: scaled(size, 0.5)})) for name, size in others)
+            smaller = next((case for case in halved if self.signature.work(case) < self.signature.work(slow)), None)
+            if smaller is None:
+                return None
+            slow, changed = smaller, self.signature.resolve(condition.without(smaller))
+        return slow, changed
+
     def _explained(self, slow: Sample) -> Cliff:
-        for condition, changed in self._changes(slow.case):
+        untried = None
+        for condition, whole in self._changes(slow.case):
             if not self.has_time():
-                return Cliff(None, slow, None, is_complete=False)
-            if _mends(self.time(changed), slow) and _mends(again := self.time(changed), self.time(slow.case)):
+                return Cliff(None, slow, None, untried=Untried.NO_TIME)
+            pair = self._with_room(condition, slow.case, whole)
+            if pair is None or (first := self.time(pair[1])) is None:
+                untried = Untried.NOT_TIMED
+            elif _mends(first, slow) and _mends(again := self.time(pair[1]), self.time(pair[0])):
                 return Cliff(condition, slow, again)
-        return Cliff(None, slow, None)
+        return Cliff(None, slow, None, untried=untried)
 
     def _keep(self, new: Cliff) -> None:
         for known in self.cliffs:
-            if (known.condition, known.is_complete) == (new.condition, new.is_complete):
+            if (known.condition, known.untried) == (new.condition, new.untried):
                 known.count += 1
                 if new.worst.speed < known.worst.speed:
                     known.worst, known.mended = new.worst, new.mended

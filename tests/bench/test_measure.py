@@ -193,3 +193,10 @@ def test_figures_on_a_gpu():
     assert info["unit"] == "GB/s" and info["share"] == pytest.approx(info["rate"] / info["ceiling"])
     assert info["host_seconds"] > 0
     assert timed(torch.mm, torch.matmul, x, x).info["unit"] == "TFLOP/s"
+
+
+@pytest.mark.parametrize(("later", "takes"), [(1.0, 1), (1.2, 1), (0.9, 2)])
+def test_times_that_still_fall_are_taken_again(later, takes):
+    taken = iter([[1.0] * 3 + [later] * 3, [later] * 6, None])
+    assert stopwatch.settled(lambda: next(taken))[-1] == later
+    assert len(list(taken)) == 3 - takes

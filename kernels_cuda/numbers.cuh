@@ -26,6 +26,9 @@ void with_float_type(DType dtype, Body body) {
   }
 }
 
+template <int N>
+using Width = std::integral_constant<int, N>;
+
 // The type in which values of T are computed.
 template <class T>
 using Acc = std::conditional_t<std::is_same_v<T, double>, double, float>;

@@ -1,34 +1,20 @@
-// Convolutions with few channels in a group, which tensor cores do not help. verify/ops/common/stencil.py orders the
-// digits. A thread takes N neighbouring lanes, and a strip of rows that share their weights.
-#include "counter.cuh"
+// Convolutions with few channels in a group, which tensor cores do not help. A thread takes N neighbouring lanes, and
+// a strip of rows that share their weights.
+#include "stencil.cuh"
 #include "team.cuh"
-
-constexpr int kStencilThreads = 128;
 
 template <int N>
 constexpr int kStrip = N == 1 ? 8 : 4;
-
-struct Stencil {
-  Move origin, lane, near, row, far[2], down, across;
-  Divisor lanes, nears, strips, fars;
-  int rows, downs, acrosses;
-  unsigned threads, height, width;
-  bool omit_outside;
-};
 
 // `Taps` of them at a time. If that is more than one, a tap down is a row down, so that one load serves them all.
 template <int N, int Taps, class T>
 __global__ void __launch_bounds__(kStencilThreads) stencil_kernel(const Operands<T> t, const Stencil s) {
   constexpr int kRows = kStrip<N>;
-  unsigned index = blockIdx.x * kStencilThreads + threadIdx.x;
-  if (index >= s.threads) return;
-  Move corner = s.origin;
-  corner.add(N * s.lanes.take(index), s.lane);
-  corner.add(s.nears.take(index), s.near);
-  const int first = kRows * s.strips.take(index), rows = min(s.rows - first, kRows);
-  corner.add(first, s.row);
-  corner.add(s.fars.take(index), s.far[0]);
-  corner.add(index, s.far[1]);
+  const unsigned thread = blockIdx.x * kStencilThreads + threadIdx.x;
+  if (thread >= s.threads) return;
+  const Strip strip = s.strip_of<N, 1>(thread);
+  const Move& corner = strip.corner;
+  const int rows = strip.rows;
   const auto load = [](const T* data, unsigned offset) {
     return Line<const T>{data, 1, 0}.template get<N>(int(offset));
   };
@@ -75,32 +61,9 @@ __global__ void __launch_bounds__(kStencilThreads) stencil_kernel(const Operands
 
 template <int N, class T>
 void launch_stencil(const Operands<T>& t, const Product& p, bool slides, cudaStream_t stream) {
-  const auto digit = [&](const Axis& axis, int index) { return digit_of(p, axis, index); };
-  const auto step = [&](const Axis& axis, int index) { return Move(digit(axis, index).step); };
-  const int64_t strips = ceil_div(p.rows.size, kStrip<N>), threads = p.columns.size / N * strips * p.batch.size;
-  const Stencil s{Move(p.origin),
-                  step(p.columns, 0),
-                  step(p.columns, 1),
-                  step(p.rows, 0),
-                  {step(p.batch, 0), step(p.batch, 1)},
-                  step(p.depth, 0),
-                  step(p.depth, 1),
-                  Divisor(digit(p.columns, 0).size / N),
-                  Divisor(digit(p.columns, 1).size),
-                  Divisor(strips),
-                  Divisor(digit(p.batch, 0).size),
-                  int(p.rows.size),
-                  int(digit(p.depth, 0).size),
-                  int(digit(p.depth, 1).size),
-                  unsigned(threads),
-                  p.height,
-                  p.width,
-                  p.omit_outside != 0};
-  auto kernel = slides ? stencil_kernel<N, 3, T> : stencil_kernel<N, 1, T>;
-  if constexpr (sizeof(T) == 2) {
-    if (slides && s.downs > 3) kernel = stencil_kernel<N, 7, T>;
-  }
-  kernel<<<unsigned(ceil_div(threads, kStencilThreads)), kStencilThreads, 0, stream>>>(t, s);
+  const Stencil s(p, N, 1, kStrip<N>);
+  const auto kernel = slides ? stencil_kernel<N, 3, T> : stencil_kernel<N, 1, T>;
+  kernel<<<s.blocks(), kStencilThreads, 0, stream>>>(t, s);
 }
 
 static void stencil_product(void* out, const void* a, const void* b, const void* bias, DType dtype, Product product,

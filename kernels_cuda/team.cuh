@@ -131,9 +131,6 @@ KV_INLINE Body body_of(const Line<T>& line, bool wanted = true) {
   return {begin, begin + ((line.length - begin) & -kWidth<T>)};
 }
 
-template <int N>
-using Width = std::integral_constant<int, N>;
-
 // Calls use(load(width, i), i) for this member's share of a line, in rising order: by packs within `body`, and
 // elsewhere one element at a time.
 template <class T, class Load, class Use>

@@ -5,30 +5,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernels_triton._common import hidden, multiple, pack_width, store, widen
+from kernels_triton._common import hidden, pack_width, store, widen
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from kernels_triton._product import BIAS, OUT, SIZE, A, B, X, Y, digits_of, zero_sums
+from kernels_triton._strips import THREADS, geometry_of, lanes_at, moved, strip_of
 from kernels_triton._windows import place, typed, within
 from verify.ops.common.product import Digit, Product, size_of
 from verify.ops.common.stencil import TAPS_AT_ONCE
 
-_THREADS = tl.constexpr(128)
 _MOST_TAPS = 9  # down, that a thread takes at a time
 _LEAST_TUNED_WORK = 2**18  # multiply-adds. With fewer, one compiled kernel serves windows of every size
 _TAPS_AT_ONCE = tl.constexpr(TAPS_AT_ONCE)
-
-
-@triton.jit
-def _moved(at: tl.tuple, times: tl.tensor, digit: tl.tuple) -> tl.tuple:
-    return (
-        times, at[A] + times * digit[A], at[B] + times * digit[B], at[OUT] + times * digit[OUT],
-        at[BIAS] + times * digit[BIAS], at[Y] + times * digit[Y], at[X] + times * digit[X],
-    )  # fmt: skip
-
-
-@triton.jit
-def _lanes(data: tl.tensor, offset: tl.tensor, PACK: tl.constexpr) -> tl.tensor:
-    return data + multiple(offset, PACK) + tl.arange(0, PACK)[None, :]
 
 
 @kernel("out", "a", "b")
@@ -37,36 +24,33 @@ def _stencil_kernel(
     OMIT_OUTSIDE: tl.constexpr, PACK: tl.constexpr, ROWS: tl.constexpr, TAPS: tl.constexpr,
 ) -> None:  # fmt: skip
     """If it takes all TAPS down at a time, a tap down is a row down, so that one load serves them all."""
-    corner, lane, near, row, far, farthest, down, across = [typed(digit, tl.int32) for digit in digits]
-    index = tl.program_id(0) * _THREADS + tl.arange(0, _THREADS)[:, None]
-    lanes, strips, exists = lane[SIZE] // PACK, tl.cdiv(row[SIZE], ROWS), index < threads
-    corner, index = _moved(corner, index % lanes * PACK, lane), index // lanes
-    corner, index = _moved(corner, index % near[SIZE], near), index // near[SIZE]
-    first, index = index % strips * ROWS, index // strips
-    corner = _moved(_moved(_moved(corner, first, row), index % far[SIZE], far), index // far[SIZE], farthest)
+    _, lane, _, row, _, _, down, across = [typed(digit, tl.int32) for digit in digits]
+    thread = tl.program_id(0) * THREADS + tl.arange(0, THREADS)[:, None]
+    exists = thread < threads
+    corner, first, _ = strip_of(thread, digits, ROWS, PACK, 1)
     rows = tl.where(exists, row[SIZE] - first, -TAPS)
 
-    sums = (zero_sums(out, _THREADS, PACK),) * ROWS
+    sums = (zero_sums(out, THREADS, PACK),) * ROWS
     for top in range(0, down[SIZE], TAPS):
         for column in tl.range(across[SIZE], num_stages=1):
-            at = _moved(_moved(corner, top, down), column, across)
+            at = moved(moved(corner, top, down), column, across)
             pixels: tl.tuple = ()
             insides: tl.tuple = ()
             for i in tl.static_range(ROWS + TAPS - 1):
                 insides += ((i < rows + TAPS - 1) & within(at[Y] + i * row[Y], at[X] + i * row[X], image),)
-                pixels += (widen(tl.load(_lanes(a, at[A] + i * row[A], PACK), insides[i], other=0)),)
+                pixels += (widen(tl.load(lanes_at(a, at[A] + i * row[A], PACK), insides[i], other=0)),)
             for tap in tl.static_range(TAPS):
-                weights = widen(tl.load(_lanes(b, at[B] + tap * down[B], PACK), exists, other=0))
+                weights = widen(tl.load(lanes_at(b, at[B] + tap * down[B], PACK), exists, other=0))
                 added: tl.tuple = ()
                 for i in tl.static_range(ROWS):
                     more = sums[i] + pixels[i + tap] * weights
                     added += (tl.where(insides[i + tap], more, sums[i]) if OMIT_OUTSIDE else more,)
                 sums = added
-    terms = zero_sums(out, _THREADS, PACK)
+    terms = zero_sums(out, THREADS, PACK)
     if bias is not None:
         terms = widen(tl.load(bias + corner[BIAS] + tl.arange(0, PACK)[None, :] * lane[BIAS], exists, other=0))
     for i in tl.static_range(ROWS):
-        store(_lanes(out, corner[OUT] + i * row[OUT], PACK), sums[i] + terms, i < rows)
+        store(lanes_at(out, corner[OUT] + i * row[OUT], PACK), sums[i] + terms, i < rows)
 
 
 @planned
@@ -76,11 +60,10 @@ def _plan(product: Product, pack: int, slides: bool, _dtype: torch.dtype, _biase
     strips = (8, 14) if pack == 1 else (4, 7)
     rows = min(strips, key=lambda rows: triton.cdiv(length, rows) * (rows + taps)) if is_tuned else strips[0]
     threads = size_of(product.columns + product.batch) // pack * triton.cdiv(size_of(product.rows), rows)
-    digits = (product.origin, *product.columns, *product.rows, *product.batch, *product.depth)
     return Launch(
         _stencil_kernel.aligned if pack > 1 else _stencil_kernel.general,
-        triton.cdiv(threads, _THREADS.value),
-        *(tuple(map(hidden, digits)), hidden(product.image), threads, product.omit_outside),
+        triton.cdiv(threads, THREADS.value),
+        *(*geometry_of(product), threads, product.omit_outside),
         *(pack, rows, taps if slides and taps <= _MOST_TAPS and is_tuned else 1),
     )
 
@@ -104,8 +87,8 @@ def _taps_kernel(
     first, rest = program % chunks * _TAPS_AT_ONCE, program // chunks // filters[SIZE]
     split, thread = rest // teams, tl.arange(0, PIXELS * LANES)
     groups = rest % teams * LANES + thread % LANES
-    origin = _moved(origin, program // chunks % filters[SIZE], filters)
-    corner, end = _moved(origin, groups, group), tl.minimum((split + 1) * share, depth)
+    origin = moved(origin, program // chunks % filters[SIZE], filters)
+    corner, end = moved(origin, groups, group), tl.minimum((split + 1) * share, depth)
     sums = (zero_sums(parts, 1, PIXELS * LANES).reshape(PIXELS * LANES),) * _TAPS_AT_ONCE
     for start in tl.range(split * share, end, PIXELS, num_stages=1):
         pixel = start + thread // LANES
@@ -135,7 +118,7 @@ def _plan_taps(product: Product, lanes: int, _dtype: torch.dtype) -> Launch:
         _taps_kernel.general,
         triton.cdiv(taps, TAPS_AT_ONCE) * filters * triton.cdiv(groups, lanes) * product.splits,
         *(digits, digits_of(product.rows, 3, fields), digits_of(product.depth, 3, fields), hidden(product.image)),
-        *(hidden((taps, depth, triton.cdiv(depth, product.splits))), lanes, 2 * _THREADS.value // lanes),
+        *(hidden((taps, depth, triton.cdiv(depth, product.splits))), lanes, 2 * THREADS.value // lanes),
     )
 
 

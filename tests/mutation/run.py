@@ -47,7 +47,12 @@ class Impatient(Worker):
         return outcome
 
 
-PART_OF = {"attention_backward": ["attention"], "stencil": ["conv2d"], "repack": ["matmul", "conv2d"]}
+PART_OF = {
+    "attention_backward": ["attention"],
+    "stencil": ["conv2d"],
+    "rolling": ["conv2d"],
+    "repack": ["matmul", "conv2d"],
+}
 
 
 def uses(path):

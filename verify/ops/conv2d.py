@@ -193,6 +193,15 @@ CONTRACT = Contract(
             groups=SizeOf("8*g"),
             sizes={"g": sizes(min=1), "h": sizes(min=5), "w": sizes(min=5), "r": sizes(min=1, max=7)},
         ),
+        # Windows that roll.
+        form(
+            tensor("b 8*g h w", layouts=_DENSE),
+            "8*g 1 2*r+1 2*r+1",
+            "8*g",
+            padding=choice(1, 0, 3),
+            groups=SizeOf("8*g"),
+            sizes={"b": sizes(min=1), "g": sizes(min=3, max=5), "h": _SIDE, "w": _SIDE, "r": sizes(min=1, max=3)},
+        ),
         # Channels that are padded to whole packs; with a window of 1, a matrix product.
         form(
             "b c h w",
@@ -215,5 +224,9 @@ CONTRACT = Contract(
             flops=2 * 64 * 256**2 * 14**2 * 9,
         ),
         Workload("32x256x56x56-3x3-depthwise", form("32 256 56 56", "256 1 3 3", padding=1, groups=SizeOf("256"))),
+        Workload(
+            "32x256x56x56-3x3-depthwise-channels-last",
+            form(tensor("32 256 56 56", layouts="channels-last"), "256 1 3 3", padding=1, groups=SizeOf("256")),
+        ),
     ),
 )

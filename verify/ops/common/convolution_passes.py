@@ -12,6 +12,7 @@ from verify.ops.common.convolution import Convolution, input_products, output_pr
 from verify.ops.common.matrices import launch_product
 from verify.ops.common.product import Product, matmul_allows_tf32, multiply
 from verify.ops.common.repacking import LEAST_WORK, PACK, copy, empty_in_packs, repacked
+from verify.ops.common.rolling import Rolling, rolling_of
 from verify.ops.common.stencil import MOST_FILTERS, stencil_of, tap_sums_of
 from verify.ops.common.windows import is_channels_last
 from verify.ops.sum import sum_into
@@ -23,7 +24,16 @@ def _convolution(x: Tensor, weight: Tensor, y: Tensor, *settings: Any) -> Convol
     return Convolution(*tensors, tuple(stride), tuple(padding[:2]), tuple(dilation), groups)
 
 
+def _rolling(product: Product, **packed: Tensor) -> Rolling | None:
+    """Registers do not hold the weights in float64."""
+    if packed["a"].dtype is torch.float64:
+        return None
+    return rolling_of(product, tuple(packed), not any(each.data_ptr() % 16 for each in packed.values()))
+
+
 def _multiply(backend: Backend, product: Product, out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:
+    if rolling := _rolling(product, a=a, b=b, out=out):
+        return backend.launcher("rolling", "rolling_product")(out, a, b, bias, out.dtype, *rolling)
     if stencil := stencil_of(product):
         launcher = backend.launcher("stencil", "stencil_product")
         return launcher(out, a, b, bias, out.dtype, stencil.product, stencil.run, stencil.slides)
@@ -80,8 +90,26 @@ def launch_input(backend: Backend, dx: Tensor, grad: Tensor, _x: Tensor, weight:
         _multiply(backend, product, dx, grad, weight, None)
 
 
+def _roll_for_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, *settings: Any) -> bool:
+    """False if the window does not roll, or if the threads' sums would far outweigh the images."""
+    rolling = _rolling(output_product(_convolution(x, dw, grad, *settings), 0), a=x, out=grad)
+    if rolling is None or math.prod(size for size, _ in rolling.parts) > 2 * grad.numel():
+        return False
+    sizes, steps = zip(*rolling.parts, strict=True)
+    parts = dw.new_empty(sizes, dtype=torch.float32)
+    backend.launcher("rolling", "rolling_taps")(parts, x, grad, dw.dtype, *rolling)
+    kept = dw.as_strided([size if step else 1 for size, step in rolling.parts], steps)
+    sums = kept if kept.is_contiguous() else dw.new_empty(kept.shape)
+    sum_into(backend, sums, parts, [axis for axis, step in enumerate(steps) if not step])
+    if sums is not kept:
+        copy(backend, kept, sums)
+    return True
+
+
 def launch_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, _weight: Tensor, *settings: Any) -> None:
     (filters, channels), whole = dw.shape[:2], dw
+    if channels == 1 and _roll_for_weight(backend, dw, grad, x, *settings):
+        return
     if channels <= MOST_FILTERS and (by_taps := tap_sums_of(weight_product(_convolution(x, dw, grad, *settings)))):
         parts = dw.new_empty((by_taps[0].splits, dw.numel()), dtype=accumulator(dw.dtype))
         backend.launcher("stencil", "stencil_taps")(parts, x, grad, dw.dtype, *by_taps)

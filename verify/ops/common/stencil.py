@@ -5,6 +5,7 @@ its lanes. Each thread takes a strip of rows that share their weights.
 """
 
 import functools
+import math
 from dataclasses import dataclass, replace
 
 from verify.ops.common.product import UNIT, Digit, Product, fastest_digit, size_of
@@ -21,12 +22,20 @@ class Stencil:
     """In `product` the columns are the lanes and the next digit, and the depth is the taps down and across."""
 
     product: Product
-    run: int  # both operands and the result have their lanes in aligned, contiguous runs of this many, up to 8
+    run: int  # of both operands and the result
     slides: bool  # a tap down is a row down
 
 
-def _moves(digit: Digit) -> tuple[int, int, int]:
+def moves(digit: Digit) -> tuple[int, int, int]:
     return digit.a, digit.y, digit.x
+
+
+def run_of(arranged: Product, tensors: tuple[str, ...]) -> int:
+    """These tensors have their lanes in aligned, contiguous runs of so many, up to 8."""
+    lane, *others = *arranged.columns, *arranged.rows, *arranged.batch, *arranged.depth, arranged.origin
+    if lane.y or lane.x or any(getattr(lane, tensor) != 1 for tensor in tensors):
+        return 1
+    return math.gcd(8, lane.size, *(getattr(digit, tensor) for digit in others for tensor in tensors))
 
 
 def _forwards(taps: list[Digit], origin: Digit) -> tuple[list[Digit], Digit]:
@@ -47,19 +56,17 @@ def stencil_of(product: Product) -> Stencil | None:
     lane, *others = sorted(product.batch + product.rows + product.columns, key=lambda digit: digit.out) or [UNIT]
 
     def slides(digit: Digit) -> bool:
-        return any(tap.size > 1 and _moves(tap) == _moves(digit) for tap in taps)
+        return any(tap.size > 1 and moves(tap) == moves(digit) for tap in taps)
 
     sharing = [digit for digit in others if not (digit.b or digit.bias)]
     strip = max(sharing, key=lambda digit: (min(digit.size, 7), slides(digit), digit.y), default=UNIT)
     near, *far = [digit for digit in others if digit is not strip] + [UNIT] * 4
     if far[2] is not UNIT:
         return None
-    taps.sort(key=lambda tap: _moves(tap) != _moves(strip))
-    steps = [step for digit in (origin, near, strip, *far, *taps) for step in digit[1:4]]
-    runs = (run for run in (8, 4, 2) if not any(each % run for each in (lane.size, *steps)))
-    run = next(runs, 1) if (*_moves(lane), lane.b, lane.out) == (1, 0, 0, 1, 1) else 1
+    taps.sort(key=lambda tap: moves(tap) != moves(strip))
     arranged = replace(product, batch=tuple(far[:2]), rows=(strip,), columns=(lane, near), depth=tuple(taps))
-    return Stencil(replace(arranged, origin=origin), run, slides(strip))
+    arranged = replace(arranged, origin=origin)
+    return Stencil(arranged, run_of(arranged, ("a", "b", "out")), slides(strip))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -7,12 +7,12 @@ struct Side {
   int64_t pixels, windows, taps, stride, padding, dilation, step, index_step;
 };
 
-// The slowest axis, if windows do not move along it. A thread finds its window once for kPlanes of them.
+// The slowest axis, if windows do not move along it. A thread finds its window once for several of them.
 struct Planes {
-  int64_t size, step, index_step;
+  int64_t size, step, index_step, together;
 };
 
-constexpr int kPlanes = 8;
+constexpr int kMostPlanes = 8;
 
 KV_INLINE int64_t first_item() { return int64_t(blockIdx.x) * kThreads + threadIdx.x; }
 KV_INLINE int64_t all_threads() { return int64_t(gridDim.x) * kThreads; }
@@ -34,11 +34,13 @@ struct Span {
   }
 };
 
+template <int kPlanes>
 KV_SHARED_INLINE int64_t items_of(const Layout<4>& loop, const Planes& planes) {
   return loop.count * ceil_div(planes.size, kPlanes);
 }
 
 // One thread's position in up to kPlanes planes.
+template <int kPlanes>
 struct Pixels {
   Offsets<4> at;
   int64_t written;
@@ -55,11 +57,11 @@ struct Pixels {
 };
 
 // Either output may be null.
-template <class T>
+template <int kPlanes, class T>
 __global__ void search_kernel(T* out, int64_t* indices, const T* x, const Layout<4> loop, Planes planes, Side down,
                               Side across) {
-  for (int64_t item = first_item(); item < items_of(loop, planes); item += all_threads()) {
-    const Pixels pixels(item, loop, planes);
+  for (int64_t item = first_item(); item < items_of<kPlanes>(loop, planes); item += all_threads()) {
+    const Pixels<kPlanes> pixels(item, loop, planes);
     const Span rows(down, pixels.at.of[2]), columns(across, pixels.at.of[3]);
     Acc<T> best[kPlanes];
     int64_t index[kPlanes];
@@ -67,7 +69,7 @@ __global__ void search_kernel(T* out, int64_t* indices, const T* x, const Layout
     for (int i = 0; i < kPlanes; ++i) best[i] = -INFINITY, index[i] = rows.first * across.pixels + columns.first;
 #pragma unroll 1
     for (int64_t row = rows.first; row < rows.end; row += down.dilation) {
-#pragma unroll 1
+#pragma unroll(kPlanes == 1 ? 4 : 1)
       for (int64_t column = columns.first; column < columns.end; column += across.dilation) {
         const T* pixel = x + pixels.at.of[0] + row * down.step + column * across.step;
         T values[kPlanes] = {};
@@ -92,8 +94,13 @@ static void search_windows(const void* x, void* out, int64_t* indices, DType dty
   if (!loop.count) return;
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
-    search_kernel<T><<<blocks_for(items_of(loop, planes)), kThreads, 0, stream>>>(
-        static_cast<T*>(out), indices, static_cast<const T*>(x), loop, planes, down, across);
+    const auto launch = [&](auto planes_each) {
+      constexpr int kPlanes = decltype(planes_each)::value;
+      search_kernel<kPlanes><<<blocks_for(items_of<kPlanes>(loop, planes)), kThreads, 0, stream>>>(
+          static_cast<T*>(out), indices, static_cast<const T*>(x), loop, planes, down, across);
+    };
+    if (planes.together == 1) launch(Width<1>{});
+    else launch(Width<kMostPlanes>{});
   });
 }
 KV_EXPORT(search_windows)
@@ -113,8 +120,9 @@ struct Covering {
 template <class T>
 __global__ void gather_kernel(T* dx, const T* grad, const int64_t* indices, const Layout<4> loop, Planes planes,
                               Side down, Side across) {
-  for (int64_t item = first_item(); item < items_of(loop, planes); item += all_threads()) {
-    const Pixels pixels(item, loop, planes);
+  constexpr int kPlanes = kMostPlanes;
+  for (int64_t item = first_item(); item < items_of<kPlanes>(loop, planes); item += all_threads()) {
+    const Pixels<kPlanes> pixels(item, loop, planes);
     const Covering rows(down, pixels.at.of[2]), columns(across, pixels.at.of[3]);
     const int64_t index = pixels.at.of[2] * across.pixels + pixels.at.of[3];
     Acc<T> sums[kPlanes] = {};
@@ -145,7 +153,7 @@ static void gather_gradients(void* dx, const void* grad, const int64_t* indices,
   if (!loop.count) return;
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
-    gather_kernel<T><<<blocks_for(items_of(loop, planes)), kThreads, 0, stream>>>(
+    gather_kernel<T><<<blocks_for(items_of<kMostPlanes>(loop, planes)), kThreads, 0, stream>>>(
         static_cast<T*>(dx), static_cast<const T*>(grad), indices, loop, planes, down, across);
   });
 }

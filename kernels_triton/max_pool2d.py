@@ -16,7 +16,6 @@ from verify.ops.common.pooling import Planes, Side
 PIXELS, WINDOWS, TAPS, STRIDE, PADDING, DILATION, STEP, INDEX_STEP = (tl.constexpr(i) for i in range(len(Side._fields)))
 
 BLOCK = 128  # one position or pack a thread. With 512, 64x64x112x112 in bfloat16 took 69 us on an H100, not 52
-PLANES = tl.constexpr(8)
 
 
 @triton.jit
@@ -25,7 +24,7 @@ def _items(BLOCK: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _pixels(count: tl.tensor, axes: tl.tuple, planes: tl.tuple, BLOCK: tl.constexpr) -> tl.tuple:
+def _pixels(count: tl.tensor, axes: tl.tuple, planes: tl.tuple, PLANES: tl.constexpr, BLOCK: tl.constexpr) -> tl.tuple:
     """A thread's position, in the first of its planes: in the dense tensor, in the two others, and in the image."""
     item = _items(BLOCK).to(count.dtype)
     position, plane = item % count, item // count * PLANES
@@ -36,7 +35,7 @@ def _pixels(count: tl.tensor, axes: tl.tuple, planes: tl.tuple, BLOCK: tl.conste
 
 
 @triton.jit
-def _planes(values: tl.tensor, step: tl.tensor) -> tl.tensor:
+def _planes(values: tl.tensor, step: tl.tensor, PLANES: tl.constexpr) -> tl.tensor:
     """`values`, and `step` more in each further plane. Flat, so that a thread keeps its position in every plane."""
     return (values[None, :] + tl.arange(0, PLANES)[:, None] * step).reshape(PLANES * values.shape[0])
 
@@ -57,28 +56,28 @@ def _first_pixel(window: tl.tensor, side: tl.tuple) -> tl.tuple:
 @kernel()
 def _search_kernel(
     x: tl.tensor, out: tl.tensor, indices: tl.tensor, count: tl.int64, axes: tl.tuple, planes: tl.tuple, down: tl.tuple,
-    across: tl.tuple, INDEX: tl.constexpr, BLOCK: tl.constexpr,
+    across: tl.tuple, INDEX: tl.constexpr, PLANES: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     count, planes, down, across = count.to(INDEX), typed(planes, INDEX), typed(down, INDEX), typed(across, INDEX)
-    item, start, _, window_row, window_column, left_over = _pixels(count, axes, planes, BLOCK)
+    item, start, _, window_row, window_column, left_over = _pixels(count, axes, planes, PLANES, BLOCK)
     top, bottom = _first_pixel(window_row, down)
     left, right = _first_pixel(window_column, across)
     width = across[PIXELS]
-    index = _planes(top * width + left, 0)
+    index = _planes(top * width + left, 0, PLANES)
     best = widen(tl.full(index.shape, -float("inf"), x.dtype.element_ty))
     for i in range(down[TAPS]):
         row = top + i * down[DILATION]
         for j in range(across[TAPS]):
             column = left + j * across[DILATION]
-            inside = _planes(tl.where((row < bottom) & (column < right), left_over, 0), -1) > 0
-            pixel = _planes(start + row * down[STEP] + column * across[STEP], planes[1])
+            inside = _planes(tl.where((row < bottom) & (column < right), left_over, 0), -1, PLANES) > 0
+            pixel = _planes(start + row * down[STEP] + column * across[STEP], planes[1], PLANES)
             value = widen(tl.load(x + pixel, inside, other=-float("inf")))
-            index = tl.where(_beats(value, best), _planes(row * width + column, 0), index)
+            index = tl.where(_beats(value, best), _planes(row * width + column, 0, PLANES), index)
             best = tl.where(_beats(value, best), value, best)
     if out is not None:
-        tl.store(out + _planes(item, count), best.to(x.dtype.element_ty), _planes(left_over, -1) > 0)
+        tl.store(out + _planes(item, count, PLANES), best.to(x.dtype.element_ty), _planes(left_over, -1, PLANES) > 0)
     if indices is not None:
-        tl.store(indices + _planes(item, count), index, _planes(left_over, -1) > 0)
+        tl.store(indices + _planes(item, count, PLANES), index, _planes(left_over, -1, PLANES) > 0)
 
 
 @triton.jit
@@ -93,25 +92,25 @@ def _covering(pixel: tl.tensor, side: tl.tuple) -> tl.tuple:
 @kernel()
 def _gather_kernel(
     dx: tl.tensor, grad: tl.tensor, indices: tl.tensor, count: tl.int64, axes: tl.tuple, planes: tl.tuple,
-    down: tl.tuple, across: tl.tuple, INDEX: tl.constexpr, BLOCK: tl.constexpr,
+    down: tl.tuple, across: tl.tuple, INDEX: tl.constexpr, PLANES: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each pixel sums the gradients of the windows that it won. No atomics, so it repeats exactly."""
     count, planes, down, across = count.to(INDEX), typed(planes, INDEX), typed(down, INDEX), typed(across, INDEX)
-    item, start, index_start, y, x, left_over = _pixels(count, axes, planes, BLOCK)
+    item, start, index_start, y, x, left_over = _pixels(count, axes, planes, PLANES, BLOCK)
     top, bottom, rows = _covering(y, down)
     left, right, columns = _covering(x, across)
-    index = _planes(y * across[PIXELS] + x, 0)
+    index = _planes(y * across[PIXELS] + x, 0, PLANES)
     sums = widen(tl.zeros(index.shape, dx.dtype.element_ty))
     for i in range(rows):
         for j in range(columns):
             row, column = top + i, left + j
-            inside = _planes(tl.where((row < bottom) & (column < right), left_over, 0), -1) > 0
+            inside = _planes(tl.where((row < bottom) & (column < right), left_over, 0), -1, PLANES) > 0
             window = start + row * down[STEP] + column * across[STEP]
-            upstream = tl.load(grad + _planes(window, planes[1]), inside, other=0)
+            upstream = tl.load(grad + _planes(window, planes[1], PLANES), inside, other=0)
             window = index_start + row * down[INDEX_STEP] + column * across[INDEX_STEP]
-            winner = tl.load(indices + _planes(window, planes[2]), inside, other=0)
+            winner = tl.load(indices + _planes(window, planes[2], PLANES), inside, other=0)
             sums += tl.where(winner == index, widen(upstream), 0)
-    tl.store(dx + _planes(item, count), sums.to(dx.dtype.element_ty), _planes(left_over, -1) > 0)
+    tl.store(dx + _planes(item, count, PLANES), sums.to(dx.dtype.element_ty), _planes(left_over, -1, PLANES) > 0)
 
 
 @triton.jit
@@ -173,18 +172,25 @@ def _halve_backward_kernel(
 
 @planned
 def _over_pixels(function: Any, loop: Layout, planes: Planes, sides: tuple[Side, ...], *_key: Any) -> Launch:
-    programs = triton.cdiv(loop.count * triton.cdiv(planes.size, PLANES.value), BLOCK)
+    programs = triton.cdiv(loop.count * triton.cdiv(planes.size, planes.together), BLOCK)
     axes = [*zip(loop.sizes, *loop.strides, strict=True), *[(1, 0, 0, 0, 0)] * (3 - len(loop.sizes))]
     height, width = (side.pixels + side.taps * side.dilation + side.stride for side in sides)
     walks = [
         *axes,
-        planes,
+        planes[:3],
         (height, sides[0].step, sides[0].index_step, width),
         (width, sides[1].step, sides[1].index_step),
     ]
     index = index_type(loop.count * planes.size + sum(size * max(steps) for size, *steps in walks))
     return Launch(
-        function, programs, loop.count, tuple(map(hidden, axes)), *map(hidden, (planes, *sides)), index, BLOCK
+        function,
+        programs,
+        loop.count,
+        tuple(map(hidden, axes)),
+        *map(hidden, (planes, *sides)),
+        index,
+        planes.together,
+        BLOCK,
     )
 
 

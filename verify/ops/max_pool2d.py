@@ -46,6 +46,7 @@ def _search(backend: Backend, out: Tensor | None, indices: Tensor | None, x: Ten
     steps, written_steps = x.stride(), written.stride()
     loop, planes = pixel_loop(written.shape, written_steps, steps, steps)
     down, across = sides(x.shape, written.shape, settings[:4], steps, written_steps)
+    planes = planes.for_windows(down, across)
     backend.launcher("max_pool2d", "search_windows")(x, out, indices, x.dtype, loop, planes, down, across)
 
 

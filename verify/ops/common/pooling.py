@@ -55,6 +55,12 @@ class Planes(NamedTuple):
     size: int
     step: int
     index_step: int
+    together: int = 8  # that a thread takes: this many, or 1
+
+    def for_windows(self, down: Side, across: Side) -> "Planes":
+        """A warp of a narrow image walks many rows of each plane. With long strides they would not stay in L1."""
+        is_narrow = across.step == 1 and across.windows < 8 and down.stride * across.stride > 25
+        return self._replace(together=1) if is_narrow else self
 
 
 @functools.lru_cache(maxsize=4096)

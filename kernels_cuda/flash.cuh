@@ -1,13 +1,14 @@
 // What the attention kernels share. A block holds tiles of its own rows, and tiles of the other side stream past them.
 //
-// Each warp has 16 of the own rows. A thread has two of those, 8 apart, and of every 8 columns two neighbours: the
-// layout of tensor cores' sums. A core (flash_cores.cuh, flash_hopper.cuh) moves the tiles and has the two products:
+// Each warp has 16 of the own rows, in the layout of tensor cores' sums. A core (flash_cores.cuh, flash_hopper.cuh)
+// moves the tiles and has the two products:
 //   score(sums, own, streamed, depth)      sums = own * streamed^T
 //   weigh(sums, weights, streamed, depth)  sums += weights * streamed
 // Hopper's only start them. await<N>(sums) returns once all but the latest N are done, of which `sums` is one.
 #pragma once
 
 #include "rows.cuh"
+#include "tensor_cores.cuh"
 
 struct Strides {
   int64_t batch, head, row, column;
@@ -79,9 +80,6 @@ struct Scale {
   }
 };
 
-// Which of the thread's two rows, and which column of the tile, its sum number i belongs to.
-KV_INLINE int half_of(int i) { return i / 2 % 2; }
-KV_INLINE int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 KV_INLINE int own_row(int half) { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * half; }
 
 // Over the four threads that share a row.
@@ -110,31 +108,6 @@ struct Visible {
       if (column_of(i) < begin[half_of(i)] || column_of(i) >= end[half_of(i)]) values[i] = hidden;
   }
 };
-
-// Writes one of the thread's rows, times `factor`.
-template <class Out, class A, int N>
-KV_INLINE void store_row(Out* row, int depth, const A (&sums)[N], int half, A factor) {
-  const bool in_pairs = reinterpret_cast<uintptr_t>(row) % (2 * sizeof(Out)) == 0;
-  if (sizeof(Out) == 2 && in_pairs && depth == 2 * N) {  // the usual case, spared the branches
-#pragma unroll
-    for (int i = 2 * half; i < N; i += 4)
-      *reinterpret_cast<Pack<Out, 2>*>(row + column_of(i)) =
-          make_pack<Out, 2>([&](int j) { return sums[i + j] * factor; });
-    return;
-  }
-#pragma unroll
-  for (int i = 2 * half; i < N; i += 4) {
-    const int column = column_of(i);
-    if (column >= depth) return;
-    const auto pair = make_pack<Out, 2>([&](int j) { return sums[i + j] * factor; });
-    if (in_pairs && column + 1 < depth) {
-      *reinterpret_cast<Pack<Out, 2>*>(row + column) = pair;
-    } else {
-      row[column] = pair.raw(0);
-      if (column + 1 < depth) row[column + 1] = pair.raw(1);
-    }
-  }
-}
 
 // The softmax of some queries over the keys so far, times the values. Weights are relative to the greatest score.
 template <class Core>

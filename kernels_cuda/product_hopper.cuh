@@ -14,10 +14,11 @@ using Sheet = uint4[16][8];  // a warp's results on their way out
 template <int Groups, int Columns>
 struct TileShape {
   static constexpr int kGroups = Groups, kWarps = 4 * Groups, kRows = kBox * Groups, kColumns = Columns;
+  static constexpr int kBoxes = (Columns + kBox - 1) / kBox;
   using Sums = float[Columns / 2];
 
   struct Stage {
-    Box a[Groups], b[Columns / kBox];
+    Box a[Groups], b[kBoxes];
   };
 
   struct Shared {
@@ -75,15 +76,12 @@ KV_INLINE void sweep(typename Shape::Sums& sums, typename Shape::Shared& shared,
   release(shared.empty[previous]);
 }
 
-// The column of a thread's sum number i, within its tile. Its row is `lane / 4 + i / 2 % 2 * 8` of its warp's 16.
-KV_INLINE int column_of_sum(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
-
 template <class T, int N>
 KV_INLINE void add_bias(float (&sums)[N], const T* bias, int64_t stride, int first, int columns) {
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     if (i % 4 >= 2) continue;
-    const float term = widen(bias[min(first + column_of_sum(i), columns - 1) * stride]);
+    const float term = widen(bias[min(first + column_of(i), columns - 1) * stride]);
     sums[i] += term, sums[i + 2] += term;
   }
 }
@@ -105,25 +103,14 @@ KV_INLINE T element_of(const Sheet& sheet, int row, int column) {
   return reinterpret_cast<const T*>(&sheet[row][column / 8 ^ row % 8])[column % 8];
 }
 
-// Into a contiguous matrix of partial sums. The warp's own begin at `row` and `column`.
-template <int N>
-KV_INLINE void write_part(float* part, const float (&sums)[N], int row, int column, int rows, int columns) {
+// Straight from the registers into a matrix whose rows are `step` apart. The warp's sums begin at `row` and `column`.
+template <class Out, int N>
+KV_INLINE void write_sums(Out* matrix, int64_t step, const float (&sums)[N], int row, int column, int rows,
+                          int columns) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int mine = row + threadIdx.x % 32 / 4 + 8 * half;
-    if (mine >= rows) return;
-    float* const line = part + int64_t(mine) * columns + column;
-#pragma unroll
-    for (int i = 2 * half; i < N; i += 4) {
-      const int at = column_of_sum(i);
-      if (column + at >= columns) break;
-      if (columns % 2 == 0) {
-        *reinterpret_cast<float2*>(line + at) = {sums[i], sums[i + 1]};
-      } else {
-        line[at] = sums[i];
-        if (column + at + 1 < columns) line[at + 1] = sums[i + 1];
-      }
-    }
+    if (mine < rows) store_row(matrix + mine * step + column, min(columns - column, 2 * N), sums, half, 1.f);
   }
 }
 

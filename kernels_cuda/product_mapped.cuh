@@ -16,8 +16,9 @@ struct Mapped {
 template <class T>
 struct MappedJob {
   Mapped a, b, out;
-  T* unmapped_out;  // where the rows of the output are not aligned
-  float* parts;     // in place of the output, where the depth is split among more blocks than a cluster has
+  T* results;
+  bool out_is_mapped;  // its rows are aligned
+  float* parts;        // in place of the output, where the depth is split among more blocks than a cluster has
   const T* bias;
   int64_t out_strides[3], bias_stride;  // of the rows and the two batch digits; of the columns
   Divisor in_a_matrix, in_a_band, band, last_band, inner_batch, outer_batch;
@@ -65,7 +66,7 @@ KV_INLINE void fetch_lines(Box* to, const Mapped& operand, int line, int depth, 
 // A whole warp walks the steps, as one thread on its own would take longer over each than the copies do.
 template <class Shape, class T>
 KV_INLINE void fetch_boxes(const MappedJob<T>& job, typename Shape::Shared& shared) {
-  constexpr int kWide = Shape::kColumns / kBox;
+  constexpr int kWide = Shape::kBoxes;
   const uint16_t both = job.pair_bits ? 3 << (job.rank() & ~1) : 0;
   const int own = job.half() * (kWide / 2);
   Turn turn;
@@ -117,6 +118,7 @@ template <class Shape, class T>
 KV_INLINE void send_off(typename Shape::Sums& sums, const MappedJob<T>& job, Sheet (&sheets)[kSheets], int& sent,
                         int row, int4 corner) {
   const int lane = threadIdx.x % 32;
+  T* const matrix = job.results + corner.z * job.out_strides[1] + corner.w * job.out_strides[2];
 #pragma unroll
   for (int box = 0; box < Shape::kColumns / kBox; ++box) {
     Sheet& sheet = sheets[sent++ % kSheets];
@@ -126,18 +128,24 @@ KV_INLINE void send_off(typename Shape::Sums& sums, const MappedJob<T>& job, She
     fill_sheet<T>(sheet, sums, box);
     fence_copies();
     __syncwarp();
-    if (!job.unmapped_out) {
+    if (job.out_is_mapped) {
       if (lane == 0) store(job.out.map, {column, row, corner.z, corner.w}, sheet);
       continue;
     }
-    T* out = job.unmapped_out + row * job.out_strides[0] + corner.z * job.out_strides[1] +
-             corner.w * job.out_strides[2] + column + lane;
+    T* out = matrix + row * job.out_strides[0] + column + lane;
     const int count = min(16, job.rows - row);
 #pragma unroll 2
     for (int down = 0; down < count; ++down, out += job.out_strides[0]) {
       if (column + lane < job.columns) out[0] = element_of<T>(sheet, down, lane);
       if (column + lane + 32 < job.columns) out[32] = element_of<T>(sheet, down, lane + 32);
     }
+  }
+  if constexpr (constexpr int kRest = Shape::kColumns % kBox; kRest > 0) {  // a box would reach into the next tile
+    constexpr int kDone = Shape::kColumns - kRest;
+    float rest[kRest / 2];
+#pragma unroll
+    for (int i = 0; i < kRest / 2; ++i) rest[i] = sums[kDone / 2 + i];
+    write_sums(matrix, job.out_strides[0], rest, row, corner.x + kDone, job.rows, job.columns);
   }
 }
 
@@ -166,7 +174,7 @@ KV_INLINE void multiply_boxes(const MappedJob<T>& job, typename Shape::Shared& s
       if (job.splits() > 1 && !join_splits<Shape>(sums, job, shared, row < job.rows)) return;
       if (job.parts) {
         float* const part = job.parts + int64_t(share.part) * job.rows * job.columns;
-        return write_part(part, sums, row, share.corner.x, job.rows, job.columns);
+        return write_sums(part, job.columns, sums, row, share.corner.x, job.rows, job.columns);
       }
     }
     if (row < job.rows) send_off<Shape>(sums, job, shared.sheets[warp], sent, row, share.corner);

@@ -48,13 +48,14 @@ struct Cut {
 };
 
 inline Cut best_cut(const Product& p, int processors) {
-  constexpr Cut kTiles[] = {
-      {128, 256, 590, 3200}, {128, 192, 440, 2600}, {128, 128, 300, 1600}, {64, 128, 155, 1100}, {64, 64, 135, 700}};
+  constexpr Cut kTiles[] = {{128, 256, 590, 3200}, {128, 224, 520, 3200}, {128, 192, 440, 2600}, {128, 160, 370, 2600},
+                            {128, 128, 300, 1600}, {64, 192, 260, 1300},  {64, 128, 155, 1100},  {64, 64, 135, 700}};
   Cut best = kTiles[0];
   const auto consider = [&](const Cut& cut) {
     if (cut.time(p, processors) < best.time(p, processors)) best = cut;
   };
   for (Cut cut : kTiles) {
+    if (cut.columns % kBox && digit_of(p, p.depth).step.b != 1) continue;  // a transposed b comes in whole boxes
     consider(cut);
     if (cut.columns > 128) continue;
     for (cut.splits = 2; cut.splits <= 8; cut.splits *= 2) consider(cut);
@@ -94,7 +95,8 @@ bool launch_mapped(const Operands<T>& t, const Product& p, cudaStream_t stream) 
   const int lines = int(lesser(cut.rows, ceil_div(rows.size, 8) * 8));
   if (!map_matrices(job.a, p, t.a, &Step::a, rows, depth, lines)) return false;
   if (!map_matrices(job.b, p, t.b, &Step::b, columns, depth, cut.columns / cut.pair)) return false;
-  if (columns.size == 1 || !map_matrices(job.out, p, t.out, &Step::out, rows, columns, 16)) job.unmapped_out = t.out;
+  job.results = t.out;
+  job.out_is_mapped = columns.size > 1 && map_matrices(job.out, p, t.out, &Step::out, rows, columns, 16);
   job.stage_bytes = ((job.a.transposed ? job.a.boxes * kBox : lines) + cut.columns) * kBox * sizeof(T);
   job.parts = cut.parts > 1 ? t.parts : nullptr;
   job.bias = job.parts ? nullptr : t.bias;
@@ -110,7 +112,10 @@ bool launch_mapped(const Operands<T>& t, const Product& p, cudaStream_t stream) 
   job.inner_batch = Divisor(inner.size), job.outer_batch = Divisor(outer.size);
 
   if (cut.columns == 256) launch_shape<TileShape<2, 256>>(job, cut, processors, stream);
-  else if (cut.columns == 192) launch_shape<TileShape<2, 192>>(job, cut, processors, stream);
+  else if (cut.columns == 224) launch_shape<TileShape<2, 224>>(job, cut, processors, stream);
+  else if (cut.columns == 192 && cut.rows == 128) launch_shape<TileShape<2, 192>>(job, cut, processors, stream);
+  else if (cut.columns == 192) launch_shape<TileShape<1, 192>>(job, cut, processors, stream);
+  else if (cut.columns == 160) launch_shape<TileShape<2, 160>>(job, cut, processors, stream);
   else if (cut.rows == 128) launch_shape<TileShape<2, 128>>(job, cut, processors, stream);
   else if (cut.columns == 128) launch_shape<TileShape<1, 128>>(job, cut, processors, stream);
   else launch_shape<TileShape<1, 64>>(job, cut, processors, stream);

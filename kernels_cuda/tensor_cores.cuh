@@ -39,3 +39,33 @@ KV_INLINE void as_operand(unsigned (&words)[4], const float (&sums)[N], int k) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) words[i] = pack.pair(2 * i);
 }
+
+// Of a warp's 16 rows of sums a thread has two, 8 apart, and of every 8 columns two neighbours.
+// Which of the thread's two rows, and which column of the tile, its sum number i belongs to.
+KV_INLINE int half_of(int i) { return i / 2 % 2; }
+KV_INLINE int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+
+// Writes one of the thread's rows, times `factor`.
+template <class Out, class A, int N>
+KV_INLINE void store_row(Out* row, int depth, const A (&sums)[N], int half, A factor) {
+  const bool in_pairs = reinterpret_cast<uintptr_t>(row) % (2 * sizeof(Out)) == 0;
+  if (sizeof(Out) == 2 && in_pairs && depth == 2 * N) {  // the usual case, spared the branches
+#pragma unroll
+    for (int i = 2 * half; i < N; i += 4)
+      *reinterpret_cast<Pack<Out, 2>*>(row + column_of(i)) =
+          make_pack<Out, 2>([&](int j) { return sums[i + j] * factor; });
+    return;
+  }
+#pragma unroll
+  for (int i = 2 * half; i < N; i += 4) {
+    const int column = column_of(i);
+    if (column >= depth) return;
+    const auto pair = make_pack<Out, 2>([&](int j) { return sums[i + j] * factor; });
+    if (in_pairs && column + 1 < depth) {
+      *reinterpret_cast<Pack<Out, 2>*>(row + column) = pair;
+    } else {
+      row[column] = pair.raw(0);
+      if (column + 1 < depth) row[column + 1] = pair.raw(1);
+    }
+  }
+}

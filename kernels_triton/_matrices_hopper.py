@@ -20,8 +20,9 @@ _MEMORY_RATE = 4200  # bytes a ns
 # With their times in ns on an H200: for each step, and for the rest of a tile.
 _TILINGS = {
     Tiling(128, 256, 64, 8, 3): (620, 3200),
-    Tiling(128, 128, 64, 8, 6): (340, 1800),
-    Tiling(64, 128, 128, 4, 4): (440, 1200),
+    Tiling(128, 128, 64, 8, 6): (355, 1900),
+    Tiling(64, 192, 64, 4, 6): (270, 2300),
+    Tiling(64, 128, 128, 4, 4): (390, 1000),
     Tiling(64, 64, 128, 4, 6): (310, 900),
 }
 _SHALLOW = Tiling(128, 128, 64, 4, 3)  # for a single step, where storing takes most of the time
@@ -47,38 +48,60 @@ def _box(
     return flat.T if TURNED else flat
 
 
+@triton.jit
+def _finish(
+    out: tl.tensor, sums: tl.tensor, bias: tl.tensor, bias_step: tl.tensor, corner: tl.tuple, sizes: tl.tuple,
+    OUT_PACK: tl.constexpr,
+) -> None:  # fmt: skip
+    number, row, column = corner
+    across = column + tl.arange(0, sums.shape[1])
+    if bias is not None:
+        sums += widen(tl.load(bias + across * bias_step, across < sizes[1], other=0))[None, :]
+    if OUT_PACK == 0:
+        out.store([number, row, column], sums.to(out.dtype).reshape(1, sums.shape[0], sums.shape[1]))
+    else:
+        down, width = row + tl.arange(0, sums.shape[0])[:, None], multiple(sizes[1], OUT_PACK)
+        address = out + (tl.cast(number, tl.int64) * sizes[0] + down) * width + across[None, :]
+        store(address, sums, (down < sizes[0]) & (across[None, :] < width))
+
+
 @kernel("out")
 def _mapped_kernel(
-    out: tl.tensor, a: tl.tensor_descriptor, b: tl.tensor_descriptor, bias: tl.tensor, m: tl.int32, n: tl.int32,
-    steps: tl.int32, batches: tl.int32, a_batched: tl.int32, b_batched: tl.int32, bias_step: tl.int64, tiles: tl.int32,
-    programs: tl.int32, A_TURNED: tl.constexpr, B_TURNED: tl.constexpr, OUT_PACK: tl.constexpr, ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr, SINGLE: tl.constexpr, EARLY: tl.constexpr,
+    out: tl.tensor, a: tl.tensor_descriptor, b: tl.tensor_descriptor,
+    b_rest: tl.tensor_descriptor, bias: tl.tensor,
+    m: tl.int32, n: tl.int32, steps: tl.int32, batches: tl.int32, a_batched: tl.int32, b_batched: tl.int32,
+    bias_step: tl.int64, tiles: tl.int32, programs: tl.int32, A_TURNED: tl.constexpr, B_TURNED: tl.constexpr,
+    OUT_PACK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, REST: tl.constexpr, DEPTH: tl.constexpr,
+    STAGES: tl.constexpr, SINGLE: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`out` is contiguous. With an OUT_PACK of 0 it is a descriptor. SINGLE: one matrix, with its depth whole."""
+    """`out` is contiguous. With an OUT_PACK of 0 it is a descriptor. SINGLE: one matrix, with its depth whole.
+
+    A tile is COLUMNS + REST wide, as each side of a dot is a power of two.
+    """
     if EARLY:
         gdc_launch_dependents()
         gdc_wait()
     # The stores count tiles on their own, which lets the next tile's loads begin before them.
     stored = tl.program_id(0) - programs
     for tile in tl.range(tl.program_id(0), tiles, programs, num_stages=STAGES, flatten=OUT_PACK == 0):
-        number, row, column = _corner(tile, (m, n), ROWS, COLUMNS, SINGLE)
+        number, row, column = _corner(tile, (m, n), ROWS, COLUMNS + REST, SINGLE)
         matrix, first = number % batches, number // batches * steps
         sums = tl.zeros([ROWS, COLUMNS], tl.float32)
+        if REST:
+            rest = tl.zeros([ROWS, REST], tl.float32)
         for step in tl.range(steps, num_stages=STAGES):
             left = _box(a, matrix * a_batched, row, (first + step) * DEPTH, A_TURNED)
             right = _box(b, matrix * b_batched, (first + step) * DEPTH, column, B_TURNED)
+            if REST:
+                further = _box(b_rest, matrix * b_batched, (first + step) * DEPTH, column + COLUMNS, B_TURNED)
             sums = tl.dot(left, right, sums)
+            if REST:
+                rest = tl.dot(left, further, rest)
         stored += programs
-        number, row, column = _corner(stored, (m, n), ROWS, COLUMNS, SINGLE)
-        across = column + tl.arange(0, COLUMNS)
-        if bias is not None:
-            sums += widen(tl.load(bias + across * bias_step, across < n, other=0))[None, :]
-        if OUT_PACK == 0:
-            out.store([number, row, column], sums.to(out.dtype).reshape(1, ROWS, COLUMNS))
-        else:
-            down, width = row + tl.arange(0, ROWS)[:, None], multiple(n, OUT_PACK)
-            address = out + (tl.cast(number, tl.int64) * m + down) * width + across[None, :]
-            store(address, sums, (down < m) & (across[None, :] < width))
+        number, row, column = _corner(stored, (m, n), ROWS, COLUMNS + REST, SINGLE)
+        _finish(out, sums, bias, bias_step, (number, row, column), (m, n), OUT_PACK)
+        if REST:
+            _finish(out, rest, bias, bias_step, (number, row, column + COLUMNS), (m, n), OUT_PACK)
 
 
 def _digits(product: Product) -> list[Digit]:
@@ -139,10 +162,12 @@ def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
     product = problem.product
     batch, rows, columns, depth = _digits(product)
     m, n, tiles = rows.size, columns.size, tiling.count(product)
-    maps, turns = [], []
+    width = 1 << tiling.columns.bit_length() - 1
+    rest, maps, turns = tiling.columns - width, [], []
     for found, block in (
         (_map("a", batch, rows, depth), (tiling.rows, tiling.depth)),
-        (_map("b", batch, depth, columns), (tiling.depth, tiling.columns)),
+        (_map("b", batch, depth, columns), (tiling.depth, width)),
+        (_map("b", batch, depth, columns), (tiling.depth, rest)),
     ):
         assert found
         maps.append((*found[:2], [1, *(block[::-1] if found[2] else block)]))
@@ -150,21 +175,23 @@ def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
     programs = min(tiles, _resident(tiling) * problem.card.multiprocessors)
     # Programs that start early would crowd onto the multiprocessors that fall idle first.
     early = _resident(tiling) == 1
-    out_pack = 1 if n % 8 else 0 if product.splits == 1 and tiles > programs else 8
+    # Storing through a descriptor goes with a flattened loop, in which two dots take twice as long.
+    out_pack = 1 if n % 8 else 0 if product.splits == 1 and tiles > programs and not rest else 8
     single = batch.size * product.splits == 1
-    out_map = [batch.size, m, n], [m * n, n, 1], [1, tiling.rows, tiling.columns]
+    out_map = [batch.size, m, n], [m * n, n, 1]
     run = Launch(
         _mapped_kernel.aligned,
         programs,
         *(m, n, triton.cdiv(depth.size, tiling.depth * product.splits), batch.size),
         *(int(batch.a != 0), int(batch.b != 0), columns.bias, tiles, programs),
-        *(*turns, out_pack, tiling.rows, tiling.columns, tiling.depth, tiling.stages, single, early),
+        *(*turns[:2], out_pack, tiling.rows, width, rest, tiling.depth, tiling.stages, single, early),
         num_warps=tiling.warps,
         launch_pdl=early,
     )
 
     def launch(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:
-        results = out if out_pack else TensorDescriptor(out, *out_map)
-        run(results, TensorDescriptor(a, *maps[0]), TensorDescriptor(b, *maps[1]), bias)
+        results = out if out_pack else TensorDescriptor(out, *out_map, [1, tiling.rows, width])
+        b_rest = TensorDescriptor(b, *maps[2]) if rest else None
+        run(results, TensorDescriptor(a, *maps[0]), TensorDescriptor(b, *maps[1]), b_rest, bias)
 
     return launch

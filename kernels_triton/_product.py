@@ -118,7 +118,7 @@ def quickest(tilings: Mapping[Tiling, tuple[int, int]], problem: Problem, readin
         tiles, together = replace(tiling, splits=1).count(product), 2 if (tiling.warps, tiling.stages) == (4, 3) else 1
         for splits in {1, max(1, min(together * processors // tiles, product.splits))}:
             each = triton.cdiv(size_of(product.depth), tiling.depth * splits) * step + rest
-            waves = max(triton.cdiv(tiles * splits, processors), together)
+            waves = triton.cdiv(tiles * splits, processors * together) * together
             times[replace(tiling, splits=splits)] = max(waves * each, reading + rest) + (splits > 1) * _JOINING_TIME
     return min(times, key=times.__getitem__)
 

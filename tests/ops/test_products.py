@@ -70,6 +70,7 @@ def test_a_strided_convolution_over_many_channels(kernels, memory_format):
 # Rows, columns and depth that take each tile, with the depth whole, split within a cluster, and cut into parts.
 TILES = [(3, 520, 4096), (16, 72, 8192), (40, 48, 16392), (136, 264, 520)]
 ON_A_GPU = [(8, 14336, 1024), (256, 4096, 4096), (1000, 1048, 2056), (512, 4096, 2048), (1536, 1536, 520)]
+ON_A_GPU += [(1500, 1531, 520), (200, 14328, 2048), (1536, 760, 2752), (5000, 2696, 1024)]  # widths of 160 to 224
 
 
 @pytest.mark.parametrize("sizes", [*TILES, *(pytest.param(each, marks=pytest.mark.gpu) for each in ON_A_GPU)], ids=str)
@@ -79,11 +80,27 @@ def test_each_cut_of_a_linear_layer(kernels, sizes):
 
 
 # The second leaves its last parts empty.
-@pytest.mark.parametrize("sizes", [(1, 520, 1024), (2, 2, 65537), (7, 300, 1023), (70000, 1, 4)], ids=str)
+@pytest.mark.parametrize(
+    "sizes", [(1, 520, 1024), (2, 2, 65537), (7, 300, 1023), (70000, 1, 4), (3001, 9, 11)], ids=str
+)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 def test_thin_products(kernels, sizes, dtype):
     m, n, k = sizes
     assert_exact(kernels, "linear", *(whole(*shape, dtype=dtype) for shape in ((m, k), (n, k), (n,))))
+
+
+# Depth in a single turn of the warps, in several with a rest, and cut into parts.
+@pytest.mark.parametrize("sizes", [(1, 2051, 130), (3, 333, 1031), (7, 41, 4099)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_thin_products_with_lines_side_by_side(kernels, sizes, dtype):
+    m, n, k = sizes
+    few, wide = whole(2, m, k, dtype=dtype), whole(2, k, n, dtype=dtype)
+    assert_exact(kernels, "matmul", few, wide)
+    assert torch.equal(kernels.matmul(wide.mT, few.mT), (wide.mT.double() @ few.mT.double()).to(dtype))
+
+
+def test_few_float32_tiles_share_a_short_depth(kernels):
+    assert_exact(kernels, "linear", whole(40, 523), whole(70, 523), whole(70))
 
 
 def test_a_copy_into_packs_leaves_an_expanded_batch_expanded(kernels):
@@ -97,6 +114,11 @@ CONVOLUTIONS = {
     "many filters": ((2, 64, 8, 8), (264, 64, 3, 3), {"padding": 1}),
     "a matrix product": ((3, 40, 16, 16), (136, 40, 1, 1), {}),
     "depthwise": ((2, 40, 28, 19), (40, 1, 3, 3), {"padding": 1, "groups": 40}),
+    "depthwise, a window of 5": ((2, 8, 31, 22), (8, 1, 5, 5), {"padding": 2, "groups": 8}),
+    "depthwise, a window of 7": ((2, 8, 30, 13), (8, 1, 7, 7), {"padding": (3, 4), "groups": 8}),
+    "depthwise, no padding": ((2, 24, 20, 17), (24, 1, 3, 3), {"groups": 24}),
+    "depthwise, two filters a channel": ((2, 9, 27, 21), (18, 1, 3, 3), {"padding": 2, "groups": 9}),
+    "depthwise, low and wide": ((3, 16, 5, 47), (16, 1, 3, 3), {"padding": (0, 1), "groups": 16}),
     "depthwise, a tall window": ((2, 16, 14, 30), (16, 1, 7, 5), {"padding": 3, "groups": 16}),
     "depthwise, strided": ((2, 9, 19, 21), (18, 1, 4, 3), {"stride": 2, "padding": 2, "groups": 9}),
 }
@@ -119,6 +141,18 @@ def test_an_infinite_weight_on_tensor_cores_spares_the_pixels_that_it_missed(ker
     assert torch.equal(x.grad.isinf(), expected) and not x.grad.isnan().any()
 
 
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_an_infinity_in_a_rolling_window_reaches_only_what_it_met(kernels, memory_format):
+    x, weight = whole(2, 16, 23, 22).contiguous(memory_format=memory_format), torch.ones(16, 1, 3, 3, device=DEVICE)
+    x[0, 0, 22, 21] = weight[1, 0, 0, 0] = math.inf
+    out = kernels.conv2d(x.requires_grad_(), weight.requires_grad_(), groups=16)
+    dx, dw = torch.autograd.grad(out, (x, weight), torch.ones_like(out))
+    assert (~dw.isfinite()).nonzero().tolist() == [[0, 0, 2, 2]]
+    expected = torch.zeros_like(x, dtype=torch.bool)
+    expected[:, 1, :21, :20] = True
+    assert torch.equal(dx.isinf(), expected) and not dx.isnan().any()
+
+
 def test_an_infinite_weight_reaches_only_the_pixels_that_it_met(kernels):
     x, weight = whole(1, 1, 3, 3).requires_grad_(), torch.ones(1, 1, 2, 2, device=DEVICE)
     weight[0, 0, 0, 0] = math.inf
@@ -131,6 +165,11 @@ def test_a_frozen_weight_does_not_keep_its_input(kernels):
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.shape), lambda _: None):
         kernels.linear(whole(2, 3).requires_grad_(), weight)
     assert saved == [weight.shape]
+
+
+@pytest.mark.parametrize("width", [7, 20])
+def test_pooling_a_narrow_image_with_long_strides(kernels, width):
+    assert_exact(kernels, "max_pool2d", whole(3, 5, 30, width), kernel_size=7, ceil_mode=True)
 
 
 def test_pooling_takes_the_first_maximum_or_the_last_nan(kernels):

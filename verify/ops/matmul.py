@@ -73,7 +73,10 @@ CONTRACT = Contract(
         ),
         form("m k", "k n", sizes=DEEP),
     ),
-    rare_forms=(form("m k", "k n", sizes=dict.fromkeys("mnk", sizes(min=162, max=200))),),  # copied into packs
+    rare_forms=(
+        form("m k", "k n", sizes=dict.fromkeys("mnk", sizes(min=162, max=200))),  # copied into packs
+        form("m k", "k n", sizes={"m": sizes(min=1, max=4), **dict.fromkeys("nk", sizes(min=512, max=600))}),  # thin
+    ),
     workloads=(
         Workload("4096x4096x4096", form("4096 4096", "4096 4096"), flops=2 * 4096**3),
         Workload("2048x2048x2048", form("2048 2048", "2048 2048"), "float32", flops=2 * 2048**3),

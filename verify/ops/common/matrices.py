@@ -12,13 +12,14 @@ from verify.inputs.ranges import sizes
 from verify.ops.common.arguments import require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.layout import broadcast_strides
-from verify.ops.common.product import Digit, Product, axis, follows, matmul_allows_tf32, multiply, size_of
+from verify.ops.common.product import SPLIT_DEPTH, Digit, Product, axis, follows, matmul_allows_tf32, multiply, size_of
 from verify.ops.common.repacking import LEAST_WORK, is_in_packs, repacked
 
 Ints = tuple[int, ...]
 
 _LEAST_USES = 24  # of each element of an operand that is worth copying
 _LEAST_TURNED = 64  # rows and columns
+_SLOW_SPLIT_DEPTH, _THIN = 128, 8  # for tiles off the tensor cores; the most rows or columns that take no tiles
 
 # For the forms that reach large tiles, 16-byte accesses and Hopper's copy engine, with each operand either way round.
 DENSE, ALIGNED = ("contiguous", "transposed"), sizes(min=136, max=320, multiple_of=8)
@@ -48,8 +49,9 @@ def _broadcast(first: Sequence[int], second: Sequence[int]) -> Sequence[int]:
 
 @functools.lru_cache(maxsize=4096)
 def matrix_product(
-    out: Ints, a: Ints, a_strides: Ints, b: Ints, b_strides: Ints, bias: Ints = (), bias_strides: Ints = ()
-) -> Product:
+    is_half: bool, out: Ints, a: Ints, a_strides: Ints, b: Ints, b_strides: Ints, bias: Ints = (),
+    bias_strides: Ints = (),
+) -> Product:  # fmt: skip
     """`a @ b + bias` for a contiguous `out`, summed over the batch axes that `out` lacks. All are given as shapes."""
     out_strides = tuple(math.prod(out[index + 1 :]) for index in range(len(out)))
     results = [(out, out_strides), (out, broadcast_strides(bias, bias_strides, len(out)))]
@@ -77,13 +79,14 @@ def matrix_product(
             rows = digit if rows.size == 1 else rows._replace(size=rows.size * size)
         else:
             batch.append(digit)
-    return Product(axis(batch), axis([rows]), axis([columns]), axis(depth))
+    split_depth = SPLIT_DEPTH if is_half or min(rows.size, columns.size) <= _THIN else _SLOW_SPLIT_DEPTH
+    return Product(axis(batch), axis([rows]), axis([columns]), axis(depth), split_depth=split_depth)
 
 
 def _product_of(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None, turned: bool) -> Product:
     added = () if bias is None else (bias.shape, bias.stride())
     of_b = (tuple(b.shape)[::-1], b.stride()[::-1]) if turned else (b.shape, b.stride())
-    return matrix_product(out.shape, a.shape, a.stride(), *of_b, *added)
+    return matrix_product(out.itemsize == 2, out.shape, a.shape, a.stride(), *of_b, *added)
 
 
 def _is_readable(x: Tensor) -> bool:

@@ -22,7 +22,7 @@ from verify.ops.common.binding import Function
 MAX_DIGITS = 20  # `kMaxDigits` in product.cuh
 
 # A product with few outputs would leave the card idle, so its depth is cut into parts that are summed afterwards.
-_SPLIT_DEPTH = 512
+SPLIT_DEPTH = 512
 _LEAST_SPLITS = 4
 
 
@@ -86,6 +86,7 @@ class Product:
     image: tuple[int, int] = (1, 1)  # `a` is zero where y and x are outside this height and width
     omit_outside: bool = False  # such terms are absent, not zero: an infinite b does not make them NaN
     partial_sums: int = 2**21  # about two tiles a multiprocessor, and 8 MiB of float32
+    split_depth: int = SPLIT_DEPTH  # the least of a part
     given_splits: int | None = None  # where a backend wants fewer
 
     @functools.cached_property
@@ -99,7 +100,7 @@ class Product:
     @functools.cached_property
     def splits(self) -> int:
         padded = size_of(self.batch) * math.prod(-(-size_of(side) // 64) * 64 for side in (self.rows, self.columns))
-        splits = min(self.partial_sums // max(padded, 1), size_of(self.depth) // _SPLIT_DEPTH)
+        splits = min(self.partial_sums // max(padded, 1), size_of(self.depth) // self.split_depth)
         return self.given_splits or (splits if splits >= _LEAST_SPLITS else 1)
 
     @functools.cached_property

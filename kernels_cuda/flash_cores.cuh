@@ -2,7 +2,6 @@
 #pragma once
 
 #include "flash.cuh"
-#include "tensor_cores.cuh"
 
 template <class T>
 constexpr bool kOnTensorCores = sizeof(T) == 2 && kBuiltFor[0] >= 800;
@@ -38,11 +37,14 @@ struct WarpCore {
     if constexpr (kMma) {
       if (in_packs) {  // the usual case, spared the branches
 #pragma unroll
-        for (int first = 0; first < Rows * kPacks; first += kThreads) {
-          const unsigned i = first + threadIdx.x;
-          const T* row = source.row(i / kPacks);
-          const int column = i % kPacks * kWidth<T>;
-          start_copy(tile.packs[i / kPacks][i % kPacks].at, row + column, row && column < depth);
+        for (int first = 0; first < Rows; first += kThreads / 8) {
+          const int line = first + threadIdx.x / 8;
+          const T* row = source.row(line);
+#pragma unroll
+          for (int pack = 0; pack < kPacks; pack += 8) {
+            const int column = (pack + threadIdx.x % 8) * kWidth<T>;
+            start_copy(tile.packs[line][pack + threadIdx.x % 8].at, row + column, row && column < depth);
+          }
         }
         return;
       }
@@ -72,25 +74,22 @@ struct WarpCore {
     if (steps == 0) return;
     fetch(shared.own[0], own.first);
     if constexpr (OwnTiles == 2) fetch(shared.own[1], own.second);
+    // A stage is filled again as soon as it is done with, so that copies are under way while the next is awaited.
 #pragma unroll 1
-    for (int64_t step = -1; step < steps; ++step) {
-      const auto fetch_next = [&] {
-        if (step + 1 == steps) return;
-        const auto sources = streamed(step + 1);
-        auto& tiles = shared.streamed[(step + 1) % kStages];
-        fetch(tiles[0], sources.first);
-        fetch(tiles[1], sources.second);
-      };
+    for (int64_t step = -kStages; step < steps; ++step) {
+      auto& tiles = shared.streamed[(step + kStages) % kStages];
       if (step >= 0) {
-        await_copies();
+        await_groups_of_copies<kStages - 1>();
+        __syncthreads();
+        work(step, shared.own, tiles);
         __syncthreads();
       }
-      if constexpr (kStages == 2) fetch_next();
-      if (step >= 0) work(step, shared.own, shared.streamed[step % kStages]);
-      if constexpr (kStages == 1) {
-        if (step >= 0) __syncthreads();
-        fetch_next();
+      if (step + kStages < steps) {
+        const auto sources = streamed(step + kStages);
+        fetch(tiles[0], sources.first);
+        fetch(tiles[1], sources.second);
       }
+      end_group_of_copies();
     }
   }
 

@@ -130,6 +130,20 @@ KV_INLINE void await_copies() {
 #endif
 }
 
+KV_INLINE void end_group_of_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// All but the latest `Pending` groups.
+template <int Pending>
+KV_INLINE void await_groups_of_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
+}
+
 // `length` elements, `stride` apart.
 template <class T>
 struct Line {

@@ -115,7 +115,9 @@ __global__ void join_kernel(T* out, const Acc<T>* parts, int64_t count, int dept
   if (index >= count) return;
   parts += row * splits * (depth + 2);
   A top = kLowest<A>, total = 0, sum = 0;
+#pragma unroll 8
   for (int split = 0; split < splits; ++split) top = larger(top, parts[split * (depth + 2) + depth]);
+#pragma unroll 8
   for (int split = 0; split < splits; ++split) {
     const A* const part = parts + split * (depth + 2);
     const A weight = scale.weight(part[depth] - top);

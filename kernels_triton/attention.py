@@ -37,6 +37,7 @@ _ON_HOPPER = {
     128: Tiling(128, 64, 2, 4, True, True),
     256: Tiling(128, 64, 2, 8, True, True),
 }
+_FEW_KEYS, _FOR_FEW_KEYS = 256, Tiling(64, 32, 2, 4)  # a program of few steps needs others beside it to hide its start
 
 
 @kernel("out", "query", "key", "value")
@@ -77,12 +78,12 @@ def _attention_kernel(
     tl.store(levels + start + row, level, row < queries - first)
 
 
-def _tiling(queries: int, depth: int, dtype: torch.dtype, pack: int, card: Card) -> Tiling:
+def _tiling(sizes: Sizes, depth: int, dtype: torch.dtype, pack: int, card: Card) -> Tiling:
     """Off Hopper the tiles fit in 99 KiB of shared memory."""
-    if dtype.itemsize > 2 or pack == 1 or queries <= 32:
+    if dtype.itemsize > 2 or pack == 1 or sizes.queries <= 32:
         return small_tiling(depth, dtype)
     if card.hopper:
-        return _ON_HOPPER[max(depth, 64)]
+        return _FOR_FEW_KEYS if depth == 128 and sizes.keys <= _FEW_KEYS else _ON_HOPPER[max(depth, 64)]
     if depth <= 64:
         return Tiling(128, 64, 3, 4)
     return Tiling(128, 32, 3, 8) if depth == 128 else Tiling(64, 32, 2, 8)
@@ -94,7 +95,7 @@ def _plan(
 ) -> Function:
     tensors = list(zip(sizes.shapes[:3], strides, strict=True))
     pack, depth = common_pack(aligned, dtype, *tensors), tile_depth(sizes.depth, sizes.value_depth)
-    tiling = _tiling(sizes.queries, depth, dtype, pack, card)
+    tiling = _tiling(sizes, depth, dtype, pack, card)
     launch = launch_tiles(
         _attention_kernel.aligned if pack > 1 else _attention_kernel.general,
         sizes.batches * sizes.heads * triton.cdiv(sizes.queries, tiling.own),

@@ -43,6 +43,7 @@ class Backend:
     """The ops of one kernel package. `find(op, name)` returns a launcher, and is asked at its first launch."""
 
     turns_float32 = False  # its large float32 products want each row of b to be contiguous
+    least_split = 128  # tokens of a sequence that are worth a team of their own in paged attention
 
     def __init__(self, package: str, find: Callable[[str, str], Function]) -> None:
         self.package = package

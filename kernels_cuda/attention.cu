@@ -31,6 +31,12 @@ static void attention_forward(void* out, void* levels, const void* query, const 
                                                        sizes.together,
                                                        causal};
     };
+    const auto launch = [&](auto named) {
+      using Core = typename decltype(named)::Type;
+      const Attending<Core> portable = job(named);
+      launch_blocks<Core>(attention_kernel<Core>, portable, Place<Core>::blocks(portable.query), stream);
+    };
+    if (sizes.is_slight()) return launch(Named<SlightCore<T, 1>>{});
     with_depth(sizes.deepest(), [&](auto width) {
       constexpr int kDepth = decltype(width)::value;
 #ifndef KV_EMULATED
@@ -38,9 +44,7 @@ static void attention_forward(void* out, void* levels, const void* query, const 
         if (hopper::is_current() && hopper::attend(job(Named<hopper::ForwardCore<T, kDepth>>{}), stream)) return;
       }
 #endif
-      using Core = PortableCore<T, kDepth, 1>;
-      const Attending<Core> portable = job(Named<Core>{});
-      launch_blocks<Core>(attention_kernel<Core>, portable, Place<Core>::blocks(portable.query), stream);
+      launch(Named<PortableCore<T, kDepth, 1>>{});
     });
   });
 }

@@ -9,6 +9,7 @@ struct Sizes {
   int64_t together;  // KV heads whose tiles start side by side
 
   int64_t deepest() const { return depth > value_depth ? depth : value_depth; }
+  bool is_slight() const { return queries <= 16 && keys <= 16 && deepest() <= 64; }
   int64_t group() const { return kv_heads ? heads / kv_heads : 0; }
 
   template <class T>

@@ -203,6 +203,7 @@ static void attention_backward(void* d_query, void* d_key, void* d_value, void* 
                                                  sizes.together,
                                                  causal};
     };
+    if (sizes.is_slight()) return void(launch_gradients<SlightCore<T, 2>, SlightCore<T, 2>>(job, stream));
     with_depth(sizes.deepest(), [&](auto width) {
       constexpr int kDepth = decltype(width)::value;
 #ifndef KV_EMULATED

@@ -192,3 +192,7 @@ constexpr int streamed_rows(int depth, int own_tiles) {
 
 template <class T, int Depth, int OwnTiles>
 using PortableCore = WarpCore<T, Depth, OwnTiles, kWarpsFor<T, Depth>, streamed_rows<T>(Depth, OwnTiles)>;
+
+// For small heads of a few tokens, where all warps but one of any other core would be idle.
+template <class T, int OwnTiles>
+using SlightCore = WarpCore<T, 64, OwnTiles, 1, kOnTensorCores<T> ? 16 : 8>;

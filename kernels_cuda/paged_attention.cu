@@ -47,7 +47,7 @@ struct Gathered {
 
 // A lane finds one token of each step. On an H200, heads of 128 reach 92% of copy bandwidth with 16 and 87% with 32.
 template <class T, int Depth>
-using PagedCore = WarpCore<T, Depth, 1, 1, std::min(streamed_rows<T>(Depth, 2), Depth <= 64 ? 32 : 16)>;
+using PagedCore = WarpCore<T, Depth, 1, 1, std::min(streamed_rows<T>(Depth, 2), Depth * sizeof(T) <= 128 ? 32 : 16)>;
 
 template <class Core, class T>
 __global__ void __launch_bounds__(Core::kThreads) paged_kernel(const __grid_constant__ Job<T> job) {

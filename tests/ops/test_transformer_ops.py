@@ -133,6 +133,8 @@ def test_attention_of_scores_too_large_to_scale_first(kernels, size):
 ATTENTION = {
     "several heads": (HALF, 3, 3, 130, 130, 128, 128),
     "many keys": (HALF, 2, 1, 140, 270, 128, 128),
+    "a few tokens": (HALF, 4, 2, 11, 16, 64, 40),
+    "a few tokens in float32": (torch.float32, 4, 2, 16, 11, 24, 64),
     "several tiles": (HALF, 1, 1, 200, 200, 64, 64),
     "grouped, fewer queries": (torch.float16, 4, 2, 70, 150, 128, 128),
     "more queries": (HALF, 1, 1, 300, 70, 72, 40),

@@ -48,8 +48,8 @@ struct Cut {
 };
 
 inline Cut best_cut(const Product& p, int processors) {
-  constexpr Cut kTiles[] = {{128, 256, 590, 3200}, {128, 224, 520, 3200}, {128, 192, 440, 2600}, {128, 160, 370, 2600},
-                            {128, 128, 300, 1600}, {64, 192, 260, 1300},  {64, 128, 155, 1100},  {64, 64, 135, 700}};
+  constexpr Cut kTiles[] = {{128, 256, 590, 3200}, {128, 192, 440, 2600}, {128, 160, 370, 2600}, {128, 128, 300, 1600},
+                            {64, 192, 260, 1300},  {64, 128, 155, 1100},  {64, 64, 135, 700}};
   Cut best = kTiles[0];
   const auto consider = [&](const Cut& cut) {
     if (cut.time(p, processors) < best.time(p, processors)) best = cut;
@@ -112,7 +112,6 @@ bool launch_mapped(const Operands<T>& t, const Product& p, cudaStream_t stream) 
   job.inner_batch = Divisor(inner.size), job.outer_batch = Divisor(outer.size);
 
   if (cut.columns == 256) launch_shape<TileShape<2, 256>>(job, cut, processors, stream);
-  else if (cut.columns == 224) launch_shape<TileShape<2, 224>>(job, cut, processors, stream);
   else if (cut.columns == 192 && cut.rows == 128) launch_shape<TileShape<2, 192>>(job, cut, processors, stream);
   else if (cut.columns == 192) launch_shape<TileShape<1, 192>>(job, cut, processors, stream);
   else if (cut.columns == 160) launch_shape<TileShape<2, 160>>(job, cut, processors, stream);

@@ -15,7 +15,6 @@ KV_INLINE uint64_t descriptor(const void* box, int lines = 64) {
 #define KV_64(i) KV_32(i), KV_32(i + 32)
 #define KV_80(i) KV_64(i), KV_16(i + 64)
 #define KV_96(i) KV_64(i), KV_32(i + 64)
-#define KV_112(i) KV_96(i), KV_16(i + 96)
 #define KV_128(i) KV_64(i), KV_64(i + 64)
 #define KV_TEN(n) "%" #n "0, %" #n "1, %" #n "2, %" #n "3, %" #n "4, %" #n "5, %" #n "6, %" #n "7, %" #n "8, %" #n "9, "
 #define KV_THIRTY KV_TEN() KV_TEN(1) KV_TEN(2)
@@ -45,9 +44,6 @@ KV_INLINE uint64_t descriptor(const void* box, int lines = 64) {
   } else if constexpr (N == 96) {                                                                                  \
     KV_TYPED(192, KV_SIXTY KV_TEN(6) KV_TEN(7) KV_TEN(8) "%90, %91, %92, %93, %94, %95",                           \
              rest("%96", "%97", "%98", "%99", "%100"), KV_96, __VA_ARGS__);                                        \
-  } else if constexpr (N == 112) {                                                                                 \
-    KV_TYPED(224, KV_SIXTY KV_TEN(6) KV_TEN(7) KV_TEN(8) KV_TEN(9) KV_TEN(10) "%110, %111",                        \
-             rest("%112", "%113", "%114", "%115", "%116"), KV_112, __VA_ARGS__);                                   \
   } else {                                                                                                         \
     static_assert(N == 128);                                                                                       \
     KV_TYPED(256, KV_120 "%120, %121, %122, %123, %124, %125, %126, %127",                                         \
@@ -79,7 +75,6 @@ KV_INLINE void multiply_held(float (&sums)[N], const unsigned (&a)[4], uint64_t 
 #undef KV_THIRTY
 #undef KV_TEN
 #undef KV_128
-#undef KV_112
 #undef KV_96
 #undef KV_80
 #undef KV_64

@@ -25,6 +25,11 @@ _TILINGS = {
     Tiling(64, 128, 128, 4, 4): (390, 1000),
     Tiling(64, 64, 128, 4, 6): (310, 900),
 }
+# Into unaligned rows a thread stores each of its results alone, in about 100 ns.
+_WITH_NARROW_STORES = {
+    tiling: (step, rest + 100 * tiling.rows * tiling.columns // (32 * tiling.warps))
+    for tiling, (step, rest) in _TILINGS.items()
+}
 _SHALLOW = Tiling(128, 128, 64, 4, 3)  # for a single step, where storing takes most of the time
 
 
@@ -150,7 +155,7 @@ def mapped_tiling(problem: Problem) -> Tiling:
     if depth.size <= _SHALLOW.depth:
         return _SHALLOW if _SHALLOW.suits(product, problem.card) else replace(_SHALLOW, rows=64, columns=64)
     reading = batch.size * (rows.size + columns.size) * depth.size * 2 // _MEMORY_RATE
-    return quickest(_TILINGS, problem, reading)
+    return quickest(_WITH_NARROW_STORES if columns.size % 8 else _TILINGS, problem, reading)
 
 
 def _resident(tiling: Tiling) -> int:

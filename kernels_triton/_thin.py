@@ -13,6 +13,7 @@ from verify.ops.common.product import Digit, Product, fastest_digit, size_of
 
 _MOST_THIN, _AT_ONCE = 16, 4
 _TILE = 2048  # elements of the other operand
+_SHORT = 16  # a depth of which a tile of tensor cores would be mostly empty
 _SIDE_BY_SIDE = 32  # lines of a tile that is read across them
 _LEAST_WORK = 2**18  # multiply-adds. With fewer a launch is mostly overhead, and worth no compile of its own
 
@@ -72,12 +73,12 @@ def _sides(product: Product) -> tuple[Digit, Digit, Digit, int]:
 def thin_tiling(problem: Problem) -> ThinTiling | None:
     product = problem.product
     thin, lines, depth, wide = _sides(product)
-    if thin.size > _MOST_THIN or len(product.depth) != 1 or product.work < _LEAST_WORK:
+    if thin.size > _MOST_THIN or len(product.depth) > 1 or product.work < _LEAST_WORK:
         return None
-    if thin.size > _AT_ONCE and 16 < depth.size < 128:
-        return None
-    if depth[wide] == 1:
-        along = next((each for each in (8, 16, 64) if depth.size <= each), 256)
+    if depth.size <= _SHORT and 1 in (depth[wide], lines[wide]):
+        along = 8 if depth.size <= 8 else _SHORT
+    elif depth[wide] == 1 and (thin.size <= _AT_ONCE or depth.size >= 128):
+        along = 64 if depth.size <= 64 else 256
     elif lines[wide] == 1 and thin.size <= _AT_ONCE and depth.size >= 128:
         along = _TILE // _SIDE_BY_SIDE
     else:
@@ -90,7 +91,7 @@ def thin_tiling(problem: Problem) -> ThinTiling | None:
 def thin_launch(problem: Problem, tiling: Tiling) -> Function:
     product, pack = problem.product, pack_width(problem.dtype)
     thin, lines, depth, wide = _sides(product)
-    if not problem.aligned or product.access("a").run % pack or product.access("b").run % pack:
+    if not problem.aligned or depth[wide] != 1 or product.access("a").run % pack or product.access("b").run % pack:
         pack = 1
     batches, share = size_of(product.batch), triton.cdiv(depth.size, product.splits * tiling.depth) * tiling.depth
     fields = BIAS.value + 1

@@ -25,11 +25,11 @@ def whole(*shape, dtype=torch.float32):
     return torch.randint(-2, 3, shape, device=DEVICE).to(dtype)
 
 
-def assert_exact(kernels, op, *args, **kwargs):
+def assert_exact(kernels, op, *args, upstream_format=torch.contiguous_format, **kwargs):
     ours = [x.detach().requires_grad_() for x in args]
     theirs = [x.detach().double().requires_grad_() for x in args]
     got, expected = getattr(kernels, op)(*ours, **kwargs), contract_of(op).reference(*theirs, **kwargs)
-    upstream = whole(*got.shape, dtype=got.dtype)
+    upstream = whole(*got.shape, dtype=got.dtype).contiguous(memory_format=upstream_format)
     results = got, *torch.autograd.grad(got, ours, upstream)
     for result, exact in zip(
         results, (expected, *torch.autograd.grad(expected, theirs, upstream.double())), strict=True
@@ -70,7 +70,7 @@ def test_a_strided_convolution_over_many_channels(kernels, memory_format):
 # Rows, columns and depth that take each tile, with the depth whole, split within a cluster, and cut into parts.
 TILES = [(3, 520, 4096), (16, 72, 8192), (40, 48, 16392), (136, 264, 520)]
 ON_A_GPU = [(8, 14336, 1024), (256, 4096, 4096), (1000, 1048, 2056), (512, 4096, 2048), (1536, 1536, 520)]
-ON_A_GPU += [(1500, 1531, 520), (200, 14328, 2048), (1536, 760, 2752), (5000, 2696, 1024)]  # widths of 160 to 224
+ON_A_GPU += [(1500, 1531, 520), (1536, 760, 2752), (5000, 2696, 1024)]  # widths of 160 and 192
 
 
 @pytest.mark.parametrize("sizes", [*TILES, *(pytest.param(each, marks=pytest.mark.gpu) for each in ON_A_GPU)], ids=str)
@@ -89,8 +89,10 @@ def test_thin_products(kernels, sizes, dtype):
     assert_exact(kernels, "linear", *(whole(*shape, dtype=dtype) for shape in ((m, k), (n, k), (n,))))
 
 
-# Depth in a single turn of the warps, in several with a rest, and cut into parts.
-@pytest.mark.parametrize("sizes", [(1, 2051, 130), (3, 333, 1031), (7, 41, 4099)], ids=str)
+# Depth in a single turn of the warps, in several with a rest, cut into parts, and next to none.
+@pytest.mark.parametrize(
+    "sizes", [(1, 2051, 130), (3, 333, 1031), (4, 41, 4099), (1, 140001, 1), (9, 7001, 3)], ids=str
+)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 def test_thin_products_with_lines_side_by_side(kernels, sizes, dtype):
     m, n, k = sizes
@@ -130,6 +132,8 @@ def test_each_way_to_convolve(kernels, name, memory_format):
     *shapes, options = CONVOLUTIONS[name]
     tensors = [whole(*shape, dtype=torch.float16).contiguous(memory_format=memory_format) for shape in shapes]
     assert_exact(kernels, "conv2d", *tensors, **options)
+    if name.startswith("depthwise"):
+        assert_exact(kernels, "conv2d", *tensors, upstream_format=torch.channels_last, **options)
 
 
 def test_an_infinite_weight_on_tensor_cores_spares_the_pixels_that_it_missed(kernels):

@@ -17,6 +17,8 @@ from verify.ops.common.stencil import MOST_FILTERS, stencil_of, tap_sums_of
 from verify.ops.common.windows import is_channels_last
 from verify.ops.sum import sum_into
 
+_LEAST_TURNED = 2**14  # elements
+
 
 def _convolution(x: Tensor, weight: Tensor, y: Tensor, *settings: Any) -> Convolution:
     stride, padding, dilation, groups = settings
@@ -55,6 +57,13 @@ def _by_channels(backend: Backend, out: Tensor, weight: Tensor) -> Tensor:
     return repacked(backend, weight, 0) if is_depthwise and is_channels_last(out) else weight
 
 
+def _laid_like(backend: Backend, grad: Tensor, x: Tensor) -> Tensor:
+    """A stencil reads both images along the same axis, and a gradient may come in any layout."""
+    axis = 1 if is_channels_last(x) else 3
+    is_worth_it = grad.stride(axis) != 1 and grad.shape[axis] >= PACK and grad.numel() >= _LEAST_TURNED
+    return repacked(backend, grad, axis) if is_worth_it else grad
+
+
 def _is_a_matrix_product(
     out: Tensor, x: Tensor, weight: Tensor, stride: Any, padding: Any, _: Any, groups: int
 ) -> bool:
@@ -80,7 +89,7 @@ def launch_output(
 def launch_input(backend: Backend, dx: Tensor, grad: Tensor, _x: Tensor, weight: Tensor, *settings: Any) -> None:
     filters = weight.shape[0] // settings[-1]
     if filters == 1 and weight.shape[1] <= MOST_FILTERS:
-        weight = _by_channels(backend, dx, weight)
+        grad, weight = _laid_like(backend, grad, dx), _by_channels(backend, dx, weight)
     elif _gains_from_repacking(grad, weight, settings[-1], filters):
         grad, weight = repacked(backend, grad, 1, padded=True), repacked(backend, weight, 0, padded=True)
     products = input_products(_convolution(dx, weight, grad, *settings))
@@ -108,8 +117,10 @@ def _roll_for_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, *set
 
 def launch_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, _weight: Tensor, *settings: Any) -> None:
     (filters, channels), whole = dw.shape[:2], dw
-    if channels == 1 and _roll_for_weight(backend, dw, grad, x, *settings):
-        return
+    if channels == 1 and filters <= MOST_FILTERS * settings[-1]:
+        grad = _laid_like(backend, grad, x)
+        if _roll_for_weight(backend, dw, grad, x, *settings):
+            return
     if channels <= MOST_FILTERS and (by_taps := tap_sums_of(weight_product(_convolution(x, dw, grad, *settings)))):
         parts = dw.new_empty((by_taps[0].splits, dw.numel()), dtype=accumulator(dw.dtype))
         backend.launcher("stencil", "stencil_taps")(parts, x, grad, dw.dtype, *by_taps)

@@ -19,7 +19,7 @@ Ints = tuple[int, ...]
 
 _LEAST_USES = 24  # of each element of an operand that is worth copying
 _LEAST_TURNED = 64  # rows and columns
-_SLOW_SPLIT_DEPTH, _THIN = 128, 8  # for tiles off the tensor cores; the most rows or columns that take no tiles
+_SLOW_SPLIT_DEPTH, _THIN = 64, 8  # for tiles off the tensor cores; the most rows or columns that take no tiles
 
 # For the forms that reach large tiles, 16-byte accesses and Hopper's copy engine, with each operand either way round.
 DENSE, ALIGNED = ("contiguous", "transposed"), sizes(min=136, max=320, multiple_of=8)

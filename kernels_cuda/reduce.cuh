@@ -121,7 +121,9 @@ void reduce(Op op, const T* x, const Reduction& plan, cudaStream_t stream) {
   const bool one_line = reduced.rank == 1;
   const int64_t segments = one_line ? 1 : reduced.count / reduced.sizes[0];
   const int64_t packs = ceil_div(segments * ceil_div(reduced.sizes[0], kWidth<T>), plan.splits);
-  const Team team = Team::along(packs, busy_team(kept.count * plan.splits, 32, 512));
+  // Small teams all start at once and end raggedly. That costs a sum 5%, and more on one card than on the next.
+  const int least = sizeof(typename Op::State) <= 8 ? 256 : 32;
+  const Team team = Team::along(packs, busy_team(kept.count * plan.splits, least, 512));
   const dim3 grid(team.blocks(kept.count), unsigned(plan.splits));
   const auto kernel = one_line ? along_kernel<T, Op, true> : along_kernel<T, Op, false>;
   kernel<<<grid, team.threads(), 0, stream>>>(op, x, plan, team, one_line ? packs * kWidth<T> : packs);

@@ -195,8 +195,10 @@ def test_figures_on_a_gpu():
     assert timed(torch.mm, torch.matmul, x, x).info["unit"] == "TFLOP/s"
 
 
-@pytest.mark.parametrize(("later", "takes"), [(1.0, 1), (1.2, 1), (0.9, 2)])
-def test_times_that_still_fall_are_taken_again(later, takes):
-    taken = iter([[1.0] * 3 + [later] * 3, [later] * 6, None])
-    assert stopwatch.settled(lambda: next(taken))[-1] == later
-    assert len(list(taken)) == 3 - takes
+@pytest.mark.parametrize(
+    ("timings", "kept"), [([1.02], 1.02), ([1.12, 1.12, 1.0], 1.0), ([1.2, 1.3, 1.1, 1.2, 1.3], 1.1)], ids=str
+)
+def test_a_time_that_its_yardstick_contradicts_is_taken_again(timings, kept):
+    first, *later = ([seconds] * 5 for seconds in timings)
+    assert stopwatch.undisturbed(first, 1.0, lambda: later.pop(0)) == [kept] * 5
+    assert not later

@@ -45,7 +45,7 @@ def _copied_bytes() -> int:
 
 
 @functools.cache
-def _rate_of(ceiling: Ceiling) -> float:
+def rate_of(ceiling: Ceiling) -> float:
     action, amount = ceiling.action()
     return amount / statistics.median(stopwatch.by_events([action], _HOST))
 
@@ -106,5 +106,5 @@ def beside(ceiling: Ceiling, replay: stopwatch.Action, calls: int) -> dict[str, 
 
 def rates(ceiling: Ceiling, flops: int, seconds: float, traffic: int) -> dict[str, Any]:
     amount, scale, unit = (traffic, 1e9, "GB/s") if ceiling.dtype is None else (flops, 1e12, "TFLOP/s")
-    rate, best = amount / scale / seconds, _rate_of(ceiling) / scale
+    rate, best = amount / scale / seconds, rate_of(ceiling) / scale
     return {"flops": flops, "rate": rate, "unit": unit, "ceiling": best, "share": rate / best}

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from verify.bench.ceilings import beside, ceiling_of, flops_of, rates
+from verify.bench.ceilings import beside, ceiling_of, flops_of, rate_of, rates
 from verify.bench.expected import Expected
 from verify.bench.footprint import footprint_of
 from verify.bench.measure import Measurement, first_call, measure
-from verify.bench.stopwatch import host_seconds
+from verify.bench.stopwatch import by_replay, host_seconds, undisturbed
 from verify.bench.timings import Benchmark, stats_of
 from verify.bench.work import TimedCall, Work
 from verify.modes.active import running_kernels
@@ -76,8 +76,12 @@ class Contest:
         own = measure(functools.partial(TimedCall, self.work, kernel), self._expected)
         if own.replay is None:
             return own
-        yardstick = beside(ceiling_of(self.work, self._flops, own.bytes), own.replay.graph.replay, own.replay.calls)
-        return replace(own, facts=own.facts | {"yardstick": yardstick}, replay=None)
+        ceiling, seconds = ceiling_of(self.work, self._flops, own.bytes), own.seconds
+        yardstick = beside(ceiling, own.replay.graph.replay, own.replay.calls)
+        if ceiling.dtype is None:  # a product's own load slows the card, so for it a second timing is no truer
+            again = functools.partial(by_replay, own.replay.graph, own.replay.calls)
+            seconds = undisturbed(seconds, yardstick["cost"] / rate_of(ceiling), again)
+        return replace(own, seconds=seconds, facts=own.facts | {"yardstick": yardstick}, replay=None)
 
     @functools.cached_property
     def _peer_measurements(self) -> dict[str, Measurement]:

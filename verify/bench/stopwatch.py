@@ -21,7 +21,7 @@ _WARM_UP, _MEASURE = 0.03, 0.06  # seconds
 _TURN, _SETTLE = 1e-3, 0.04  # seconds
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 30
 _MOST_DOUBLINGS = 2
-_FALL, _MOST_RETAKES = 0.02, 3
+_DISTURBED, _MOST_RETAKES = 1.04, 4  # on an H200 a time and its yardstick's reckoning of it agree to 2%
 _CYCLES_A_SECOND = 2e9
 
 
@@ -52,28 +52,26 @@ def _rounds(seconds_a_round: float) -> int:
     return min(max(round(_MEASURE / seconds_a_round), _LEAST_ROUNDS), _MOST_ROUNDS)
 
 
-def settled(rounds: Callable[[], list[float]]) -> list[float]:
-    """Times again while the times fall, as they do on a card whose clock recovers from the reference's load."""
-    for _ in range(_MOST_RETAKES):
-        samples = rounds()
-        third = len(samples) // 3
-        if statistics.median(samples[-third:]) > (1 - _FALL) * statistics.median(samples[:third]):
-            return samples
-    return rounds()
-
-
 def by_replay(graph: torch.cuda.CUDAGraph, calls: int) -> list[float]:
     """Seconds a call, for each round. All rounds are queued at once, so the GPU never waits for the host."""
     once = rough_seconds(graph.replay)
     replays = calls_a_round(once, 8)
     for _ in range(min(math.ceil(_WARM_UP / once), 200)):
         graph.replay()
+    pending = [_between_events([graph.replay] * replays) for _ in range(_rounds(once * replays))]
+    return [seconds() / (replays * calls) for seconds in pending]
 
-    def rounds() -> list[float]:
-        pending = [_between_events([graph.replay] * replays) for _ in range(_rounds(once * replays))]
-        return [seconds() / (replays * calls) for seconds in pending]
 
-    return settled(rounds)
+def undisturbed(samples: list[float], expected: float, again: Callable[[], list[float]]) -> list[float]:
+    """The best of a few timings, if the first is well over the `expected` seconds.
+
+    For 0.1 s or more after a large reference, a card can run 12% slower.
+    """
+    for _ in range(_MOST_RETAKES):
+        if statistics.median(samples) <= _DISTURBED * expected:
+            break
+        samples = min(samples, again(), key=statistics.median)
+    return samples
 
 
 def in_turns(first: Action, second: Action) -> list[float]:

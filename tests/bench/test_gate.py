@@ -89,6 +89,16 @@ def test_a_copy_counts_only_where_its_speed_has_changed_beyond_its_noise(seconds
     assert bool(gate(copying(1, 1)).regressions(copying(seconds, cost))) == slower
 
 
+@pytest.mark.parametrize(
+    ("seconds", "cost", "slower"), [(1.033, 1.017, False), (1.033, 1.028, True), (1.02, 1.035, True)]
+)
+def test_a_card_that_reads_slower_cancels(seconds, cost, slower):
+    def reading(seconds, cost):
+        return benchmark(seconds, share=1, unit="GB/s", yardstick={"name": "a device read", "cost": cost, "iqr": 0})
+
+    assert bool(gate(reading(1, 1)).regressions(reading(seconds, cost))) == slower
+
+
 def test_a_faster_torch_does_not_make_a_kernel_slower():
     old = Timings(Machine("H200", {"torch": "2.11"}), (paced(1, 1),))
     newer = Gate(old, Machine("H200", {"torch": "2.14"}))

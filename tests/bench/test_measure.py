@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from verify.bench import stopwatch
-from verify.bench.ceilings import flops_of
+from verify.bench.ceilings import Ceiling, flops_of, yardstick_of
 from verify.bench.contest import Contest
 from verify.bench.measure import WrongResult
 from verify.bench.work import NotTimed, work_of_call
@@ -202,3 +202,11 @@ def test_a_time_that_its_yardstick_contradicts_is_taken_again(timings, kept):
     first, *later = ([seconds] * 5 for seconds in timings)
     assert stopwatch.undisturbed(first, 1.0, lambda: later.pop(0)) == [kept] * 5
     assert not later
+
+
+@pytest.mark.parametrize(
+    ("dtype", "written", "name"),
+    [(None, 500, "a device copy"), (None, 1, "a device read"), (torch.float16, 1, "torch's matmul in float16")],
+)
+def test_work_is_held_against_its_like(dtype, written, name):
+    assert yardstick_of(Ceiling(dtype), written, 1000).name == name

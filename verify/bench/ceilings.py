@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from verify.bench import stopwatch
+from verify.bench.changes import COPY, READ
 from verify.bench.work import TimedCall, Work
 from verify.oracle.formats import coarsest
 from verify.torch_private import Op, OpMode, name_of
@@ -16,6 +17,7 @@ from verify.torch_private import Op, OpMode, name_of
 _COPIED = 2**29  # bytes
 _SIDE = 4096
 _COMPUTE_BOUND_FROM = 16  # operations for each byte
+_READING_FROM = 16  # bytes for each that is written
 _HOST = 5e-5
 
 
@@ -24,15 +26,20 @@ class Ceiling:
     """A device copy, or with a dtype torch's matrix product in it."""
 
     dtype: torch.dtype | None = None
+    only_reads: bool = False  # in place of the copy
 
     @property
     def name(self) -> str:
-        return "a device copy" if self.dtype is None else f"torch's matmul in {str(self.dtype).removeprefix('torch.')}"
+        if self.dtype is None:
+            return READ if self.only_reads else COPY
+        return f"torch's matmul in {str(self.dtype).removeprefix('torch.')}"
 
     def action(self) -> tuple[stopwatch.Action, int]:
         """And the bytes that it reads and writes, or its operations."""
         if self.dtype is None:
             source = torch.empty(_copied_bytes() // 4, device="cuda").fill_(1.2345)
+            if self.only_reads:
+                return functools.partial(torch.dot, source, source.clone()), 2 * source.nbytes
             return functools.partial(torch.empty_like(source).copy_, source), 2 * source.nbytes
         # Zeros would draw less power and run faster.
         a, b = torch.randn(2, _SIDE, _SIDE, dtype=self.dtype, device="cuda", generator=torch.Generator("cuda"))
@@ -94,6 +101,11 @@ def ceiling_of(work: Work, flops: int, traffic: int) -> Ceiling:
         return Ceiling()
     dtypes = [value.dtype for value in work.values.values() if torch.is_tensor(value)]
     return Ceiling(coarsest(dtypes or [torch.float32]))
+
+
+def yardstick_of(ceiling: Ceiling, written: int, traffic: int) -> Ceiling:
+    """Two H200s that copy equally fast can differ by 3% in work that only reads."""
+    return Ceiling(only_reads=True) if ceiling.dtype is None and _READING_FROM * written < traffic else ceiling
 
 
 def beside(ceiling: Ceiling, replay: stopwatch.Action, calls: int) -> dict[str, Any]:

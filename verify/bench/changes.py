@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from verify.bench.timings import Benchmark
 
 _IQR_A_STDDEV = 1.349
-_COPY_NOISE = 0.02  # a copy's speed varies by about 1% with where its buffers lie, which is more than a kernel's does
+COPY, READ = "a device copy", "a device read"
+# A copy's speed varies by about 1% with where its buffers lie, which is more than a kernel's does.
+_NOISE_OF = {COPY: 0.02, READ: 0.01}
 _BOUND_ALIKE_FROM = 0.8  # of its ceiling: such work is held back by whatever holds the ceiling back
 
 
@@ -56,7 +58,7 @@ def _in_the_same_run(old: Benchmark, new: Benchmark, plain: Change) -> Change | 
 def change_of(old: Benchmark, new: Benchmark, same_torch: bool) -> Change:
     """Where the yardstick may not slow down exactly as the work does, the truth lies between it and the clock."""
     plain, paced = _by_the_clock(old, new), _in_turns(old, new)
-    if paced and new.info.get("unit") == "GB/s" and abs(plain.ratio / paced.ratio - 1) < _COPY_NOISE:
+    if paced and abs(plain.ratio / paced.ratio - 1) < _NOISE_OF.get(paced.beside, 0):
         return plain
     if paced and same_torch and old.info.get("share", 0) >= _BOUND_ALIKE_FROM:
         return paced

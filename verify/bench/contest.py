@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from verify.bench.ceilings import beside, ceiling_of, flops_of, rate_of, rates
+from verify.bench.ceilings import beside, ceiling_of, flops_of, rate_of, rates, yardstick_of
 from verify.bench.expected import Expected
 from verify.bench.footprint import footprint_of
 from verify.bench.measure import Measurement, first_call, measure
@@ -76,7 +76,8 @@ class Contest:
         own = measure(functools.partial(TimedCall, self.work, kernel), self._expected)
         if own.replay is None:
             return own
-        ceiling, seconds = ceiling_of(self.work, self._flops, own.bytes), own.seconds
+        seconds = own.seconds
+        ceiling = yardstick_of(ceiling_of(self.work, self._flops, own.bytes), own.replay.written, own.bytes)
         yardstick = beside(ceiling, own.replay.graph.replay, own.replay.calls)
         if ceiling.dtype is None:  # a product's own load slows the card, so for it a second timing is no truer
             again = functools.partial(by_replay, own.replay.graph, own.replay.calls)

@@ -32,6 +32,7 @@ class Replay:
 
     graph: torch.cuda.CUDAGraph
     calls: int
+    written: int  # bytes a call
     held: Any  # the memory that it works on
 
 
@@ -134,7 +135,7 @@ def _by_graph(
         return None
     seconds = stopwatch.by_replay(graph, laps * copies)
     _require_right(expected, last, replayed(), "after")
-    return seconds, Replay(graph, laps * copies, (calls, returned))
+    return seconds, Replay(graph, laps * copies, bytes_of([*earlier.values()]), (calls, returned))
 
 
 def _on_the_gpu(

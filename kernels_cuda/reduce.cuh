@@ -105,10 +105,11 @@ template <class T, class Op>
 void reduce(Op op, const T* x, const Reduction& plan, cudaStream_t stream) {
   const auto& kept = plan.kept;
   const auto& reduced = plan.reduced;
+  constexpr bool kSmallState = sizeof(typename Op::State) <= 8;
   if (kept.count == 0) return;
   if (plan.across) {
     // Large teams would spend longer on combining a pack of large states than on reading.
-    const bool is_light = sizeof(typename Op::State) <= 8 || kept.count >= kBusyThreads;
+    const bool is_light = kSmallState || kept.count >= kBusyThreads;
     bool in_packs = is_light && holds_packs<T>(x, kept, 0);
     for (int axis = 0; axis < reduced.rank; ++axis) in_packs = in_packs && reduced.strides[0][axis] % kWidth<T> == 0;
     const int64_t teams = kept.count / (in_packs ? kWidth<T> : 1), stretch = ceil_div(reduced.count, plan.splits);
@@ -122,8 +123,7 @@ void reduce(Op op, const T* x, const Reduction& plan, cudaStream_t stream) {
   const int64_t segments = one_line ? 1 : reduced.count / reduced.sizes[0];
   const int64_t packs = ceil_div(segments * ceil_div(reduced.sizes[0], kWidth<T>), plan.splits);
   // Small teams all start at once and end raggedly. That costs a sum 5%, and more on one card than on the next.
-  const int least = sizeof(typename Op::State) <= 8 ? 256 : 32;
-  const Team team = Team::along(packs, busy_team(kept.count * plan.splits, least, 512));
+  const Team team = Team::along(packs, busy_team(kept.count * plan.splits, kSmallState ? 256 : 32, 512));
   const dim3 grid(team.blocks(kept.count), unsigned(plan.splits));
   const auto kernel = one_line ? along_kernel<T, Op, true> : along_kernel<T, Op, false>;
   kernel<<<grid, team.threads(), 0, stream>>>(op, x, plan, team, one_line ? packs * kWidth<T> : packs);

@@ -72,8 +72,7 @@ def _finish(
 
 @kernel("out")
 def _mapped_kernel(
-    out: tl.tensor, a: tl.tensor_descriptor, b: tl.tensor_descriptor,
-    b_rest: tl.tensor_descriptor, bias: tl.tensor,
+    out: tl.tensor, a: tl.tensor_descriptor, b: tl.tensor_descriptor, b_rest: tl.tensor_descriptor, bias: tl.tensor,
     m: tl.int32, n: tl.int32, steps: tl.int32, batches: tl.int32, a_batched: tl.int32, b_batched: tl.int32,
     bias_step: tl.int64, tiles: tl.int32, programs: tl.int32, A_TURNED: tl.constexpr, B_TURNED: tl.constexpr,
     OUT_PACK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, REST: tl.constexpr, DEPTH: tl.constexpr,
@@ -123,6 +122,12 @@ def _map(tensor: str, batch: Digit, down: Digit, across: Digit) -> tuple[list[in
     return [digit.size for digit in digits], strides, turned
 
 
+def _boxes(mapped: tuple[list[int], list[int], bool], down: int, across: int) -> tuple[list[int], ...]:
+    """A descriptor's sizes, strides and box."""
+    sizes, strides, turned = mapped
+    return sizes, strides, [1, across, down] if turned else [1, down, across]
+
+
 def is_mappable(problem: Problem) -> bool:
     product = problem.product
     batch, rows, columns, depth = digits = _digits(product)
@@ -168,15 +173,11 @@ def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
     batch, rows, columns, depth = _digits(product)
     m, n, tiles = rows.size, columns.size, tiling.count(product)
     width = 1 << tiling.columns.bit_length() - 1
-    rest, maps, turns = tiling.columns - width, [], []
-    for found, block in (
-        (_map("a", batch, rows, depth), (tiling.rows, tiling.depth)),
-        (_map("b", batch, depth, columns), (tiling.depth, width)),
-        (_map("b", batch, depth, columns), (tiling.depth, rest)),
-    ):
-        assert found
-        maps.append((*found[:2], [1, *(block[::-1] if found[2] else block)]))
-        turns.append(found[2])
+    rest = tiling.columns - width
+    of_a, of_b = _map("a", batch, rows, depth), _map("b", batch, depth, columns)
+    assert of_a and of_b
+    a_boxes = _boxes(of_a, tiling.rows, tiling.depth)
+    b_boxes, rest_boxes = _boxes(of_b, tiling.depth, width), _boxes(of_b, tiling.depth, rest)
     programs = min(tiles, _resident(tiling) * problem.card.multiprocessors)
     # Programs that start early would crowd onto the multiprocessors that fall idle first.
     early = _resident(tiling) == 1
@@ -189,14 +190,14 @@ def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
         programs,
         *(m, n, triton.cdiv(depth.size, tiling.depth * product.splits), batch.size),
         *(int(batch.a != 0), int(batch.b != 0), columns.bias, tiles, programs),
-        *(*turns[:2], out_pack, tiling.rows, width, rest, tiling.depth, tiling.stages, single, early),
+        *(of_a[2], of_b[2], out_pack, tiling.rows, width, rest, tiling.depth, tiling.stages, single, early),
         num_warps=tiling.warps,
         launch_pdl=early,
     )
 
     def launch(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:
         results = out if out_pack else TensorDescriptor(out, *out_map, [1, tiling.rows, width])
-        b_rest = TensorDescriptor(b, *maps[2]) if rest else None
-        run(results, TensorDescriptor(a, *maps[0]), TensorDescriptor(b, *maps[1]), b_rest, bias)
+        b_rest = TensorDescriptor(b, *rest_boxes) if rest else None
+        run(results, TensorDescriptor(a, *a_boxes), TensorDescriptor(b, *b_boxes), b_rest, bias)
 
     return launch

@@ -51,6 +51,10 @@ def _gains_from_repacking(y: Tensor, weight: Tensor, groups: int, *packed: int) 
     return groups == 1 or not any(count % PACK for count in packed)
 
 
+def _is_depthwise(weight: Tensor, groups: int) -> bool:
+    return weight.shape[1] == 1 and weight.shape[0] <= MOST_FILTERS * groups
+
+
 def _by_channels(backend: Backend, out: Tensor, weight: Tensor) -> Tensor:
     """A depthwise weight is read beside the channels of a channels-last image."""
     is_depthwise = weight.shape[:2] == (out.shape[1], 1) and not weight.shape[0] % PACK
@@ -78,7 +82,7 @@ def launch_output(
     if bias is None and _is_a_matrix_product(out, x, weight, *settings):
         launch_product(backend, "matmul", out.flatten(2), weight[:, :, 0, 0], x.flatten(2))
         return
-    if weight.shape[1] == 1 and weight.shape[0] <= MOST_FILTERS * settings[-1]:
+    if _is_depthwise(weight, settings[-1]):
         weight = _by_channels(backend, out, weight)
     elif _gains_from_repacking(out, weight, settings[-1], weight.shape[1]):
         x, weight = repacked(backend, x, 1, padded=True), repacked(backend, weight, 1, padded=True)
@@ -102,12 +106,14 @@ def launch_input(backend: Backend, dx: Tensor, grad: Tensor, _x: Tensor, weight:
 def _roll_for_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, *settings: Any) -> bool:
     """False if the window does not roll, or if the threads' sums would far outweigh the images."""
     rolling = _rolling(output_product(_convolution(x, dw, grad, *settings), 0), a=x, out=grad)
-    if rolling is None or math.prod(size for size, _ in rolling.parts) > 2 * grad.numel():
+    if rolling is None:
         return False
     sizes, steps = zip(*rolling.parts, strict=True)
+    if math.prod(sizes) > 2 * grad.numel():
+        return False
     parts = dw.new_empty(sizes, dtype=torch.float32)
     backend.launcher("rolling", "rolling_taps")(parts, x, grad, dw.dtype, *rolling)
-    kept = dw.as_strided([size if step else 1 for size, step in rolling.parts], steps)
+    kept = dw.as_strided([size if step else 1 for size, step in zip(sizes, steps, strict=True)], steps)
     sums = kept if kept.is_contiguous() else dw.new_empty(kept.shape)
     sum_into(backend, sums, parts, [axis for axis, step in enumerate(steps) if not step])
     if sums is not kept:
@@ -117,7 +123,7 @@ def _roll_for_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, *set
 
 def launch_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, _weight: Tensor, *settings: Any) -> None:
     (filters, channels), whole = dw.shape[:2], dw
-    if channels == 1 and filters <= MOST_FILTERS * settings[-1]:
+    if _is_depthwise(dw, settings[-1]):
         grad = _laid_like(backend, grad, x)
         if _roll_for_weight(backend, dw, grad, x, *settings):
             return

@@ -8,6 +8,7 @@ import torch
 
 from verify.modes.device import device_name
 from verify.ops import contract_of
+from verify.ops.common import convolution_passes, rolling
 
 DEVICE = device_name()
 # Tiles are chosen by how many multiprocessors they would reach, and the emulated card has few.
@@ -134,6 +135,20 @@ def test_each_way_to_convolve(kernels, name, memory_format):
     assert_exact(kernels, "conv2d", *tensors, **options)
     if name.startswith("depthwise"):
         assert_exact(kernels, "conv2d", *tensors, upstream_format=torch.channels_last, **options)
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("taps", [3, 5, 7])
+def test_the_gradient_of_a_weight_that_rolls_down_long_strips(kernels, taps, memory_format, monkeypatch):
+    """Only a large image has such strips of itself. Here there are threads for two."""
+    rolled, roll = [], convolution_passes._roll_for_weight
+    monkeypatch.setattr(convolution_passes, "_roll_for_weight", lambda *args: rolled.append(roll(*args)) or rolled[-1])
+    monkeypatch.setattr(rolling, "_BUSY_NARROW_THREADS", 2 * 16 * 9)
+    monkeypatch.setattr(rolling, "_BUSY_THREADS", {3: 24, 5: 48, 7: 80}[taps])
+    x = whole(1, 16, 53, 9, dtype=torch.float16).contiguous(memory_format=memory_format)
+    weight = whole(16, 1, taps, taps, dtype=torch.float16)
+    assert_exact(kernels, "conv2d", x, weight, upstream_format=memory_format, padding=taps // 2, groups=16)
+    assert rolled == [True]
 
 
 def test_an_infinite_weight_on_tensor_cores_spares_the_pixels_that_it_missed(kernels):

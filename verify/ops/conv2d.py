@@ -202,6 +202,15 @@ CONTRACT = Contract(
             groups=SizeOf("8*g"),
             sizes={"b": sizes(min=1), "g": sizes(min=3, max=5), "h": _SIDE, "w": _SIDE, "r": sizes(min=1, max=3)},
         ),
+        # And for the weight's gradient too, which takes several columns or a single strip of rows.
+        form(
+            tensor("b 8*g h w", layouts="channels-last"),
+            "8*g 1 3 3",
+            padding=1,
+            groups=SizeOf("8*g"),
+            sizes={"b": sizes(min=1, max=2), "g": sizes(min=4, max=5), "h": _SIDE, "w": _SIDE},
+        ),
+        form("1 c 5 w", "c 1 3 3", padding=1, groups=SizeOf("c"), sizes={"c": _RAGGED, "w": sizes(min=45, max=70)}),
         # Channels that are padded to whole packs; with a window of 1, a matrix product.
         form(
             "b c h w",

@@ -87,7 +87,7 @@ inline void volatile_access(const volatile void* address, size_t bytes, bool wri
 }
 
 inline void require_alignment(Address address, size_t alignment, Address site) {
-  if (!launching || !current || address % alignment == 0 || is_private(address)) return;
+  if (!launching || !current || (address & (alignment - 1)) == 0 || is_private(address)) return;
   fail("memory", "misaligned access", text("%s accesses %s as a type that needs an address divisible by %zu", who().c_str(),
                                            bounds::place(address).c_str(), alignment), site);
 }

@@ -107,19 +107,19 @@ KV_COLD inline void suspect(Address address, size_t bytes, Access other, Address
 KV_HOT void visit(const Page& page, Cell& cell, Address address, Kind kind, Access now, Address site) {
   // What an earlier block left in shared memory is void.
   const uint32_t oldest = page.shared ? ordering::block_started : 1;
-  const auto rivals = [&](Access other) __attribute__((always_inline)) {
+  const auto rivals = [&](const Access& other) __attribute__((always_inline)) {
     // A read has its value before a later atomic is issued. And whoever draws the last ticket may reset the counter.
     const bool needs_fence = other.kind == write || (other.kind != read && kind != write && other.when >= ordering::block_started);
     return other.when >= oldest && !ordering::happened_before(other.when, other.thread, needs_fence);
   };
-  const auto superseded = [&](Access other) { return other.when < oldest || ordering::synchronised(other.when, other.thread); };
+  const auto superseded = [&](const Access& other) { return other.when < oldest || ordering::synchronised(other.when, other.thread); };
   if (kind == write) {
 #pragma GCC unroll 4
-    for (Access other : {cell.write, cell.reads[0], cell.reads[1], cell.atomic}) {
-      if (!rivals(other)) continue;
+    for (const Access* other : {&cell.write, &cell.reads[0], &cell.reads[1], &cell.atomic}) {
+      if (!rivals(*other)) continue;
       // Storing the zero that is there already still wipes out what another thread adds a moment earlier.
-      if (other.kind == accumulate) report(address, kind, other, site);
-      else suspect(address, size_t(1) << page.cell_bits, other, site);
+      if (other->kind == accumulate) report(address, kind, *other, site);
+      else suspect(address, size_t(1) << page.cell_bits, *other, site);
     }
     cell.write = now;
     return;

@@ -50,15 +50,15 @@ KV_INLINE void store_matrix(void* row, unsigned matrix, bool transposed, Bits pa
   *place_in_matrix(row, matrix, transposed, 1) = pair >> 16;
 }
 
-// A lane's share of a matrix for mma.sync. Its registers walk down `stacked` blocks of 8 rows, and then to the right.
+// A lane's share of a matrix for mma.sync. Its registers walk down `Stacked` blocks of 8 rows, and then to the right.
 // `Run` elements lie side by side.
-template <class F, int Run, int Count>
-__attribute__((no_sanitize("thread"))) void spread(const Bits* registers, unsigned stacked, Entry (&entries)[Count]) {
+template <class F, int Run, unsigned Stacked, int Count>
+__attribute__((no_sanitize("thread"))) void spread(const Bits* registers, Entry (&entries)[Count]) {
   constexpr int packed = F::width < 32 ? 32 / F::width : 1;
   const unsigned own = lane();
   for (int at = 0; at < Count; ++at) {
     const unsigned run = at / Run;
-    entries[at] = {own / 4 + 8 * (run % stacked), (own % 4 + 4 * (run / stacked)) * Run + at % Run,
+    entries[at] = {own / 4 + 8 * (run % Stacked), (own % 4 + 4 * (run / Stacked)) * Run + at % Run,
                    F::decode(registers[at / packed] >> at % packed * F::width)};
   }
 }
@@ -67,7 +67,7 @@ template <int M, int K, class D, class A, class B, class C, int flags>
 KV_INLINE void mma(Bits* d, const Bits* a, const Bits* b, const Bits* c) {
   constexpr int run = A::width < 32 ? 32 / A::width : 1, packed = D::width < 32 ? 2 : 1;
   Entry left[M * K / 32], right[K / 4], sums[M / 4];
-  spread<A, run>(a, M / 8, left), spread<B, run>(b, 1, right), spread<C, 2>(c, M / 8, sums);
+  spread<A, run, M / 8>(a, left), spread<B, run, 1>(b, right), spread<C, 2, M / 8>(c, sums);
   warp_product(K, left, M * K / 32, right, K / 4, sums, M / 4);
   for (int at = 0; at < M / 4; ++at) d[at / packed] |= D::encode(sums[at].value, flags) << at % packed * D::width;
 }

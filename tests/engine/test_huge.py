@@ -150,3 +150,18 @@ def test_a_backward_pass_with_no_room_is_not_checked(outcome_of):
     outcome = outcome_of("kernel = lambda x: 2 * x", (rows, 4096), grad=True)
     assert outcome.status is Status.UNCHECKED
     assert outcome.gaps[0].remark.reason is Reason.NO_ROOM_FOR_BACKWARD
+
+
+@pytest.mark.skipif(current_mode() == "gpu", reason="a GPU says when it is out of memory")
+def test_a_gather_over_short_axes_is_stopped_before_it_takes_gigabytes(worker_for):
+    source = """
+        import verify
+        def kernel(pages, table):
+            return pages[table].amax((1, 2))
+        reference, inputs = kernel, ("2 1024", verify.indices("m n", below=2))
+    """
+    with worker_for(source) as worker:
+        signature = worker.load().signature
+        small, vast = (worker.run(huge_case(signature, (n, n)).planned(rough=False), 60) for n in (64, 200))
+    assert is_clean(small)
+    assert (vast.status, vast.why.reason) == (Status.UNCHECKED, Reason.REFERENCE_TOO_LARGE)

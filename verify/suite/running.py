@@ -1,6 +1,5 @@
 """Runs one experiment, and tells the kernel's errors from the reference's and from a want of memory."""
 
-import contextlib
 import re
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from verify.checks import crash, launch
 from verify.errors import is_out_of_memory
 from verify.inputs.kinds.base import NoSuchInput
 from verify.model.dtypes import DTYPES
-from verify.model.outcome import ORACLE_ELEMENTS, Outcome, Status
+from verify.model.outcome import Outcome, Status
 from verify.model.plan import Experiment, Haste
 from verify.model.remarks import NO_BACKWARD, Reason, quoted, remark
 from verify.modes.active import synchronize
@@ -16,14 +15,13 @@ from verify.modes.device import current_mode
 from verify.suite.hollow import launch_hollow
 from verify.suite.stages import all_checks
 from verify.suite.summing import summed_up
-from verify.trial.bounds import Bounded, TooLarge, require_room_for_backward
+from verify.trial.bounds import TooLarge, require_room_for_backward, within_memory
 from verify.trial.exceptions import is_driver_error, summary
 from verify.trial.run import KernelRaised
 from verify.trial.subject import Subject
 from verify.trial.trial import Inconclusive, Trial
 from verify.trial.unread import values_of
 
-_LONG_AXIS = 1024
 # How torch says that something in the kernel cannot be differentiated.
 _NO_DERIVATIVE = re.compile(
     r"call numpy\(\) on Tensor that requires grad|don't support automatic differentiation"
@@ -64,10 +62,8 @@ def _trial(subject: Subject, experiment: Experiment, haste: Haste) -> Trial:
     if experiment.is_rough_backward and current_mode() == "gpu":
         require_room_for_backward(case)
     values = values_of(subject, experiment)
-    # A GPU says when it is out of memory. Linux hands it out, and then kills.
-    at_risk = current_mode() == "cpu" and case.longest_axis > _LONG_AXIS
     try:
-        with Bounded(max(ORACLE_ELEMENTS["cpu"], 4 * case.elements)) if at_risk else contextlib.nullcontext():
+        with within_memory(subject.inputs.signature, experiment):
             trial = Trial(subject, experiment, values, haste)
     except Exception as error:
         if not case.wants_gradients or is_out_of_memory(error) or is_driver_error(error):

@@ -1,5 +1,6 @@
 """Stops a case before it takes more memory than there is."""
 
+import contextlib
 import itertools
 import math
 import time
@@ -11,14 +12,18 @@ from verify.inputs.infer.probing import MATMULS
 from verify.inputs.signature import Signature
 from verify.model.case import Case
 from verify.model.dtypes import DTYPES
+from verify.model.outcome import ORACLE_ELEMENTS
 from verify.model.plan import Experiment
 from verify.model.remarks import Gap, Reason, gap
 from verify.model.symptoms import Check
+from verify.modes.device import current_mode
 from verify.torch_private import Op, OpMode, name_of
 
 _SPARE_BYTES = 4 << 30  # for the comparison, and for the other workers on this GPU
 _ROUGH_CHUNKS = 1 << 30
 _ORACLE_BYTES = 100  # for each element
+_LONG_AXIS = 1024
+_VAST = 2**25  # elements, for which the oracle takes over a gigabyte
 _PATIENCE = 3.0  # seconds: a worker that has crashed holds its memory until it is gone
 
 
@@ -68,7 +73,7 @@ def _elements_made(op: Op, args: tuple[Any, ...]) -> int:
     return 0
 
 
-class Bounded(OpMode):
+class _Bounded(OpMode):
     """Stops a reference before it makes a vast tensor of small inputs, as attention does of a long sequence."""
 
     def __init__(self, most_elements: int) -> None:
@@ -79,3 +84,16 @@ class Bounded(OpMode):
         if _elements_made(op, args) > self.most_elements:
             raise TooLarge(gap(Check.VALUES, Reason.REFERENCE_TOO_LARGE))
         return op(*args, **kwargs)
+
+
+def within_memory(signature: Signature, experiment: Experiment) -> contextlib.AbstractContextManager[Any]:
+    """For the reference. A GPU says when it is out of memory. Linux hands it out, and then kills."""
+    case = experiment.case
+    if current_mode() == "gpu":
+        return contextlib.nullcontext()
+    if case.longest_axis > _LONG_AXIS:
+        return _Bounded(max(ORACLE_ELEMENTS["cpu"], 4 * case.elements))
+    # Short axes multiply too, as in a gather of whole pages. Sizes that the user chose are run whatever they take.
+    if case.elements**2 > _VAST and not experiment.plan.stated and case.sizes != signature.blank(case.form).sizes:
+        return _Bounded(max(_VAST, 4 * signature.weight(case)))
+    return contextlib.nullcontext()

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -78,6 +79,26 @@ ON_A_GPU += [(1500, 1531, 520), (1536, 760, 2752), (5000, 2696, 1024)]  # widths
 def test_each_cut_of_a_linear_layer(kernels, sizes):
     m, n, k = sizes
     assert_exact(kernels, "linear", *(whole(*shape, dtype=torch.bfloat16) for shape in ((m, k), (n, k), (n,))))
+
+
+@pytest.mark.parametrize("splits", [1, 2])
+@pytest.mark.parametrize("tile", range(5))
+def test_each_of_tritons_tiles_for_hopper(tile, splits, monkeypatch):
+    """Most are chosen only for sizes too large to emulate."""
+    from kernels_triton import _matrices_hopper, linear
+
+    asked = []
+
+    def choose(tilings, *_):
+        asked.append(len(tilings))
+        return replace(list(tilings)[tile], splits=splits)
+
+    monkeypatch.setattr(_matrices_hopper, "quickest", choose)
+    m, n, k = SIDE + 16 * tile + 8 * splits, SIDE + 176, 2056  # a plan is kept for each shape
+    x, weight, bias = (whole(*shape, dtype=torch.bfloat16) for shape in ((m, k), (n, k), (n,)))
+    assert torch.equal(linear(x, weight, bias), (x.double() @ weight.double().T + bias.double()).to(x.dtype))
+    if DEVICE == "cpu" or torch.cuda.get_device_capability()[0] == 9:
+        assert asked == [5]
 
 
 # The second leaves its last parts empty.

@@ -202,6 +202,13 @@ CONTRACT = Contract(
             groups=SizeOf("8*g"),
             sizes={"b": sizes(min=1), "g": sizes(min=3, max=5), "h": _SIDE, "w": _SIDE, "r": sizes(min=1, max=3)},
         ),
+        form(
+            tensor("2 8*g h w", layouts=_DENSE),
+            "8*g 1 5 5",
+            padding=2,
+            groups=SizeOf("8*g"),
+            sizes={"g": sizes(min=1, max=2), "h": _SIDE, "w": _SIDE},
+        ),
         # And for the weight's gradient too, which takes several columns or a single strip of rows.
         form(
             tensor("b 8*g h w", layouts="channels-last"),

@@ -146,7 +146,12 @@ CONTRACT = Contract(
         # Rows that are cut into groups.
         form("m n", choice(3, 50), sizes={"m": sizes(max=3), "n": sizes(min=1025)}),
     ),
-    rare_forms=(form("", 1),),
+    rare_forms=(
+        form("", 1),
+        # Runs that are merged, once and twice.
+        form("m n", choice(40, 300), sizes={"m": sizes(max=3), "n": sizes(min=300, max=1000)}),
+        form("m n", 2100, sizes={"m": sizes(max=2), "n": sizes(min=4100, max=4400)}),
+    ),
     workloads=(
         Workload("8-of-65536x256", form("65536 256", 8), "float32", varied=65536),
         Workload("50-of-256x128256", form("256 128256", 50), "float32"),

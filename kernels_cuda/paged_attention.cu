@@ -45,7 +45,7 @@ struct Gathered {
   }
 };
 
-// A lane finds one token of each step. On an H200, heads of 128 reach 92% of copy bandwidth with 16 and 87% with 32.
+// A lane finds one token of each step. On an H200, heads of 128 are about 5% faster with 16 than with 32.
 template <class T, int Depth>
 using PagedCore = WarpCore<T, Depth, 1, 1, std::min(streamed_rows<T>(Depth, 2), Depth * sizeof(T) <= 128 ? 32 : 16)>;
 

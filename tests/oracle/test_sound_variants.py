@@ -233,6 +233,40 @@ def test_the_backward_pass_of_fused_attention_passes(dtype, precision, factor):
     )
 
 
+class Recomputing(torch.autograd.Function):
+    """It saves each row's log-sum-exp, and finds the weights again from that."""
+
+    @staticmethod
+    def forward(ctx, q, k, v, gain):
+        out = (q @ k.T).softmax(-1) @ v
+        ctx.saved = q, k, v, (q @ k.T).logsumexp(-1, keepdim=True), out, gain
+        return out
+
+    @staticmethod
+    def backward(ctx, grad):
+        q, k, v, level, out, gain = ctx.saved
+        return gain * (q @ k.T - level).exp() * (grad @ v.T - (grad * out).sum(-1, keepdim=True)) @ k, None, None, None
+
+
+@pytest.mark.parametrize(("score", "gain"), [(3000, 1), (3000, 1.05), (1, 1), (1, 1.001)])
+def test_fused_attention_may_round_its_log_sum_exp(score, gain):
+    """With these keys and values, an error in the weights cancels in the unfused backward pass."""
+
+    def operands(x):
+        k, v = x.new_tensor([[1, 0.5], [1, 2.5]]), x.new_tensor([[-1], [5]])
+        return torch.stack([torch.full_like(x, score), x], 1), k, v
+
+    report = verify.check(
+        lambda x: Recomputing.apply(*operands(x), gain),
+        lambda x: F.scaled_dot_product_attention(*(each[None] for each in operands(x)), scale=1)[0],
+        verify.tensor("n", low=-1e-3, high=1e-3),
+        sizes={"n": verify.sizes(min=1, max=300)},
+        dtypes=["float32"],
+        examples=60,
+    )
+    assert [finding.check for finding in report.findings] == ["gradients"] * (gain != 1), report
+
+
 def test_the_backward_pass_of_a_complex_op_may_round_to_the_tested_dtype():
     verify.assert_matches(
         lambda x, angle: turned(x, angle.double().cos(), angle.double().sin()),

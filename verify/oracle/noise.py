@@ -134,7 +134,7 @@ class Noisy(Widened):
         apply = functools.partial(self._apply_rule, op, name, kwargs=kwargs)
         result = self._skipping.result(op, args, apply) if self._skipping else apply(args)
         if name == "_softmax_backward_data":
-            result = result + self._of_a_fused_row_sum(*args[1:3])
+            result = result + self._of_a_fused_row_sum(*args[:3])
         if not self.half or (self._within and name not in rules.ROUNDED_INSIDE):
             return result
         # Further results are statistics, such as a norm's mean, which stay in float32.
@@ -142,12 +142,16 @@ class Noisy(Widened):
             return (_on_floats(self._rounded, result[0]), *result[1:])
         return _on_floats(self._rounded, result)
 
-    def _of_a_fused_row_sum(self, weights: torch.Tensor, dim: int) -> torch.Tensor | float:
-        """Fused attention takes this sum from its stored result, so its errors do not cancel those of the product."""
+    def _of_a_fused_row_sum(self, grad: torch.Tensor, weights: torch.Tensor, dim: int) -> torch.Tensor | float:
+        """Fused attention takes this sum from its stored result, and finds the weights again from a log-sum-exp.
+
+        So the sum shares neither the errors of the product nor the weights' departure from a total of 1.
+        """
         alike = [each.reshape(weights.shape) for each in self._products if each.numel() == weights.numel()]
         if not alike:
             return 0.0
         deviation = (functools.reduce(torch.maximum, alike) * weights).sum(dim, keepdim=True)
+        deviation += ((grad * weights).sum(dim, keepdim=True) * (weights.sum(dim, keepdim=True) - 1)).abs()
         return (weights * self._shaken(torch.zeros_like(deviation), deviation)).nan_to_num_(0, 0, 0)
 
     def _complex(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

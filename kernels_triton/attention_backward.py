@@ -103,7 +103,7 @@ def _keys_kernel(
     exponent, group = tl.cast(exponent, of_keys.dtype), heads // kv_heads
     row, column = tl.arange(0, OWN)[:, None], tl.arange(0, STREAMED)
     # A head's steps: those on the diagonal, then `plain` ones that need no mask, then perhaps a short one.
-    earliest = tl.minimum(first * causal, queries)
+    earliest = tl.minimum((first // STREAMED * STREAMED if OWN < STREAMED else first) * causal, queries)
     steps, diagonal, plain = tl.cdiv(queries - earliest, STREAMED), tl.cdiv(OWN, STREAMED) * causal, 0
     if SPLIT:
         plain = tl.maximum((queries - earliest) // STREAMED - diagonal, 0)
@@ -120,7 +120,7 @@ def _keys_kernel(
             all_upstream = head_of(grad, strides[3], batch, head, queries, value_depth, PACK)
             upstream = load_rows(all_upstream, at, STREAMED, DEPTH, PACK)
             noted = _notes_of(notes, batch * heads + head, queries, multiple(at, STREAMED)) + column
-            is_noted = multiple(column, 16) < count  # the kernel of the queries notes whole tiles
+            is_noted = multiple(column, 16) < count  # the notes are padded, and what lies past `count` is hidden
             level, pull = tl.load(noted, is_noted, other=0), tl.load(noted + _padded(queries), is_noted, other=0)
             weights = tl.exp2((scores_of(own_keys, some_queries, SIGN) - level[None, :]) * exponent)
             slopes = weights * (scores_of(own_values, upstream, 1) - pull[None, :])
@@ -140,7 +140,7 @@ def _keys_kernel(
 def _tiling(rows: int, depth: int, dtype: torch.dtype, pack: int, card: Card) -> Tiling:
     """Larger tiles spill registers. Off Hopper they fit in 99 KiB of shared memory."""
     if dtype.itemsize > 2 and depth > 64:
-        return Tiling(16, 16, 1, 8)
+        return Tiling(16 if card.hopper or depth * dtype.itemsize <= 1024 else 8, 16, 1, 8)
     if dtype.itemsize > 2 or pack == 1 or rows <= 32 or depth > 128:
         return small_tiling(depth, dtype)
     if not card.hopper:

@@ -154,6 +154,15 @@ def test_attention_tiles(kernels, name, is_causal):
     assert_near_exact(kernels, "attention", *tensors, is_causal=is_causal, enable_gqa=True)
 
 
+@pytest.mark.no_gpu
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(("queries", "keys"), [(21, 37), (53, 26)])
+def test_the_gradients_of_the_widest_heads_fit_a_small_card(kernels, queries, keys, is_causal):
+    tensors = [normal(1, *shape, 256, dtype=torch.float64) for shape in ((4, queries), (2, keys), (2, keys))]
+    with as_card("sm_86"):
+        assert_near_exact(kernels, "attention", *tensors, is_causal=is_causal, enable_gqa=True)
+
+
 def test_heads_that_overflow_the_cache_start_in_sections(kernels, monkeypatch):
     length, depth = 130, 16
     one_head = length * (2 * depth + 1) * HALF.itemsize

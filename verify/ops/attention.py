@@ -183,6 +183,7 @@ _RANGES = {
     "s": sizes(max=300),  # both lengths at once, so that the work is its square
     "g": sizes(min=1),
 }
+_FEW_TILES, _WIDEST = sizes(min=17, max=40), sizes(min=LARGEST_HEAD // 2 + 1, max=LARGEST_HEAD)
 _EITHER, _SCALE = choice(True, False), choice(0.3, 1.0, -0.5, 0.0)
 
 
@@ -211,6 +212,8 @@ CONTRACT = Contract(
     rare_forms=(
         _form("... m d", "... n d", "... n e", is_causal=_EITHER),
         _form("b h m d", "1 h n d", "b 1 n d"),
+        # The widest heads have the smallest tiles, which meet the mask's diagonal in their own way.
+        form("2 m d", "2 n d", "2 n d", is_causal=True, sizes={"m": _FEW_TILES, "n": _FEW_TILES, "d": _WIDEST}),
     ),
     workloads=(_causal(4, 32, 8, 4096, 128), _causal(16, 16, 16, 1024, 64)),
     peers={"cudnn": _by_cudnn},

@@ -50,6 +50,12 @@ def test_triton_stages_no_more_of_a_row_than_a_small_card_holds(dtype):
         assert_near_exact(kernels_triton, "rms_norm", normal(5, 8192), (8192,), normal(8192, dtype=dtype), 1e-6)
 
 
+def test_a_broadcast_gate_sums_terms_that_float16_cannot_hold(kernels):
+    gate = torch.full((1,), -21.0, dtype=torch.float16, device=DEVICE, requires_grad=True)
+    kernels.swiglu(gate, gate.new_ones(1000)).sum().backward()
+    assert gate.grad.item() == pytest.approx(1000 * -20 * math.exp(-21), rel=0.01)
+
+
 def test_swiglu_of_the_two_halves_of_one_tensor(kernels):
     gate, up = normal(5, 3, 48).chunk(2, -1)
     assert_near_exact(kernels, "swiglu", gate.detach(), up.detach())

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -38,6 +39,8 @@ def _launch_gradients(backend: Backend, outputs: tuple[Tensor, Tensor], grad: Te
 
 def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
     gate, up = ctx.saved_tensors
+    if grad.dtype == torch.float16 and gate.numel() < grad.numel():  # its terms can lie outside that type's range
+        grad = grad.float()
     gradients = backend.operator(SWIGLU_BACKWARD)(grad, gate.to(grad.dtype), up.to(grad.dtype))
     return tuple(sum_to_shape(backend, each, x.shape) for each, x in zip(gradients, (gate, up), strict=True))
 

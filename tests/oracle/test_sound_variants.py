@@ -238,14 +238,16 @@ class Recomputing(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx, q, k, v, gain):
-        out = (q @ k.T).softmax(-1) @ v
-        ctx.saved = q, k, v, (q @ k.T).logsumexp(-1, keepdim=True), out, gain
+        dtype, (q, k, v) = q.dtype, (each.float() for each in (q, k, v))
+        out = ((q @ k.T).softmax(-1).to(dtype).float() @ v).to(dtype)
+        ctx.saved = q, k, v, (q @ k.T).logsumexp(-1, keepdim=True), out.float(), gain
         return out
 
     @staticmethod
     def backward(ctx, grad):
         q, k, v, level, out, gain = ctx.saved
-        return gain * (q @ k.T - level).exp() * (grad @ v.T - (grad * out).sum(-1, keepdim=True)) @ k, None, None, None
+        slopes = grad.float() @ v.T - (grad.float() * out).sum(-1, keepdim=True)
+        return (gain * (q @ k.T - level).exp() * slopes @ k).to(grad.dtype), None, None, None
 
 
 @pytest.mark.parametrize(("score", "gain"), [(3000, 1), (3000, 1.05), (1, 1), (1, 1.001)])
@@ -263,6 +265,51 @@ def test_fused_attention_may_round_its_log_sum_exp(score, gain):
         sizes={"n": verify.sizes(min=1, max=300)},
         dtypes=["float32"],
         examples=60,
+    )
+    assert [finding.check for finding in report.findings] == ["gradients"] * (gain != 1), report
+
+
+@pytest.mark.parametrize(("score", "gain"), [(16.5, 1), (2, 1.05)])
+def test_fused_attention_may_round_a_subnormal_weight(score, gain):
+    """The two keys are alike along the last axis, so that only the row's sum moves that gradient."""
+
+    def operands(x):
+        k, v = x.new_tensor([[1, 1], [0, 1]]), x.new_tensor([[0], [8000]])
+        return torch.stack([x * (gain != 1) + score, x], 1), k, v
+
+    report = verify.check(
+        lambda x: Recomputing.apply(*operands(x), gain),
+        lambda x: F.scaled_dot_product_attention(*(each[None] for each in operands(x)), scale=1)[0],
+        verify.tensor("n", low=-1, high=1),
+        sizes={"n": verify.sizes(min=1, max=300)},
+        dtypes=["float16"],
+        examples=60,
+    )
+    assert [finding.check for finding in report.findings] == ["gradients"] * (gain != 1), report
+
+
+def test_attention_to_no_keys_may_give_zeros_for_any_query():
+    q, k = torch.tensor([[[math.inf]]]), torch.ones(1, 0, 1)
+    verify.assert_close(torch.zeros(1, 1, 1), F.scaled_dot_product_attention, q, k, k)
+    with pytest.raises(AssertionError, match="should be nan"):
+        verify.assert_close(torch.zeros(1, 1, 1), lambda q: q * 0, q)
+
+
+@pytest.mark.parametrize("gain", [1, 1 + 1e-9])
+def test_a_float64_layer_norm_may_be_more_exact_than_torchs(gain):
+    """Torch's own gradient cancels terms as large as the mean."""
+
+    def centred(x):
+        y = F.layer_norm(x - x.mean().detach().round(), x.shape)
+        return y.detach() + gain * (y - y.detach())
+
+    report = verify.check(
+        centred,
+        lambda x: F.layer_norm(x, x.shape),
+        verify.tensor("n", low=30_000, high=30_003),
+        sizes={"n": verify.sizes(min=20_000, max=50_000)},
+        dtypes=["float64"],
+        examples=50,
     )
     assert [finding.check for finding in report.findings] == ["gradients"] * (gain != 1), report
 

@@ -23,6 +23,7 @@ from verify.torch_private import Op, decomposition_of, name_of, out_keywords, tr
 MAGNIFIED = 2.0**13
 _POOL = 2**18
 _TF32_TRUNCATION = 2.0**-10
+_FLOAT16_HALF_STEP = 2.0**-25  # between subnormals
 # Hopper's tensor cores add products of 8-bit floats with 13 bits of fraction. A sound kernel moves that sum to float32
 # at least once in so many terms.
 _FP8_SUM_TRUNCATION, _FP8_SUM_TERMS = 2.0**-13, 128
@@ -61,6 +62,7 @@ class Noisy(Widened):
         super().__init__(selections)
         self.follows_casts, self.fp8_factors = follows_casts, fp8_factors
         self._whole: weakref.WeakSet[Any] = weakref.WeakSet()  # storages that hold whole numbers for certain
+        self._weights: weakref.WeakSet[Any] = weakref.WeakSet()  # those of a softmax that a kernel may hold in float16
         self.dtype, self.tf32, self.rng = dtype, tf32, random.Random(seed)
         self.gain = MAGNIFIED if dtype == torch.float64 else 1.0
         self.unit = roundoff(accumulator(dtype)) * self.gain
@@ -135,6 +137,8 @@ class Noisy(Widened):
         result = self._skipping.result(op, args, apply) if self._skipping else apply(args)
         if name == "_softmax_backward_data":
             result = result + self._of_a_fused_row_sum(*args[:3])
+        if name in ("_softmax", "_safe_softmax") and self.dtype == torch.float16 and not self.half:
+            self._weights.add(result.untyped_storage())
         if not self.half or (self._within and name not in rules.ROUNDED_INSIDE):
             return result
         # Further results are statistics, such as a norm's mean, which stay in float32.
@@ -145,12 +149,14 @@ class Noisy(Widened):
     def _of_a_fused_row_sum(self, grad: torch.Tensor, weights: torch.Tensor, dim: int) -> torch.Tensor | float:
         """Fused attention takes this sum from its stored result, and finds the weights again from a log-sum-exp.
 
-        So the sum shares neither the errors of the product nor the weights' departure from a total of 1.
+        So the sum shares neither the errors of the product, nor the weights' rounding among subnormals, nor their
+        departure from a total of 1.
         """
         alike = [each.reshape(weights.shape) for each in self._products if each.numel() == weights.numel()]
         if not alike:
             return 0.0
-        deviation = (functools.reduce(torch.maximum, alike) * weights).sum(dim, keepdim=True)
+        lost = grad.abs() * weights.clamp(max=torch.finfo(self.stored_as).tiny * self.half)
+        deviation = (functools.reduce(torch.maximum, alike) * weights + lost).sum(dim, keepdim=True)
         deviation += ((grad * weights).sum(dim, keepdim=True) * (weights.sum(dim, keepdim=True) - 1)).abs()
         return (weights * self._shaken(torch.zeros_like(deviation), deviation)).nan_to_num_(0, 0, 0)
 
@@ -269,6 +275,8 @@ class Noisy(Widened):
             if self.half and name in rules.SCATTERED_SUMS:
                 share += self.half * count.sqrt()
             deviation = size * share + self.tiny * count
+            if name in ("mm", "bmm") and args[0].layout == torch.strided and args[0].untyped_storage() in self._weights:
+                deviation += op(args[0].abs().clamp(max=_FLOAT16_HALF_STEP), args[1].abs())
             if self.fp8_factors and name in rules.MATRIX_PRODUCTS:
                 terms = count.clamp(min=1, max=_FP8_SUM_TERMS)
                 deviation += _FP8_SUM_TRUNCATION * (

@@ -13,7 +13,16 @@ from verify.oracle import rules
 from verify.oracle.formats import is_8_bit_float
 from verify.oracle.open_results import writes_twice
 from verify.oracle.selection import Selections
-from verify.torch_private import Op, OpMode, is_torch_own, name_of, tree_map, without_modes, written_by
+from verify.torch_private import (
+    Op,
+    OpMode,
+    decomposition_of,
+    is_torch_own,
+    name_of,
+    tree_map,
+    without_modes,
+    written_by,
+)
 
 _WIDER = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64) | {
     torch.complex64: torch.complex128
@@ -128,6 +137,9 @@ class Widened(OpMode):
         return wide
 
     def run(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # Torch's own cancels terms as large as the mean, which matters where there is no wider type to hide it.
+        if self.nominal == torch.float64 and name_of(op) == "native_layer_norm_backward":
+            return (decomposition_of(op) or op)(*args, **kwargs)
         return op(*args, **kwargs)
 
 

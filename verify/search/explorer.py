@@ -28,7 +28,7 @@ from verify.search.triage import Sighting, Triage, may_be_behind
 from verify.workers.runner import Runner
 
 MAX_ELEMENTS = 2**15  # of an ordinary case; the fixed list holds longer ones
-_MOST_LISTED, _LEAST_DRAWN = 350, 25
+_MOST_LISTED, _LEAST_DRAWN = 420, 25
 _MOST_AFTER_A_REFUSAL = 2**21 + 2**18  # 70,001 rows of 32
 _LEAST_CAP = 2**10
 _COSTLY_SECONDS = 0.25  # nominal, of emulation: past this, later cases are drawn smaller

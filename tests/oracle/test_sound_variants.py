@@ -288,11 +288,19 @@ def test_fused_attention_may_round_a_subnormal_weight(score, gain):
     assert [finding.check for finding in report.findings] == ["gradients"] * (gain != 1), report
 
 
+def test_a_subnormal_weight_may_not_be_flushed():
+    q, k, v = (torch.tensor([each]).half() for each in ([[11]], [[1], [0]], [[0], [8000]]))
+    with pytest.raises(AssertionError, match=r"should be 0\.133"):
+        verify.assert_close(torch.zeros_like(q), F.scaled_dot_product_attention, q, k, v)
+
+
 def test_attention_to_no_keys_may_give_zeros_for_any_query():
     q, k = torch.tensor([[[math.inf]]]), torch.ones(1, 0, 1)
     verify.assert_close(torch.zeros(1, 1, 1), F.scaled_dot_product_attention, q, k, k)
     with pytest.raises(AssertionError, match="should be nan"):
         verify.assert_close(torch.zeros(1, 1, 1), lambda q: q * 0, q)
+    with pytest.raises(AssertionError, match="should be 0"):
+        verify.assert_close(torch.ones(1, 1, 1), F.scaled_dot_product_attention, torch.ones(1, 1, 1), k, k)
 
 
 @pytest.mark.parametrize("gain", [1, 1 + 1e-9])

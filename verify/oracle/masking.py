@@ -55,7 +55,7 @@ class Skipping:
             self.infinite_scores = True
             return _without_zero_terms(op, args, apply)
         if op is torch.ops.aten.mul.Scalar and not out.ndim and args[1] == 0:
-            return torch.zeros_like(out)  # `x.sum() * 0` only joins x to the graph, as in torch's attention to no keys
+            return torch.zeros_like(out)  # with this, torch's attention to no keys joins its inputs to the graph
         if name in _MASKS and out.isnan().any():
             keeps, hides = _MASKS[name]
             masks = [arg for arg in args if torch.is_tensor(arg) and ((arg == keeps) | (arg == hides)).all()]

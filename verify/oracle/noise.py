@@ -15,6 +15,7 @@ from verify.oracle import rules
 from verify.oracle.formats import PLAIN_TOLERANCES, accumulator, roundoff
 from verify.oracle.long_sums import LONG, long_sum_errors
 from verify.oracle.masking import Skipping
+from verify.oracle.repeats import Repeats, repeats_in
 from verify.oracle.selection import Selections
 from verify.oracle.widening import Widened
 from verify.torch_private import Op, decomposition_of, name_of, out_keywords, tree_map, written_by
@@ -23,7 +24,6 @@ from verify.torch_private import Op, decomposition_of, name_of, out_keywords, tr
 MAGNIFIED = 2.0**13
 _POOL = 2**18
 _TF32_TRUNCATION = 2.0**-10
-_FLOAT16_HALF_STEP = 2.0**-25  # between subnormals
 # Hopper's tensor cores add products of 8-bit floats with 13 bits of fraction. A sound kernel moves that sum to float32
 # at least once in so many terms.
 _FP8_SUM_TRUNCATION, _FP8_SUM_TERMS = 2.0**-13, 128
@@ -32,6 +32,11 @@ _FP8_SUM_TRUNCATION, _FP8_SUM_TERMS = 2.0**-13, 128
 @functools.cache
 def _pool(device: torch.device) -> torch.Tensor:
     return torch.randn(2 * _POOL, generator=torch.Generator().manual_seed(0), device="cpu").to(device, torch.float64)
+
+
+def _half_step(dtype: torch.dtype) -> float:
+    """Between the subnormals of a half type."""
+    return torch.finfo(dtype).tiny * roundoff(dtype) if dtype.itemsize == 2 else 0.0
 
 
 def _is_wide(value: Any) -> bool:
@@ -70,6 +75,8 @@ class Noisy(Widened):
         self.unmodelled: set[str] = set()
         self._within: list[Op] = []
         self._products: deque[torch.Tensor] = deque(maxlen=2)  # how far rounding could move the latest ones
+        self._of_factors = torch.zeros(())  # how far rounding its factors to half could move the latest product
+        self._scalable = weakref.WeakKeyDictionary[Any, tuple[torch.Tensor, Repeats | None]]()  # half products
         self._skipping = Skipping(spoils_empty_rows=seed % 4 == 2) if seed % 2 == 0 else None
 
     @property
@@ -133,7 +140,8 @@ class Noisy(Widened):
             return self._in_place(op, name, args, kwargs, written)
         if any(torch.is_tensor(arg) and arg.is_complex() for arg in args) or name in rules.MAKE_COMPLEX:
             return self._complex(op, name, args, kwargs)
-        apply = functools.partial(self._apply_rule, op, name, kwargs=kwargs)
+        repeats = repeats_in(args, self.dtype) if name in rules.PLAIN_PRODUCTS else None
+        apply = functools.partial(self._apply_rule, op, name, kwargs=kwargs, repeats=repeats)
         result = self._skipping.result(op, args, apply) if self._skipping else apply(args)
         if name == "_softmax_backward_data":
             result = result + self._of_a_fused_row_sum(*args[:3])
@@ -144,7 +152,22 @@ class Noisy(Widened):
         # Further results are statistics, such as a norm's mean, which stay in float32.
         if isinstance(result, tuple) and not name.endswith("backward"):
             return (_on_floats(self._rounded, result[0]), *result[1:])
-        return _on_floats(self._rounded, result)
+        if name in ("mul", "div") and isinstance(args[1], int | float) and _is_wide(args[0]):
+            return self._scaled(op, args[0], args[1], result)
+        result = _on_floats(functools.partial(self._rounded, repeats=repeats), result)
+        if name in rules.PLAIN_PRODUCTS and _is_wide(result) and result.layout == torch.strided:
+            self._scalable[result.untyped_storage()] = self._of_factors, repeats
+        return result
+
+    def _scaled(self, op: Op, x: torch.Tensor, scale: float, result: torch.Tensor) -> torch.Tensor:
+        """In place of a product, a kernel may scale a factor and round that, as attention kernels do to the query."""
+        found = self._scalable.get(x.untyped_storage()) if x.layout == torch.strided and x.is_contiguous() else None
+        if found is None or found[0].numel() != x.numel():
+            return self._rounded(result)
+        deviation, repeats = found
+        if abs(math.frexp(scale)[0]) != 0.5:  # a power of two rounds nothing
+            result = self._shaken(result, op(deviation.reshape(x.shape), scale).abs(), repeats)
+        return self._rounded(result, repeats)
 
     def _of_a_fused_row_sum(self, grad: torch.Tensor, weights: torch.Tensor, dim: int) -> torch.Tensor | float:
         """Fused attention takes this sum from its stored result, and finds the weights again from a log-sum-exp.
@@ -155,7 +178,7 @@ class Noisy(Widened):
         alike = [each.reshape(weights.shape) for each in self._products if each.numel() == weights.numel()]
         if not alike:
             return 0.0
-        lost = grad.abs() * weights.clamp(max=torch.finfo(self.stored_as).tiny * self.half)
+        lost = grad.abs() * weights.clamp(max=_half_step(self.stored_as))
         deviation = (functools.reduce(torch.maximum, alike) * weights + lost).sum(dim, keepdim=True)
         deviation += ((grad * weights).sum(dim, keepdim=True) * (weights.sum(dim, keepdim=True) - 1)).abs()
         return (weights * self._shaken(torch.zeros_like(deviation), deviation)).nan_to_num_(0, 0, 0)
@@ -191,9 +214,11 @@ class Noisy(Widened):
             self._whole.discard(written[0].untyped_storage())
         return (written[0] if written[0].shape == result.shape else written[0].resize_(result.shape)).copy_(result)
 
-    def _apply_rule(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _apply_rule(
+        self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], repeats: Repeats | None
+    ) -> Any:
         if name in rules.SUMS or name in rules.AVERAGES:
-            return self._sum(op, name, args, kwargs)
+            return self._sum(op, name, args, kwargs, repeats)
         if name in rules.DIFFERENCES:
             result = op(*args, **kwargs)
             if not _is_wide(result):
@@ -252,11 +277,13 @@ class Noisy(Widened):
         """As a share of the terms' size. Tensor cores take half types as they are, whatever the reference casts to."""
         of_tf32, is_half = 2 * _TF32_TRUNCATION if self.tf32 else 0.0, self.dtype.itemsize == 2
         of_half = roundoff(self.dtype) * (2 / count.clamp(min=1).sqrt()).clamp(max=1) if is_half else 0.0
+        if self.half:
+            self._of_factors = size * of_half
         if not self.follows_casts:
             self._products.append(size * (of_tf32 + of_half + of_sums))
         return of_tf32 + of_half if self.stored_as.itemsize > 2 else of_tf32
 
-    def _sum(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _sum(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], repeats: Repeats | None) -> Any:
         scales: list[str] = [key for key in ("alpha", "beta") if key in kwargs]
         result = op(*args, **kwargs)
         sizes = op(*_on_floats(torch.abs, args), **kwargs | {key: abs(kwargs[key]) for key in scales})
@@ -270,13 +297,16 @@ class Noisy(Widened):
             if name in rules.AVERAGES:
                 count = count * rules.terms_averaged(name, args, out)
             share = self.unit * (4 * count.sqrt() + count)
-            if name in rules.MATRIX_PRODUCTS:
+            if repeats:
+                out = self._shaken(out, size * self._of_narrow_factors(size, count, share), repeats)
+                out += repeats.of_terms(args, self._gaussian).reshape(out.shape)
+            elif name in rules.MATRIX_PRODUCTS:
                 share += self._of_narrow_factors(size, count, share)
             if self.half and name in rules.SCATTERED_SUMS:
                 share += self.half * count.sqrt()
             deviation = size * share + self.tiny * count
             if name in ("mm", "bmm") and args[0].layout == torch.strided and args[0].untyped_storage() in self._weights:
-                deviation += op(args[0].abs().clamp(max=_FLOAT16_HALF_STEP), args[1].abs())
+                deviation += op(args[0].abs().clamp(max=_half_step(torch.float16)), args[1].abs())
             if self.fp8_factors and name in rules.MATRIX_PRODUCTS:
                 terms = count.clamp(min=1, max=_FP8_SUM_TERMS)
                 deviation += _FP8_SUM_TRUNCATION * (
@@ -314,13 +344,14 @@ class Noisy(Widened):
 
     def _of_one_rounding(self, size: torch.Tensor) -> torch.Tensor:
         """To a half type. Among subnormals a rounding moves a value by a fixed step, but never past zero."""
-        return torch.add(size.clamp(max=torch.finfo(self.stored_as).tiny * self.half), size, alpha=self.half)
+        return torch.add(size.clamp(max=_half_step(self.stored_as)), size, alpha=self.half)
 
-    def _rounded(self, out: torch.Tensor) -> torch.Tensor:
-        return self._shaken(out, self._of_one_rounding(out.abs()))
+    def _rounded(self, out: torch.Tensor, repeats: Repeats | None = None) -> torch.Tensor:
+        return self._shaken(out, self._of_one_rounding(out.abs()), repeats)
 
-    def _shaken(self, out: torch.Tensor, deviation: torch.Tensor) -> torch.Tensor:
-        return torch.addcmul(out, deviation.nan_to_num(0, 0, 0), self._gaussian(out))
+    def _shaken(self, out: torch.Tensor, deviation: torch.Tensor, repeats: Repeats | None = None) -> torch.Tensor:
+        noise = self._gaussian(out)
+        return torch.addcmul(out, deviation.nan_to_num(0, 0, 0), repeats.in_results(noise) if repeats else noise)
 
     def _gaussian(self, like: torch.Tensor) -> torch.Tensor:
         count, start = like.numel(), self.rng.randrange(_POOL)

@@ -59,6 +59,7 @@ ROUNDED_INSIDE = _names("mul div exp")
 
 # Sums of products of their tensor arguments, in any order.
 MATRIX_PRODUCTS = _names("mm bmm mv dot vdot addmm baddbmm addbmm addmv convolution convolution_backward")
+PLAIN_PRODUCTS = _names("mm bmm mv")
 # Sums that torch itself keeps in the tensor's own dtype, by atomics.
 SCATTERED_SUMS = _names("index_add scatter_add index_put _index_put_impl _unsafe_index_put embedding_dense_backward")
 SUMS = (

@@ -2,7 +2,7 @@
 #include "share.cuh"
 
 constexpr int kChunk = 256, kEach = kChunk / 32, kMerged = 16, kSifted = 4096;
-constexpr int kThreads = 256;
+constexpr int kThreads = 256, kFilledPacks = 4;
 
 template <class A>
 using Key = std::conditional_t<std::is_same_v<A, double>, uint64_t, uint32_t>;
@@ -238,15 +238,50 @@ __global__ void scatter_kernel(T* dx, const T* grad, const int64_t* indices, con
   if (row >= rows.kept.count) return;
   const auto at = rows.kept.locate(row);
   const int64_t pick = thread - row * rows.length;
-  dx[at.of[2] + indices[at.of[0] + pick * rows.steps[0]] * rows.steps[2]] = grad[at.of[1] + pick * rows.steps[1]];
+  dx[at.of[0] + indices[at.of[2] + pick * rows.steps[2]] * rows.steps[0]] = grad[at.of[1] + pick * rows.steps[1]];
 }
 
-static void topk_backward(void* dx, const void* grad, const int64_t* indices, DType dtype, Rows<3> rows,
-                          cudaStream_t stream) {
+static void topk_scatter(void* dx, const void* grad, const int64_t* indices, DType dtype, Rows<3> rows,
+                         cudaStream_t stream) {
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     scatter_kernel<<<unsigned(ceil_div(rows.kept.count * rows.length, kThreads)), kThreads, 0, stream>>>(
         static_cast<T*>(dx), static_cast<const T*>(grad), indices, rows);
   });
 }
-KV_EXPORT(topk_backward)
+KV_EXPORT(topk_scatter)
+
+template <class T>
+constexpr int kFilled = kThreads * kFilledPacks * kWidth<T>;
+
+template <class T>
+__global__ void fill_kernel(T* dx, const T* grad, const int64_t* indices, int64_t width,
+                            const __grid_constant__ Rows<3> rows) {
+  const int64_t begin = int64_t(blockIdx.x) * kFilled<T>, end = lesser(begin + kFilled<T>, rows.kept.count * width);
+  if (end - begin == kFilled<T> && is_aligned(dx)) {
+#pragma unroll
+    for (int i = 0; i < kFilledPacks; ++i)
+      store_aligned(dx + begin + (i * kThreads + threadIdx.x) * kWidth<T>, Pack<T>{});
+  } else {
+    for (int64_t place = begin + threadIdx.x; place < end; place += kThreads) dx[place] = T{};
+  }
+  __syncthreads();
+  const int64_t first = quotient(begin, width);
+  const unsigned k = unsigned(rows.length), picks = unsigned(quotient(end - 1, width) - first + 1) * k;
+  for (unsigned i = threadIdx.x; i < picks; i += kThreads) {
+    const auto at = rows.kept.locate(first + i / k);
+    const int64_t place = at.of[0] + indices[at.of[2] + i % k * rows.steps[2]];
+    const T upstream = grad[at.of[1] + i % k * rows.steps[1]];
+    if (place >= begin && place < end) dx[place] = upstream;
+  }
+}
+
+static void topk_fill(void* dx, const void* grad, const int64_t* indices, int64_t width, DType dtype, Rows<3> rows,
+                      cudaStream_t stream) {
+  with_float_type(dtype, [&](auto zero) {
+    using T = decltype(zero);
+    fill_kernel<<<unsigned(ceil_div(rows.kept.count * width, kFilled<T>)), kThreads, 0, stream>>>(
+        static_cast<T*>(dx), static_cast<const T*>(grad), indices, width, rows);
+  });
+}
+KV_EXPORT(topk_fill)

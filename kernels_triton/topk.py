@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernels_triton._common import axes_of, hidden, multiple, offset_of, pack_width, shown, store, widen
+from kernels_triton._common import axes_of, coordinates, hidden, multiple, offset_of, pack_width, shown, store, widen
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from kernels_triton._lines import along, greater, greatest, rows_in_packs, segment_of, tile_rows
 from kernels_triton._product import zero_sums
@@ -16,7 +16,8 @@ from verify.ops.topk import CHUNK, MERGED, SIFTED
 
 _PACKS = 128  # in a tile of groups: one for each thread, so that each locates a single group
 _ENTRIES = 32  # that a program merges
-_PICKS = 256  # that a program scatters
+_PICKS = 256  # that a program scatters at a time
+_FILLED_PACKS = 1024  # of the gradient, by one program
 
 
 def _layout(rows: Rows) -> tuple[Any, ...]:
@@ -192,9 +193,9 @@ def _scatter_kernel(
     kept: tl.tuple, PICKS: tl.constexpr,
 ) -> None:  # fmt: skip
     at, pick, size = segment_of(tile_rows(PICKS), count, length, 1, kept)
-    index = tl.load(along(indices, offset_of(at, kept, 0), pick, steps[0], 1), size > 0, other=0)
+    index = tl.load(along(indices, offset_of(at, kept, 2), pick, steps[2], 1), size > 0, other=0)
     upstream = tl.load(along(grad, offset_of(at, kept, 1), pick, steps[1], 1), size > 0, other=0)
-    tl.store(along(dx, offset_of(at, kept, 2), index, steps[2], 1), upstream, size > 0)
+    tl.store(along(dx, offset_of(at, kept, 0), index, steps[0], 1), upstream, size > 0)
 
 
 @planned
@@ -202,5 +203,39 @@ def _scatter(rows: Rows, _dtype: torch.dtype) -> Launch:
     return Launch(_scatter_kernel.general, triton.cdiv(rows.kept.count * rows.length, _PICKS), *_layout(rows), _PICKS)
 
 
-def topk_backward(dx: Tensor, grad: Tensor, indices: Tensor, dtype: torch.dtype, rows: Rows) -> None:
+def topk_scatter(dx: Tensor, grad: Tensor, indices: Tensor, dtype: torch.dtype, rows: Rows) -> None:
     _scatter(rows, dtype)(dx, grad, indices)
+
+
+@kernel("dx")
+def _fill_kernel(
+    dx: tl.tensor, grad: tl.tensor, indices: tl.tensor, width: tl.int64, count: tl.int64, k: tl.int32,
+    steps: tl.tuple, kept: tl.tuple, FILLED: tl.constexpr, PICKS: tl.constexpr,
+) -> None:  # fmt: skip
+    begin, stretch = tl.program_id(0).to(tl.int64) * FILLED, tl.arange(0, FILLED)
+    end = tl.minimum(begin + FILLED, count * width)
+    if end - begin == FILLED:
+        tl.store(dx + begin + stretch, 0)
+    else:
+        for start in range(begin, end, PICKS):
+            tl.store(dx + start + tl.arange(0, PICKS), 0, start + tl.arange(0, PICKS) < end)
+    tl.debug_barrier()
+    first = begin // width
+    picks = ((end - 1) // width - first + 1).to(tl.int32) * k
+    for done in range(0, picks, PICKS):
+        number = done + tl.arange(0, PICKS)
+        at, pick, exists = coordinates(first + number // k, kept), (number % k).to(tl.int64), number < picks
+        index = tl.load(indices + offset_of(at, kept, 2) + pick * shown(steps[2]), exists, other=0)
+        upstream = tl.load(grad + offset_of(at, kept, 1) + pick * shown(steps[1]), exists, other=0)
+        place = offset_of(at, kept, 0) + index
+        tl.store(dx + place, upstream, exists & (place >= begin) & (place < end))
+
+
+@planned
+def _fill(rows: Rows, width: int, aligned: bool, dtype: torch.dtype) -> Launch:
+    function, filled = _fill_kernel.aligned if aligned else _fill_kernel.general, _FILLED_PACKS * pack_width(dtype)
+    return Launch(function, triton.cdiv(rows.kept.count * width, filled), width, *_layout(rows), filled, _PICKS)
+
+
+def topk_fill(dx: Tensor, grad: Tensor, indices: Tensor, width: int, dtype: torch.dtype, rows: Rows) -> None:
+    _fill(rows, width, all_aligned(dx), dtype)(dx, grad, indices)

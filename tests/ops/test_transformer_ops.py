@@ -113,6 +113,19 @@ def test_sifting_tells_close_values_apart(kernels, dtype, length, k):
     assert torch.equal(kernels.topk(x, k).indices.cpu(), x.cpu().sort(descending=True, stable=True).indices[:, :k])
 
 
+# Rows across the stretches that blocks fill; a row of many stretches; many picks; picks along another axis.
+@pytest.mark.parametrize(
+    ("shape", "k", "dim"), [((5, 41, 99), 3, -1), ((2, 20011), 40, 1), ((9, 64), 8, 1), ((70, 9), 2, 0)]
+)
+@pytest.mark.parametrize("dtype", [HALF, torch.float64], ids=str)
+def test_the_gradient_of_topk_is_zero_but_for_the_picks(kernels, shape, k, dim, dtype):
+    x = normal(*shape, dtype=dtype).requires_grad_()
+    values, indices = kernels.topk(x, k, dim)
+    upstream = normal(*values.shape[::-1], dtype=dtype).permute(*range(x.ndim)[::-1])
+    values.backward(upstream)
+    assert torch.equal(x.grad, torch.zeros_like(x).scatter(dim, indices, upstream))
+
+
 def test_fp8_scales_of_any_size_divide_exactly(kernels):
     x = (
         normal(12, 128, dtype=torch.float32)

@@ -3,6 +3,9 @@
 Each chunk of a row picks its own best in order, and these runs are then merged. A long row is first sifted: each
 stretch keeps the positions of its k best, in no order but their own, until k are left. A row that is much longer than
 k is cut into groups before that: its k best lie in the k groups with the best maxima, so only those are sifted.
+
+The gradient is zeros but for the picks. Where its rows lie end to end and picks are few, a block fills a stretch and
+then places the picks that fall in it, while that stretch is still in the cache.
 """
 
 import operator
@@ -24,6 +27,8 @@ CHUNK = 256  # candidates that one warp holds. `kChunk` in topk.cu
 MERGED = 16  # runs that one pass makes into one. `kMerged` in topk.cu
 SIFTED = 4096  # candidates that one block sifts. `kSifted` in topk.cu
 _GROUPS = (64, 32, 16, 8)
+_MOST_FILLED = 512  # picks of a row, as each stretch of the gradient reads them all
+_SPARSE = 16  # with a pick in fewer elements, a thread for each pick is faster
 
 Picks = tuple[Tensor, Tensor]  # values and indices, which lie alike in memory
 
@@ -100,10 +105,15 @@ def _save(ctx: Any, picks: Picks, x: Tensor, _k: int, dim: int) -> None:
 
 
 def _launch_gradient(backend: Backend, dx: Tensor, grad: Tensor, indices: Tensor, _shape: list[int], dim: int) -> None:
-    dx.zero_()
-    if grad.numel():
-        rows = rows_along(grad.shape, dim, indices.stride(), grad.stride(), dx.stride())
-        backend.launcher("topk", "topk_backward")(dx, grad, indices, dx.dtype, rows)
+    if not grad.numel():
+        dx.zero_()
+        return
+    rows = rows_along(grad.shape, dim, dx.stride(), grad.stride(), indices.stride())
+    width = dx.numel() // rows.kept.count
+    if rows.steps[0] == 1 and rows.length <= min(_MOST_FILLED, width // _SPARSE):
+        backend.launcher("topk", "topk_fill")(dx, grad, indices, width, dx.dtype, rows)
+    else:
+        backend.launcher("topk", "topk_scatter")(dx.zero_(), grad, indices, dx.dtype, rows)
 
 
 def _backward(backend: Backend, ctx: Any, grad: Tensor | None, _indices: None) -> tuple[Tensor | None, ...]:

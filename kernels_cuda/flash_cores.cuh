@@ -6,8 +6,9 @@
 template <class T>
 constexpr bool kOnTensorCores = sizeof(T) == 2 && kBuiltFor[0] >= 800;
 
-// A block has OwnTiles tiles of 16 * Warps rows, and Streamed rows of two tensors pass at a time.
-template <class T, int Depth, int OwnTiles, int Warps, int Streamed>
+// A block has OwnTiles tiles of 16 * Warps rows, and Streamed rows of two tensors pass at a time. `Ahead` is as
+// for `start_copy`.
+template <class T, int Depth, int OwnTiles, int Warps, int Streamed, bool Ahead = false>
 struct WarpCore {
   using Value = T;
   using Tensor = Operand<T>;
@@ -43,7 +44,7 @@ struct WarpCore {
 #pragma unroll
           for (int pack = 0; pack < kPacks; pack += 8) {
             const int column = (pack + threadIdx.x % 8) * kWidth<T>;
-            start_copy(tile.packs[line][pack + threadIdx.x % 8].at, row + column, row && column < depth);
+            start_copy<Ahead>(tile.packs[line][pack + threadIdx.x % 8].at, row + column, row && column < depth);
           }
         }
         return;

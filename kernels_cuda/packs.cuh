@@ -110,12 +110,14 @@ KV_INLINE void start_copy(T* shared, const T* global) {
 #endif
 }
 
-// The same, or if it is not `wanted` zeros, for which nothing is read.
-template <class T>
+// The same, or if it is not `wanted` zeros, for which nothing is read. With `Ahead`, L2 fetches the 256 bytes around it.
+template <bool Ahead = false, class T>
 KV_INLINE void start_copy(T* shared, const T* global, bool wanted) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
-               "r"(wanted ? 16 : 0));
+  const unsigned to = shared_address(shared), bytes = wanted ? 16 : 0;
+  if constexpr (Ahead)
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(bytes));
+  else asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(bytes));
 #else
   store_aligned(shared, wanted ? load_aligned(global) : Pack<T>{});
 #endif

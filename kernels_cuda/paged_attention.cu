@@ -45,9 +45,13 @@ struct Gathered {
   }
 };
 
+template <class T, int Depth>
+constexpr bool kIsLong = Depth * sizeof(T) > 128;
+
 // A lane finds one token of each step. On an H200, heads of 128 are about 5% faster with 16 than with 32.
 template <class T, int Depth>
-using PagedCore = WarpCore<T, Depth, 1, 1, std::min(streamed_rows<T>(Depth, 2), Depth * sizeof(T) <= 128 ? 32 : 16)>;
+using PagedCore =
+    WarpCore<T, Depth, 1, 1, std::min(streamed_rows<T>(Depth, 2), kIsLong<T, Depth> ? 16 : 32), kIsLong<T, Depth>>;
 
 template <class Core, class T>
 __global__ void __launch_bounds__(Core::kThreads) paged_kernel(const __grid_constant__ Job<T> job) {

@@ -20,7 +20,6 @@ from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.heads import LARGEST_HEAD, given_scale, require_groups, require_head_sizes, scale_of
 
-_BUSY_SPLITS = 1320  # over all sequences and KV heads: as many warps as a large GPU has shared memory for
 _MOST_SPLITS = 64
 
 
@@ -68,7 +67,8 @@ def _launch(
         return
     (batches, heads, depth), (pages, page_size, kv_heads, value_depth) = query.shape, values.shape
     width = table.shape[1]
-    splits = max(1, min(_BUSY_SPLITS // (batches * kv_heads), width * page_size // backend.least_split, _MOST_SPLITS))
+    wanted = backend.busy_splits // (batches * kv_heads)
+    splits = max(1, min(wanted, width * page_size // backend.least_split, _MOST_SPLITS))
     parts = (
         out.new_empty((batches, heads, splits, value_depth + 2), dtype=accumulator(out.dtype)) if splits > 1 else None
     )

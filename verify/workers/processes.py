@@ -18,6 +18,9 @@ import psutil
 from verify.errors import UsageError
 
 _COMPILERS = frozenset({"nvcc", "cicc", "ptxas", "cudafe++", "cc1", "cc1plus", "clang", "clang++", "ld", "as"})
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# The oracle makes and frees large tensors, and with small pages can spend a third of its time on page faults.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def session_members(leader: int) -> list[int]:
@@ -56,7 +59,7 @@ class ForkServer:
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
-            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"},
+            env={**_HUGE_PAGES, **os.environ, **_ONE_THREAD, "PYTHONUNBUFFERED": "1"},
             start_new_session=True,
         )
         theirs.close()

@@ -67,10 +67,10 @@ class Repeats:
     def _of_rounding(
         self, left: torch.Tensor, right: torch.Tensor, groups: torch.Tensor | None, gaussian: Gaussian
     ) -> torch.Tensor:
-        if groups is None:
+        if groups is None or not (is_inexact := left != left.to(self.dtype)).any():
             return left.new_zeros(*left.shape[:-1], right.shape[-1])
         repeats = torch.zeros_like(groups).scatter_add_(-1, groups, torch.ones_like(groups)).gather(-1, groups) > 1
-        moved = left.where(repeats.unsqueeze(-2) & (left != left.to(self.dtype)), 0) * _shared(gaussian(left), groups)
+        moved = left.where(repeats.unsqueeze(-2) & is_inexact, 0) * _shared(gaussian(left), groups)
         return moved.nan_to_num_(0, 0, 0) @ right.nan_to_num(0, 0, 0) * roundoff(self.dtype)
 
 

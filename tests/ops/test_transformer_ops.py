@@ -190,6 +190,16 @@ def test_heads_that_overflow_the_cache_start_in_sections(kernels, monkeypatch):
     assert_near_exact(kernels, "attention", *tensors, is_causal=True, enable_gqa=True)
 
 
+def test_broadcast_keys_sum_terms_that_float16_cannot_hold(kernels):
+    """The two batches give each key ±131,072 and ∓130,048."""
+    query, key, value = (
+        torch.tensor(each, dtype=torch.float16, device=DEVICE)[:, None, :, None]
+        for each in ([[1024], [-1016]], [[0, 0]], [[256, -256], [256, -256]])
+    )
+    kernels.attention(query, key.requires_grad_(), value).sum().backward()
+    assert key.grad.flatten().tolist() == [1024, -1024]
+
+
 def test_attention_saves_one_number_a_query_besides_its_tensors(kernels):
     tensors = [normal(1, 2, 100, 16).requires_grad_() for _ in range(3)]
     saved = []

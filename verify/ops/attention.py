@@ -4,8 +4,10 @@ The forward pass keeps one number for each query, its level, from which the back
 """
 
 import math
+from itertools import compress
 from typing import Any, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -123,12 +125,21 @@ def _launch_gradients(
     launcher(*gradients, notes, out, levels, *operands, scale_of(scale, query.shape[-1]), causal, query.dtype)
 
 
+def _are_broadcast(inputs: list[Tensor], grouped: bool) -> list[bool]:
+    own, shared = _broadcast(*(x.shape for x in inputs), grouped)
+    wholes = zip(inputs, (own, shared, shared), strict=True)
+    return [math.prod(x.shape[:-2]) < math.prod(leading) for x, leading in wholes]
+
+
 def _backward(backend: Backend, ctx: Any, grad: Tensor | None, _levels: None) -> tuple[Tensor | None, ...]:
     if grad is None:
         return (None,) * 6
-    saved = ctx.saved_tensors
-    gradients = backend.operator(ATTENTION_BACKWARD)(grad, *saved, *ctx.options)
-    summed = [sum_to_shape(backend, each, x.shape) for each, x in zip(gradients, saved[2:], strict=True)]
+    tensors = [grad, *ctx.saved_tensors]
+    inputs = tensors[3:]
+    if grad.dtype == torch.float16 and any(compress(_are_broadcast(inputs, ctx.options[-1]), ctx.needs_input_grad)):
+        tensors = [each.float() for each in tensors]  # the terms of a sum below can lie outside that type's range
+    gradients = backend.operator(ATTENTION_BACKWARD)(*tensors, *ctx.options)
+    summed = [sum_to_shape(backend, each, x.shape) for each, x in zip(gradients, inputs, strict=True)]
     return *summed, None, None, None
 
 

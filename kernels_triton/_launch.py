@@ -21,7 +21,7 @@ _MAX_GRID = 2**31 - 1
 class TritonBackend(Backend):
     turns_float32 = True  # tiles lie in shared memory as they do outside it, where a column of them fills one bank
     least_split = 256  # a program has four warps
-    busy_splits = 2640  # few programs fit at once, so they come in waves, and the last should be short
+    busy_splits = most_splits = 2640  # few programs fit at once, so they come in waves, and the last should be short
 
     def bind(self, op: str) -> Function:
         # Importing a submodule later would put it in the place of the function of the same name.

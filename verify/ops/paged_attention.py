@@ -67,7 +67,7 @@ def _launch(
         return
     (batches, heads, depth), (pages, page_size, kv_heads, value_depth) = query.shape, values.shape
     width = table.shape[1]
-    wanted = backend.busy_splits // (batches * kv_heads)
+    wanted = min(round(backend.busy_splits / (batches * kv_heads)), backend.most_splits // (batches * kv_heads))
     splits = max(1, min(wanted, width * page_size // backend.least_split, _MOST_SPLITS))
     parts = (
         out.new_empty((batches, heads, splits, value_depth + 2), dtype=accumulator(out.dtype)) if splits > 1 else None

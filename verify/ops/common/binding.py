@@ -45,6 +45,7 @@ class Backend:
     turns_float32 = False  # its large float32 products want each row of b to be contiguous
     least_split = 128  # tokens of a sequence that are worth a team of their own in paged attention
     busy_splits = 1056  # such teams over all sequences and KV heads: eight warps for each multiprocessor of a large GPU
+    most_splits = 1320  # as many as it has shared memory for
 
     def __init__(self, package: str, find: Callable[[str, str], Function]) -> None:
         self.package = package

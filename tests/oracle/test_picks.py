@@ -1,7 +1,10 @@
 """top-k and its like: any order that torch leaves open passes, and a repeated or wrong index does not."""
 
+import math
+
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import verify
 
@@ -65,3 +68,24 @@ def test_a_write_through_repeated_indices_is_never_judged():
 
     specs = "p", verify.indices("n", below="p"), "n"
     verify.assert_matches(first_wins, last_wins, *specs, mutates=[0], sizes={"n": verify.sizes(max=9)}, examples=60)
+
+
+class SortingByBits(TorchDispatchMode):
+    """As torch does on a GPU."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op is not torch.ops.aten.topk.default:
+            return op(*args, **kwargs or {})
+        x = args[0]
+        indices = op(x.masked_fill(x.isnan() & x.signbit(), -math.inf), *args[1:], **kwargs or {})[1]
+        return x[indices], indices
+
+
+def test_a_nan_is_the_greatest_whatever_its_sign():
+    scores = torch.tensor([1.0, -math.nan, 3.0])
+    with SortingByBits():
+        assert scores.topk(3).indices.tolist() == [2, 0, 1]
+        right, wrong = torch.tensor([1, 2, 0]), torch.tensor([1, 0, 2])
+        verify.assert_close((scores[right], right), lambda x: tuple(x.topk(3)), scores)
+        with pytest.raises(AssertionError, match="should be"):
+            verify.assert_close((scores[wrong], wrong), lambda x: tuple(x.topk(3)), scores)

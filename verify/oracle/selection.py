@@ -15,6 +15,7 @@ from verify.torch_private import Op, OpMode, arguments_by_name, is_functional_pa
 
 _ANY_ORDER_OF_TIES = frozenset({"topk", "sort", "kthvalue", "median", "nanmedian"})
 _FIRST_OF_TIES = frozenset({"argmax", "argmin", "max", "min"})
+_SORTING = frozenset({"topk", "sort"})
 _WITHOUT_VALUES = frozenset({"argmax", "argmin"})
 
 
@@ -77,6 +78,9 @@ class Selections:
         return has_indices and args[0].ndim > 0 and args[0].numel() > 0 and args[0].dtype != torch.bool
 
     def result(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name_of(op) in _SORTING and args[0].is_floating_point():
+            # On a GPU torch sorts by bits, so that a NaN with its sign set is the least and not the greatest.
+            args = (args[0].masked_fill(args[0].isnan(), math.nan), *args[1:])
         name, named, result = name_of(op), arguments_by_name(op, args, kwargs), op(*args, **kwargs)
         returned = result if name in _WITHOUT_VALUES else result[1]
         scores, dim = (args[0].flatten(), 0) if named["dim"] is None else (args[0], named["dim"] % args[0].ndim)

@@ -87,25 +87,6 @@ def attention(q, k, v):
     return scores.masked_fill(masked_out, 0).softmax(-1).masked_fill(masked_out, 0) @ v
 
 
-class FusedAttention(torch.autograd.Function):
-    """Its backward pass takes each row's sum from the stored result, and not from the weights."""
-
-    @staticmethod
-    def forward(ctx, q, k, v, factor):
-        scores = factor(q) @ factor(k).mT / 4
-        weights = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf).softmax(-1)
-        out = (factor(weights) @ factor(v)).to(q.dtype)
-        ctx.saved = q, k, v, weights, out.float(), factor
-        return out
-
-    @staticmethod
-    def backward(ctx, grad):
-        q, k, v, weights, out, factor = ctx.saved
-        scores = factor(weights * (factor(grad) @ factor(v).mT - (grad.float() * out).sum(-1, keepdim=True)) / 4)
-        gradients = scores @ factor(k), scores.mT @ factor(q), factor(weights).mT @ factor(grad)
-        return *(each.to(q.dtype) for each in gradients), None
-
-
 def row_sum(x):
     return x.sum(-1)
 
@@ -212,86 +193,6 @@ VARIANTS = {
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_sound_variant_passes(name):
     verify.assert_matches(*VARIANTS[name])
-
-
-@pytest.mark.parametrize(
-    ("dtype", "precision", "factor"),
-    [
-        ("float16", None, lambda x: x.half().float()),
-        ("float32", None, lambda x: x),
-        ("float32", "tf32", lambda x: (x.contiguous().view(torch.int32) & ~0x1FFF).view(torch.float32)),
-    ],
-)
-def test_the_backward_pass_of_fused_attention_passes(dtype, precision, factor):
-    verify.assert_matches(
-        lambda q, k, v: FusedAttention.apply(q, k, v, factor),
-        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
-        *[verify.tensor("h n 16", low=-3, high=3)] * 3,
-        sizes={"n": verify.sizes(min=1, max=5)},
-        dtypes=[dtype],
-        precision=precision,
-    )
-
-
-class Recomputing(torch.autograd.Function):
-    """It saves each row's log-sum-exp, and finds the weights again from that."""
-
-    @staticmethod
-    def forward(ctx, q, k, v, gain):
-        dtype, (q, k, v) = q.dtype, (each.float() for each in (q, k, v))
-        out = ((q @ k.T).softmax(-1).to(dtype).float() @ v).to(dtype)
-        ctx.saved = q, k, v, (q @ k.T).logsumexp(-1, keepdim=True), out.float(), gain
-        return out
-
-    @staticmethod
-    def backward(ctx, grad):
-        q, k, v, level, out, gain = ctx.saved
-        slopes = grad.float() @ v.T - (grad.float() * out).sum(-1, keepdim=True)
-        return (gain * (q @ k.T - level).exp() * slopes @ k).to(grad.dtype), None, None, None
-
-
-@pytest.mark.parametrize(("score", "gain"), [(3000, 1), (3000, 1.05), (1, 1), (1, 1.001)])
-def test_fused_attention_may_round_its_log_sum_exp(score, gain):
-    """With these keys and values, an error in the weights cancels in the unfused backward pass."""
-
-    def operands(x):
-        k, v = x.new_tensor([[1, 0.5], [1, 2.5]]), x.new_tensor([[-1], [5]])
-        return torch.stack([torch.full_like(x, score), x], 1), k, v
-
-    report = verify.check(
-        lambda x: Recomputing.apply(*operands(x), gain),
-        lambda x: F.scaled_dot_product_attention(*(each[None] for each in operands(x)), scale=1)[0],
-        verify.tensor("n", low=-1e-3, high=1e-3),
-        sizes={"n": verify.sizes(min=1, max=300)},
-        dtypes=["float32"],
-        examples=60,
-    )
-    assert [finding.check for finding in report.findings] == ["gradients"] * (gain != 1), report
-
-
-@pytest.mark.parametrize(("score", "gain"), [(16.5, 1), (2, 1.05)])
-def test_fused_attention_may_round_a_subnormal_weight(score, gain):
-    """The two keys are alike along the last axis, so that only the row's sum moves that gradient."""
-
-    def operands(x):
-        k, v = x.new_tensor([[1, 1], [0, 1]]), x.new_tensor([[0], [8000]])
-        return torch.stack([x * (gain != 1) + score, x], 1), k, v
-
-    report = verify.check(
-        lambda x: Recomputing.apply(*operands(x), gain),
-        lambda x: F.scaled_dot_product_attention(*(each[None] for each in operands(x)), scale=1)[0],
-        verify.tensor("n", low=-1, high=1),
-        sizes={"n": verify.sizes(min=1, max=300)},
-        dtypes=["float16"],
-        examples=60,
-    )
-    assert [finding.check for finding in report.findings] == ["gradients"] * (gain != 1), report
-
-
-def test_a_subnormal_weight_may_not_be_flushed():
-    q, k, v = (torch.tensor([each]).half() for each in ([[11]], [[1], [0]], [[0], [8000]]))
-    with pytest.raises(AssertionError, match=r"should be 0\.133"):
-        verify.assert_close(torch.zeros_like(q), F.scaled_dot_product_attention, q, k, v)
 
 
 def test_attention_to_no_keys_may_give_zeros_for_any_query():

@@ -24,6 +24,11 @@ def roundoff(dtype: torch.dtype) -> float:
     return torch.finfo(dtype).eps / 2
 
 
+def half_step(dtype: torch.dtype) -> float:
+    """Between the subnormals of a half type."""
+    return torch.finfo(dtype).tiny * roundoff(dtype) if dtype.itemsize == 2 else 0.0
+
+
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """The dtype that a sound kernel computes in."""
     return torch.float64 if dtype == torch.float64 else torch.float32

@@ -4,7 +4,6 @@ import functools
 import math
 import random
 import weakref
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,8 @@ import torch
 
 from verify.errors import raise_if_out_of_memory
 from verify.oracle import rules
-from verify.oracle.formats import PLAIN_TOLERANCES, accumulator, roundoff
+from verify.oracle.formats import PLAIN_TOLERANCES, accumulator, half_step, roundoff
+from verify.oracle.fused_attention import FusedAttention
 from verify.oracle.long_sums import LONG, long_sum_errors
 from verify.oracle.masking import Skipping
 from verify.oracle.repeats import Repeats, repeats_in
@@ -32,11 +32,6 @@ _FP8_SUM_TRUNCATION, _FP8_SUM_TERMS = 2.0**-13, 128
 @functools.cache
 def _pool(device: torch.device) -> torch.Tensor:
     return torch.randn(2 * _POOL, generator=torch.Generator().manual_seed(0), device="cpu").to(device, torch.float64)
-
-
-def _half_step(dtype: torch.dtype) -> float:
-    """Between the subnormals of a half type."""
-    return torch.finfo(dtype).tiny * roundoff(dtype) if dtype.itemsize == 2 else 0.0
 
 
 def _is_wide(value: Any) -> bool:
@@ -67,14 +62,13 @@ class Noisy(Widened):
         super().__init__(selections)
         self.follows_casts, self.fp8_factors = follows_casts, fp8_factors
         self._whole: weakref.WeakSet[Any] = weakref.WeakSet()  # storages that hold whole numbers for certain
-        self._weights: weakref.WeakSet[Any] = weakref.WeakSet()  # those of a softmax that a kernel may hold in float16
         self.dtype, self.tf32, self.rng = dtype, tf32, random.Random(seed)
         self.gain = MAGNIFIED if dtype == torch.float64 else 1.0
         self.unit = roundoff(accumulator(dtype)) * self.gain
         self.tiny = torch.finfo(accumulator(dtype)).tiny * self.gain
         self.unmodelled: set[str] = set()
         self._within: list[Op] = []
-        self._products: deque[torch.Tensor] = deque(maxlen=2)  # how far rounding could move the latest ones
+        self._attention = FusedAttention(dtype, overflows=seed % 2 == 1)
         self._of_factors = torch.zeros(())  # how far rounding its factors to half could move the latest product
         self._scalable = weakref.WeakKeyDictionary[Any, tuple[torch.Tensor, Repeats | None]]()  # half products
         self._skipping = Skipping(spoils_empty_rows=seed % 4 == 2) if seed % 2 == 0 else None
@@ -144,9 +138,9 @@ class Noisy(Widened):
         apply = functools.partial(self._apply_rule, op, name, kwargs=kwargs, repeats=repeats)
         result = self._skipping.result(op, args, apply) if self._skipping else apply(args)
         if name == "_softmax_backward_data":
-            result = result + self._of_a_fused_row_sum(*args[:3])
-        if name in ("_softmax", "_safe_softmax") and self.dtype == torch.float16 and not self.half:
-            self._weights.add(result.untyped_storage())
+            result = self._as_if_fused(result, *args[:3])
+        if name in ("_softmax", "_safe_softmax") and not self.half:
+            self._attention.note_weights(result)
         if not self.half or (self._within and name not in rules.ROUNDED_INSIDE):
             return result
         # Further results are statistics, such as a norm's mean, which stay in float32.
@@ -169,19 +163,11 @@ class Noisy(Widened):
             result = self._shaken(result, op(deviation.reshape(x.shape), scale).abs(), repeats)
         return self._rounded(result, repeats)
 
-    def _of_a_fused_row_sum(self, grad: torch.Tensor, weights: torch.Tensor, dim: int) -> torch.Tensor | float:
-        """Fused attention takes this sum from its stored result, and finds the weights again from a log-sum-exp.
-
-        So the sum shares neither the errors of the product, nor the weights' rounding among subnormals, nor their
-        departure from a total of 1.
-        """
-        alike = [each.reshape(weights.shape) for each in self._products if each.numel() == weights.numel()]
-        if not alike:
-            return 0.0
-        lost = grad.abs() * weights.clamp(max=_half_step(self.stored_as))
-        deviation = (functools.reduce(torch.maximum, alike) * weights + lost).sum(dim, keepdim=True)
-        deviation += ((grad * weights).sum(dim, keepdim=True) * (weights.sum(dim, keepdim=True) - 1)).abs()
-        return (weights * self._shaken(torch.zeros_like(deviation), deviation)).nan_to_num_(0, 0, 0)
+    def _as_if_fused(self, slopes: torch.Tensor, grad: torch.Tensor, weights: torch.Tensor, dim: int) -> torch.Tensor:
+        if (deviation := self._attention.of_row_sums(grad, weights, dim, self.stored_as)) is None:
+            return slopes
+        moved = (weights * self._shaken(torch.zeros_like(deviation), deviation)).nan_to_num_(0, 0, 0)
+        return self._attention.as_a_factor(slopes + moved)
 
     def _complex(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Either part of a result may be off by a few roundings of its modulus, or of the terms in it."""
@@ -272,7 +258,7 @@ class Noisy(Widened):
         return _on_floats(shake, op(*args, **kwargs))
 
     def _of_narrow_factors(
-        self, size: torch.Tensor, count: torch.Tensor, of_sums: torch.Tensor
+        self, size: torch.Tensor, count: torch.Tensor, of_sums: torch.Tensor, left: torch.Tensor | None
     ) -> torch.Tensor | float:
         """As a share of the terms' size. Tensor cores take half types as they are, whatever the reference casts to."""
         of_tf32, is_half = 2 * _TF32_TRUNCATION if self.tf32 else 0.0, self.dtype.itemsize == 2
@@ -280,7 +266,7 @@ class Noisy(Widened):
         if self.half:
             self._of_factors = size * of_half
         if not self.follows_casts:
-            self._products.append(size * (of_tf32 + of_half + of_sums))
+            self._attention.note_product(size * (of_tf32 + of_half + of_sums), left)
         return of_tf32 + of_half if self.stored_as.itemsize > 2 else of_tf32
 
     def _sum(self, op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], repeats: Repeats | None) -> Any:
@@ -290,6 +276,7 @@ class Noisy(Widened):
         # Adding a zero rounds nothing, so only nonzero terms count.
         nonzero = _on_floats(lambda x: (x.abs() > 16 * self.tiny).double(), args)
         counts = op(*nonzero, **kwargs | dict.fromkeys(scales, 1))
+        left = args[0] if name in ("mm", "bmm") and args[0].layout == torch.strided else None
 
         def shake(out: Any, size: Any, count: Any) -> Any:
             if not _is_wide(out):
@@ -298,15 +285,15 @@ class Noisy(Widened):
                 count = count * rules.terms_averaged(name, args, out)
             share = self.unit * (4 * count.sqrt() + count)
             if repeats:
-                out = self._shaken(out, size * self._of_narrow_factors(size, count, share), repeats)
+                out = self._shaken(out, size * self._of_narrow_factors(size, count, share, left), repeats)
                 out += repeats.of_terms(args, self._gaussian).reshape(out.shape)
             elif name in rules.MATRIX_PRODUCTS:
-                share += self._of_narrow_factors(size, count, share)
+                share += self._of_narrow_factors(size, count, share, left)
             if self.half and name in rules.SCATTERED_SUMS:
                 share += self.half * count.sqrt()
             deviation = size * share + self.tiny * count
-            if name in ("mm", "bmm") and args[0].layout == torch.strided and args[0].untyped_storage() in self._weights:
-                deviation += op(args[0].abs().clamp(max=_half_step(torch.float16)), args[1].abs())
+            if left is not None and self._attention.are_weights(left):
+                deviation += op(left.abs().clamp(max=half_step(torch.float16)), args[1].abs())
             if self.fp8_factors and name in rules.MATRIX_PRODUCTS:
                 terms = count.clamp(min=1, max=_FP8_SUM_TERMS)
                 deviation += _FP8_SUM_TRUNCATION * (
@@ -344,7 +331,7 @@ class Noisy(Widened):
 
     def _of_one_rounding(self, size: torch.Tensor) -> torch.Tensor:
         """To a half type. Among subnormals a rounding moves a value by a fixed step, but never past zero."""
-        return torch.add(size.clamp(max=_half_step(self.stored_as)), size, alpha=self.half)
+        return torch.add(size.clamp(max=half_step(self.stored_as)), size, alpha=self.half)
 
     def _rounded(self, out: torch.Tensor, repeats: Repeats | None = None) -> torch.Tensor:
         return self._shaken(out, self._of_one_rounding(out.abs()), repeats)

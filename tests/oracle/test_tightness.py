@@ -7,6 +7,9 @@ import torch
 import torch.nn.functional as F
 
 import verify
+from verify.model.outputs import Output, Role
+from verify.oracle.comparers.base import Precision
+from verify.oracle.envelope import Envelope
 
 
 def normal(*shape, seed=0):
@@ -82,3 +85,26 @@ def test_an_infinity_passes_where_only_the_formula_makes_nan():
     for wrong in (-w, x):
         with pytest.raises(AssertionError, match="should be nan"):
             verify.assert_close(wrong, reference, w, x)
+
+
+HELD = torch.linspace(-2, 2, 64).view(1, 8, 8).bfloat16()
+ON_A_HELD_TENSOR = {
+    "keys": lambda x: F.scaled_dot_product_attention(x, HELD, HELD),
+    "mask": lambda x: F.scaled_dot_product_attention(x, x, x, attn_mask=HELD),
+    "tensordot": lambda x: torch.tensordot(x, HELD, ([2], [1])),
+    "inner": lambda x: x.inner(HELD),
+    "vecdot": lambda x: torch.linalg.vecdot(x, HELD),
+    "multi_dot": lambda x: torch.linalg.multi_dot([x[0], HELD[0], x[0]]),
+    "bilinear": lambda x: F.bilinear(x, x, HELD),
+    "prelu": lambda x: F.prelu(x, HELD[0, 0]),
+}
+
+
+@pytest.mark.parametrize("reference", ON_A_HELD_TENSOR.values(), ids=ON_A_HELD_TENSOR)
+def test_a_reference_that_holds_a_tensor_of_its_own_is_followed(reference):
+    def results(convert):
+        return {Output(Role.RETURNED, "out"): reference(convert(HELD.flip(1)))}
+
+    envelope = Envelope(results, results(lambda tensor: tensor), [HELD.dtype], Precision())
+    assert envelope.sample()
+    assert not envelope.used_plain_tolerance

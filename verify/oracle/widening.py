@@ -28,6 +28,11 @@ _WIDER = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.flo
     torch.complex64: torch.complex128
 }
 _Tensor: Any = torch.Tensor
+# These compare dtypes before any op runs, so a tensor that the reference holds on to would meet them still narrow.
+_OF_ONE_DTYPE = (
+    *(F.scaled_dot_product_attention, F.bilinear, F.prelu, torch.tensordot, torch.inner, _Tensor.inner),
+    *(torch.linalg.vecdot, torch.linalg.multi_dot),
+)
 
 
 def widen(value: Any) -> Any:
@@ -185,4 +190,6 @@ class AsInAPlainRun(TorchFunctionMode):
                 return func(args[0], **named | {"eps": _default_eps(self.dtype_of(args[0]))})
         if func is torch.einsum and len(args) == 3 and isinstance(args[0], str):
             return _as_a_product(*args)
+        if func in _OF_ONE_DTYPE:
+            args, kwargs = tree_map(widen, (args, kwargs))
         return func(*args, **kwargs)

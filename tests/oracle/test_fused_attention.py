@@ -8,6 +8,12 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import verify
+from verify.model.outputs import Output, Role
+from verify.oracle.compare import compare
+from verify.oracle.comparers.base import Precision
+from verify.oracle.envelope import Envelope
+
+GRADIENT = Output(Role.GRADIENT, "k")
 
 
 class FusedAttention(torch.autograd.Function):
@@ -149,3 +155,21 @@ def test_fused_attention_may_take_a_row_sum_from_a_subnormal_result(gain):
         examples=60,
     )
     assert [finding.check for finding in report.findings] == ["gradients"] * (gain != 1), report
+
+
+@pytest.mark.parametrize(("result", "passes"), [(1 + 2**-7, True), (1 + 2**-1, False)])
+def test_scores_too_large_for_bfloat16_leave_room_for_a_small_weight(result, passes):
+    """One of 2,000 large scores has all the weight but e^-8. The gradient of the next is almost cancelled."""
+    q, k = torch.tensor([[256.0, 1, 0]]), torch.tensor([[-256.0, -10, 0]]).repeat(2000, 1)
+    k[:2, 1], v = torch.tensor([8, 0]), torch.ones(2000, 1)
+    k[:, 2] = torch.randn(2000, generator=torch.Generator().manual_seed(0))  # equal keys would round alike
+    inputs = [each.bfloat16() for each in (q, k, v)]
+
+    def gradient(convert):
+        q, k, v = (convert(each).detach() for each in inputs)
+        out = (q @ k.requires_grad_().T).softmax(-1) @ v
+        return {GRADIENT: torch.autograd.grad(out.sum(), k)[0][1]}
+
+    envelope = Envelope(gradient, gradient(lambda x: x), [torch.bfloat16], Precision())
+    got = (q[0] * math.exp(-8) * (1 - result)).bfloat16()
+    assert (compare(envelope, {GRADIENT: got}).mismatch is None) == passes

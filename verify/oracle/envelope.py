@@ -22,6 +22,9 @@ Convert = Callable[[torch.Tensor], torch.Tensor]
 Compute = Callable[[Convert], Results]
 
 SAMPLES = 64
+# Rounding large scores to a half type can wipe out a small weight in every run, and with it the errors that a kernel
+# with float32 scores makes in that weight's terms. These further runs keep the scores.
+_FUSED_SAMPLES = 16
 _NEARLY_INFINITE = 1e100
 
 
@@ -71,7 +74,8 @@ class Envelope:
         if self.imposed:
             with Imposing(Selections(self.imposed)):
                 self.native = _comparable(self._compute(lambda tensor: tensor))
-        self.samples, mode = 0, Widened(selections := Selections(self.imposed))
+        self.samples, self._most_samples = 0, SAMPLES
+        mode = Widened(selections := Selections(self.imposed))
         exact = self._run(mode)
         self.picks, self.is_open, self._picks = mode.picks, mode.is_open, selections.picks if exact else []
         self._spreads = [torch.zeros_like(pick.scores, dtype=torch.float64) for pick in self._picks]
@@ -158,17 +162,19 @@ class Envelope:
 
     def sample(self) -> bool:
         """Widen the tolerance by one more noisy run. False when there are no more to be had."""
-        if self.samples >= SAMPLES or (
+        if self.samples >= self._most_samples or (
             self.precision.fixed and not any(x.needs_noise for x in self.comparers.values())
         ):
             return False
         self.samples += 1
         is_backward = any(output.role is Role.GRADIENT for output in self.native)
         selections = Selections(self.imposed, self.samples)
-        fp8 = any(map(is_8_bit_float, self._inputs))
-        mode = Noisy(self.dtype, self.samples, self.precision.tf32, selections, not is_backward, fp8_factors=fp8)
+        fp8, fused = any(map(is_8_bit_float, self._inputs)), self.samples > SAMPLES
+        mode = Noisy(self.dtype, self.samples, self.precision.tf32, selections, not is_backward, fp8, fused)
         noisy = None if self._opaque else self._run(mode)
         self.ops_without_a_rule |= mode.unmodelled
+        if mode.saw_a_softmax and self.dtype.itemsize == 2:
+            self._most_samples = SAMPLES + _FUSED_SAMPLES
         if noisy is None:
             self.used_plain_tolerance, mode.nominal = True, None
             noisy = {output: mode.tabled(x) if x.is_floating_point() else x for output, x in self.exact.items()}

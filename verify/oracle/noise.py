@@ -57,10 +57,15 @@ class Noisy(Widened):
         selections: Selections | None = None,
         follows_casts: bool = True,
         fp8_factors: bool = False,
+        fused: bool = False,
     ) -> None:
-        """Without `follows_casts` every op rounds to `dtype`, as a backward pass may from what was saved in it."""
+        """Without `follows_casts` every op rounds to `dtype`, as a backward pass may from what was saved in it.
+
+        With `fused`, nothing rounds to a half type up to the first softmax.
+        """
         super().__init__(selections)
         self.follows_casts, self.fp8_factors = follows_casts, fp8_factors
+        self.saw_a_softmax, self._is_fused = False, fused
         self._whole: weakref.WeakSet[Any] = weakref.WeakSet()  # storages that hold whole numbers for certain
         self.dtype, self.tf32, self.rng = dtype, tf32, random.Random(seed)
         self.gain = MAGNIFIED if dtype == torch.float64 else 1.0
@@ -80,7 +85,7 @@ class Noisy(Widened):
 
     @property
     def half(self) -> float:
-        return roundoff(self.stored_as) if self.stored_as.itemsize == 2 else 0.0
+        return roundoff(self.stored_as) if self.stored_as.itemsize == 2 and not self._is_fused else 0.0
 
     def _is_whole(self, value: Any) -> bool:
         if isinstance(value, torch.Tensor):
@@ -134,13 +139,15 @@ class Noisy(Widened):
             return self._in_place(op, name, args, kwargs, written)
         if any(torch.is_tensor(arg) and arg.is_complex() for arg in args) or name in rules.MAKE_COMPLEX:
             return self._complex(op, name, args, kwargs)
-        repeats = repeats_in(args, self.dtype) if name in rules.PLAIN_PRODUCTS else None
+        repeats = repeats_in(args, self.dtype) if name in rules.PLAIN_PRODUCTS and not self._is_fused else None
         apply = functools.partial(self._apply_rule, op, name, kwargs=kwargs, repeats=repeats)
         result = self._skipping.result(op, args, apply) if self._skipping else apply(args)
         if name == "_softmax_backward_data":
             result = self._as_if_fused(result, *args[:3])
         if name in ("_softmax", "_safe_softmax") and not self.half:
             self._attention.note_weights(result)
+        if name in ("_softmax", "_safe_softmax", "_log_softmax"):
+            self.saw_a_softmax, self._is_fused = True, False
         if not self.half or (self._within and name not in rules.ROUNDED_INSIDE):
             return result
         # Further results are statistics, such as a norm's mean, which stay in float32.
@@ -261,7 +268,7 @@ class Noisy(Widened):
         self, size: torch.Tensor, count: torch.Tensor, of_sums: torch.Tensor, left: torch.Tensor | None
     ) -> torch.Tensor | float:
         """As a share of the terms' size. Tensor cores take half types as they are, whatever the reference casts to."""
-        of_tf32, is_half = 2 * _TF32_TRUNCATION if self.tf32 else 0.0, self.dtype.itemsize == 2
+        of_tf32, is_half = 2 * _TF32_TRUNCATION if self.tf32 else 0.0, self.dtype.itemsize == 2 and not self._is_fused
         of_half = roundoff(self.dtype) * (2 / count.clamp(min=1).sqrt()).clamp(max=1) if is_half else 0.0
         if self.half:
             self._of_factors = size * of_half

@@ -101,9 +101,3 @@ def test_a_product_on_a_gpu_gets_more_large_tiles_than_there_are_multiprocessors
 
     assert crowded(huge=True) == set(FLOATS)
     assert not crowded(huge=False)
-
-
-def test_a_drawn_nan_has_no_sign():
-    long = verify.strategies.tensors("n", sizes={"n": verify.sizes(min=64)}, dtypes=["bfloat16"])
-    x = find(long, lambda x: bool(x.isnan().any()), settings=settings(seeded, max_examples=1000))
-    assert (x[x.isnan()].view(torch.int16) > 0).all()

@@ -125,8 +125,6 @@ class Inputs:
         sample = _sorted_sample(example) if arg.regime == FRESH and example is not None else None
         elements = kind.draw(drawing) if sample is None else kind.draw_like(drawing, sample)
         drawn = torch.from_numpy(elements).to(dtype).reshape(drawing.shape)
-        if dtype == torch.bfloat16:  # the cast may set a NaN's sign, with which torch's sort on a GPU puts it last
-            drawn = drawn.masked_fill(drawn.isnan(), torch.nan)
         return kind.finish(_filling(shape, drawn.to(device)))
 
 

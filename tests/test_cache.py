@@ -6,6 +6,8 @@ import pytest
 
 from verify import cache
 from verify.errors import UsageError
+from verify.files import write_atomically
+from verify.modes.triton import compiler
 
 
 @pytest.fixture
@@ -53,3 +55,19 @@ def test_a_bad_size_is_named(entry, monkeypatch):
     monkeypatch.setenv("KERNEL_VERIFY_CACHE_GB", "ten")
     with pytest.raises(UsageError, match="KERNEL_VERIFY_CACHE_GB must be a number"):
         cache.prune()
+
+
+def test_only_what_we_marked_is_pruned(entry, tmp_path, monkeypatch):
+    built, failed, compiled = entry("built", 1000), tmp_path / "builds" / "failed", tmp_path / "triton" / ("a" * 40)
+    cache.claim(failed)
+    write_atomically(compiled, f"{compiler._heading('answer')}\nanswer")
+    theirs = ["notes/thesis.txt", "data/images/train.bin", "jobs/first/finished", "triton/" + "b" * 40, "builds/x/y.so"]
+    for name in theirs:
+        write_atomically(tmp_path / name, '{"format": 2}')
+    (tmp_path / "notes" / "link").symlink_to(entry("in use"))
+    for path in {*tmp_path.glob("*/*")} - {tmp_path / "builds" / "in use"}:
+        os.utime(path, (1000, 1000), follow_symlinks=False)
+    monkeypatch.setenv("KERNEL_VERIFY_CACHE_GB", "0")
+    cache.prune()
+    assert not any(path.exists() for path in (built, failed, compiled))
+    assert all((tmp_path / name).exists() for name in [*theirs, "notes/link/kernel.so"])

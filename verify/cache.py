@@ -1,8 +1,10 @@
 """The cache of builds: entries that are checked before use, and pruned when there are too many."""
 
 import contextlib
+import hashlib
 import json
 import os
+import re
 import shutil
 import time
 import zlib
@@ -23,6 +25,11 @@ _IN_USE_SECONDS = 3600.0
 def _fingerprint(path: Path) -> list[int]:
     size = path.stat().st_size
     return [size, zlib.crc32(path.read_bytes()) if size <= _CHECKSUM_UP_TO else 0]
+
+
+def claim(folder: Path) -> None:
+    """Mark a folder as ours to prune, though no finished build lies in it."""
+    write_atomically(folder / _MANIFEST, json.dumps({"format": FORMAT, "files": None}))
 
 
 def seal(folder: Path) -> None:
@@ -57,16 +64,29 @@ def _limit() -> float:
         raise UsageError(f"KERNEL_VERIFY_CACHE_GB must be a number, not {chosen!r}") from None
 
 
+def _is_ours(entry: Path) -> bool:
+    """The cache may share its folder with the user's files. Ours carry a manifest, or open with their own checksum."""
+    if entry.is_symlink() or entry.parent.is_symlink():
+        return False
+    if entry.is_dir():
+        manifest = json.loads((entry / _MANIFEST).read_bytes())
+        return isinstance(manifest, dict) and manifest.keys() == {"format", "files"} and manifest["format"] == FORMAT
+    if not entry.is_file() or not re.fullmatch("[0-9a-f]{40}", entry.name):
+        return False
+    heading, _, content = entry.read_bytes().partition(b"\n")
+    return heading.endswith(b" " + hashlib.sha256(content).hexdigest().encode())
+
+
 def _size(entry: Path) -> int:
     return sum(path.lstat().st_size for path in (entry, *entry.rglob("*")))
 
 
 def prune() -> None:
-    """Past the limit, delete the entries that have gone unused for longest. Those of the last hour may be in use."""
+    """Past the limit, delete our entries that have gone unused for longest. Those of the last hour may be in use."""
     entries = []
     for entry in cache_dir().glob("*/*"):
-        with contextlib.suppress(OSError):  # another process is pruning too
-            if entry.suffix != ".flock":
+        with contextlib.suppress(OSError, ValueError):  # it has no manifest, or another process is pruning too
+            if _is_ours(entry):
                 entries.append((entry.stat().st_mtime, _size(entry), entry))
     excess = sum(size for _, size, _ in entries) - _limit()
     for used, size, entry in sorted(entries):
@@ -74,7 +94,7 @@ def prune() -> None:
             return
         with contextlib.suppress(OSError):
             if entry.is_dir():
-                (entry / _MANIFEST).unlink(missing_ok=True)
+                claim(entry)
                 shutil.rmtree(entry)
                 entry.with_suffix(".flock").unlink(missing_ok=True)
             else:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
+from verify import cache
 from verify.batch.jobs import Job, carry_out
 from verify.errors import UsageError
 from verify.files import cache_dir, findings_dir, write_atomically
@@ -55,6 +56,8 @@ def _root_of(bundle: Bundle) -> str:
     if bundle.digest not in _roots:
         shared = all(_holds(Path(path), content) for path, content in bundle.files.items())
         root = "" if shared else str(cache_dir().resolve() / "shipped" / bundle.digest)
+        if root:
+            cache.claim(Path(root))
         for path, content in bundle.files.items() if root else ():
             if not _holds(Path(root + path), content):
                 write_atomically(Path(root + path), content)

@@ -98,7 +98,7 @@ def folder_for(name: str, key: Iterable[object]) -> Path:
 def _emptied(folder: Path) -> None:
     """Of what a damaged or unfinished build has left."""
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(exist_ok=True)
+    cache.claim(folder)
 
 
 def cached(name: str, key: Iterable[object], make: Callable[[Path], object]) -> Path:

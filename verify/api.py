@@ -111,6 +111,7 @@ def check(
     fail_on: str | None = None,
     accept: Iterable[str] = (),
     allow_torch: bool | None = None,
+    allow_smaller: bool | None = None,
     compare: Callable[..., object] | None = None,
     deterministic: bool | None = None,
     batch_invariant: str | None = None,
@@ -126,7 +127,7 @@ def check(
         dtypes=dtypes, skip=skip, examples=examples, seed=seed, rtol=rtol, atol=atol, precision=precision,
         timeout=timeout, time=time, strict=strict, fixed_shapes=fixed_shapes, fail_on=fail_on, accept=accept,
         overwrites=overwrites, allow_torch=allow_torch, deterministic=deterministic, batch_invariant=batch_invariant,
-        arch=arch,
+        arch=arch, allow_smaller=allow_smaller,
     )  # fmt: skip
     written: dict[str, Any] = {"reference": reference, "inputs": inputs, "kwargs": kwargs or {}, "sizes": sizes or {}}
     written = {**tree_map(_portable, written), "mutates": mutates, "like": like, "compare": compare}

@@ -10,6 +10,7 @@ from verify.model.symptoms import Symptom
 from verify.oracle.compare import compare, unlike
 from verify.oracle.comparers.base import Precision
 from verify.oracle.envelope import Convert, Envelope, Results
+from verify.oracle.witnesses.traced import trace_of
 from verify.report.failures import failure_text, mismatch_text
 from verify.torch_private import tree_leaves, tree_map
 from verify.trial.subject import returned
@@ -29,19 +30,19 @@ def assert_close(
         raise unknown("precision", precision, ["tf32"])
 
     def compute(convert: Convert) -> Results:
-        copies = tree_map(lambda x: convert(x.detach().clone()) if isinstance(x, torch.Tensor) else x, inputs)
+        copies = tree_map(lambda x: convert(x).detach().clone() if isinstance(x, torch.Tensor) else x, inputs)
         with torch.no_grad():
             return returned(reference(*copies))
 
-    native = compute(lambda x: x)
-    if not native:
+    trace = trace_of(compute)
+    if not (native := trace.native):
         raise AssertionError("the reference returns no tensor")
     results = {output: value.detach() for output, value in returned(got).items()}
     for failure in unlike(results, native):
         if failure.symptom is not Symptom.DEVICE:  # a test may well keep its reference on the CPU
             raise AssertionError(failure_text(failure))
     dtypes = [leaf.dtype for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
-    envelope = Envelope(compute, native, dtypes, Precision(rtol, atol, precision == "tf32"))
+    envelope = Envelope(compute, trace, dtypes, Precision(rtol, atol, precision == "tf32"))
     if envelope.is_open:
         raise AssertionError("the reference writes through repeated indices, so torch leaves its result open")
     if mismatch := compare(envelope, results).mismatch:

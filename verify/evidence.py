@@ -58,7 +58,7 @@ def _write_standalone(script: Path, heading: str, fault: Fault, worker: Worker, 
     case, plan = experiment.case, experiment.plan
     if not fault.refined or plan.hollow or failure.swallowed or (not on_gpu and loaded.has_cuda):
         return False
-    if fault.shows or failure.by_chance or case.after or plan.rough or plan.emulated or Layout.FAR in case.layouts:
+    if fault.shows or failure.by_chance or case.after or plan.large or plan.emulated or Layout.FAR in case.layouts:
         return False
     # That interpreter gets bfloat16 wrong, so a mended kernel would fail there as well.
     if not on_gpu and any(arg.dtype == "bfloat16" for arg in case.tensors):

@@ -1,6 +1,7 @@
 """The private torch names that the verifier stands on, in one place."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -17,6 +18,7 @@ __all__ = ["Op", "OpMode", "tree_leaves", "tree_map"]
 
 Op = OpOverload
 without_modes = _disable_current_modes
+without_function_modes, with_function_modes = torch._C.DisableTorchFunction, torch._C._EnableTorchFunction
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler")
 PICKLED_STORAGE = ("torch.storage", "_load_from_bytes")  # the function by which a pickle rebuilds a tensor's memory
 
@@ -32,11 +34,15 @@ class OpMode(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not isinstance(func, OpOverload):
+            self.unseen_call()
             return func(*args, **kwargs or {})
         return self.handle(func, tuple(args), dict(kwargs or {}))
 
     def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+    def unseen_call(self) -> None:
+        """A higher-order op is about to run, whose own ops the mode will not see."""
 
     def look_inside(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run a custom op so that this mode sees the ops that it is made of."""
@@ -57,6 +63,7 @@ class WatchingMode(OpMode):
         return True
 
 
+@functools.cache
 def name_of(op: Op) -> str:
     """`add` for aten.add.Tensor."""
     return op._schema.name.partition("::")[2]
@@ -66,16 +73,47 @@ def is_torch_own(op: Op) -> bool:
     return op.namespace in _OWN_NAMESPACES
 
 
+@functools.cache
+def _written_parameters(op: Op) -> list[tuple[int, str]]:
+    parameters = enumerate(op._schema.arguments)
+    return [
+        (index, each.name) for index, each in parameters if each.alias_info is not None and each.alias_info.is_write
+    ]
+
+
 def written_by(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
     """The tensors that an in-place or `out=` op writes."""
-    if not op._schema.is_mutable:
-        return []
-    written = [
-        args[index] if index < len(args) else kwargs.get(parameter.name)
-        for index, parameter in enumerate(op._schema.arguments)
-        if parameter.alias_info is not None and parameter.alias_info.is_write
-    ]
-    return [leaf for leaf in tree_leaves(written) if isinstance(leaf, torch.Tensor)]
+    written = [args[index] if index < len(args) else kwargs.get(name) for index, name in _written_parameters(op)]
+    return [leaf for leaf in tree_leaves(written) if isinstance(leaf, torch.Tensor)] if written else []
+
+
+@functools.cache
+def functional_variant(op: Op) -> Op | None:
+    """The op that returns what this one writes. None if there is none, or if it both writes and returns."""
+    if not (written := _written_parameters(op)):
+        return op
+    if len(written) != len(op._schema.returns):
+        return None
+
+    def parameters(each: Op) -> list[tuple[str, str]]:
+        return [(parameter.name, str(parameter.type)) for parameter in each._schema.arguments if not parameter.is_out]
+
+    packet = getattr(torch.ops.aten, name_of(op).removesuffix("_"), None)
+    others = (getattr(packet, overload) for overload in packet.overloads()) if packet else ()
+    return next(
+        (other for other in others if not other._schema.is_mutable and parameters(other) == parameters(op)), None
+    )
+
+
+@functools.cache
+def spelling_of_a_primitive(op: Op) -> Callable[..., Any] | None:
+    """Torch's decompositions end in primitives, each of which stands for an op of aten."""
+    return getattr(op, "impl_aten", None) if op.namespace == "prims" else None
+
+
+def is_sole_owner(tensor: torch.Tensor) -> bool:
+    """Whether no other tensor shares its memory."""
+    return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) <= 2  # the other is the storage's own object
 
 
 def out_keywords(op: Op) -> list[str]:
@@ -179,11 +217,19 @@ def calls_a_users_op(frame: FrameType) -> bool:
     return name.partition("::")[0] not in _OWN_NAMESPACES
 
 
+@functools.cache
+def parameter_names(op: Op) -> list[str]:
+    return [parameter.name for parameter in op._schema.arguments]
+
+
+@functools.cache
+def _defaults(op: Op) -> dict[str, Any]:
+    return {each.name: each.default_value for each in op._schema.arguments if each.has_default_value()}
+
+
 def arguments_by_name(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Defaults included."""
-    parameters = op._schema.arguments
-    defaults = {parameter.name: parameter.default_value for parameter in parameters if parameter.has_default_value()}
-    return defaults | dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+    return _defaults(op) | dict(zip(parameter_names(op), args, strict=False)) | kwargs
 
 
 def is_functional_pair(op: Op) -> bool:

@@ -5,7 +5,7 @@ import torch
 
 import verify
 from verify.model.options import Options
-from verify.model.outcome import ORACLE_ELEMENTS, Status
+from verify.model.outcome import LARGE_FROM, Status
 from verify.model.plan import Experiment, Plan
 from verify.model.remarks import Reason
 from verify.model.target import Target
@@ -26,7 +26,7 @@ DOUBLE = """
 
 
 def past_the_oracle(other_axis):
-    return ORACLE_ELEMENTS[current_mode()] // other_axis + 1
+    return LARGE_FROM[current_mode()] // other_axis + 1
 
 
 def huge_case(signature, sizes=(512, 512), grad=False):

@@ -170,6 +170,6 @@ def test_scores_too_large_for_bfloat16_leave_room_for_a_small_weight(result, pas
         out = (q @ k.requires_grad_().T).softmax(-1) @ v
         return {GRADIENT: torch.autograd.grad(out.sum(), k)[0][1]}
 
-    envelope = Envelope(gradient, gradient(lambda x: x), [torch.bfloat16], Precision())
+    envelope = Envelope(gradient, None, [torch.bfloat16], Precision())
     got = (q[0] * math.exp(-8) * (1 - result)).bfloat16()
     assert (compare(envelope, {GRADIENT: got}).mismatch is None) == passes

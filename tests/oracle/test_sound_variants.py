@@ -199,7 +199,7 @@ def test_attention_to_no_keys_may_give_zeros_for_any_query():
     q, k = torch.tensor([[[math.inf]]]), torch.ones(1, 0, 1)
     verify.assert_close(torch.zeros(1, 1, 1), F.scaled_dot_product_attention, q, k, k)
     with pytest.raises(AssertionError, match="should be nan"):
-        verify.assert_close(torch.zeros(1, 1, 1), lambda q: q * 0, q)
+        verify.assert_close(torch.zeros(1, 1, 1), lambda q: q - q.flip(1) / 2, q)
     with pytest.raises(AssertionError, match="should be 0"):
         verify.assert_close(torch.ones(1, 1, 1), F.scaled_dot_product_attention, torch.ones(1, 1, 1), k, k)
 
@@ -224,7 +224,7 @@ def test_a_float64_layer_norm_may_be_more_exact_than_torchs(gain):
 
 
 def test_the_backward_pass_of_a_complex_op_may_round_to_the_tested_dtype():
-    verify.assert_matches(
+    report = verify.check(
         lambda x, angle: turned(x, angle.double().cos(), angle.double().sin()),
         complex_rope,
         verify.tensor("n 2", low=-1e-6, high=1e-6),
@@ -232,6 +232,7 @@ def test_the_backward_pass_of_a_complex_op_may_round_to_the_tested_dtype():
         dtypes=["float16"],
         examples=60,
     )
+    assert (report.findings, report.subjects[0].cases) == ([], 60)
 
 
 @pytest.mark.parametrize("result", [0.0, math.nan])

@@ -105,6 +105,6 @@ def test_a_reference_that_holds_a_tensor_of_its_own_is_followed(reference):
     def results(convert):
         return {Output(Role.RETURNED, "out"): reference(convert(HELD.flip(1)))}
 
-    envelope = Envelope(results, results(lambda tensor: tensor), [HELD.dtype], Precision())
-    assert envelope.sample()
-    assert not envelope.used_plain_tolerance
+    envelope = Envelope(results, None, [HELD.dtype], Precision())
+    assert envelope.witness(0) is not None
+    assert not envelope.is_black_box

@@ -5,7 +5,6 @@ import functools
 
 from verify.bench.work import NotTimed, Results, TimedCall, Work
 from verify.checks.random import coin_of, rate_is_unfair
-from verify.errors import is_out_of_memory
 from verify.model.plan import Experiment
 from verify.modes.active import running_kernels
 from verify.oracle.compare import compare, unlike
@@ -16,20 +15,20 @@ from verify.trial.exceptions import summary
 from verify.trial.reference import Reference
 from verify.trial.run import same_bits
 
-_ROUGHLY = 0.02  # of the norm
+_STEADY = 0.02  # of the norm: how far a call with no reference may move from the one before timing
 
 
-def _roughly_wrong(results: Results, native: Results) -> str:
+def _moved(results: Results, native: Results) -> str:
     for name, got in results.items():
         theirs = native[name].float()
         error = (got.float() - theirs).masked_fill_(~theirs.isfinite(), 0).norm()
-        if not error <= _ROUGHLY * (norm := theirs.nan_to_num(0, 0, 0).norm()):
+        if not error <= _STEADY * (norm := theirs.nan_to_num(0, 0, 0).norm()):
             return f"{tensor_name(name)} is off by {float(error / norm):.1%} of its norm"
     return ""
 
 
 def _wrong(results: Results, envelope: Envelope) -> str:
-    mismatch = compare(envelope, results, trust_torch=True).mismatch
+    mismatch = compare(envelope, results).mismatch
     return mismatch_text(mismatch) if mismatch else ""
 
 
@@ -38,7 +37,7 @@ class Expected:
         self._work, self._coin = work, None
         self.gap = ""  # why the results are not judged, or only in part
         self.blind = False
-        self._native: Results | None = None  # set where the envelope is out of reach
+        self._native: Results | None = None  # set where there is no reference
         with running_kernels():
             try:
                 self._reference = Reference(work.subject, Experiment(work.case), work.values)
@@ -92,13 +91,4 @@ class Expected:
         if self.blind:
             return ""
         with running_kernels():
-            if self._native is None:
-                try:
-                    return self._by_the_oracle(outputs, results)
-                except RuntimeError as error:
-                    if not is_out_of_memory(error) or self._coin:
-                        raise
-                vars(self).pop("_envelope", None)
-                self._native = self._native_results()
-                self.gap = f"the float64 reference does not fit, so results were only held to {_ROUGHLY:.0%} of torch's"
-            return _roughly_wrong(results, self._native)
+            return self._by_the_oracle(outputs, results) if self._native is None else _moved(results, self._native)

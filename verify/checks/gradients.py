@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import torch
 
+from verify.checks.distribution import always_draws_alike
 from verify.checks.mutation import nothing_overwritten
 from verify.checks.values import within_envelope
 from verify.errors import raise_if_out_of_memory
-from verify.inputs.building import upstream_gradient
 from verify.model.failure import Failure
 from verify.model.outcome import Seen
 from verify.model.remarks import NO_BACKWARD, Gap, Reason, remark
@@ -22,8 +22,6 @@ from verify.oracle.envelope import Envelope, Results
 from verify.oracle.formats import comparable_form
 from verify.torch_private import is_custom_node
 from verify.trial.exceptions import is_driver_error, summary
-from verify.trial.reference import Reference
-from verify.trial.rough import compare_roughly
 from verify.trial.run import Run
 from verify.trial.subject import Callee, outputs_of
 from verify.trial.trial import Inconclusive, Trial
@@ -45,8 +43,8 @@ def _has_own_backward(run: Run) -> bool:
 def _is_defined(trial: Trial) -> bool:
     """Through NaN and +inf, torch's gradients are accidents of its formulas. Masks of -inf are everyday input."""
     inputs = [comparable_form(value) for value in trial.values.values() if isinstance(value, torch.Tensor)]
-    results = trial.envelope.exact.values()
-    return all(bool((value < torch.inf).all()) for value in (*inputs, *results) if value.is_floating_point())
+    floats = (x for x in (*inputs, *map(comparable_form, trial.envelope.native.values())) if x.is_floating_point())
+    return all(not value.numel() or bool(value.max() < torch.inf) for value in floats)
 
 
 def can_be_differentiated(trial: Trial) -> Generator[Seen, None, bool]:
@@ -79,7 +77,7 @@ def _of_the_reference(trial: Trial, compute: Callable[[Results], Made]) -> Gener
 
 
 def gradients_match(trial: Trial) -> Iterator[Seen]:
-    for seen in _products_match_roughly(trial) if trial.plan.rough else _products_match(trial):
+    for seen in _products_match(trial):
         yield replace(seen, backward=True) if isinstance(seen, Failure) else seen
 
 
@@ -93,6 +91,8 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
         return
     if (envelope := (yield from _of_the_reference(trial, trial.reference.gradient_envelope))) is None:
         return
+    if trial.plan.large:
+        torch.cuda.empty_cache()  # guarded memory cannot be taken from torch's cache
     handed_back = run.hand_back(trial.upstream)
     gradients = run.backward(handed_back)
     yield from nothing_overwritten(trial, backward=True)
@@ -105,40 +105,23 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
     for seen in within_envelope(trial, envelope, gradients, backward=True):
         if isinstance(seen, Failure):
             wrong = True
+            if trial.reference.is_random and trial.reference.draws is None and not always_draws_alike(trial):
+                return
             seen = _with_a_random_mask(envelope, gradients, seen) if trial.reference.is_random else seen
         yield seen
     if wrong:
         return
     trial.gradient_envelope = envelope
-    if trial.plan.repeat and not trial.failures and (mismatch := trial.mismatch(run.backward(handed_back), envelope)):
+    is_repeated = trial.plan.repeat and not trial.failures and not trial.plan.large
+    if is_repeated and (mismatch := trial.mismatch(run.backward(handed_back), envelope)):
         yield Failure(Symptom.SECOND_BACKWARD, mismatch=mismatch)
 
 
 def _with_a_random_mask(envelope: Envelope, gradients: MaybeResults, failure: Failure) -> Failure:
     """A gradient where the forward pass dropped the element shows that the backward pass drew its mask anew."""
-    leaks = any(((got != 0) & (envelope.exact[x] == 0)).any() for x, got in comparable(envelope, gradients).items())
+    leaks = any(((got != 0) & (envelope.native[x] == 0)).any() for x, got in comparable(envelope, gradients).items())
     symptom = Symptom.ANOTHER_MASK if leaks and failure.is_wrong_number else failure.symptom
     return replace(failure, symptom=symptom, by_chance=True)
-
-
-def _products_match_roughly(trial: Trial) -> Iterator[Seen]:
-    if not (yield from can_be_differentiated(trial)):
-        return
-
-    def envelope_of(reference: Reference) -> Envelope:
-        places = {output: reference.differentiable.index(output) for output in trial.upstream}
-        made = {x: upstream_gradient(reference.case, at, reference.native[x])[0] for x, at in places.items()}
-        return reference.gradient_envelope(made)
-
-    natives = {}
-    if not trial.reference.is_random:
-        every = yield from _of_the_reference(trial, trial.reference.gradients)
-        # A weight's gradient sums over all the rows, and a few wrong ones do not move it.
-        natives = {output: x for output, x in (every or {}).items() if 2 * x.numel() > trial.case.elements}
-    torch.cuda.empty_cache()  # guarded memory cannot be taken from torch's cache
-    found = trial.first.backward(trial.first.hand_back(trial.upstream))
-    yield from nothing_overwritten(trial, backward=True)
-    yield from compare_roughly(trial, found, natives, envelope_of)
 
 
 def gradcheck_passes(trial: Trial) -> Iterator[Failure]:

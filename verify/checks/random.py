@@ -11,11 +11,14 @@ from verify.model.outcome import Seen
 from verify.model.outputs import Output
 from verify.model.symptoms import Symptom
 from verify.oracle.chance import NotScriptable, dependent_lag, generators, rate_is_off
+from verify.oracle.tape.graph import Step
+from verify.oracle.tape.kinds import Kind
 from verify.trial.reference import Reference
 from verify.trial.run import same_bits
 from verify.trial.trial import Trial
 
 _HIGHEST = 1 - 2.0**-24  # the draw that makes any coin show tails
+_ELEMENTWISE = (Kind.MOVE, Kind.CAST, Kind.TEST)
 _SLACK = 2.0**-12  # a generator may round the chance, to 16 bits for one
 
 
@@ -47,7 +50,14 @@ class Coin:
         return torch.where(self.tosses(got), 0.0, _HIGHEST).double()
 
 
+def _mixes_its_draws(reference: Reference) -> bool:
+    steps = (step for step in reference.trace.after_draws if isinstance(step, Step))
+    return not all(step.kind in _ELEMENTWISE or torch.Tag.pointwise in getattr(step.op, "tags", ()) for step in steps)
+
+
 def coin_of(reference: Reference) -> Coin | None:
+    if _mixes_its_draws(reference):
+        return None
     output, native = next(iter(reference.native.items()))
 
     def given(draws: torch.Tensor | float) -> torch.Tensor:
@@ -128,4 +138,4 @@ def obeys_the_seed(trial: Trial, coin: Coin | None) -> Iterator[Failure]:
 
 def _varies_widely(trial: Trial, output: Output) -> bool:
     """Whether two calls of the reference differ so much that an exact repeat is out of the question."""
-    return int((trial.reference.forward()[output] != trial.reference.forward()[output]).sum()) >= 2000
+    return int((trial.reference.native[output] != trial.reference.forward(turn=1)[output]).sum()) >= 2000

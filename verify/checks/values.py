@@ -7,96 +7,114 @@ from typing import Any
 import torch
 
 from verify.checks import memory, races
+from verify.checks.narrow_types import narrow_types
 from verify.memory.placement import FINITE_POISON
 from verify.model.failure import Failure, Mismatch
 from verify.model.layouts import Layout
-from verify.model.outcome import BIAS_LIMIT, ORACLE_ELEMENTS, Seen
+from verify.model.outcome import BIAS_LIMIT, Seen
 from verify.model.outputs import Output, Role
 from verify.model.plan import Haste
-from verify.model.remarks import Gap, Reason, gap, remark
+from verify.model.remarks import Reason, gap, remark
 from verify.model.symptoms import Check, Symptom
 from verify.modes.device import current_mode
 from verify.oracle.bias import bias
 from verify.oracle.compare import MaybeResults, comparable, compare
 from verify.oracle.envelope import Envelope
+from verify.oracle.formats import comparable_form
+from verify.oracle.resolution import resolutions
+from verify.torch_private import tree_map
 from verify.trial.exceptions import place_of, summary, user_frame
-from verify.trial.reference import Reference
-from verify.trial.rough import compare_roughly
-from verify.trial.run import KernelRaised, Run, bits, same_bits
+from verify.trial.run import KernelRaised, Run, same_bits
 from verify.trial.subject import arguments_of
 from verify.trial.trial import Inconclusive, Trial
-
-_DROPPED_BY_TF32 = 0x1FFF
 
 
 def results_match(trial: Trial) -> Iterator[Seen]:
     if trial.envelope.torch_overflows():
         raise Inconclusive(remark(Reason.TORCH_OVERFLOWS))
     trial.readings.picks = trial.envelope.picks
-    if trial.plan.repeat:
+    if trial.plan.repeat and not trial.plan.large:
         trial.readings.zeros_would_pass = _zeros_would_pass(trial.envelope)
     yield from within_envelope(trial, trial.envelope, trial.first.outputs, backward=False)
 
 
-def results_match_roughly(trial: Trial) -> Iterator[Seen]:
-    if trial.reference.is_random:
-        return
-    outputs, natives = trial.first.outputs, trial.reference.native
-    seen = list(compare_roughly(trial, outputs, natives, lambda reference: reference.envelope))
-    fits = max(trial.case.elements, *(native.numel() for native in natives.values())) <= ORACLE_ELEMENTS[current_mode()]
-    in_doubt = bool(seen) and isinstance(seen[-1], Gap)
-    if in_doubt and fits and not trial.envelope.torch_overflows():
-        yield from within_envelope(trial, trial.envelope, outputs, backward=False)
-    else:
-        yield from seen
+def _users_objection(trial: Trial, result: Any) -> AssertionError | None:
+    assert trial.subject.compare is not None
+    copies = {name: value.clone() if torch.is_tensor(value) else value for name, value in trial.values.items()}
+    args, kwargs = arguments_of(trial.first.slots, copies)
+    try:
+        with torch.no_grad():
+            if trial.subject.compare(result, trial.reference.result, *args, **kwargs) is False:
+                raise AssertionError("it returned False")
+    except AssertionError as error:
+        return error
+    return None
+
+
+def _users_resolution(trial: Trial, result: torch.Tensor) -> float | None:
+    """By halving. None if it does not even mind a result that is twice as large."""
+
+    def is_rejected(exponent: float) -> bool:
+        planted = tree_map(lambda x: x.detach() * (1 + 2**exponent) if x is result else x, trial.first.result)
+        return _users_objection(trial, planted) is not None
+
+    low, high = -64.0, 0.0
+    if not is_rejected(high):
+        return None
+    while high - low > 0.25:
+        middle = (low + high) / 2
+        low, high = (low, middle) if is_rejected(middle) else (middle, high)
+    return 2**high
 
 
 def results_pass_the_users_comparison(trial: Trial) -> Iterator[Seen]:
-    assert trial.subject.compare is not None
     yield gap(Check.GRADIENTS, Reason.OWN_COMPARISON)
     for run in (trial.first, *([trial.prepare(FINITE_POISON)] if trial.plan.repeat else [])):
         if run is not trial.first:
             run.forward()
-        copies = {name: value.clone() if torch.is_tensor(value) else value for name, value in trial.values.items()}
-        args, kwargs = arguments_of(run.slots, copies)
-        try:
-            with torch.no_grad():
-                if trial.subject.compare(run.result, trial.reference.result, *args, **kwargs) is False:
-                    raise AssertionError("it returned False")
-        except AssertionError as error:
+        if error := _users_objection(trial, run.result):
             yield Failure(Symptom.WRONG, f"compare raised {summary(error)}", place_of(user_frame(error)))
             return
+    for output, result in trial.first.live.items() if trial.plan.resolution else ():
+        if result.is_floating_point() and result.element_size() > 1 and result.numel():
+            trial.readings.resolutions[output] = _users_resolution(trial, result)
 
 
 def _zeros_would_pass(envelope: Envelope) -> bool | None:
-    if not envelope.samples:
-        envelope.sample()
-    zeros = {output: torch.zeros_like(value) for output, value in envelope.native.items() if value.numel()}
-    return all(bool(torch.le(*envelope.excess(*each)).all()) for each in zeros.items()) if zeros else None
+    pieces = [piece for piece in envelope.whole.values() if piece.native.numel()]
+    if pieces and not envelope.witnesses:
+        pieces[0].hear_another()
+    passes = (bool(torch.le(*piece.comparer.excess(torch.zeros_like(piece.native))).all()) for piece in pieces)
+    return all(passes) if pieces else None
 
 
 def within_envelope(trial: Trial, envelope: Envelope, results: MaybeResults, backward: bool) -> Iterator[Seen]:
     """The results of one pass against its envelope."""
     comparison = compare(envelope, results, haste=trial.haste)
-    trial.readings.noisy_runs += envelope.samples
-    yield from (remark(Reason.NO_NOISE_RULE, name) for name in sorted(envelope.ops_without_a_rule))
-    if envelope.used_plain_tolerance:
-        yield remark(Reason.OPAQUE_REFERENCE)
+    trial.readings.witnesses += envelope.witnesses
+    if trial.plan.stated:
+        trial.readings.witness_seconds += envelope.source.seconds
+    if envelope.is_black_box:
+        yield remark(Reason.BLACK_BOX)
     if comparison.is_open and backward:
         return
     if comparison.is_open:
         raise Inconclusive(remark(Reason.LEFT_OPEN))
-    if (mismatch := comparison.mismatch) and comparison.wrong is not None:
+    if mismatch := comparison.mismatch:
         if not trial.reference.is_random and _reference_does_the_same(trial, results, mismatch.output):
             yield remark(Reason.REFERENCE_SHARES_THE_FAULT)
             raise Inconclusive(remark(Reason.REFERENCE_SHARES_THE_FAULT))
         if trial.plan.low_bits:
-            trial.readings.ignores_low_bits = ignores_low_bits(trial, backward)
+            output = mismatch.output
+            got = comparable(envelope, results)[output]
+            trial.readings.narrow_types = narrow_types(trial, output, got, envelope.native[output])
         yield _traced(trial, envelope, results, mismatch, comparison.wrong)
         return
     if comparison.no_worse_than_torch:
         yield remark(Reason.NO_WORSE_THAN_TORCH)
     trial.readings.ratio = max(trial.readings.ratio, comparison.ratio)
+    if trial.plan.resolution:
+        trial.readings.resolutions |= resolutions(envelope, results)
     yield from _leans_no_way(trial, envelope, results, backward)
 
 
@@ -116,7 +134,7 @@ def _leans_no_way(trial: Trial, envelope: Envelope, results: MaybeResults, backw
 def _reference_does_the_same(trial: Trial, results: MaybeResults, output: Output) -> bool:
     """The envelope is made from contiguous tensors, and torch has faults of its own with other strides."""
     backward = output.role is Role.GRADIENT
-    if trial.case.layouts == {Layout.CONTIGUOUS} or (got := results[output]) is None:
+    if trial.case.layouts == {Layout.CONTIGUOUS} or trial.plan.large or (got := results[output]) is None:
         return False
     # Where torch's own offsets overflow it may end the process, and the kernel would be blamed.
     case = trial.case.with_args(lambda arg: arg.layout == Layout.FAR, layout=Layout.CONTIGUOUS)
@@ -133,14 +151,16 @@ def _reference_does_the_same(trial: Trial, results: MaybeResults, output: Output
 
 
 def _traced(
-    trial: Trial, envelope: Envelope, results: MaybeResults, mismatch: Mismatch, wrong: torch.Tensor
+    trial: Trial, envelope: Envelope, results: MaybeResults, mismatch: Mismatch, wrong: torch.Tensor | None
 ) -> Failure:
     """Tells a result that is wrong every time from one that depends on stale memory, on luck or on being the first."""
     output, backward = mismatch.output, mismatch.output.role is Role.GRADIENT
     plain = Failure(mismatch.symptom, backward=backward, mismatch=mismatch)
     explained = any(run.failures for run in trial.runs)
     if (
-        mismatch.absent
+        wrong is None
+        or mismatch.absent
+        or trial.plan.large
         or explained
         or trial.reference.is_random
         or trial.plan.values_only
@@ -154,37 +174,12 @@ def _traced(
     first, again, repoisoned = (comparable(envelope, each).get(output) for each in calls)
     if first is None or again is None or repoisoned is None or not first.dtype == again.dtype == repoisoned.dtype:
         return plain
-    raw = [each[output].reshape(wrong.shape) for each in (calls[0], calls[2])]  # type: ignore[union-attr]
-    if unwritten := memory.never_written(plain, wrong, *raw):
+    if unwritten := memory.never_written(plain, wrong, first, repoisoned):
         return unwritten
-    moved = (first.double() - again.double()).abs() > 4 * envelope.excess(output, first)[1]
+    first, again, repoisoned = map(comparable_form, (first, again, repoisoned))
+    moved = (first.double() - again.double()).abs() > 4 * envelope.whole[output].comparer.excess(first)[1]
     if current_mode() == "gpu" and (moved & wrong).any():
         return Failure(Symptom.UNSTEADY, mismatch=mismatch, by_chance=True)
     if memory.follows_the_poison(wrong, first, again, repoisoned):
         return Failure(Symptom.STALE_MEMORY, mismatch=mismatch, effect=plain)
     return plain
-
-
-def ignores_low_bits(trial: Trial, backward: bool) -> bool:
-    """Whether the mantissa bits that tf32 drops, of one input, change the reference's result and not the kernel's."""
-
-    def with_low_bits(tensor: torch.Tensor, low: int) -> torch.Tensor:
-        return ((bits(tensor) & ~_DROPPED_BY_TF32) | low).view(torch.float32).where(tensor != 0, tensor)
-
-    def results(values: dict[str, Any]) -> tuple[MaybeResults, MaybeResults]:
-        reference = Reference(trial.subject, trial.experiment, values)
-        upstream = {output: gradient for output, (gradient, _) in trial.upstream.items()} if backward else {}
-        return trial.again(backward, values=values), reference.gradients(upstream) if backward else reference.native
-
-    for name in (arg.name for arg in trial.case.tensors if arg.dtype == "float32"):
-        # Under half a step, so that rounding drops them just as truncation does.
-        pair = (results({**trial.values, name: with_low_bits(trial.values[name], low)}) for low in (0, 0x0FFF))
-        (ours, theirs), (ours_moved, theirs_moved) = pair
-        if any(_same(ours, ours_moved, each) and not _same(theirs, theirs_moved, each) for each in theirs):
-            return True
-    return False
-
-
-def _same(first: MaybeResults, second: MaybeResults, output: Output) -> bool:
-    one, other = first.get(output), second.get(output)
-    return one is not None and other is not None and same_bits(one, other)

@@ -45,6 +45,7 @@ def register(commands: Any) -> None:
         flag("--fixed-shapes", help="keep to the shapes of the example inputs")
         flag("--sanitize", help="on a GPU, rerun some cases under compute-sanitizer")
         flag("--allow-torch", help="a solution may pass though it launches no kernel of its own")
+        flag("--allow-smaller", help="smaller inputs may stand in for stated ones that are too large to judge here")
         flag("--deterministic", help="every call must give the same bits")
         add("--batch-invariant", metavar="AXIS", help="a row must give the same bits whatever else is on that axis")
         add("--overwrites", action="extend", nargs="+", metavar="ARG", help="arguments that the kernel may destroy")
@@ -80,6 +81,7 @@ def _options(arguments: argparse.Namespace) -> Options:
         "fixed_shapes",
         "sanitize",
         "allow_torch",
+        "allow_smaller",
         "fail_on",
         "time",
         "deterministic",

@@ -19,7 +19,7 @@ from verify.model.regimes import NORMAL
 
 Listed = Iterator[Case | Experiment]  # a bare case gets the plain plan
 
-_REPEAT, _ROUGH = Plan(repeat=True), Plan(rough=True)
+_REPEAT, _LARGE = Plan(repeat=True), Plan(large=True)
 _SMALL = (5, 7, 3, 6, 4, 2)
 _ROUND = (32, 64, 16, 8, 8, 8)
 _RAGGED = (67, 131, 37, 9, 5, 3)
@@ -36,8 +36,8 @@ _PAST_GRID = 70_001  # past the 65,535 blocks of a grid's y and z, and past 48 K
 _PAST_BLOCK = 2**20 + 1  # past Triton's largest block
 # Rows, columns and depth: aligned for tensor cores, and more tiles of 128 x 256 than a GPU has multiprocessors.
 _MANY_TILES = (2296, 2568, 72)
-# In elements. Fixed axes make a long case large: up to the first limit it is judged in full, then only roughly.
-_MOST_JUDGED, _MOST_ROUGH = 2**17 + 2**14, 2**25 + 2**22
+# In elements. Fixed axes make a long case large: past the first limit it gets a single call.
+_MOST_PLAIN, _MOST_LARGE = 2**17 + 2**14, 2**25 + 2**22
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class _Lister:
         allowed = {name: size for name, size in odd.items() if ranges[name].nearest(size) == size}
         return self.signature.resolve(case.resized(allowed))
 
-    def along(self, name: str, size: int, others: int, room: int = _MOST_JUDGED) -> Case:
+    def along(self, name: str, size: int, others: int, room: int = _MOST_PLAIN) -> Case:
         case = self.sized((others,))
         return self.signature.capped(case.resized({name: size}), max(4 * size, room), keep=name)
 
@@ -235,7 +235,7 @@ class _Lister:
         """Many tiles along one axis and a few along another, where tiles are dealt out in groups."""
         thin = self.sized((3,)).with_tensors(grad=False)
         for tall, wide in itertools.islice(itertools.permutations(reversed(thin.sizes), 2), 6):
-            yield self.signature.capped(thin.resized({tall: 1100, wide: 133}), 2 * _MOST_JUDGED)
+            yield self.signature.capped(thin.resized({tall: 1100, wide: 133}), 2 * _MOST_PLAIN)
 
     def products(self) -> Iterator[Case]:
         """Where two inputs share an axis and each has one of its own: a block that stays resident takes more tiles."""
@@ -259,9 +259,9 @@ class _Lister:
             if length == _PAST_GRID:  # sparse values show a dropped term, and dense ones a scale that is slightly off
                 yield case.with_tensors(regime=NORMAL, grad=False)
             if length == _PAST_GRID and name not in self.signature.looped and case.sizes[name] < 2**16:
-                whole = self.along(name, length, 1, _MOST_ROUGH).with_tensors(grad=False)
+                whole = self.along(name, length, 1, _MOST_LARGE).with_tensors(grad=False)
                 if whole.sizes[name] >= 2**16:
-                    yield Experiment(whole, _ROUGH)
+                    yield Experiment(whole, _LARGE)
 
     def long_ties(self) -> Iterator[Case]:
         """Equal candidates in blocks far apart, where a second stage must pick the first of them."""
@@ -279,7 +279,7 @@ class _Lister:
             rows = (2**31 + 2**22) * 1024 // max(wide.elements, 1)
             case = self.signature.resolve(wide.resized({first: rows}))
             if 2**31 < case.elements < 2**31 + 2**26 and (first == second or rows < 2**21):
-                yield Experiment(case, _ROUGH)
+                yield Experiment(case, _LARGE)
                 return
 
     def huge_backward(self) -> Listed:

@@ -25,6 +25,7 @@ from verify.model.options import Options
 from verify.model.reach import Reach
 from verify.model.remarks import Remark
 from verify.model.target import Origin
+from verify.modes.device import current_mode
 from verify.ops import contract_of
 from verify.oracle.comparers.base import Precision
 from verify.trial.patches import Patches
@@ -171,11 +172,12 @@ def subject_of(definition: Definition, options: Options, memo: Memo) -> Subject:
     )
     forms = _forms(definition)
     inputs = _inputs(definition, forms, reference, state, options, memo)
-    if (least := inputs.signature.blank().elements) > _MOST_FIXED_ELEMENTS:
+    least, is_stated = inputs.signature.blank().elements, bool(inputs.signature.example or definition.workloads)
+    if least > _MOST_FIXED_ELEMENTS and not is_stated:
         raise UsageError(
             f"the smallest case has {least:,} elements in one tensor; the limit is {_MOST_FIXED_ELEMENTS:,}"
         )
-    if len(forms) == 1:
+    if len(forms) == 1 and (least <= _MOST_FIXED_ELEMENTS or current_mode() == "gpu"):
         inputs = with_its_habits(inputs, reference)
     if inputs.signature.example:
         inputs = with_its_spelling(inputs, forms[0])

@@ -17,7 +17,7 @@ from verify.memory.hollow import Hollow
 from verify.model.case import Case
 from verify.model.dtypes import dtype_name
 from verify.model.layouts import Layout
-from verify.model.outcome import ORACLE_ELEMENTS
+from verify.model.outcome import MOST_EMULATED
 from verify.modes.device import current_mode, device_name
 from verify.trial.subject import Callee, FullSize, Subject
 
@@ -51,7 +51,7 @@ def with_full_size(subject: Subject, stated: StatedModules) -> Subject:
     choices = {(1, name): (value,) for name, value in values.items() if name not in given}
 
     def build() -> Subject:
-        is_hollow = current_mode() == "cpu" and signature.weight(signature.resolve(case)) > ORACLE_ELEMENTS["cpu"]
+        is_hollow = current_mode() == "cpu" and signature.weight(signature.resolve(case)) > MOST_EMULATED
         with Hollow() if is_hollow else contextlib.nullcontext():
             kernel, reference = (module.to(device_name()) for module in stated.build())
         ours = Callee(kernel, patches=subject.kernel.patches, carried=carried_tensors(kernel, reference))

@@ -130,4 +130,5 @@ def load(
         notes=tuple(notes),
         is_solution=definition.is_solution,
         memo=memo,
+        has_own_comparison=subject.compare is not None,
     )

@@ -24,3 +24,4 @@ class Loaded:
     has_cuda: bool = False  # loading it has built CUDA source, which no script can run without a GPU
     memo: Memo = field(default_factory=Memo)
     slow_imports: tuple[str, ...] = ()  # modules that later workers had better start with
+    has_own_comparison: bool = False

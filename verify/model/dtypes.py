@@ -18,7 +18,6 @@ class DType:
     numbers: Numbers
     bytes: int
     aliases: tuple[str, ...] = ()
-    plain_tolerance: tuple[float, float] | None = None  # rtol and atol, for an op that has no noise rule
 
     @property
     def is_float(self) -> bool:
@@ -35,10 +34,10 @@ class DType:
 
 # Plainest first: a failing case shrinks toward the start.
 _TABLE = (
-    DType("float32", Numbers.FLOAT, 4, ("fp32", "f32", "float"), (1.3e-6, 1e-5)),
-    DType("float64", Numbers.FLOAT, 8, ("fp64", "f64", "double"), (1e-7, 1e-7)),
-    DType("float16", Numbers.FLOAT, 2, ("fp16", "f16", "half"), (1e-3, 1e-5)),
-    DType("bfloat16", Numbers.FLOAT, 2, ("bf16",), (1.6e-2, 1e-5)),
+    DType("float32", Numbers.FLOAT, 4, ("fp32", "f32", "float")),
+    DType("float64", Numbers.FLOAT, 8, ("fp64", "f64", "double")),
+    DType("float16", Numbers.FLOAT, 2, ("fp16", "f16", "half")),
+    DType("bfloat16", Numbers.FLOAT, 2, ("bf16",)),
     DType("float8_e4m3fn", Numbers.FLOAT, 1, ("e4m3", "fp8_e4m3")),
     DType("float8_e5m2", Numbers.FLOAT, 1, ("e5m2", "fp8_e5m2")),
     DType("float8_e4m3fnuz", Numbers.FLOAT, 1),

@@ -21,11 +21,13 @@ class Mismatch:
     index: tuple[int, ...]
     got: float
     expected: float
-    tolerance: float | None  # None after a rough comparison with torch's own result
+    tolerance: float
     wrong: int = 0  # elements
     total: int = 0
     error_map: ErrorMap = ()
     absent: bool = False  # the gradient is None, and so counts as zeros
+    in_common: float = 0.0  # the share by which a whole stretch is too large, where that is what fails
+    of_the_norm: float = math.inf  # the largest error, over the largest element
 
     @property
     def symptom(self) -> Symptom:

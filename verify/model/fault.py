@@ -12,6 +12,7 @@ from verify.model.reach import Reach
 class Cause:
     factors: tuple[Factor, ...] = ()
     partial: bool = False  # without its factors this error goes, but the case fails in another way
+    narrow_type: str = ""  # in which the kernel computes, though its inputs are wider
 
     @property
     def needs(self) -> frozenset[Need]:

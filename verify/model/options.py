@@ -14,7 +14,7 @@ from verify.model.symptoms import Check, checks_named
 DEFAULT_EXAMPLES = 200
 DEFAULT_TIMEOUT = 30.0
 MOST_EXAMPLES = 100_000
-_FLAGS = ("strict", "fixed_shapes", "sanitize", "allow_torch", "deterministic")
+_FLAGS = ("strict", "fixed_shapes", "sanitize", "allow_torch", "allow_smaller", "deterministic")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Options:
     fixed_shapes: bool | None = None
     sanitize: bool | None = None
     allow_torch: bool | None = None
+    allow_smaller: bool | None = None
     deterministic: bool | None = None
     batch_invariant: str | None = None  # an axis
     fail_on: Reach | None = None

@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from verify.model.failure import Failure, Key
+from verify.model.outputs import Output
 from verify.model.remarks import Gap, Remark
 from verify.model.symptoms import Check
 
 BIAS_LIMIT = 0.1  # ulps
-ORACLE_ELEMENTS = {"cpu": 2**23, "gpu": 2**27}  # by mode: the oracle holds a dozen float64 copies
+COARSEST_RESOLUTION = 0.1  # of a pass
+LARGE_FROM = {"cpu": 2**23, "gpu": 2**27}  # elements, by mode: the checks hold a dozen copies of a smaller case
+MOST_EMULATED = 2**27  # elements of a stated case, whose oracle then takes up to about a minute
+STATED_SECONDS = 60.0  # nominal, that a launch of a stated case may take to emulate
 
 Seen = Failure | Gap | Remark  # what a check yields
 
@@ -49,9 +53,11 @@ class Readings:
     own_stores: bool | None = None  # and what it stored reaches the result
     can_be_emulated: bool = False  # the target has CUDA source or a Triton kernel
     skipped_compiled_code: bool = False  # a function ran eagerly that torch.compile would have compiled
-    ignores_low_bits: bool | None = None
+    narrow_types: tuple[str, ...] = ()  # that a wrong result shows signs of, the narrowest first
+    resolutions: dict[Output, float | None] = field(default_factory=dict)
     picks: bool = False  # the reference picks among elements, as argmax does, so ties matter
-    noisy_runs: int = 0  # of the reference: most of what a judgement costs
+    witnesses: int = 0  # most of what a judgement costs
+    witness_seconds: float = 0.0  # nominal, of one for each pass
     digest: int | None = None  # of the inputs. Cases that share one count once
 
 

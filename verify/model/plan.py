@@ -26,7 +26,8 @@ class Plan:
     bias: bool = False  # a lean to one side is a failure, where it is otherwise only measured
     other_configs: bool = False  # if the result is wrong, see whether another autotune config is right
     provenance: bool = False  # see whether the stores of a kernel of the target's own reach the result
-    low_bits: bool = False  # see whether the result ignores the bits of an input that tf32 drops
+    low_bits: bool = False  # if the result is wrong, see whether it was computed in a narrower type
+    resolution: bool = False  # if it is right, measure how small an error would have shown
     # The user's own inputs.
     stated: bool = False  # the kernel must take them: asking for more memory than any card has is a failure
     own_weights: bool = False  # each module keeps the parameters that it was built with
@@ -34,7 +35,7 @@ class Plan:
     unbudgeted: bool = False  # emulate each launch in full, at up to twenty times the usual cost
     values_only: bool = False  # ask only whether the result is right, and not why it is wrong
     accesses_only: bool = False  # ask only about stray accesses and races, and emulate dear launches in part
-    rough: bool = False  # the case is too large for the oracle, so compare loosely with torch
+    large: bool = False  # there is no room for copies or further calls: judge one call and its backward pass
     hollow: bool = False  # too large to emulate: launch it on untouched memory, for limits and bounds alone
     # The tolerance and the mode.
     forgive_tf32: bool = False
@@ -56,5 +57,5 @@ class Experiment:
         return Experiment(self.case, replace(self.plan, **changes))
 
     @property
-    def is_rough_backward(self) -> bool:
-        return self.plan.rough and self.case.wants_gradients
+    def is_large_backward(self) -> bool:
+        return self.plan.large and self.case.wants_gradients

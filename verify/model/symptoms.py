@@ -120,6 +120,9 @@ class Symptom(enum.StrEnum):
     NEITHER_VALUE = "neither value", Check.RANDOM
     ANOTHER_MASK = "another mask", Check.RANDOM
     KEEP_RATE = "rate", Check.RANDOM
+    OUTSIDE_THE_SUPPORT = "support", Check.RANDOM
+    UNFAIR_SAMPLES = "samples", Check.RANDOM
+    OTHER_DISTRIBUTION = "distribution", Check.RANDOM
     DEPENDENT_POSITIONS = "positions", Check.RANDOM
     DEPENDENT_CALLS = "calls", Check.RANDOM
     DEPENDENT_SEEDS = "seeds", Check.RANDOM
@@ -138,6 +141,9 @@ POOLED = frozenset(
     {
         Symptom.BIAS,
         Symptom.KEEP_RATE,
+        Symptom.OUTSIDE_THE_SUPPORT,
+        Symptom.UNFAIR_SAMPLES,
+        Symptom.OTHER_DISTRIBUTION,
         Symptom.DEPENDENT_POSITIONS,
         Symptom.DEPENDENT_CALLS,
         Symptom.DEPENDENT_SEEDS,

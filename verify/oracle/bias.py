@@ -6,19 +6,23 @@ from verify.model.outputs import Output
 from verify.oracle.envelope import Envelope
 from verify.oracle.formats import ulp
 
+_LEAST = 24  # elements
 _SHARP = 16  # ulps of tolerance. Past it terms have cancelled, and what is left may lean in any correct kernel
 
 
 def bias(envelope: Envelope, output: Output, got: torch.Tensor) -> float | None:
     """How far a half-precision result leans away from zero, in ulps, beyond what torch's does."""
-    native, exact = envelope.native[output], envelope.exact[output]
+    native = envelope.native[output]
     if envelope.precision.fixed or native.dtype not in (torch.float16, torch.bfloat16) or got.dtype != native.dtype:
         return None
-    info = torch.finfo(native.dtype)
+    if output not in envelope.whole or got.numel() < _LEAST:
+        return None
+    piece, info = envelope.whole[output], torch.finfo(native.dtype)
+    exact = piece.exact
     usable = (exact.abs() > info.tiny) & (exact.abs() < info.max) & got.isfinite() & native.isfinite()
-    usable &= envelope.excess(output, got)[1] <= _SHARP * ulp(exact.abs().nan_to_num(0), native.dtype)
+    usable &= piece.comparer.excess(got)[1] <= _SHARP * ulp(exact.abs().nan_to_num(0), native.dtype)
     exact = exact[usable]
-    if exact.numel() < 24 or exact[:256].unique().numel() < 16:  # one repeated value rounds the same way each time
+    if exact.numel() < _LEAST or exact[:256].unique().numel() < 16:  # one repeated value rounds the same way each time
         return None
     rounded, step = exact.to(native.dtype).double(), ulp(exact, native.dtype) * exact.sign()
     ours, torchs = (float(((x[usable].double() - rounded) / step).clamp(-1, 1).mean()) for x in (got, native))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -11,21 +11,29 @@ from verify.model.failure import ErrorMap, Failure, Mismatch
 from verify.model.outputs import Output, Role
 from verify.model.plan import Haste
 from verify.model.symptoms import Symptom
-from verify.oracle.envelope import Envelope, Results
+from verify.oracle.comparers.leaning import Lean
+from verify.oracle.envelope import Envelope, Piece, Results
 from verify.oracle.formats import comparable_form
+from verify.oracle.stand_ins import SURELY_INFINITE, with_stand_ins
+from verify.torch_private import without_function_modes
 
 MaybeResults = Mapping[Output, torch.Tensor | None]  # a gradient can be None
 
-_BEYOND_TORCH = 1.5  # how much further out than torch a kernel may be, where torch itself is outside
-# So many noisy runs in, an error of so many tolerances is seldom covered by further ones.
-_HASTY_LIMITS = ((2, 1e30), (4, 64), (6, 4), (10, 2), (16, 1.5), (28, 1.2))
+_BEYOND_TORCH = 1.25  # how much further out than torch a kernel may be, where torch itself is outside
+_MARGINAL = 16  # tolerances
+# So many witnesses in, further ones will not cover an error of so many tolerances that a quarter of the elements have,
+# or that a stretch has in common. Where a value can jump, it takes three times as many.
+_SURE = ((8, 8), (16, 3), (32, 1.5))
+_FAR_OUT = 128  # times those, for a single element
+# The same for one element, where a failure will be confirmed.
+_HASTY = ((2, 1e30), (4, 64), (6, 4), (10, 2), (16, 1.5), (28, 1.2))
 _MAP_SIZE = (24, 48)
 
 
 @dataclass(frozen=True)
 class Comparison:
     mismatch: Mismatch | None = None
-    wrong: torch.Tensor | None = None  # true at each wrong element of the mismatch's output
+    wrong: torch.Tensor | None = None  # true at each wrong element of the mismatch's output, unless that is vast
     ratio: float = 0.0  # the worst error, in tolerances
     no_worse_than_torch: bool = False  # it is outside the envelope, and passes for this reason alone
     is_open: bool = False  # it is outside, but so may any other way for ties to fall be
@@ -60,86 +68,144 @@ def unlike(got: Results, native: Results) -> Iterator[Failure]:
 def comparable(envelope: Envelope, results: MaybeResults) -> dict[Output, torch.Tensor]:
     """The results in the reference's shapes. One with another count of elements is left to `unlike`."""
     return {
-        output: torch.zeros_like(native)
+        output: native.new_zeros(()).expand(native.shape)
         if got is None
-        else comparable_form(got).reshape(native.shape).to(native.device)
+        else got.reshape(native.shape).to(native.device)
         for output, native in envelope.native.items()
         if output in results and ((got := results[output]) is None or got.numel() == native.numel())
     }
 
 
-def compare(
-    envelope: Envelope, results: MaybeResults, *, haste: Haste = Haste.NONE, trust_torch: bool = False
-) -> Comparison:
-    """Up to the first output that is wrong.
+def compare(envelope: Envelope, results: MaybeResults, *, haste: Haste = Haste.NONE) -> Comparison:
+    """Up to the first output that is wrong."""
+    with without_function_modes(), torch.no_grad():
+        if not envelope.is_following(shaped := comparable(envelope, results)):
+            envelope.follow(shaped)
+        return _compared(envelope, shaped, results, haste)
 
-    `trust_torch` passes an element within one ulp of torch's own unseen, for sizes at which each noisy run takes long.
-    """
+
+def _compared(envelope: Envelope, shaped: Results, results: MaybeResults, haste: Haste) -> Comparison:
     ratio, no_worse_than_torch = 0.0, False
-    if not envelope.is_following(shaped := comparable(envelope, results)):
-        envelope.follow(shaped)
     for output, got in shaped.items():
-        judged = _in_doubt(envelope, output, got, trust_torch)
-        each = _compare_one(envelope, output, got, judged, haste, absent=results[output] is None)
-        if each.mismatch:
-            return Comparison(is_open=True) if envelope.depends_on_open_ties(output) else each
-        ratio, no_worse_than_torch = max(ratio, each.ratio), no_worse_than_torch or each.no_worse_than_torch
+        if not envelope.precision.fixed and got.element_size() > 1 and got.equal(envelope.native[output]):
+            continue
+        for piece in envelope.pieces(output):
+            each = _compare_piece(piece, comparable_form(piece.of(got)), haste)
+            if each.mismatch and envelope.depends_on_open_ties(piece):
+                return Comparison(is_open=True)
+            if each.mismatch:
+                return replace(each, mismatch=replace(each.mismatch, absent=results[output] is None))
+            ratio, no_worse_than_torch = max(ratio, each.ratio), no_worse_than_torch or each.no_worse_than_torch
     return Comparison(ratio=ratio, no_worse_than_torch=no_worse_than_torch)
 
 
-def _in_doubt(envelope: Envelope, output: Output, got: torch.Tensor, trust_torch: bool) -> torch.Tensor:
-    native = envelope.native[output]
-    if envelope.precision.fixed:
-        doubtful = torch.ones_like(native, dtype=torch.bool)
+def _in_doubt(piece: Piece, got: torch.Tensor) -> torch.Tensor:
+    if piece.envelope.precision.fixed:
+        doubtful = torch.ones_like(got, dtype=torch.bool)
     else:
-        doubtful = (got != native) & ~(got.isnan() & native.isnan())
-        doubtful &= ~envelope.are_limits(output, got)
-        if trust_torch and got.is_floating_point():
-            doubtful &= ~((got - native).abs_() <= native.abs().nan_to_num_(0, 0, 0) * torch.finfo(got.dtype).eps)
-    # A gradient that is not finite is an accident of torch's formula.
-    return doubtful & envelope.exact[output].isfinite() if output.role is Role.GRADIENT else doubtful
+        doubtful = (got != piece.native) & ((got == got) | (piece.native == piece.native))
+    return _without_accidents(piece, got, doubtful) if doubtful.any() else doubtful
 
 
-def _ratios(envelope: Envelope, output: Output, got: torch.Tensor, judged: torch.Tensor) -> torch.Tensor:
-    error, tolerance = envelope.excess(output, got)
+def _without_accidents(piece: Piece, got: torch.Tensor, judged: torch.Tensor) -> torch.Tensor:
+    """Without the elements that the reference's formula alone has spoiled."""
+    if not got.is_floating_point() or piece.exact.sum().isfinite():
+        return judged
+    if piece.output.role is Role.GRADIENT:
+        return judged & piece.exact.isfinite()
+    kept_out = judged & ~piece.exact.isfinite() & ~got.isnan() & (got != piece.exact)
+    had_stand_ins = False
+    for other in with_stand_ins(piece.envelope) if kept_out.any() else ():
+        finite, had_stand_ins = Piece(other, piece.output, piece.box), True
+        finite.exact = finite.exact.where(finite.exact.abs() < SURELY_INFINITE, finite.exact * math.inf)
+        kept_out &= _after_witnesses(finite, got, kept_out, Haste.NONE, may_lean=True)[0] <= 1
+        if not kept_out.any():
+            break
+    return judged & ~kept_out if had_stand_ins else judged
+
+
+def _ratios(piece: Piece, got: torch.Tensor, judged: torch.Tensor) -> torch.Tensor:
+    error, tolerance = piece.comparer.excess(got)
     return (error / tolerance).nan_to_num_(0, math.inf).masked_fill_(~judged, 0)
 
 
-def _is_hopeless(ratios: torch.Tensor, samples: int, haste: Haste) -> bool:
-    """A kink flips in about half of the noisy runs, so a few elements far out prove little; a great many do."""
-    if haste is Haste.NONE:
-        return samples >= 6 and int((ratios > 16).sum()) >= max(16, ratios.numel() // 4)
+def _is_hopeless(piece: Piece, ratios: torch.Tensor, lean: Lean | None, haste: Haste) -> bool:
+    """A jump shows in only some witnesses, so a few elements far out prove little. A great many do."""
+    worst, heard, jumps = float(ratios.max()), piece.witnesses, piece.envelope.jumps or piece.envelope.is_black_box
     if haste is Haste.GLANCE:
-        return samples >= 3
-    worst = float(ratios.max())
-    return any(samples >= least and worst > ratio for least, ratio in _HASTY_LIMITS)
+        return heard >= 3
+    if haste is Haste.SOME:
+        return any(heard >= least and max(worst, lean.beyond if lean else 0) > ratio for least, ratio in _HASTY)
+    limit = min((ratio for least, ratio in _SURE if heard >= least * (3 if jumps else 1)), default=math.inf)
+    if (lean and lean.beyond > limit) or (not jumps and _FAR_OUT * limit < worst < math.inf):
+        return True
+    return int((ratios > limit).sum()) >= max(16, ratios.numel() // 4)
 
 
-def _compare_one(
-    envelope: Envelope, output: Output, got: torch.Tensor, judged: torch.Tensor, haste: Haste, absent: bool
-) -> Comparison:
-    """Make noisy runs until every element is covered."""
-    if not judged.any():
+def _after_witnesses(
+    piece: Piece, got: torch.Tensor, judged: torch.Tensor, haste: Haste, may_lean: bool = False
+) -> tuple[torch.Tensor, Lean | None]:
+    """Hears witnesses until they cover every element and every stretch, or until no more could."""
+    while True:
+        ratios = _ratios(piece, got, judged)
+        is_covered = float(ratios.max()) <= 1
+        may_show = not may_lean and piece.witnesses and (is_covered or piece.witnesses >= _SURE[0][0])
+        lean = piece.comparer.lean(got) if may_show else None
+        if (is_covered and lean is None) or _is_hopeless(piece, ratios, lean, haste):
+            return ratios, lean
+        if not sum(piece.hear_another() for _ in range(min(max(piece.witnesses // 4, 1), 8))):
+            return ratios, lean
+
+
+def _torch_is_outside(piece: Piece) -> bool:
+    native = piece.native
+    is_outside = _ratios(piece, native, native.isfinite() & piece.exact.isfinite()).max() > 1
+    return bool(is_outside) or piece.comparer.lean(native) is not None
+
+
+def _compare_piece(piece: Piece, got: torch.Tensor, haste: Haste) -> Comparison:
+    if not (judged := _in_doubt(piece, got)).any():
         return Comparison()
-    while (worst := float((ratios := _ratios(envelope, output, got, judged)).max())) > 1:
-        wanted = min(max(envelope.samples // 3, 1), 8)
-        if _is_hopeless(ratios, envelope.samples, haste) or not sum(envelope.sample() for _ in range(wanted)):
-            break
-    else:
+    ratios, lean = _after_witnesses(piece, got, judged, haste)
+    if (worst := float(ratios.max())) <= 1 and lean is None:
         return Comparison(ratio=worst)
-    native, exact = envelope.native[output], envelope.exact[output]
-    if not envelope.precision.fixed and not envelope.comparers[output].needs_noise:
-        torch_worst = float(_ratios(envelope, output, native, native.isfinite() & exact.isfinite()).max())
-        if 1 < torch_worst < math.inf and worst <= _BEYOND_TORCH * torch_worst:
+    if not (piece.comparer.needs_witnesses or piece.envelope.precision.fixed) and _torch_is_outside(piece):
+        torchs = torch.lerp(piece.exact, piece.native.double(), _BEYOND_TORCH)
+        piece.comparer.allow(torchs.where(torchs.isfinite(), piece.exact))
+        ratios, lean = _ratios(piece, got, judged), piece.comparer.lean(got)
+        if float(ratios.max()) <= 1 and lean is None:
             return Comparison(ratio=1.0, no_worse_than_torch=True)
-    index = tuple(int(i) for i in torch.unravel_index(ratios.argmax(), ratios.shape))
-    expected, wrong = exact[index], ratios > 1
-    if native.is_floating_point() and expected.to(native.dtype).isinf():
-        expected = expected.to(native.dtype)
-    tolerance = float(envelope.excess(output, got)[1][index])
-    counts = int(wrong.sum()), wrong.numel()
-    mismatch = Mismatch(output, index, got[index].item(), expected.item(), tolerance, *counts, error_map(wrong), absent)
-    return Comparison(mismatch, wrong, worst)
+    return _mismatch(piece, got, ratios, lean)
+
+
+def _mismatch(piece: Piece, got: torch.Tensor, ratios: torch.Tensor, lean: Lean | None) -> Comparison:
+    wrong, worst, exact = ratios > 1, float(ratios.max()), piece.exact
+    if lean is not None and worst > 1 and int(wrong.sum()) < len(lean.places) and worst < _MARGINAL:
+        worst = 1.0  # the stretch is the surer sign
+    if lean is not None and worst <= 1:
+        wrong = torch.zeros(got.numel(), dtype=torch.bool, device=got.device).index_fill_(0, lean.places, True)
+        wrong, place, worst = wrong.view(got.shape), lean.places[0], abs(lean.share) / lean.allowed
+    else:
+        place, lean = ratios.argmax(), None
+    at = tuple(int(i) for i in torch.unravel_index(place, ratios.shape))
+    expected = exact[at]
+    if piece.native.is_floating_point() and expected.to(piece.native.dtype).isinf():
+        expected = expected.to(piece.native.dtype)
+    tolerance = lean.allowed * abs(float(expected)) if lean else float(piece.comparer.excess(got)[1][at])
+    index, is_whole = (
+        tuple(i + start for i, (start, _) in zip(at, piece.box, strict=True)),
+        piece.output in piece.envelope.whole,
+    )
+    counts, picture = (int(wrong.sum()), wrong.numel()), error_map(wrong) if is_whole else ()
+    mismatch = Mismatch(piece.output, index, got[at].item(), expected.item(), tolerance, *counts, picture)
+    mismatch = replace(mismatch, in_common=lean.share if lean else 0.0, of_the_norm=_of_the_norm(got, exact))
+    return Comparison(mismatch, wrong if is_whole else None, worst)
+
+
+def _of_the_norm(got: torch.Tensor, exact: torch.Tensor) -> float:
+    if not got.is_floating_point():
+        return math.inf
+    return float(((got - exact).abs_().max() / exact.abs().max()).nan_to_num(math.inf, math.inf))
 
 
 def error_map(wrong: torch.Tensor) -> ErrorMap:

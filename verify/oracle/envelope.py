@@ -1,130 +1,220 @@
-"""The envelope: the float64 results of a reference, and noisy ones that show how far rounding can move them."""
+"""The envelope: the float64 results of a reference, and how far from them its witnesses land."""
 
-import contextlib
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from verify.errors import raise_if_out_of_memory
-from verify.model.outputs import Output, Role
+from verify.model.outputs import Output
 from verify.oracle.comparers import comparer_for
-from verify.oracle.comparers.base import Expected, Precision
-from verify.oracle.formats import coarsest, comparable_form, is_8_bit_float
-from verify.oracle.noise import Noisy
-from verify.oracle.selection import Imposing, Selections, spread_of
-from verify.oracle.widening import AsInAPlainRun, Widened, widen
+from verify.oracle.comparers.base import Comparer, Expected, Precision
+from verify.oracle.formats import coarsest, comparable_form, is_8_bit_float, is_near, roundoff, widen
+from verify.oracle.tape.graph import Decision
+from verify.oracle.tape.kinds import JUMPS, PICKS, TO_CODES, Kind, holds_floats
+from verify.oracle.tape.sizes import most_at_once, slice_size
+from verify.oracle.tape.slices import Box, boxes_of, bytes_held, part, whole_box
+from verify.oracle.witnesses.black_box import BlackBox
+from verify.oracle.witnesses.source import Compute, Convert, Results, Source, Testimony
+from verify.oracle.witnesses.traced import Trace, Traced, trace_of
+from verify.oracle.witnesses.witness import Formats
 
-Results = Mapping[Output, torch.Tensor]
-Convert = Callable[[torch.Tensor], torch.Tensor]
-# Runs the reference on fresh copies of the inputs, each passed through the given conversion first.
-Compute = Callable[[Convert], Results]
+__all__ = ["Compute", "Convert", "Envelope", "Piece", "Results"]
 
-SAMPLES = 64
-# Rounding large scores to a half type can wipe out a small weight in every run, and with it the errors that a kernel
-# with float32 scores makes in that weight's terms. These further runs keep the scores.
-_FUSED_SAMPLES = 16
-_NEARLY_INFINITE = 1e100
-
-
-@contextlib.contextmanager
-def _in_float64(mode: Widened) -> Iterator[None]:
-    # Fused attention is one opaque op; its plain spelling has a rule for every step.
-    with sdpa_kernel(SDPBackend.MATH), AsInAPlainRun(mode), mode:
-        yield
+WITNESSES = 64
+_FAR_APART = 2**-16  # of the largest element
+_HELD_VALUES = 6  # of the largest that the oracle makes, for the witnesses of a result that is judged in pieces
 
 
-def _made_finite(tensor: torch.Tensor) -> torch.Tensor:
-    wide = widen(tensor)
-    is_float64 = wide.is_floating_point() and wide.element_size() == 8  # `dtype` gives the one that it stands for
-    return wide.clamp(-_NEARLY_INFINITE, _NEARLY_INFINITE) if is_float64 else wide
+class Piece:
+    """A result, or a box of one that is too large to judge at once."""
 
+    def __init__(self, envelope: "Envelope", output: Output, box: Box) -> None:
+        self.envelope, self.output, self.box = envelope, output, box
+        self.native = comparable_form(self.of(envelope.native[output]))
+        self.witnesses = 0
 
-def _shapes(results: Results) -> dict[Output, torch.Size]:
-    return {output: value.shape for output, value in results.items()}
+    def of(self, result: torch.Tensor) -> torch.Tensor:
+        return result if self.box == whole_box(result.shape) else part(result, self.box)
 
+    def within(self, testimony: Testimony) -> torch.Tensor:
+        return widen(comparable_form(part(testimony.results[self.output], self.box))).to(self.native.device)
 
-def _comparable(results: Results) -> dict[Output, torch.Tensor]:
-    return {output: comparable_form(value) for output, value in results.items()}
+    @functools.cached_property
+    def exact(self) -> torch.Tensor:
+        return self.within(self.envelope.exact)
+
+    @functools.cached_property
+    def comparer(self) -> Comparer:
+        return comparer_for(self.envelope.expected(self))
+
+    def hear(self, testimony: Testimony | None) -> None:
+        self.witnesses += 1
+        if testimony is not None and (self.comparer.needs_witnesses or not self.envelope.precision.fixed):
+            self.comparer.allow(self.within(testimony))
+
+    def hear_another(self) -> bool:
+        """Widen the tolerance by one more witness. False when there are no more to be had."""
+        if self.witnesses >= WITNESSES or (self.envelope.precision.fixed and not self.comparer.needs_witnesses):
+            return False
+        number = self.witnesses
+        testimony = self.envelope.witness(number)
+        if self.witnesses == number:
+            self.hear(testimony)
+        return True
 
 
 class Envelope:
-    """Noisy runs are made only as they are needed."""
+    """Neither the float64 results nor a witness is computed until it is needed."""
 
     def __init__(
-        self,
-        compute: Compute,
-        native: Results,
-        inputs: Iterable[torch.dtype],
-        precision: Precision,
-        imposed: Mapping[int, torch.Tensor] | None = None,
+        self, compute: Compute, trace: Trace | None, inputs: Iterable[torch.dtype], precision: Precision
     ) -> None:
-        """`imposed` are picks to make in place of the reference's own, as `follow` has found them."""
-        self.precision, self.imposed = precision, dict(imposed or {})
-        self.ops_without_a_rule: set[str] = set()
-        self.used_plain_tolerance = False  # for the reference as a whole, as it could not be followed
-        self._compute, self._inputs = compute, list(inputs)
-        self._dtypes = {output: value.dtype for output, value in native.items()}
-        self.native = _comparable(native)
-        self._begin()
-        self._returns, self._followed = self._returned_picks(), dict[Output, torch.Tensor]()
+        """`trace` is that of a plain run of `compute`, if one has been made."""
+        self.precision, self._compute, self._inputs = precision, compute, list(inputs)
+        self._followed: dict[Output, torch.Tensor] = {}
+        self._begin(trace or trace_of(compute))
 
-    def _begin(self) -> None:
-        if self.imposed:
-            with Imposing(Selections(self.imposed)):
-                self.native = _comparable(self._compute(lambda tensor: tensor))
-        self.samples, self._most_samples = 0, SAMPLES
-        mode = Widened(selections := Selections(self.imposed))
-        exact = self._run(mode)
-        self.picks, self.is_open, self._picks = mode.picks, mode.is_open, selections.picks if exact else []
-        self._spreads = [torch.zeros_like(pick.scores, dtype=torch.float64) for pick in self._picks]
-        self._opaque = exact is None or (not mode.saw_an_input and any(value.numel() for value in exact.values()))
-        self.exact = {output: widen(value) for output, value in (exact or self.native).items()}
-        self.dtype = coarsest([*self._inputs, *mode.casts, *self._dtypes.values()])
-        self.comparers = {
-            x: comparer_for(
-                Expected(value, self.exact[x], self._dtypes[x], self.dtype, self.precision, mode.rounds, mode.packs)
-            )
-            for x, value in self.native.items()
-        }
+    def _begin(self, trace: Trace) -> None:
+        self.trace, self.native, self.device = trace, trace.native, trace.device
+        steps = [each.step for each in trace.program.instructions]
+        names = {step.name for step in steps}
+        tests = [step for step in steps if step.kind is Kind.TEST]
+        self.picks = not names.isdisjoint(PICKS)  # among elements, so that ties matter
+        self.jumps = any(x.is_computed and (x.name in JUMPS or x.name in PICKS or x.kind is Kind.TEST) for x in steps)
+        self._rounds = not names.isdisjoint(TO_CODES) or any(
+            x.name == "_to_copy" and x.dtype != torch.bool for x in tests
+        )
+        self._packs = any(not holds_floats(x.dtype) and _shifts_left(x.name, x.args) for x in steps)
+        computed_in = (step.dtype for step in steps if step.kind is not Kind.MOVE)
+        self.dtype = coarsest([*self._inputs, *computed_in, *(value.dtype for value in self.native.values())])
+        self._formats = Formats(self.dtype, self.precision.tf32, any(map(is_8_bit_float, self._inputs)))
+        self._ask(Traced(self._compute, trace, self._formats) if trace.shows_everything else self._black_box())
 
-    def _run(self, mode: Widened, convert: Convert = widen) -> Results | None:
-        """None if the reference takes no float64, or if noise pushes a value out of an op's domain."""
-        try:
-            with _in_float64(mode):
-                results = self._compute(convert)
-        except Exception as error:
-            raise_if_out_of_memory(error)
-            return None
-        return _comparable(results) if _shapes(results) == _shapes(self.native) else None
+    def _black_box(self, is_a_kernel: bool = False) -> Source:
+        return BlackBox(self._compute, self.native, self._formats, is_a_kernel)
 
-    def _returned_picks(self) -> dict[int, Output]:
+    def _ask(self, source: Source) -> None:
+        self.source, self.witnesses = source, 0
+        self._held: dict[int, Testimony | None] = {}
+        self._spreads: dict[Decision, torch.Tensor] = {}
+        small = [output for output, value in self.native.items() if value.numel() <= most_at_once(self.device)]
+        self.whole = {output: Piece(self, output, whole_box(self.native[output].shape)) for output in small}
+        vars(self).pop("exact", None)
+
+    @property
+    def is_black_box(self) -> bool:
+        return isinstance(self.source, BlackBox)
+
+    @property
+    def is_open(self) -> bool:
+        """Torch does not say what the result is."""
+        return self.trace.tape.is_open
+
+    @property
+    def imposed(self) -> Mapping[Decision, torch.Tensor]:
+        """The picks that are made in place of the reference's own, as `follow` has found them."""
+        return self.trace.tape.imposed
+
+    def _a_kernel_has_written(self, exact: Testimony) -> bool:
+        """No op shows that. Torch's own result is then far from the exact one, and also from a replay in its dtype."""
+        share, replayed = max(8 * roundoff(self.dtype), _FAR_APART), None
+        for output, native in self.native.items():
+            if self.is_black_box or not native.numel():
+                continue
+            piece = Piece(self, output, next(boxes_of(exact.results[output], most_at_once(self.device))))
+            if not is_near(piece.native, piece.within(exact), share):
+                replayed = replayed or self.source.as_traced()
+                if replayed and not is_near(piece.native, piece.within(replayed), share):
+                    return True
+        return False
+
+    @functools.cached_property
+    def exact(self) -> Testimony:
+        if (testimony := self.source.exact()) is not None and not self._a_kernel_has_written(testimony):
+            return testimony
+        self.source = self._black_box(is_a_kernel=testimony is not None)
+        return self.source.exact() or Testimony(self.native)
+
+    def expected(self, piece: Piece) -> Expected:
+        exact, is_computed = piece.exact, self.trace.values[piece.output].is_computed
+        return Expected(
+            piece.native,
+            exact,
+            self.native[piece.output].dtype,
+            self.dtype,
+            self.precision,
+            is_computed=is_computed or self.is_black_box,
+            rounds=self._rounds or self.is_black_box,
+            packs=self._packs,
+        )
+
+    def pieces(self, output: Output) -> Iterator[Piece]:
+        if output in self.whole:
+            yield self.whole[output]
+        else:
+            yield from (Piece(self, output, x) for x in boxes_of(self.exact.results[output], slice_size(self.device)))
+
+    def witness(self, number: int) -> Testimony | None:
+        """Each result that is judged whole hears it too."""
+        if number in self._held:
+            return self._held[number]
+        exact, testimony = self.exact, self.source.witness(number)
+        self.witnesses = max(self.witnesses, number + 1)
+        for piece in self.whole.values():
+            if piece.witnesses == number:
+                piece.hear(testimony)
+        for decision, pick in testimony.picks.items() if testimony else ():
+            if decision in exact.picks and pick.scores is not exact.picks[decision].scores:
+                self._widen_spread(decision, pick.scores)
+        if len(self.whole) < len(self.native):
+            held = [x for each in (*self._held.values(), testimony) if each for x in each.results.values()]
+            if bytes_held(held) <= _HELD_VALUES * 8 * most_at_once(self.device):
+                self._held[number] = testimony and Testimony(testimony.results)
+        return testimony
+
+    def _widen_spread(self, decision: Decision, scores: torch.Tensor) -> None:
+        exact = self.exact.picks[decision].scores
+        if decision in self._returns and scores.shape == exact.shape and scores.dtype == torch.float64:
+            spread = (scores - exact).abs_().nan_to_num_(0, math.inf)
+            self._spreads[decision] = torch.maximum(self._spreads.get(decision, spread), spread)
+
+    @functools.cached_property
+    def _returns(self) -> dict[Decision, Output]:
         """For each call of a picking op whose indices the reference returns, that output."""
-        whole = {output: x.flatten() for output, x in self.exact.items() if not x.is_floating_point()}
+        indices = [x for x, value in self.native.items() if not value.is_floating_point() and value.dtype != torch.bool]
+        if not self.picks or not (pieces := [self.whole[output] for output in indices if output in self.whole]):
+            return {}
         return {
-            number: output
-            for (number, pick), (output, x) in itertools.product(enumerate(self._picks), whole.items())
-            if x.dtype != torch.bool
-            and x.numel() == pick.returned.numel()
-            and bool((x == pick.returned.flatten()).all())
+            decision: piece.output
+            for (decision, pick), piece in itertools.product(self.exact.picks.items(), pieces)
+            if piece.exact.numel() == pick.returned.numel()
+            and bool((piece.exact.flatten() == pick.returned.flatten().to(piece.exact.device)).all())
         }
 
     def follow(self, results: Results) -> None:
         """Make the reference pick as these results have, in each row where they pick well."""
-        for number, output in self._returns.items():
-            if output not in results or results[output].is_floating_point() or number >= len(self._picks):
+        for decision, output in self._returns.items():
+            if output not in results or results[output].is_floating_point() or decision not in self.exact.picks:
                 continue
-            pick = self._picks[number]
-            theirs, now = pick.arranged(results[output]), self.imposed.get(number, pick.indices)
-            while not (rows := pick.acceptable(theirs, self._spreads[number])).all():
-                is_settled = self.samples >= 2 and not self._spreads[number].any()  # the scores are exact
-                if is_settled or not self.sample():
+            pick, piece = self.exact.picks[decision], self.whole[output]
+            theirs = pick.arranged(results[output].to(pick.indices.device))
+            while not (rows := pick.acceptable(theirs, self._spreads.get(decision))).all():
+                is_settled = self.witnesses >= 2 and decision not in self._spreads  # the scores are exact
+                if is_settled or not piece.hear_another():
                     break
-            self.imposed[number] = theirs.where(rows, pick.indices)
-            # Even the same picks must be imposed on the runs so far, in which rounding or ties may have made others.
-            if self.samples or not self.imposed[number].equal(now) or not self.native[output].equal(self.exact[output]):
-                self._begin()
+            wanted = pick.as_returned(theirs.where(rows, pick.indices))
+            # Even the same picks must be imposed on the witnesses, in which rounding or ties may make others.
+            imposed = {**self.imposed, decision: wanted}
+            if wanted.flatten().equal(piece.native.flatten().to(wanted)) and wanted.flatten().equal(
+                piece.exact.flatten().to(wanted)
+            ):
+                self.trace.tape.imposed = imposed
+                if self.witnesses:
+                    self._ask(self.source)
+            else:
+                self._begin(trace_of(self._compute, imposed))
         self._followed = {output: results[output] for output in self._returns.values() if output in results}
 
     def is_following(self, results: Results) -> bool:
@@ -134,53 +224,33 @@ class Envelope:
 
     def torch_overflows(self) -> bool:
         """Whether torch, in the tested dtype, loses a result that this dtype can hold."""
+        spoiled = [output for output, x in self.native.items() if x.is_floating_point() and not is_finite(x)]
         return any(
-            value.is_floating_point()
-            and bool((~value.isfinite() & (self.exact[output].abs() <= torch.finfo(value.dtype).max)).any())
-            for output, value in self.native.items()
+            bool((~piece.native.isfinite() & (piece.exact.abs() <= torch.finfo(piece.native.dtype).max)).any())
+            for output in spoiled
+            for piece in self.pieces(output)
         )
 
-    def depends_on_open_ties(self, output: Output) -> bool:
+    def depends_on_open_ties(self, piece: Piece) -> bool:
         """Whether it changes with the way that ties fall in a pick which no result gives away."""
-        if not any(pick.ties_are_open and number not in self.imposed for number, pick in enumerate(self._picks)):
+        if not any(pick.ties_are_open and each not in self.imposed for each, pick in self.exact.picks.items()):
             return False
-        first, last = (self._run(Widened(Selections(self.imposed, turn))) for turn in (1, 2))
-        return first is None or last is None or not torch.allclose(first[output], last[output], 1e-12, 0, True)
+        first, last = (self.source.exact(turn) for turn in (1, 2))
+        if first is None or last is None:
+            return True
+        return not torch.allclose(piece.within(first), piece.within(last), 1e-12, 0, True)
 
-    def are_limits(self, output: Output, got: torch.Tensor) -> torch.Tensor:
-        """The infinities that the reference tends to as its inputs grow, though it gives NaN once they are infinite.
+    def with_inputs(self, change: Convert) -> "Envelope":
+        other = object.__new__(Envelope)
+        vars(other).update(vars(self))
+        other._ask(self.source.with_inputs(change))
+        return other
 
-        Such a NaN comes from how the formula is arranged: `w * x - w * mean` has it, and `w * (x - mean)` has not.
-        """
-        candidates = got.isinf() & self.exact[output].isnan()
-        if not candidates.any() or (near := self._run(Widened(Selections(self.imposed)), _made_finite)) is None:
-            return torch.zeros_like(candidates)
-        return candidates & (near[output] * got.sign() > _NEARLY_INFINITE**0.5)
 
-    def excess(self, output: Output, got: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.comparers[output].excess(got)
+def is_finite(tensor: torch.Tensor) -> bool:
+    """With no copy of it."""
+    return not tensor.numel() or all(bool(end.isfinite()) for end in comparable_form(tensor).aminmax())
 
-    def sample(self) -> bool:
-        """Widen the tolerance by one more noisy run. False when there are no more to be had."""
-        if self.samples >= self._most_samples or (
-            self.precision.fixed and not any(x.needs_noise for x in self.comparers.values())
-        ):
-            return False
-        self.samples += 1
-        is_backward = any(output.role is Role.GRADIENT for output in self.native)
-        selections = Selections(self.imposed, self.samples)
-        fp8, fused = any(map(is_8_bit_float, self._inputs)), self.samples > SAMPLES
-        mode = Noisy(self.dtype, self.samples, self.precision.tf32, selections, not is_backward, fp8, fused)
-        noisy = None if self._opaque else self._run(mode)
-        self.ops_without_a_rule |= mode.unmodelled
-        if mode.saw_a_softmax and self.dtype.itemsize == 2:
-            self._most_samples = SAMPLES + _FUSED_SAMPLES
-        if noisy is None:
-            self.used_plain_tolerance, mode.nominal = True, None
-            noisy = {output: mode.tabled(x) if x.is_floating_point() else x for output, x in self.exact.items()}
-        for spread, exact, shaken in zip(self._spreads, self._picks, selections.picks, strict=False):
-            torch.maximum(spread, spread_of(exact, shaken, mode.gain), out=spread)
-        for output, comparer in self.comparers.items():
-            if comparer.needs_noise or not self.precision.fixed:
-                comparer.allow(noisy[output], mode.gain)
-        return True
+
+def _shifts_left(name: str, args: tuple[object, ...]) -> bool:
+    return "lshift" in name or "left_shift" in name or (name == "mul" and args[1] == 16)

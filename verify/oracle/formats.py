@@ -5,9 +5,25 @@ from collections.abc import Iterable
 
 import torch
 
-from verify.model.dtypes import DTYPES
+WIDER = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64) | {
+    torch.complex32: torch.complex128,
+    torch.complex64: torch.complex128,
+}
+_COMPUTED_IN = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
-PLAIN_TOLERANCES = {getattr(torch, name): each.plain_tolerance for name, each in DTYPES.items() if each.plain_tolerance}
+
+def widen(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(WIDER[tensor.dtype]) if tensor.dtype in WIDER else tensor
+
+
+def is_near(native: torch.Tensor, exact: torch.Tensor, share: float) -> bool:
+    """To a share of the largest element, wherever `native` is finite."""
+    native, exact = (each if each.is_floating_point() else each.double() for each in (native, exact))
+    largest = float(native.abs().max())
+    if math.isfinite(largest):
+        return float((native - exact).abs_().max()) <= share * largest
+    gap = (native - exact).abs_().masked_fill_(~native.isfinite(), 0).max()
+    return bool(gap <= share * native.abs().nan_to_num_(0, 0, 0).max())
 
 
 def is_8_bit_float(dtype: torch.dtype) -> bool:
@@ -24,18 +40,13 @@ def roundoff(dtype: torch.dtype) -> float:
     return torch.finfo(dtype).eps / 2
 
 
-def half_step(dtype: torch.dtype) -> float:
-    """Between the subnormals of a half type."""
-    return torch.finfo(dtype).tiny * roundoff(dtype) if dtype.itemsize == 2 else 0.0
-
-
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """The dtype that a sound kernel computes in."""
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype:
-    return max((dtype for dtype in dtypes if dtype in PLAIN_TOLERANCES), key=roundoff, default=torch.float64)
+    return max((dtype for dtype in dtypes if dtype in _COMPUTED_IN), key=roundoff, default=torch.float64)
 
 
 def ulp(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -100,6 +100,7 @@ def pytest_runtest_call(item: pytest.Item) -> Iterator[None]:
     given |= {
         "arch": config.getoption("verify_arch"),
         "fail_on": config.getoption("verify_fail_on"),
+        "allow_smaller": config.getoption("verify_allow_smaller") or None,
         "allow_torch": config.getoption("verify_allow_torch") or None,
     }
     written = {**(marker.kwargs if marker else {}), **{key: value for key, value in given.items() if value is not None}}

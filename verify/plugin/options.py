@@ -30,6 +30,11 @@ def add_to(parser: pytest.Parser) -> None:
     add("--verify-accept", action="append", metavar="ID", help="a finding that is listed, and no failure")
     add("--verify-accepted", action="append", metavar="FILE", help="read accepted findings by target from it")
     add("--verify-save-accepted", metavar="FILE", help="write every present finding there, as TOML")
+    add(
+        "--verify-allow-smaller",
+        action="store_true",
+        help="smaller inputs may stand in for stated ones that do not fit",
+    )
     add("--verify-allow-torch", action="store_true", help="a solution may pass though it launches no kernel of its own")
 
 

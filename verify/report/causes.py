@@ -8,7 +8,7 @@ from verify.model.factors import Factor, Sizes
 from verify.model.fault import Fault
 from verify.model.regimes import NORMAL
 from verify.model.symptoms import Check, Symptom
-from verify.report.words import listed
+from verify.report.words import listed, percent
 
 _BY_SYMPTOM = {
     Symptom.FIRST_CALL: "state that only a first call sets up, such as an autotuner's trial runs.",
@@ -28,6 +28,7 @@ _BY_CHECK = {
     Check.RANDOM: "how it draws its random numbers.",
     Check.STREAMS: "the stream or device that it launches on.",
 }
+_SIZE_OF_ROUNDING, _NEAR_ROUNDING = 2**-7, 4  # of the result, as bfloat16 rounds; in tolerances
 ANOTHER_FAULT = "another fault than the one that was saved. `kernel-verify check` names it."
 
 
@@ -158,12 +159,33 @@ def factor_text(factor: Factor, partial: bool = False) -> str:
     return f"{words.cause}. {lead} {words.passes}." if words.passes else f"{words.cause}."
 
 
+def _of_a_small_error(fault: Fault) -> str:
+    mismatch, cause = fault.failure.mismatch, fault.cause
+    if cause.narrow_type:
+        return f"arithmetic in {cause.narrow_type}, which drops digits that the inputs have."
+    is_unexplained = all(isinstance(factor, factors.RareValues) for factor in cause.factors)
+    if mismatch is None or not is_unexplained or fault.failure.symptom is not Symptom.WRONG:
+        return ""
+    if mismatch.in_common:
+        return f"a scale that is off by {percent(abs(mismatch.in_common))}, or rounding that always goes one way."
+    error = abs(mismatch.got - mismatch.expected)
+    if mismatch.of_the_norm > _SIZE_OF_ROUNDING and error > _NEAR_ROUNDING * mismatch.tolerance:
+        return ""
+    return (
+        f"an error of the size of rounding, {error / max(mismatch.tolerance, 1e-300):,.2g} times what sound code may make: "
+        "a narrower type, an approximation, an unstable formula or a constant that is slightly off."
+    )
+
+
 def cause_text(fault: Fault) -> str:
     failure, cause = fault.failure, fault.cause
     if not fault.refined:
         return "not known: the search ended before this case was shrunk."
     if fault.experiment is None or (failure.symptom is Symptom.COMPILE_ERROR and not cause.factors):
         return "its source, which does not build."
+    if (small := _of_a_small_error(fault)) and failure.symptom is not Symptom.BAD_CONFIG:
+        others = (factor for factor in cause.factors if not isinstance(factor, factors.RareValues | factors.Dtypes))
+        return " Also ".join([small, *(factor_text(factor, cause.partial) for factor in others)])
     if cause.factors and failure.symptom is not Symptom.BAD_CONFIG:
         return " Also ".join(factor_text(factor, cause.partial) for factor in cause.factors)
     if known := _BY_SYMPTOM.get(failure.symptom) or _BY_CHECK.get(failure.check):

@@ -7,7 +7,7 @@ from typing import Any
 from verify.model.failure import Failure, Mismatch, Side
 from verify.model.outputs import Output
 from verify.model.symptoms import Symptom
-from verify.report.words import tensor_name
+from verify.report.words import percent, tensor_name
 
 _SIDES = {Side.BEFORE: "before the start of", Side.BETWEEN: "in the gaps of", Side.AFTER: "past the end of"}
 
@@ -44,12 +44,12 @@ def _element(mismatch: Mismatch) -> str:
 
 def mismatch_text(mismatch: Mismatch) -> str:
     got, expected, name = mismatch.got, mismatch.expected, tensor_name(mismatch.output)
-    if mismatch.tolerance is None:
-        return f"element {mismatch.index[0]:,} of {name} is {got:.6g}, should be about {expected:.6g}"
     digits = next((n for n in range(6, 17) if f"{got:.{n}g}" != f"{expected:.{n}g}"), 17) + 1
     shown = [repr(float(f"{value:.{digits}g}")) if type(value) is float else value for value in (got, expected)]
     margin = f" ± {mismatch.tolerance:.2g}" if mismatch.tolerance and math.isfinite(expected) else ""
     share = f"{mismatch.wrong:,} of {mismatch.total:,} elements {'is' if mismatch.wrong == 1 else 'are'} wrong"
+    if mismatch.in_common:
+        share = f"it lies in a stretch that is {percent(abs(mismatch.in_common))} too {'large' if mismatch.in_common > 0 else 'small'} on the whole"
     text = f"{_element(mismatch)} is {shown[0]}, should be {shown[1]}{margin}; {share}"
     return f"{name} is None, but should not be zero: {text}" if mismatch.absent else text
 
@@ -132,6 +132,16 @@ _SENTENCES: dict[Symptom, Callable[[Any], str]] = {
     Symptom.SHARED_RESULT: lambda f: f"a later call overwrote {tensor_name(f.tensor)}, which an earlier one returned",
     Symptom.BAD_CONFIG: _bad_config,
     Symptom.KEEP_RATE: lambda f: f"it keeps {f.got:.1%} of {f.count:,} elements, and should keep {f.expected:.1%}",
+    Symptom.OUTSIDE_THE_SUPPORT: lambda f: (
+        f"element {f.count:,} of {tensor_name(f.tensor)} is {f.got}, which the reference never draws there"
+    ),
+    Symptom.UNFAIR_SAMPLES: lambda f: (
+        f"the least likely tokens, with a chance of {f.expected:.1%} together, make up {f.got:.1%} of {f.count:,} draws"
+    ),
+    Symptom.OTHER_DISTRIBUTION: lambda f: (
+        f"{tensor_name(f.tensor)} has another distribution: in {f.count} calls its {f.quote} lies "
+        f"{'above' if f.got else 'below'} the reference's"
+    ),
     Symptom.DEPENDENT_POSITIONS: lambda f: f"elements {f.count:,} apart are not drawn independently",
     Symptom.DEPENDENT_CALLS: lambda f: _shared_numbers("two calls in a row", f),
     Symptom.DEPENDENT_SEEDS: lambda f: _shared_numbers("calls under two seeds", f),

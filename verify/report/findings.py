@@ -33,6 +33,7 @@ _SHOWN_SETTINGS = (
     "precision",
     "fail_on",
     "allow_torch",
+    "allow_smaller",
     "overwrites",
     "deterministic",
     "batch_invariant",
@@ -165,4 +166,5 @@ def subject_report(
         _headline(findings, summary) if failing else "",
         json.loads(json.dumps(settings)),
         summary.complete,
+        summary.resolution,
     )

@@ -13,7 +13,7 @@ from verify.model.dtypes import FLOATS
 from verify.report.characters import visible
 from verify.report.model import SubjectReport
 from verify.report.report import Report, counts_of, gist, tally_line
-from verify.report.text import settings_text
+from verify.report.text import resolution_text, settings_text
 
 _MOST_GRIDS = 200  # in a larger run, a subject that passed gets only its row and its remarks
 _SHADES = 4
@@ -81,7 +81,9 @@ def html_chunks(report: Report) -> Iterator[str]:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(grid=_grid, patches=_patches, gist=gist, settings=settings_text, quote=shlex.quote)
+    environment.filters.update(
+        grid=_grid, patches=_patches, gist=gist, settings=settings_text, resolution=resolution_text, quote=shlex.quote
+    )
     verdicts = Counter(subject.verdict for subject in report.subjects)
     chunks = environment.get_template("page.html.jinja").generate(
         verdict=report.verdict,

@@ -59,6 +59,8 @@ class SubjectReport:
     headline: str = ""  # that reach in words
     settings: dict[str, Any] = field(default_factory=dict)  # what the user has set that bears on the verdict
     complete: bool = True  # False if the search was cut short
+    # By dtype: the least share by which any one result could have been too large and failed. None if none has one.
+    resolution: dict[str, float | None] = field(default_factory=dict)
 
     @property
     def failing(self) -> list[Finding]:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Hashable
 
 from verify.inputs.ranges import SizeRange, spell_range
 from verify.model.failure import Failure
+from verify.model.outcome import COARSEST_RESOLUTION
 from verify.model.outputs import Output
 from verify.model.remarks import Gap, Reason, Remark
 from verify.report.failures import failure_text
 from verify.report.model import NotChecked
-from verify.report.words import listed, tensor_name
+from verify.report.words import listed, percent, tensor_name
 
 
 def _all_but(ran: int, least: int) -> str:
@@ -42,7 +43,6 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.TORCH_OVERFLOWS: "torch itself overflows in this dtype",
     Reason.DROPPED_NAN: "torch multiplies a dropped NaN by zero, and kernels need not",
     Reason.EMPTY_INDEX_RANGE: "{} would index an empty axis",
-    Reason.ROUGH_COMPARISON_IN_DOUBT: "{} in the largest cases: a rough comparison cannot tell a fault from rounding",
     Reason.WORKER_KILLED: "some cases: the system killed the worker, most likely for want of memory",
     Reason.STEP_TOO_SLOW: "some cases: {} took more than {:g} s",
     Reason.REFERENCE_TOO_SLOW: "some cases: the reference took more than {:g} s",
@@ -56,7 +56,7 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.NO_BACKWARD: "the kernel has no backward",
     Reason.IN_PLACE_NOT_DIFFERENTIATED: "an argument that is written in place is not differentiated",
     Reason.BOUND_NOT_DIFFERENTIATED: "{} is held in a list or a closure, and is not differentiated",
-    Reason.NOT_TWO_VALUED: "values and gradients: the reference does not pick between two values for each element",
+    Reason.OTHER_DRAWS: "the kernel draws other random numbers than the reference, so only its results were judged",
     Reason.GRAPH_WAITS: "graph replay: the kernel waits for the GPU, so it cannot be captured",
     Reason.GRAPH_NOT_CAPTURED: "graph replay: the kernel cannot be captured",
     Reason.ONE_GPU: "a second device: this process sees one GPU",
@@ -70,6 +70,7 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.HOLLOW_VALUES_READ: "they are too large to emulate, and the wrapper depends on their values",
     Reason.FROZEN: lambda what: f"what stayed as in the example: {listed(what)}",
     Reason.ONLY_THE_EXAMPLES_SIZES: "most sizes other than the example's, which the kernel or the reference turns down",
+    Reason.NO_SMALL_CASES: "inputs other than the stated ones: even the smallest case has {:,} elements",
     Reason.LOOPED_AXIS: "{} above {:,}, but for one case: the reference loops over that axis in Python",
     Reason.OWN_COMPARISON: "gradients, graph replay and new values in the same tensors: `compare` judges single calls",
     Reason.BUILT_OTHERWISE: "the function of built_by returned its arguments in other containers than before",
@@ -83,14 +84,10 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.SANITIZER_NEEDS_A_GPU: "--sanitize needs a GPU; the emulator has checked bounds and races itself",
     Reason.SANITIZER_MISSING: "--sanitize needs compute-sanitizer on the path; it comes with the CUDA toolkit",
     Reason.SANITIZER_UNFINISHED: "compute-sanitizer did not finish: {}",
-    Reason.NO_NOISE_RULE: "there is no noise rule for {}, so the plain rtol and atol of the dtype cover it",
-    Reason.OPAQUE_REFERENCE: (
-        "there is no noise rule for the reference as a whole, so the plain rtol and atol of the dtype cover it"
-    ),
+    Reason.BLACK_BOX: "torch's ops do not show all that the reference does, so its tolerance is that of any stable code",
     Reason.NO_WORSE_THAN_TORCH: "some results are outside the envelope, but no further than torch's own in this dtype",
     Reason.WEAK_CHECK: "this check is weak: a result of all zeros would pass most cases",
     Reason.RECOMPILES: "{} recompiles for every size, because {} is a constexpr",
-    Reason.STATED_COMPARED_ROUGHLY: "the stated shape is too large for the oracle, so it was compared roughly",
     Reason.ONLY_THE_STATED_DTYPE: "only the stated dtype, {}, was tried: --dtype adds others",
     Reason.NO_LONGER_SHOWS: "{} is accepted, but did not show in this run",
     Reason.IN_PROCESS: "the kernel cannot be imported by name, so it ran in process, where a crash cannot be contained",
@@ -104,6 +101,11 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.MOSTLY_UNCHECKED: lambda ran, least, why: f"this mode could not run {_all_but(ran, least)}: {why}",
     Reason.TOO_FEW_DISTINCT: "distinct cases judged: {}, and a pass needs {}",
     Reason.STATED_NOT_JUDGED: "the stated inputs were not judged: {}",
+    Reason.NEEDS_SMALLER: "the stated inputs are too large to judge here. --allow-smaller accepts smaller stand-ins",
+    Reason.TOO_COARSE: lambda output, dtype, share: (
+        f"in {dtype}, rounding could hide an error of {percent(share)} in {output}, and a pass must see one of "
+        f"{percent(COARSEST_RESOLUTION)}"
+    ),
     Reason.KERNEL_NOT_JUDGED: _kernel_not_judged,
     Reason.NO_OWN_KERNEL: (
         "on the stated inputs it launches no kernel of its own whose stores reach the result (see --allow-torch)"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from verify.model.reach import Reach
 from verify.report.model import Finding, NotChecked, SubjectReport
-from verify.report.words import counted
+from verify.report.words import counted, percent
 
 
 def finding_lines(finding: Finding) -> Iterator[str]:
@@ -31,6 +31,13 @@ def settings_text(subject: SubjectReport) -> str:
     return ", ".join(f"{key}={value}" for key, value in subject.settings.items())
 
 
+def resolution_text(subject: SubjectReport) -> str:
+    shares = {dtype: percent(share) for dtype, share in subject.resolution.items() if share is not None}
+    if len(subject.resolution) > 1:
+        shares = {dtype: f"{share} in {dtype}" for dtype, share in shares.items()}
+    return f"sees errors from {', '.join(shares.values())}" if shares else ""
+
+
 def _counts(subject: SubjectReport) -> str:
     refused = [f"{subject.refused} refused"] if subject.refused else []
     return ", ".join([counted(subject.cases, "case"), *refused, f"{subject.seconds:.1f} s"])
@@ -38,7 +45,10 @@ def _counts(subject: SubjectReport) -> str:
 
 def _verdict_line(subject: SubjectReport) -> str:
     what = {"error": subject.error, "pass": _counts(subject), "fail": subject.headline}[subject.verdict]
-    return "   ".join(filter(None, [f"{subject.verdict.upper()} {subject.name}", what, settings_text(subject)]))
+    resolution = resolution_text(subject) if subject.verdict == "pass" else ""
+    return "   ".join(
+        filter(None, [f"{subject.verdict.upper()} {subject.name}", what, resolution, settings_text(subject)])
+    )
 
 
 def _folded(label: str, findings: list[Finding]) -> Iterator[str]:
@@ -57,7 +67,8 @@ def _findings(subject: SubjectReport, verbose: bool) -> Iterator[str]:
     yield from _folded("edge", edge)
     yield from _folded("accepted", accepted)
     if subject.failing:
-        yield f"{counted(len(subject.failing), 'finding')} in {_counts(subject)}"
+        counts = f"{counted(len(subject.failing), 'finding')} in {_counts(subject)}"
+        yield "   ".join(filter(None, [counts, resolution_text(subject)]))
 
 
 def subject_text(subject: SubjectReport, said_elsewhere: Collection[NotChecked] = (), verbose: bool = False) -> str:

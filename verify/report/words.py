@@ -23,3 +23,9 @@ def tensor_name(tensor: Output | Held | None) -> str:
     if tensor.gradient_of:
         return f"the gradient of {tensor_name(tensor.gradient_of)}"
     return tensor.argument or f"a {tensor.shape} tensor that it allocated"
+
+
+def percent(share: float) -> str:
+    """To two digits, however small."""
+    rounded = float(f"{100 * share:.2g}")
+    return f"{rounded:.1e}%" if rounded < 1e-6 else f"{rounded:,.8f}".rstrip("0").rstrip(".") + "%"

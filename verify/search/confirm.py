@@ -61,7 +61,7 @@ def _blame_history(tester: Tester, experiment: Experiment, failure: Failure, his
 def _blame_config(tester: Tester, first: Experiment, fault: Fault) -> Fault:
     """A wrong result is the autotuner's if another config gets both the first case and its shrunk form right."""
     assert fault.experiment is not None
-    if not fault.failure.is_wrong_number or fault.failure.backward or first.plan.rough:
+    if not fault.failure.is_wrong_number or fault.failure.backward or first.plan.large:
         return fault
     small, key = fault.experiment.planned(other_configs=True), Failure(Symptom.BAD_CONFIG).key
     blamed = tester.run(small).failure(key)

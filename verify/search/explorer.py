@@ -13,7 +13,7 @@ from verify.model.factors import Factor, Need
 from verify.model.failure import Failure
 from verify.model.fault import Fault
 from verify.model.options import DEFAULT_EXAMPLES, DEFAULT_TIMEOUT
-from verify.model.outcome import ORACLE_ELEMENTS, Outcome, Status
+from verify.model.outcome import LARGE_FROM, Outcome, Status
 from verify.model.plan import Experiment, Haste
 from verify.model.reach import Reach
 from verify.model.remarks import Reason, gap, remark
@@ -78,6 +78,10 @@ class Explorer:
     def done(self) -> bool:
         return self.ran >= self.wanted or self.stuck
 
+    @property
+    def keeps_to_the_stated(self) -> bool:
+        return self.options.reach is Reach.STATED or (self.stated is not None and not self.stated.has_small_cases)
+
     def faults(self) -> list[Fault]:
         """Those within the reach that was asked for, the one that is being refined among them."""
         faults = [*self.triage.found, *filter(None, [self.triage.awaited or self.triage.pending])]
@@ -105,9 +109,9 @@ class Explorer:
         return made_ordinary(experiment, self.signature) if self.options.reach is Reach.ORDINARY else experiment
 
     def _fails_when_small(self, experiment: Experiment) -> bool:
-        """A case that is judged only roughly stands only for a fault that takes its size."""
+        """A large case stands only for a fault that takes its size."""
         small = self.signature.capped(experiment.case, MAX_ELEMENTS)
-        return small.elements <= ORACLE_ELEMENTS["cpu"] and bool(self.explore(Experiment(small)).failures)
+        return small.elements <= LARGE_FROM["cpu"] and bool(self.explore(Experiment(small)).failures)
 
     def _haste(self, experiment: Experiment) -> Haste:
         if not self.triage.found or experiment.plan.stated:
@@ -116,6 +120,7 @@ class Explorer:
 
     def _run(self, experiment: Experiment, is_main: bool) -> Outcome:
         has_hung = any(fault.failure.symptom is Symptom.HANG for fault in self.triage.found)
+        experiment = experiment.planned(resolution=self.tally.resolutions.wants(experiment))
         outcome = self.tester.run(experiment, haste=self._haste(experiment), patience=_AFTER_A_HANG if has_hung else 1)
         self.tally.add(experiment, outcome)
         if is_main:
@@ -161,7 +166,7 @@ class Explorer:
         current = self._prepared(experiment)
         while current is not None and len(outcomes) < _MOST_DETOURS:
             outcomes.append(outcome := self._run(current, is_main))
-            if current.plan.rough and outcome.failures and self._fails_when_small(current):
+            if current.plan.large and outcome.failures and self._fails_when_small(current):
                 break
             cures = self._examined(current, outcome)
             if outcome.fatal and outcome.status is Status.UNCHECKED:  # such as a compile that ran out of time
@@ -187,8 +192,8 @@ class Explorer:
                 yield experiment.on(self.signature.capped(experiment.case, self._max_elements))
 
     def _can_add_something(self, experiment: Experiment) -> bool:
-        if experiment.is_rough_backward:  # it starts with the huge forward pass, and would repeat its fault or refusal
-            stopped = any(known.experiment and known.experiment.plan.rough for known in self.triage.known)
+        if experiment.is_large_backward:  # it starts with the huge forward pass, and would repeat its fault or refusal
+            stopped = any(known.experiment and known.experiment.plan.large for known in self.triage.known)
             return self.tally.differentiated and not stopped
         if is_long_tie(experiment.case):
             return self.tally.picks
@@ -209,7 +214,7 @@ class Explorer:
             if self.stuck:
                 return
             outcome = self.explore(experiment)
-            if outcome.status is Status.RAN and not outcome.failures and not stated.was_judged:
+            if outcome.status is Status.RAN and not outcome.failures and stated.needs_stand_ins:
                 stated.judged.add(outcome.readings.digest)
             if outcome.status is Status.RAN and outcome.failures and until_one_fails:
                 return
@@ -244,28 +249,23 @@ class Explorer:
                 return
 
     def _open_with_stated(self, stated: Stated) -> None:
-        self._explore_stated(stated, thoroughly=self.options.reach is Reach.STATED)
-        if not stated.was_judged and not self.has_failed:
+        self._explore_stated(stated, thoroughly=self.keeps_to_the_stated)
+        if stated.needs_stand_ins and not self.has_failed:
             self._explore_stand_ins(stated)
         for further in self.further_stated:
             if not self.has_failed:
                 self._explore_stated(further, thoroughly=False)
-        if self.loaded.is_solution and not self.tally.own_stores and not self.has_failed:
+        if self.loaded.is_solution and not self.tally.own_stores and not self.has_failed and stated.has_small_cases:
             self.explore(stated.with_other_signs())
         if self.loaded.is_solution and not self.options.allow_torch and not stated.is_second_look:
             self.launches_nothing = self.ran > 0 and not self.tally.any_launch
         self.wanted += max(self.ran - 1, 0)  # all but one of these come on top of the search
-        least = max(
-            self.signature.blank().elements, 0 if self.signature.overloads[0].names else self.signature.example_weight
-        )
-        if least > ORACLE_ELEMENTS[self.loaded.mode]:
-            self._unjudged_in_a_row = _MOST_UNJUDGED
 
     def open(self, saved: Iterable[Experiment]) -> None:
         """Everything that does not depend on luck."""
         if self.stated:
             self._open_with_stated(self.stated)
-        if self.options.reach is Reach.STATED:
+        if self.keeps_to_the_stated:
             return
         if self.stated and not self.options.strict and not self.stuck and not self.stated.is_second_look:
             self._learn_from_refusals(self.stated)
@@ -321,14 +321,12 @@ class Explorer:
 
     def search(self, saved: Iterable[Experiment]) -> None:
         self.open(saved)
-        for experiment in (
-            () if self.done or self.options.reach is Reach.STATED else self._drawn(self.options.seed or 0)
-        ):
+        for experiment in () if self.done or self.keeps_to_the_stated else self._drawn(self.options.seed or 0):
             if self.explore(experiment).cost > _COSTLY_SECONDS:
                 self._max_elements = max(self._max_elements // 2, _LEAST_CAP)
             if self.done:
                 break
-        if self.stated and self.options.reach is not Reach.STATED and self.ran < min(2 * _LEAST_DRAWN, self.wanted):
+        if self.stated and not self.keeps_to_the_stated and self.ran < min(2 * _LEAST_DRAWN, self.wanted):
             self._fall_back_on_the_example(self.stated)
         self.close()
 

@@ -73,7 +73,7 @@ def fuzz(explorer: Explorer, target: Target, saved: list[Experiment], campaign: 
         and explorer.ran < limit
         and not explorer.stuck
     ):
-        experiment = (first.pop(0) if first else _next(explorer, corpus, rng)).planned(rough=False, stated=False)
+        experiment = (first.pop(0) if first else _next(explorer, corpus, rng)).planned(large=False, stated=False)
         # Most cases are small, so that the time buys many.
         cap, sizes = min(most, 2 ** rng.choice([10, 12, 12, 14, 14, 16, 16, 18, 24])), experiment.case.sizes
         experiment = experiment.on(

@@ -18,7 +18,8 @@ _GROUPS = (
     {Symptom.WRONG, Symptom.FINITE, Symptom.INFINITE, Symptom.NEITHER_VALUE, Symptom.ANOTHER_MASK},
     {symptom for symptom in Symptom if symptom.check is Check.STATE},
     {symptom for symptom in Symptom if symptom.check is Check.STREAMS},
-    {Symptom.KEEP_RATE, Symptom.DEPENDENT_POSITIONS},  # a mask that repeats is too small a sample
+    # A mask that repeats is too small a sample.
+    {Symptom.KEEP_RATE, Symptom.DEPENDENT_POSITIONS, Symptom.UNFAIR_SAMPLES, Symptom.OTHER_DISTRIBUTION},
     {Symptom.DEPENDENT_CALLS, Symptom.DEPENDENT_SEEDS},
     {Symptom.SEED_IGNORED, Symptom.SEED_OVERWRITTEN},
 )
@@ -45,7 +46,7 @@ def is_slight(failure: Failure) -> bool:
     if mismatch is None:
         return False
     error, size = abs(mismatch.got - mismatch.expected), abs(mismatch.expected)
-    return error < max(1e-3 * size, min(_SLIGHT * (mismatch.tolerance or 0), 0.05 * size))
+    return error < max(1e-3 * size, min(_SLIGHT * mismatch.tolerance, 0.05 * size))
 
 
 def is_marginal(failure: Failure) -> bool:
@@ -53,7 +54,7 @@ def is_marginal(failure: Failure) -> bool:
     mismatch = failure.mismatch
     if mismatch is None:
         return False
-    return is_slight(failure) or abs(mismatch.got - mismatch.expected) < _SLIGHT * (mismatch.tolerance or 0)
+    return is_slight(failure) or abs(mismatch.got - mismatch.expected) < _SLIGHT * mismatch.tolerance
 
 
 def _needs_only_luck(fault: Fault) -> bool:

@@ -24,7 +24,7 @@ def with_sanitizer(
     faults, gaps = list(faults), []
     places = {fault.experiment.case: index for index, fault in enumerate(faults) if fault.experiment}
     suspects = [fault.experiment for fault in faults if check_of(fault) in (Check.MEMORY, Check.RACES)]
-    cases = [*(each.case for each in suspects if each and not each.plan.rough), *clean]
+    cases = [*(each.case for each in suspects if each and not each.plan.large), *clean]
     for seen in sanitize(target, loaded.options, cases) if cases else ():
         if isinstance(seen, Gap):
             gaps.append(seen)

@@ -79,7 +79,7 @@ def not_emulated(why: Remark) -> list[Gap]:
 def _with_its_access(fault: Fault, runner: _Accesses, loaded: Loaded) -> Fault:
     """The access names the source line."""
     experiment, signature = fault.experiment, loaded.signature
-    if experiment is None or experiment.plan.rough or signature is None or not signature.fits(experiment.case):
+    if experiment is None or experiment.plan.large or signature is None or not signature.fits(experiment.case):
         return fault
     if fault.failure.check not in _MAY_HAVE_AN_ACCESS or signature.weight(experiment.case) > _MOST_ELEMENTS:
         return fault

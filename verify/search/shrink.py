@@ -37,7 +37,7 @@ class _Shrinker:
     case: Case
     runs_left: int
     seeds: int
-    rough: bool
+    large: bool
     deadline: float
 
     def attempt(self, candidate: Case) -> bool:
@@ -107,14 +107,14 @@ class _Shrinker:
                     passing = middle
 
     def round(self) -> None:
-        for size in () if self.rough else (1, 2, 3, 16, 64):  # all axes at once, for kernels that tie them
+        for size in () if self.large else (1, 2, 3, 16, 64):  # all axes at once, for kernels that tie them
             if self.attempt(self.case.with_sizes({name: min(now, size) for name, now in self.case.axes})):
                 break
         for candidate in self.plainer():
             self.attempt(candidate)
-        if self.rough and self.case.elements >= TOO_LARGE_TO_VARY:
+        if self.large and self.case.elements >= TOO_LARGE_TO_VARY:
             return
-        if self.seeds > 1 and not self.rough and self.case.longest_axis > DENSE_SUMS_BLUR:
+        if self.seeds > 1 and not self.large and self.case.longest_axis > DENSE_SUMS_BLUR:
             self.attempt(self.case.with_args(lambda arg: arg.regime == NORMAL, regime=floats.SPARSE))
         for name in sorted(self.case.sizes, key=lambda name: self.case.sizes[name] > _LOW_RUNGS):
             self.descend(name)
@@ -126,10 +126,10 @@ def shrink(
     fails: Callable[[Case], bool],
     runs: int = 400,
     seeds: int = 1,
-    rough: bool = False,
+    large: bool = False,
 ) -> Case:
-    """`seeds` is above 1 for a failure that depends on the values. `rough` is for a case that is compared roughly."""
-    shrinker = _Shrinker(signature, fails, case, runs, seeds, rough, time.monotonic() + _SECONDS)
+    """`seeds` is above 1 for a failure that depends on the values. `large` is for a case that is dear to vary."""
+    shrinker = _Shrinker(signature, fails, case, runs, seeds, large, time.monotonic() + _SECONDS)
     for _ in range(3):
         before = shrinker.case
         shrinker.round()

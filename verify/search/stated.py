@@ -10,7 +10,7 @@ from verify.model.case import Case
 from verify.model.factors import Need
 from verify.model.fault import Fault
 from verify.model.layouts import Layout
-from verify.model.outcome import ORACLE_ELEMENTS, Outcome, Status
+from verify.model.outcome import LARGE_FROM, MOST_EMULATED, Outcome, Status
 from verify.model.plan import Experiment, Plan
 from verify.model.reach import Reach
 from verify.model.regimes import FRESH, GIVEN, NORMAL
@@ -20,6 +20,7 @@ from verify.search.identity import lacked_by
 from verify.search.tester import Tester
 
 CASES = 6  # a pass needs five, and a bias six
+_SECONDS, _WITNESSES_A_CASE = 20.0, 4  # nominal: dear stated cases are fewer, so that they take no more together
 _STAND_IN_ELEMENTS = 2**16
 _CHEAP = {"cpu": 2**18, "gpu": 2**22}  # elements
 _CHEAP_SECONDS = 0.25  # nominal, of emulation
@@ -28,7 +29,7 @@ _TOO_COSTLY_TO_TRY = (Symptom.HANG, Symptom.WRONG_ON_A_SIDE_STREAM, Symptom.WRON
 
 class Fit(enum.Enum):
     WHOLE = enum.auto()
-    ROUGH = enum.auto()  # the GPU holds them, but not the oracle's copies
+    LARGE = enum.auto()  # they are judged, with no further calls and no copies
     HOLLOW = enum.auto()  # they are launched, and smaller stand-ins are judged
     NONE = enum.auto()  # a GPU has run them, and the emulator's look gets the stand-ins alone
 
@@ -66,9 +67,9 @@ class Stated:
         weight = self.signature.weight(self.case)
         if self.is_second_look:
             return Fit.WHOLE if weight <= _STAND_IN_ELEMENTS else Fit.NONE
-        if weight <= ORACLE_ELEMENTS[self.loaded.mode]:
+        if weight <= LARGE_FROM[self.loaded.mode]:
             return Fit.WHOLE
-        return Fit.ROUGH if self.loaded.mode == "gpu" else Fit.HOLLOW
+        return Fit.LARGE if self.loaded.mode == "gpu" or weight <= MOST_EMULATED else Fit.HOLLOW
 
     @property
     def is_cheap(self) -> bool:
@@ -77,7 +78,28 @@ class Stated:
 
     @property
     def was_judged(self) -> bool:
-        return self.fit in (Fit.WHOLE, Fit.ROUGH) and any(each.status is Status.RAN for each in self.outcomes)
+        return self.fit in (Fit.WHOLE, Fit.LARGE) and any(each.status is Status.RAN for each in self.outcomes)
+
+    @property
+    def wanted(self) -> int:
+        """How many of its cases to run. A second one shows a result that was kept from the first."""
+        seconds = max((x.cost + _WITNESSES_A_CASE * x.readings.witness_seconds for x in self.outcomes[:1]), default=0)
+        least = 2 if self.loaded.mode == "gpu" else 1
+        return least if self.fit is Fit.LARGE else max(min(int(_SECONDS / max(seconds, 1e-9)), CASES), least)
+
+    @property
+    def smallest(self) -> int:
+        """The elements of the smallest case."""
+        signature = self.signature
+        return max(signature.blank().elements, 0 if signature.overloads[0].names else signature.example_weight)
+
+    @property
+    def has_small_cases(self) -> bool:
+        return self.smallest <= LARGE_FROM[self.loaded.mode]
+
+    @property
+    def needs_stand_ins(self) -> bool:
+        return not self.was_judged or self.wanted == 1
 
     def _like_them(self, case: Case, turn: int) -> Case:
         fresh = case.with_args(lambda arg: arg.regime == GIVEN, regime=FRESH)
@@ -89,13 +111,12 @@ class Stated:
 
     def next_experiment(self) -> Experiment | None:
         turn, case, fit = len(self.outcomes), self.case, self.fit
-        if fit is Fit.NONE or turn >= CASES or (turn and not self.was_judged):
+        if fit is Fit.NONE or turn >= self.wanted or (turn and not self.was_judged):
             return None
         if fit is Fit.HOLLOW:
             return Experiment(case.with_tensors(grad=False), Plan(stated=True, hollow=True))
-        plan = replace(self._plan(turn), stated=True, unbudgeted=True, rough=fit is Fit.ROUGH)
-        case = self.signature.resolve(self._like_them(case, turn) if turn else case)
-        return Experiment(case.with_tensors(grad=False) if plan.rough else case, plan)
+        plan = replace(self._plan(turn), stated=True, unbudgeted=True, large=fit is Fit.LARGE)
+        return Experiment(self.signature.resolve(self._like_them(case, turn) if turn else case), plan)
 
     def add(self, experiment: Experiment, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
@@ -106,10 +127,10 @@ class Stated:
         """Small cases like the stated one. Halving keeps round sizes round, and each axis stays long in one of them."""
         example = self._as_called(self.signature.example)
         kept = ["", *example.sizes]
-        for turn in range(max(CASES, len(kept))):
+        for turn in range(max(CASES, len(kept)) if self.has_small_cases else 0):
             case = self._like_them(example, turn).with_tensors(layout=Layout.CONTIGUOUS)
             yield Experiment(self.signature.capped(case, _STAND_IN_ELEMENTS, kept[turn % len(kept)]), self._plan(turn))
-        if self.workload and self.was_judged:  # its own case cannot be shrunk
+        if self.workload and self.was_judged and self.has_small_cases:  # its own case cannot be shrunk
             yield Experiment(example, Plan(unbudgeted=True))
 
     def accepted_small_case(self) -> Case | None:
@@ -131,20 +152,18 @@ class Stated:
     def remarks(self) -> Iterator[Gap | Remark]:
         if self.fit is Fit.HOLLOW:
             yield gap(Check.VALUES, Reason.STATED_TOO_LARGE, self.case.elements)
-        elif self.fit is Fit.ROUGH:
-            yield remark(Reason.STATED_COMPARED_ROUGHLY)
+        if not self.has_small_cases and self.loaded.options.reach is not Reach.STATED:
+            yield gap(Check.VALUES, Reason.NO_SMALL_CASES, self.smallest)
 
     def obstacle(self) -> Remark | None:
-        """They must have been judged, or else launched for their limits and bounds."""
+        """They must have been judged. On request, a launch for their limits and bounds will do."""
         if not self.outcomes:
             return remark(Reason.STATED_NOT_JUDGED, remark(Reason.OUT_OF_TIME))
         first = self.outcomes[0]
-        if (
-            first.failures
-            or any(each.status is Status.RAN for each in self.outcomes)
-            or first.why == PARTIAL_LAUNCH.remark
-        ):
+        if self.was_judged or (first.failures and self.fit is not Fit.HOLLOW):
             return None
+        if first.failures or first.status is Status.RAN or first.why == PARTIAL_LAUNCH.remark:
+            return None if self.loaded.options.allow_smaller else remark(Reason.NEEDS_SMALLER)
         return remark(Reason.STATED_NOT_JUDGED, first.why)
 
     def has_what_it_needs(self, fault: Fault) -> bool:

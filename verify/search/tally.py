@@ -10,6 +10,7 @@ from verify.model.case import Case
 from verify.model.outcome import BIAS_LIMIT, Outcome, Readings, Status, function_of
 from verify.model.plan import Experiment
 from verify.model.remarks import NO_BACKWARD, Gap, Reason, Remark, remark
+from verify.search.resolutions import Resolutions
 
 _BIAS_CASES, _MOST_LEANINGS = 6, 500
 _MOST_REASONS = 100
@@ -49,6 +50,7 @@ class Tally:
     can_be_emulated: bool = False
     picks: bool = False
     worst_ratio: float = 0.0
+    resolutions: Resolutions = field(default_factory=Resolutions)
     block_sizes: set[int] = field(default_factory=set)
     samples: dict[tuple[int, str, bool], Case] = field(default_factory=dict)  # clean cases for the sanitizer
     _zeros_would_pass: Counter[bool] = field(default_factory=Counter)
@@ -71,6 +73,7 @@ class Tally:
         self.notes.update(dict.fromkeys(outcome.notes))
         digest = object() if outcome.readings.digest is None else outcome.readings.digest
         if outcome.status is Status.RAN and not experiment.plan.hollow:
+            self.resolutions.add(experiment, outcome)
             self.judged_kernels.update(function_of(launch.kernel) for launch in outcome.launches)
         if outcome.status is Status.RAN and not experiment.plan.hollow and digest not in self.judged:
             self.judged.add(digest)
@@ -115,7 +118,7 @@ class Tally:
                 if abs(mean) > BIAS_LIMIT + 4 * error:
                     leaning = [each for value, each in pool if value * mean > 0 and abs(value) >= abs(mean)]
                     best = min(leaning, key=lambda each: (not each.plan.stated, abs(each.case.elements - 1000)))
-                    yield best.planned(bias=True, repeat=False, streams=False, graph=False)
+                    yield best.planned(bias=True, resolution=False, repeat=False, streams=False, graph=False)
 
     def remarks(self) -> Iterator[Remark]:
         yield from self.notes

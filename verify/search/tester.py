@@ -12,7 +12,7 @@ from verify.workers.runner import Runner
 
 # Once a call has hung for the whole timeout, its shrinking and confirming together may hang for as long again.
 _MOST_HANGS, _SHARE_OF_A_PROBE, _LEAST_SECONDS = 10, 1 / 20, 0.2
-_SAMPLES_A_RUN = 4  # so many noisy runs of the reference cost about as much as the rest of a small case
+_WITNESSES_A_RUN = 8  # so many cost about as much as the rest of a small case
 _VALUES_FIRST_FROM = 256  # elements
 _STOPPING_CHECKS = (Check.LAUNCH, Check.CRASH, Check.MEMORY, Check.RACES)
 
@@ -58,7 +58,7 @@ class Tester:
             self._outcomes[experiment] = replace(outcome, launches=())
             self._hangs += any(seen.symptom is Symptom.HANG for seen in outcome.failures)
             self.emulated_seconds += outcome.cost
-            self.work += 1 + outcome.readings.noisy_runs / _SAMPLES_A_RUN
+            self.work += 1 + outcome.readings.witnesses / _WITNESSES_A_RUN
         return self._outcomes[experiment]
 
     def shows(self, experiment: Experiment, failure: Failure) -> bool:

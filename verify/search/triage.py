@@ -73,7 +73,7 @@ def _shrunk(
     signature: Signature, start: Experiment, sighting: Sighting, fails: Callable[[Experiment], bool]
 ) -> Experiment:
     runs, seeds = _runs_to_shrink(sighting), 3 if sighting.failure.is_wrong_number else 1
-    return start.on(shrink(signature, start.case, lambda case: fails(start.on(case)), runs, seeds, start.plan.rough))
+    return start.on(shrink(signature, start.case, lambda case: fails(start.on(case)), runs, seeds, start.plan.large))
 
 
 @dataclass
@@ -165,14 +165,14 @@ class Triage:
         self.never_compiles = self._compiles_nowhere(failure)
         if failure.symptom in POOLED or self.never_compiles:
             return fault
-        matters = failure.symptom is Symptom.VAST_ALLOCATION or first.plan.rough  # whether the case is a stated one
+        matters = failure.symptom is Symptom.VAST_ALLOCATION or first.plan.large  # whether the case is a stated one
         small = first.planned(provenance=False, stated=first.plan.stated and matters)
         if signature.overloads[first.case.form].searched:
             small = Experiment(first.case, plainest_plan(small.plan, lambda plan: fails(Experiment(first.case, plan))))
             small = _shrunk(signature, small, sighting, fails)
-            exact = small.planned(rough=False, stated=False)
-            if small.plan.rough and signature.weight(small.case) <= _ROOM_FOR_THE_ORACLE and fails(exact):
-                small = _shrunk(signature, exact, sighting, fails)  # a rough comparison passes over small results
+            exact = small.planned(large=False, stated=False)
+            if small.plan.large and signature.weight(small.case) <= _ROOM_FOR_THE_ORACLE and fails(exact):
+                small = _shrunk(signature, exact, sighting, fails)  # with all the checks, which may name another cause
             if is_marginal(failure) and steps[-1] == small != first:
                 small = last_sure_step(tester, steps, failure)
         if failure.check in (Check.STATE, Check.STREAMS) or failure.symptom in (Symptom.UNSTEADY, Symptom.OTHER_BITS):

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from verify.model.fault import Fault
-from verify.model.outcome import Status
+from verify.model.outcome import COARSEST_RESOLUTION, Status
 from verify.model.reach import Reach
 from verify.model.remarks import CPU_GAPS, Gap, Reason, Remark, gap, remark
 from verify.model.symptoms import Check
 from verify.search.explorer import Explorer
+from verify.search.stated import CASES
 from verify.search.tally import Coverage, Tally
 
 LEAST_CASES, LEAST_STATED_CASES = 50, 5
@@ -34,6 +35,7 @@ class Summary:
     worst_ratio: float = 0.0
     stated_judged: bool = False
     complete: bool = True
+    resolution: dict[str, float | None] = field(default_factory=dict)
 
 
 def _too_few_cases(explorer: Explorer) -> Remark | None:
@@ -42,8 +44,8 @@ def _too_few_cases(explorer: Explorer) -> Remark | None:
         explorer.ran,
         min(LEAST_CASES, explorer.wanted, explorer.options.examples or LEAST_CASES),
     )
-    if explorer.stated and explorer.options.reach is Reach.STATED:
-        ran, least = len(explorer.stated.judged), LEAST_STATED_CASES
+    if (stated := explorer.stated) and explorer.keeps_to_the_stated:
+        ran, least = len(stated.judged), min(LEAST_STATED_CASES, stated.wanted if stated.was_judged else CASES)
     if ran >= least:
         return None
     if explorer.triage.found and explorer.stuck:
@@ -76,14 +78,26 @@ def _no_own_kernel(explorer: Explorer) -> Remark | None:
     return None if launched and reaches else remark(Reason.NO_OWN_KERNEL)
 
 
+def _too_coarse(explorer: Explorer) -> Remark | None:
+    """A tolerance or a comparison of the user's own is the user's to answer for."""
+    options = explorer.options
+    if options.rtol is not None or options.atol is not None or explorer.loaded.has_own_comparison:
+        return None
+    for dtype, coarsest in explorer.tally.resolutions.coarsest().items():
+        if coarsest and coarsest[1] > COARSEST_RESOLUTION:
+            return remark(Reason.TOO_COARSE, coarsest[0], dtype, coarsest[1])
+    return None
+
+
 def _obstacles(explorer: Explorer) -> Iterator[Remark | None]:
-    """The five conditions of a pass, the most telling breach first."""
+    """The conditions of a pass, the most telling breach first."""
     yield from (gap.remark for gap in explorer.tally.gaps if gap.remark.reason is Reason.OUR_FAULT)
     yield explorer.stated.obstacle() if explorer.stated else None
     yield from (further.obstacle() for further in explorer.further_stated)
     yield remark(Reason.NO_OWN_KERNEL) if explorer.launches_nothing else _too_few_cases(explorer)
     yield _unjudged_kernel(explorer.tally)
     yield _no_own_kernel(explorer)
+    yield _too_coarse(explorer)
 
 
 def _gaps(explorer: Explorer) -> Iterator[Gap]:
@@ -122,4 +136,5 @@ def summarize(explorer: Explorer, faults: Sequence[Fault], cut_short: Remark | N
         tally.worst_ratio,
         explorer.stated is not None and explorer.stated.was_judged,
         cut_short is None,
+        {dtype: each[1] if each else None for dtype, each in tally.resolutions.coarsest().items()},
     )

@@ -20,7 +20,8 @@ from verify.store import format1
 from verify.store.recipes import experiment_from_json, experiment_to_json
 
 FORMAT = 2
-_OF_THE_SEARCH = ("seed", "examples", "fail_on", "accept", "allow_torch", "time")  # options that no one case depends on
+# Options that no one case depends on.
+_OF_THE_SEARCH = ("seed", "examples", "fail_on", "accept", "allow_torch", "allow_smaller", "time")
 
 
 @dataclass(frozen=True)

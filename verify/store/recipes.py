@@ -16,6 +16,7 @@ from verify.model.regimes import NORMAL, Regime
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 _OF_A_TENSOR, _OF_A_PLAIN_VALUE = ("shape", "dtype", "layout", "regime", "grad", "same_as"), ("choice", "shown")
+_STORED_AS = {"large": "rough"}  # fields of a plan
 
 
 class _Argument(msgspec.Struct, forbid_unknown_fields=True):
@@ -41,7 +42,7 @@ class _Recipe(msgspec.Struct, forbid_unknown_fields=True):
     no_grad: bool = False
     untied: bool = False
     after: "tuple[_Recipe, ...]" = ()
-    plan: Plan = Plan()
+    plan: dict[str, bool] = {}
 
 
 def _argument_to_json(arg: Argument) -> dict[str, Any]:
@@ -61,7 +62,9 @@ def _case_to_json(case: Case) -> dict[str, Any]:
 
 
 def experiment_to_json(experiment: Experiment) -> dict[str, Any]:
-    plan = {field: value for field, value in dataclasses.asdict(experiment.plan).items() if value}
+    plan = {
+        _STORED_AS.get(field, field): value for field, value in dataclasses.asdict(experiment.plan).items() if value
+    }
     return {**_case_to_json(experiment.case), "plan": plan}
 
 
@@ -85,4 +88,5 @@ def _case_of(recipe: _Recipe) -> Case:
 
 def experiment_from_json(data: Any) -> Experiment:
     recipe = validated(data, _Recipe)
-    return Experiment(_case_of(recipe), recipe.plan)
+    fields = {stored: field for field, stored in _STORED_AS.items()}
+    return Experiment(_case_of(recipe), validated({fields.get(key, key): x for key, x in recipe.plan.items()}, Plan))

@@ -59,7 +59,7 @@ def _judged(trial: Trial) -> Outcome:
 def _trial(subject: Subject, experiment: Experiment, haste: Haste) -> Trial:
     case = subject.inputs.realised(experiment.case)
     experiment = experiment.on(case)
-    if experiment.is_rough_backward and current_mode() == "gpu":
+    if experiment.is_large_backward and current_mode() == "gpu":
         require_room_for_backward(case)
     values = values_of(subject, experiment)
     try:
@@ -74,7 +74,7 @@ def _trial(subject: Subject, experiment: Experiment, haste: Haste) -> Trial:
     if not trial.reference.native:
         raise NoSuchInput(remark(Reason.REFERENCE_HAS_NO_OUTPUT))
     has_indices = any(arg.dtype and not DTYPES[arg.dtype].is_float for arg in case.tensors)
-    if has_indices and not experiment.plan.rough and not trial.reference.is_random and trial.envelope.is_open:
+    if has_indices and not trial.reference.is_random and trial.reference.trace.tape.is_open:
         raise NoSuchInput(remark(Reason.LEFT_OPEN))
     return trial
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from verify.checks import gradients, metadata, mutation, races, random, same_bits, state, streams, values
+from verify.checks import distribution, gradients, metadata, mutation, races, random, same_bits, state, streams, values
 from verify.model.outcome import Seen
 from verify.model.remarks import Reason, gap, remark
 from verify.model.symptoms import Check
 from verify.modes.device import current_mode
-from verify.oracle.formats import comparable_form
+from verify.oracle.envelope import is_finite
 from verify.trial.provenance import own_stores_reach_the_result
 from verify.trial.trial import Inconclusive, Trial
 
@@ -24,27 +24,32 @@ def _is_clean(trial: Trial) -> bool:
 
 
 def _random(trial: Trial) -> Iterator[Seen]:
-    if not all(
-        comparable_form(value).isfinite().all() for value in trial.values.values() if isinstance(value, torch.Tensor)
-    ):
+    if not all(is_finite(x) for x in trial.values.values() if isinstance(x, torch.Tensor) and x.is_floating_point()):
         raise Inconclusive(remark(Reason.DROPPED_NAN))
-    coin = random.coin_of(trial.reference)
-    if coin is None:
-        yield gap(Check.RANDOM, Reason.NOT_TWO_VALUED)
-    else:
+    coin = None if trial.plan.large else random.coin_of(trial.reference)
+    if coin is not None:
         random.follow_the_kernel(trial, coin)
         yield from map(random.as_random, values.results_match(trial))
         if _is_clean(trial):
             yield from random.tosses_are_fair(coin, trial.first.outputs[coin.output])
-    if _is_clean(trial) and trial.plan.repeat and trial.case.elements >= 1024:
+        trial.follows_the_draws = True
+    else:
+        trial.follows_the_draws = distribution.draws_alike(trial)
+        if trial.follows_the_draws:
+            yield from values.results_match(trial)
+        elif trial.case.wants_gradients and trial.reference.differentiable:
+            yield gap(Check.GRADIENTS, Reason.OTHER_DRAWS)
+        if not trial.follows_the_draws or trial.plan.repeat:  # a match may be luck
+            yield from distribution.has_the_distribution(trial)
+    if _is_clean(trial) and trial.plan.repeat and trial.case.elements >= 1024 and not trial.plan.large:
         yield from random.obeys_the_seed(trial, coin)
 
 
 def _later_stages(trial: Trial) -> Iterator[Stage]:
     plan, skip, reference = trial.plan, trial.subject.skip, trial.reference
-    if Check.GRADIENTS not in skip and (plan.rough or not reference.is_random or reference.draws is not None):
+    if Check.GRADIENTS not in skip and (not reference.is_random or trial.follows_the_draws):
         yield gradients.gradients_match
-    if plan.rough or reference.is_random:
+    if plan.large or reference.is_random:
         return
     if trial.subject.batch_invariant:
         yield same_bits.a_row_is_the_same_alone
@@ -94,9 +99,7 @@ def all_checks(trial: Trial) -> Iterator[Seen]:
     yield from mutation.nothing_overwritten(trial)
     if trial.is_partial or trial.first.outputs.keys().isdisjoint(trial.reference.native):
         return
-    if trial.plan.rough:
-        yield from values.results_match_roughly(trial)
-    elif not trial.reference.is_random:
+    if not trial.reference.is_random:
         yield from values.results_match(trial)
         if trial.plan.other_configs:
             yield from state.another_config_is_right(trial)

@@ -12,15 +12,15 @@ from verify.inputs.infer.probing import MATMULS
 from verify.inputs.signature import Signature
 from verify.model.case import Case
 from verify.model.dtypes import DTYPES
-from verify.model.outcome import ORACLE_ELEMENTS
+from verify.model.outcome import LARGE_FROM, MOST_EMULATED
 from verify.model.plan import Experiment
 from verify.model.remarks import Gap, Reason, gap
 from verify.model.symptoms import Check
 from verify.modes.device import current_mode
 from verify.torch_private import Op, OpMode, name_of
 
-_SPARE_BYTES = 4 << 30  # for the comparison, and for the other workers on this GPU
-_ROUGH_CHUNKS = 1 << 30
+_SPARE_BYTES = 10 << 30  # for the comparison, and for the other workers on this GPU
+_SLICES_BYTES = 8 << 30  # what the oracle holds of a large case
 _ORACLE_BYTES = 100  # for each element
 _LONG_AXIS = 1024
 _VAST = 2**25  # elements, for which the oracle takes over a gigabyte
@@ -35,12 +35,12 @@ class TooLarge(MemoryError):
 
 def bytes_needed(signature: Signature, experiment: Experiment) -> float:
     """About how much device memory an experiment takes."""
-    if experiment.is_rough_backward:
+    if experiment.is_large_backward:
         return math.inf
     case = experiment.case
     inputs = sum(math.prod(arg.shape or ()) * DTYPES[arg.dtype].bytes for arg in case.tensors)
-    if experiment.plan.rough:
-        return 2 * inputs + 3 * signature.weight(case) * DTYPES[case.dtype].bytes + _ROUGH_CHUNKS
+    if experiment.plan.large:
+        return 2 * inputs + 3 * signature.weight(case) * DTYPES[case.dtype].bytes + _SLICES_BYTES
     return 6 * inputs + _ORACLE_BYTES * signature.weight(case)
 
 
@@ -91,9 +91,11 @@ def within_memory(signature: Signature, experiment: Experiment) -> contextlib.Ab
     case = experiment.case
     if current_mode() == "gpu":
         return contextlib.nullcontext()
+    if experiment.plan.stated:
+        return _Bounded(max(MOST_EMULATED, case.elements))
     if case.longest_axis > _LONG_AXIS:
-        return _Bounded(max(ORACLE_ELEMENTS["cpu"], 4 * case.elements))
+        return _Bounded(max(LARGE_FROM["cpu"], 4 * case.elements))
     # Short axes multiply too, as in a gather of whole pages. Sizes that the user chose are run whatever they take.
-    if case.elements**2 > _VAST and not experiment.plan.stated and case.sizes != signature.blank(case.form).sizes:
+    if case.elements**2 > _VAST and case.sizes != signature.blank(case.form).sizes:
         return _Bounded(max(_VAST, 4 * signature.weight(case)))
     return contextlib.nullcontext()

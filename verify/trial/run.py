@@ -186,9 +186,9 @@ class Run:
         return self.outputs
 
     def _copy(self, result: torch.Tensor) -> torch.Tensor:
-        """A rough case has no room for one."""
+        """A large case has no room for one."""
         dense = result.detach().to_dense()
-        return dense if self.plan.rough or self.plan.hollow else dense.clone()
+        return dense if self.plan.large or self.plan.hollow else dense.clone()
 
     def hand_back(self, upstream: Upstream) -> Results:
         return {output: self._hand_over(Held(gradient_of=output), *given) for output, given in upstream.items()}

@@ -8,7 +8,7 @@ import torch
 from verify.inputs.building import upstream_gradient
 from verify.memory.placement import NAN_POISON, Placement
 from verify.model.failure import Failure, Mismatch
-from verify.model.outcome import Readings, Seen
+from verify.model.outcome import STATED_SECONDS, Readings, Seen
 from verify.model.outputs import Output
 from verify.model.plan import Experiment, Haste
 from verify.model.regimes import FRESH, GIVEN
@@ -45,13 +45,14 @@ class Trial:
         self.seen: list[Seen] = []
         self.readings = Readings()
         self.silent: dict[Output, torch.Tensor] = {}  # elements that must be handed no gradient
+        self.follows_the_draws = False  # a random reference has drawn as the kernel has
         self.gradient_envelope: Envelope | None = None  # set once the gradients have passed
         self.fatal = False  # the process can run no further case
 
     @property
     def _budget(self) -> float:
         if self.plan.unbudgeted:
-            return _LARGEST_BUDGET
+            return STATED_SECONDS if self.plan.stated else _LARGEST_BUDGET
         return _LEAST_BUDGET if self.plan.accesses_only else Conditions.budget
 
     def prepare(self, poison: int = NAN_POISON, *, values: Any = None, **changes: Any) -> Run:

@@ -74,10 +74,10 @@ class Host:
             with _undisturbed(self.arch), room_on_the_gpu(size):
                 outcome = run_experiment(self.subject, experiment, haste)
             if outcome.why == OUT_OF_MEMORY.why and experiment.plan.stated and current_mode() == "gpu":
-                with _undisturbed(self.arch), room_on_the_gpu(math.inf):  # with the whole card, and then with no oracle
+                with _undisturbed(self.arch), room_on_the_gpu(math.inf):  # with the whole card, and then with no copies
                     outcome = run_experiment(self.subject, experiment, haste)
-                    if outcome.why == OUT_OF_MEMORY.why and not experiment.plan.rough:
-                        outcome = run_experiment(self.subject, experiment.planned(rough=True), haste)
+                    if outcome.why == OUT_OF_MEMORY.why and not experiment.plan.large:
+                        outcome = run_experiment(self.subject, experiment.planned(large=True), haste)
             return outcome
         except CannotEmulate as error:
             return needs_a_gpu(error)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from verify.oracle.comparers.leaning import Lean
+
 
 @dataclass(frozen=True)
 class Precision:
@@ -28,14 +30,15 @@ class Expected:
     dtype: torch.dtype  # its own
     arithmetic: torch.dtype  # the coarsest float dtype of the call
     precision: Precision
+    is_computed: bool = True  # and not only moved or picked
     rounds: bool = False  # the reference rounds floats to codes
     packs: bool = False  # and packs codes into the bits of wider ones
 
 
 class Comparer(ABC):
-    """Judges one output. It learns from each noisy run of the reference how far rounding can move that output."""
+    """Judges one output. It learns from each witness how far rounding can move that output."""
 
-    needs_noise = False  # even where the user has set a tolerance
+    needs_witnesses = False  # even where the user has set a tolerance
 
     def __init__(self, expected: Expected) -> None:
         self.expected = expected
@@ -45,9 +48,20 @@ class Comparer(ABC):
     def suits(expected: Expected) -> bool: ...
 
     @abstractmethod
-    def allow(self, noisy: torch.Tensor, gain: float) -> None:
-        """Widen the tolerance to cover one noisy result, whose noise was magnified by `gain`."""
+    def allow(self, witness: torch.Tensor) -> None:
+        """Widen the tolerance to cover one witness's result."""
 
     @abstractmethod
     def excess(self, got: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each element's error and tolerance, by the noisy results so far."""
+        """Each element's error and tolerance, by the witnesses so far."""
+
+    def lean(self, got: torch.Tensor) -> Lean | None:
+        """An error that many elements have in common, and that no witness so far has."""
+        return None
+
+    def resolution(self, got: torch.Tensor, growth: float) -> float | None:
+        """The least share by which a right result could be too large and fail. None if no share would show.
+
+        Further witnesses may widen what those so far allow by the factor `growth`.
+        """
+        return None

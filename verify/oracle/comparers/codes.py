@@ -11,18 +11,18 @@ _LEAST_ERROR = 2.0**-20
 
 
 class Codes(Comparer):
-    needs_noise = True
+    needs_witnesses = True
 
     def __init__(self, expected: Expected) -> None:
         super().__init__(expected)
-        self._others: list[tuple[torch.Tensor, torch.Tensor]] = []  # where each noisy run differed, and what it gave
+        self._others: list[tuple[torch.Tensor, torch.Tensor]] = []  # where each witness differed, and what it gave
 
     @staticmethod
     def suits(expected: Expected) -> bool:
         return not expected.dtype.is_floating_point or is_8_bit_float(expected.dtype)
 
-    def allow(self, noisy: torch.Tensor, gain: float) -> None:
-        flat = noisy.flatten()
+    def allow(self, witness: torch.Tensor) -> None:
+        flat = witness.flatten()
         if len(places := (flat != self.expected.exact.flatten()).nonzero()[:, 0]):
             self._others.append((places, flat[places]))
 

@@ -12,7 +12,7 @@ def _nibbles(packed: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 class Packed(Comparer):
-    needs_noise = True
+    needs_witnesses = True
 
     def __init__(self, expected: Expected) -> None:
         super().__init__(expected)
@@ -25,8 +25,8 @@ class Packed(Comparer):
             expected.packs and expected.rounds and not expected.dtype.is_floating_point and expected.dtype != torch.bool
         )
 
-    def allow(self, noisy: torch.Tensor, gain: float) -> None:
-        self._seen |= 1 << _nibbles(noisy, self.expected.dtype)
+    def allow(self, witness: torch.Tensor) -> None:
+        self._seen |= 1 << _nibbles(witness, self.expected.dtype)
 
     def excess(self, got: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         codes = _nibbles(got, self.expected.dtype)

@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from verify.checks.narrow_types import TF32
 from verify.model.case import Case
+from verify.model.dtypes import DTYPES
 from verify.model.factors import (
     BelowBlock,
     Factor,
@@ -28,7 +30,7 @@ from verify.model.symptoms import Check
 from verify.search.causes.layouts import layout_factors
 from verify.search.causes.passing import Passes, signs_among, with_sign_held
 from verify.search.causes.settings import dtype_factors, grad_mode_factors, option_factors
-from verify.search.causes.sizes import rough_size_factor, size_factor
+from verify.search.causes.sizes import large_size_factor, size_factor
 from verify.search.causes.values import value_factors
 from verify.search.identity import is_slight
 from verify.search.shrink import DENSE_SUMS_BLUR
@@ -37,6 +39,7 @@ from verify.search.tester import Tester
 Test = Callable[[Experiment, Failure], bool]
 _STEADY_DRAWS, _THRESHOLD_DRAWS = 3, 6
 _LONG_BLOCK = 64
+_MOST_OF_A_NARROW_TYPE = 0.5  # of the result, where a sum cancels
 _MUCH_LARGER, _DEAR_SECONDS = 64, 0.1  # nominal
 
 
@@ -50,7 +53,7 @@ class _Diagnosis:
 
     @property
     def is_numeric(self) -> bool:
-        return self.failure.is_wrong_number and not self.experiment.plan.rough
+        return self.failure.is_wrong_number and not self.experiment.plan.large
 
     @functools.cached_property
     def is_steady(self) -> bool:
@@ -106,14 +109,19 @@ class _Diagnosis:
         others = (self._apart_from_known(self.experiment.on(case.reseeded(turn))) for turn in range(self.draws))
         return any(self.tester.probe(other, self.failure).relative_of(self.failure) for other in others)
 
+    @functools.cached_property
+    def narrow_types(self) -> tuple[str, ...]:
+        """A wider tolerance forgives any small error, so the kernel must be seen to drop those bits."""
+        mismatch = self.failure.mismatch
+        is_wide = not DTYPES[self.experiment.case.dtype].is_half
+        if not (self.is_numeric and is_wide and mismatch and mismatch.of_the_norm < _MOST_OF_A_NARROW_TYPE):
+            return ()
+        return self.tester.probe(self.experiment.planned(low_bits=True), self.failure).readings.narrow_types
+
     def is_tf32(self) -> bool:
-        case = self.experiment.case
-        if not self.is_numeric or case.dtype != "float32":
+        if TF32 not in self.narrow_types or "bfloat16" in self.narrow_types:
             return False
-        # The wider tolerance forgives any small error, so the kernel must also be seen to drop those bits.
-        if not self.holds(self.tester.passes, self.experiment.planned(forgive_tf32=True)):
-            return False
-        return bool(self.tester.probe(self.experiment.planned(low_bits=True), self.failure).readings.ignores_low_bits)
+        return self.holds(self.tester.passes, self.experiment.planned(forgive_tf32=True))
 
     def is_a_sharp_threshold(self, factor: Factor, case: Case) -> bool:
         """A size at which one unlucky element fails is none: other draws pass there, or fail just below it."""
@@ -159,8 +167,8 @@ class _Diagnosis:
 
     def search(self, test: Test, or_else: Test | None = None) -> Cause:
         case, passes = self.experiment.case, self.judged_by(test)
-        if self.experiment.plan.rough:
-            return Cause((rough_size_factor(case, passes),))
+        if self.experiment.plan.large:
+            return Cause((large_size_factor(case, passes),))
         found = self._other_than_sizes(passes)
         if not found and or_else:
             # A sign that only turns a NaN into another wrong number is no cause.
@@ -189,14 +197,16 @@ def cause_of(tester: Tester, experiment: Experiment, failure: Failure, refusal: 
     # A stray access that a change moves inside the tensor is still there, and gives a wrong number.
     if (
         failure.check is Check.MEMORY
-        and not experiment.plan.rough
+        and not experiment.plan.large
         and (cause := diagnosis.search(tester.is_right)).factors
     ):
         return cause
     # With two faults in one kernel, a change may only turn a NaN into some other wrong number.
     cause = diagnosis.search(tester.passes, or_else=tester.gets_further if diagnosis.is_numeric else None)
     if not diagnosis.is_steady and not failure.by_chance and not cause.factors:
-        return Cause((RareValues(),))
+        cause = Cause((RareValues(),))
+    if diagnosis.narrow_types:
+        cause = replace(cause, narrow_type=diagnosis.narrow_types[0].replace(TF32, "float16"))
     if cause.factors or failure.check not in (Check.LAUNCH, Check.CRASH):
         return cause
     return replace(diagnosis.search(tester.gets_further), partial=True)

@@ -95,8 +95,8 @@ def _dtype_and_tail(case: Case, signature: Signature, passes: Passes) -> Factor 
     return None
 
 
-def rough_size_factor(case: Case, passes: Passes) -> Factor:
-    """For a case that is too large for the oracle. Its size is why it was run at all."""
+def large_size_factor(case: Case, passes: Passes) -> Factor:
+    """For a large case. Its size is why it was run at all."""
     threshold = _threshold(case, passes, 2) if case.elements < TOO_LARGE_TO_VARY else None
     return threshold or factors.ManyElements(case.elements)
 

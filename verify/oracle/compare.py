@@ -22,9 +22,9 @@ MaybeResults = Mapping[Output, torch.Tensor | None]  # a gradient can be None
 _BEYOND_TORCH = 1.25  # how much further out than torch a kernel may be, where torch itself is outside
 _MARGINAL = 16  # tolerances
 # So many witnesses in, further ones will not cover an error of so many tolerances that a quarter of the elements have,
-# or that a stretch has in common. Where a value can jump, it takes three times as many.
-_SURE = ((8, 8), (16, 3), (32, 1.5))
-_FAR_OUT = 128  # times those, for a single element
+# or that a stretch has in common. A near tie can move that many elements of a small result, in half of the witnesses.
+_SURE, _SURE_IF_LARGE, _LARGE = ((24, 8), (48, 3)), ((8, 8), (16, 3), (32, 1.5)), 2**12
+_LEAN_FROM = 8  # witnesses
 # The same for one element, where a failure will be confirmed.
 _HASTY = ((2, 1e30), (4, 64), (6, 4), (10, 2), (16, 1.5), (28, 1.2))
 _MAP_SIZE = (24, 48)
@@ -131,13 +131,14 @@ def _ratios(piece: Piece, got: torch.Tensor, judged: torch.Tensor) -> torch.Tens
 
 def _is_hopeless(piece: Piece, ratios: torch.Tensor, lean: Lean | None, haste: Haste) -> bool:
     """A jump shows in only some witnesses, so a few elements far out prove little. A great many do."""
-    worst, heard, jumps = float(ratios.max()), piece.witnesses, piece.envelope.jumps or piece.envelope.is_black_box
+    worst, heard = float(ratios.max()), piece.witnesses
     if haste is Haste.GLANCE:
         return heard >= 3
     if haste is Haste.SOME:
         return any(heard >= least and max(worst, lean.beyond if lean else 0) > ratio for least, ratio in _HASTY)
-    limit = min((ratio for least, ratio in _SURE if heard >= least * (3 if jumps else 1)), default=math.inf)
-    if (lean and lean.beyond > limit) or (not jumps and _FAR_OUT * limit < worst < math.inf):
+    is_large = ratios.numel() >= _LARGE
+    limit = min((ratio for least, ratio in (_SURE_IF_LARGE if is_large else _SURE) if heard >= least), default=math.inf)
+    if lean and lean.beyond > limit:
         return True
     return int((ratios > limit).sum()) >= max(16, ratios.numel() // 4)
 
@@ -149,7 +150,7 @@ def _after_witnesses(
     while True:
         ratios = _ratios(piece, got, judged)
         is_covered = float(ratios.max()) <= 1
-        may_show = not may_lean and piece.witnesses and (is_covered or piece.witnesses >= _SURE[0][0])
+        may_show = not may_lean and piece.witnesses and (is_covered or piece.witnesses >= _LEAN_FROM)
         lean = piece.comparer.lean(got) if may_show else None
         if (is_covered and lean is None) or _is_hopeless(piece, ratios, lean, haste):
             return ratios, lean

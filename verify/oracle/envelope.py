@@ -12,7 +12,7 @@ from verify.oracle.comparers import comparer_for
 from verify.oracle.comparers.base import Comparer, Expected, Precision
 from verify.oracle.formats import coarsest, comparable_form, is_8_bit_float, is_near, roundoff, widen
 from verify.oracle.tape.graph import Decision
-from verify.oracle.tape.kinds import JUMPS, PICKS, TO_CODES, Kind, holds_floats
+from verify.oracle.tape.kinds import PICKS, TO_CODES, Kind, holds_floats
 from verify.oracle.tape.sizes import most_at_once, slice_size
 from verify.oracle.tape.slices import Box, boxes_of, bytes_held, part, whole_box
 from verify.oracle.witnesses.black_box import BlackBox
@@ -82,7 +82,6 @@ class Envelope:
         names = {step.name for step in steps}
         tests = [step for step in steps if step.kind is Kind.TEST]
         self.picks = not names.isdisjoint(PICKS)  # among elements, so that ties matter
-        self.jumps = any(x.is_computed and (x.name in JUMPS or x.name in PICKS or x.kind is Kind.TEST) for x in steps)
         self._rounds = not names.isdisjoint(TO_CODES) or any(
             x.name == "_to_copy" and x.dtype != torch.bool for x in tests
         )
@@ -138,14 +137,15 @@ class Envelope:
         return self.source.exact() or Testimony(self.native)
 
     def expected(self, piece: Piece) -> Expected:
-        exact, is_computed = piece.exact, self.trace.values[piece.output].is_computed
+        exact, value = piece.exact, self.trace.values[piece.output]
         return Expected(
             piece.native,
             exact,
             self.native[piece.output].dtype,
             self.dtype,
             self.precision,
-            is_computed=is_computed or self.is_black_box,
+            is_computed=value.is_computed or self.is_black_box,
+            is_mixed=value.is_mixed or self.is_black_box,
             rounds=self._rounds or self.is_black_box,
             packs=self._packs,
         )

@@ -31,6 +31,7 @@ class Expected:
     arithmetic: torch.dtype  # the coarsest float dtype of the call
     precision: Precision
     is_computed: bool = True  # and not only moved or picked
+    is_mixed: bool = True  # its elements are made of sums
     rounds: bool = False  # the reference rounds floats to codes
     packs: bool = False  # and packs codes into the bits of wider ones
 

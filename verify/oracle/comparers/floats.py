@@ -16,9 +16,12 @@ _STRETCH, _LEAST_STRETCH = 256, 64  # elements
 _ABOVE_TYPICAL, _MOST_RAISED = 4, 32
 
 
-def _with_a_floor(errors: torch.Tensor) -> torch.Tensor:
-    """An error that is small by luck is raised towards those around it. One that is zero stays so."""
-    if (count := errors.numel()) < _LEAST_STRETCH:
+def _with_a_floor(errors: torch.Tensor, is_mixed: bool) -> torch.Tensor:
+    """An error that is small by luck is raised towards those around it.
+
+    In a result of sums it is raised all the way, as another order of the work mixes other terms into it.
+    """
+    if (count := errors.numel()) < (2 if is_mixed else _LEAST_STRETCH):
         return errors
     flat, length = errors.reshape(-1), min(count, _STRETCH)
     rows = (F.pad(flat, (0, -count % length)) if count % length else flat).view(-1, length)
@@ -26,7 +29,8 @@ def _with_a_floor(errors: torch.Tensor) -> torch.Tensor:
     # The mean of the bits of floats is nearly their geometric mean, which one flipped element cannot move.
     typical = ((rows.view(torch.int64) >> 9).sum(1, keepdim=True) // moved << 9).view(torch.float64)
     floor = typical * (1 + (moved / _LEAST_STRETCH).clamp_(max=1) * (_ABOVE_TYPICAL - 1))
-    return torch.clamp(floor, rows, rows * _MOST_RAISED).view(-1)[:count].view(errors.shape)
+    raised = torch.maximum(floor, rows) if is_mixed else torch.clamp(floor, rows, rows * _MOST_RAISED)
+    return raised.view(-1)[:count].view(errors.shape)
 
 
 class Floats(Comparer):
@@ -85,7 +89,7 @@ class Floats(Comparer):
             is_open = (witness.isnan() != exact.isnan()) | (witness.isinf() & (witness == -exact))
             self._open = is_open if self._open is None else self._open | is_open
             distance.nan_to_num_(0, _LARGEST)
-        distance = _with_a_floor(distance)
+        distance = _with_a_floor(distance, self.expected.is_mixed)
         self._spread = distance if self._spread is None else torch.maximum(self._spread, distance)
         self._leaning.allow(witness)
         self._tolerances.clear()

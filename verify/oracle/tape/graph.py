@@ -13,6 +13,7 @@ from verify.oracle.tape.kinds import Kind, holds_floats, kind_of
 from verify.torch_private import Op, name_of
 
 Shape = tuple[int, ...]
+_ELEMENTWISE = (Kind.MOVE, Kind.TEST, Kind.BITS, Kind.CAST, Kind.SCALE, Kind.ADD, Kind.FUNCTION)
 _numbers = itertools.count()
 
 
@@ -31,6 +32,10 @@ class Value:
         self.held: torch.Tensor | None = None  # of a leaf. None if the trace has lost sight of it
         self.varies: bool = step is not None and step.varies  # with the inputs
         self.is_computed: bool = step is not None and step.is_computed  # one implementation may differ from another
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.step is not None and self.step.is_mixed
 
     @property
     def numel(self) -> int:
@@ -54,7 +59,7 @@ def replaced(args: Iterable[Any], sort: type, change: Callable[[Any], Any]) -> l
 class Step:
     __slots__ = (
         *("op", "name", "kind", "args", "kwargs", "inputs", "shapes", "dtypes", "number", "decision"),
-        *("varies", "is_computed", "inside"),
+        *("varies", "is_computed", "is_mixed", "inside"),
     )
 
     def __init__(
@@ -78,6 +83,8 @@ class Step:
             self.kind = kind_of(op, self.args, kwargs, [value.dtype for value in self.inputs], list(dtypes))
         self.varies = any(value.varies for value in self.inputs)
         rounds = self.kind not in (Kind.MOVE, Kind.TEST, Kind.BITS)
+        is_elementwise = self.kind in _ELEMENTWISE or torch.Tag.pointwise in getattr(op, "tags", ())
+        self.is_mixed: bool = not is_elementwise or any(value.is_mixed for value in self.inputs)  # it comes of sums
         is_pick = decision is not None and decision.is_pick
         self.is_computed = rounds or is_pick or any(value.is_computed for value in self.inputs)
 

@@ -11,9 +11,9 @@ from verify.model.outputs import Output
 from verify.oracle.tape.graph import Step, Value, steps_behind
 from verify.oracle.tape.kinds import JUMPS, PICKS, TO_WHOLE_NUMBERS, Kind, holds_floats
 from verify.oracle.tape.program import Instruction, Program, Role
+from verify.oracle.tape.recurrences import Recurrences
 
 _ELEMENTWISE = (Kind.MOVE, Kind.CAST, Kind.SCALE, Kind.ADD)
-_LEAST_SCAN = 8  # factors in a row. A formula has fewer
 _FARTHEST_BACK = 8  # steps
 
 
@@ -58,14 +58,10 @@ class _Analysis:
         wide = {value.step for value in outputs.values() if not _is_half(value.dtype)}
         self.seen_in_full = wide | self._before(lambda step: step in wide and _moves(step), _moves)
         self.whole: set[Step | None] = set()
-        self.depths: dict[Step | None, int] = defaultdict(int)
         for step in self.steps:
             if self._is_whole(step):
                 self.whole.add(step)
-            if step.kind in _ELEMENTWISE:
-                before = max((self.depths[value.step] for value in step.inputs), default=0)
-                self.depths[step] = before + (step.name == "mul" and len(step.inputs) == 2)
-        self.longest = max(self.depths.values(), default=0)
+        self.recurrences = Recurrences(self.steps, _moves)
 
     def _after(self, is_source: Callable[[Value], bool]) -> set[Step | None]:
         """The steps that depend on such a value."""
@@ -156,9 +152,11 @@ class _Analysis:
             role.is_whole = not role.has_zero_point
         if self.half:
             role.factors, role.stored = self._factors(step, is_anew) if role.is_product else (), self._stored(step)
-        if self.longest >= _LEAST_SCAN and step.name == "mul" and len(step.inputs) == 2 and step not in self.summed:
-            first, second = (self.depths[value.step] for value in step.inputs)
-            role.scan = (int(second < first), self.longest) if max(first, second) >= 2 and first != second else None
+        role.scan = None if step in self.summed else self.recurrences.decay_of(step)
+        if self.half and (place := self.recurrences.term_of(step, step in self.backward)) is not None:
+            role.factors = (place,)  # in chunks, tensor cores multiply each term by its decay
+        if step in self.backward and step in self.summed and role.is_product:
+            role.rounds_times = self.recurrences.terms_in_a_decays_gradient(step)
         return role
 
     def _is_contraction(self, step: Step) -> bool:

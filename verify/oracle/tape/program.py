@@ -26,6 +26,7 @@ class Role:
     has_zero_point: bool = False  # a difference of whole numbers that a kernel may multiply out
     is_anew: bool = False  # it repeats another step, and rounds in its own way
     scan: tuple[int, int] | None = None  # a factor of a recurrence: the operand, and the recurrence's length
+    rounds_times: int = 1  # it may be taken as a running sum of so many such results, which mostly cancel
 
 
 @dataclass(slots=True, eq=False)

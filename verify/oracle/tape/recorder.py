@@ -221,6 +221,8 @@ class Tape(OpMode):
             return [_filled(made[0], _FILLS[name] if name in _FILLS else args[_FILL_ARGUMENTS[name]])]
         if name in ("copy_", "fill_", "_to_copy"):
             return [self._copied(args[name != "_to_copy"], made[0])]
+        if name == "slice_backward":  # in this form it can be taken in slices
+            op, args = _aten.slice_scatter.default, [_filled(made[0], 0), args[0], *args[2:]]
         shapes, dtypes = [tuple(tensor.shape) for tensor in made], [tensor.dtype for tensor in made]
         if (functional := functional_variant(op)) is None:
             return [Value(*each) for each in zip(shapes, dtypes, strict=True)]

@@ -122,7 +122,7 @@ class Traced(Source):
         return self._steered(decisions).exact() if turn and decisions.dissent else testimony
 
     def as_traced(self) -> Testimony | None:
-        return self._replayed(self.trace.program, AsTraced(self.device, self._decisions(0)))
+        return self._replayed(Program(self.trace.values), AsTraced(self.device, self._decisions(0)))
 
     def witness(self, number: int, may_steer: bool = True) -> Testimony | None:
         decisions = self._decisions(number + 1)

@@ -80,7 +80,7 @@ class Witness(Arithmetic):
             return self.call(step, operands)
         if any(operand.is_complex() for operand in operands) or step.dtype.is_complex:
             return self._complex(instruction, operands)
-        if role.is_product or role.stored:
+        if role.is_product or role.stored or role.factors:
             operands = self._as_read(instruction, operands)
         if (rule := _RULES.get(step.kind)) is None or len(step.shapes) > 1:
             return self._unknown(instruction, operands)
@@ -121,7 +121,10 @@ class Witness(Arithmetic):
             moved = noise.shifted(factor, sizes, self.amplitude * scan[1] / 2, self._key(instruction, 1))
             operands = [moved if place == scan[0] else operand for place, operand in enumerate(operands)]
         (result,) = self.call(instruction.step, operands)
-        return noise.scaled(result, self.amplitude * _OF_A_SCALING, self._key(instruction))
+        share = self.amplitude * _OF_A_SCALING
+        if (times := instruction.role.rounds_times) > 1:
+            share = AMPLITUDE * roundoff(self.formats.coarsest) * math.sqrt(times) / 2 + share * times
+        return noise.scaled(result, share, self._key(instruction))
 
     def _addition(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
         """In proportion to the operands, since a kernel may scale them first."""

@@ -110,4 +110,4 @@ def test_probes_become_a_plan_and_kinds_symptoms(check, kind, symptom, backward)
     old = {**sample("strided-values-e03c10bac5.json"), "probes": ["huge", "stream", "repeat"]}
     saved = saved_from_json({**old, "found": {"check": check, "kind": kind, "cause": ""}})
     assert (saved.found.symptom, saved.found.backward) == (symptom, backward)
-    assert saved.experiment.plan == Plan(repeat=True, streams=True, graph=True, rough=True)
+    assert saved.experiment.plan == Plan(repeat=True, streams=True, graph=True, large=True)

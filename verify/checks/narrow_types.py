@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
+from verify.model.dtypes import TF32
 from verify.model.outputs import Output, Role
 from verify.oracle.compare import MaybeResults
 from verify.trial.reference import Reference
 from verify.trial.run import bits, same_bits
 from verify.trial.trial import Trial
 
-TF32 = "tf32"  # or a cast to float16, which keeps the same bits
 _DROPPED_BITS = {"bfloat16": 16, TF32: 13}  # of a float32
 
 

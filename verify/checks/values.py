@@ -21,6 +21,7 @@ from verify.oracle.bias import bias
 from verify.oracle.compare import MaybeResults, comparable, compare
 from verify.oracle.envelope import Envelope
 from verify.oracle.formats import comparable_form
+from verify.oracle.quiet import judging
 from verify.oracle.resolution import resolutions
 from verify.torch_private import tree_map
 from verify.trial.exceptions import place_of, summary, user_frame
@@ -80,6 +81,7 @@ def results_pass_the_users_comparison(trial: Trial) -> Iterator[Seen]:
             trial.readings.resolutions[output] = _users_resolution(trial, result)
 
 
+@judging()
 def _zeros_would_pass(envelope: Envelope) -> bool | None:
     pieces = [piece for piece in envelope.whole.values() if piece.native.numel()]
     if pieces and not envelope.witnesses:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from verify.errors import unknown
 
+TF32 = "tf32"  # no dtype, but the bits that tensor cores take of a float32. A cast to float16 keeps the same ones
+
 
 class Numbers(enum.Enum):
     FLOAT = enum.auto()

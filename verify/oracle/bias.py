@@ -5,11 +5,13 @@ import torch
 from verify.model.outputs import Output
 from verify.oracle.envelope import Envelope
 from verify.oracle.formats import ulp
+from verify.oracle.quiet import judging
 
 _LEAST = 24  # elements
 _SHARP = 16  # ulps of tolerance. Past it terms have cancelled, and what is left may lean in any correct kernel
 
 
+@judging()
 def bias(envelope: Envelope, output: Output, got: torch.Tensor) -> float | None:
     """How far a half-precision result leans away from zero, in ulps, beyond what torch's does."""
     native = envelope.native[output]

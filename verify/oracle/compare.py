@@ -15,7 +15,7 @@ from verify.oracle.comparers.leaning import Lean
 from verify.oracle.envelope import Envelope, Piece, Results
 from verify.oracle.formats import comparable_form
 from verify.oracle.stand_ins import SURELY_INFINITE, with_stand_ins
-from verify.torch_private import without_function_modes
+from verify.oracle.quiet import judging
 
 MaybeResults = Mapping[Output, torch.Tensor | None]  # a gradient can be None
 
@@ -78,7 +78,7 @@ def comparable(envelope: Envelope, results: MaybeResults) -> dict[Output, torch.
 
 def compare(envelope: Envelope, results: MaybeResults, *, haste: Haste = Haste.NONE) -> Comparison:
     """Up to the first output that is wrong."""
-    with without_function_modes(), torch.no_grad():
+    with judging():
         if not envelope.is_following(shaped := comparable(envelope, results)):
             envelope.follow(shaped)
         return _compared(envelope, shaped, results, haste)

@@ -11,6 +11,7 @@ from verify.model.outputs import Output
 from verify.oracle.comparers import comparer_for
 from verify.oracle.comparers.base import Comparer, Expected, Precision
 from verify.oracle.formats import coarsest, comparable_form, is_8_bit_float, is_near, roundoff, widen
+from verify.oracle.quiet import judging
 from verify.oracle.tape.graph import Decision
 from verify.oracle.tape.kinds import PICKS, TO_CODES, Kind, holds_floats
 from verify.oracle.tape.sizes import most_at_once, slice_size
@@ -76,6 +77,7 @@ class Envelope:
         self._followed: dict[Output, torch.Tensor] = {}
         self._begin(trace or trace_of(compute))
 
+    @judging()
     def _begin(self, trace: Trace) -> None:
         self.trace, self.native, self.device = trace, trace.native, trace.device
         steps = [each.step for each in trace.program.instructions]
@@ -222,6 +224,7 @@ class Envelope:
         returned = [output for output in self._returns.values() if output in results]
         return all(output in self._followed and self._followed[output].equal(results[output]) for output in returned)
 
+    @judging()
     def torch_overflows(self) -> bool:
         """Whether torch, in the tested dtype, loses a result that this dtype can hold."""
         spoiled = [output for output, x in self.native.items() if x.is_floating_point() and not is_finite(x)]

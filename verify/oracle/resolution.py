@@ -1,15 +1,14 @@
 """How small an error a case would have seen."""
 
-import torch
+import math
 
 from verify.model.outputs import Output
 from verify.oracle.compare import MaybeResults, comparable
 from verify.oracle.envelope import Envelope
-from verify.torch_private import without_function_modes
+from verify.oracle.quiet import judging
 
-# How many witnesses to hear, and by how much all 64 may allow more than those.
-_OF_A_CHEAP_CASE, _OF_A_DEAR_ONE = (12, 1.5), (4, 2.5)
-_CHEAP_SECONDS = 0.02  # nominal, of one witness
+# Up to so many nominal seconds a witness: how many to hear, and by how much all 64 may allow more than those.
+_HEARD = ((0.02, 12, 1.5), (0.5, 4, 2.5), (math.inf, 2, 3.0))
 
 
 def resolutions(envelope: Envelope, results: MaybeResults) -> dict[Output, float | None]:
@@ -18,8 +17,8 @@ def resolutions(envelope: Envelope, results: MaybeResults) -> dict[Output, float
     None for one whose exact value is within its tolerance of zero.
     """
     found = {}
-    with without_function_modes(), torch.no_grad():
-        wanted, growth = _OF_A_CHEAP_CASE if envelope.source.seconds <= _CHEAP_SECONDS else _OF_A_DEAR_ONE
+    with judging():
+        wanted, growth = next(rest for most, *rest in _HEARD if envelope.source.seconds <= most)
         for output, got in comparable(envelope, results).items():
             if got.is_floating_point() and got.element_size() > 1 and got.numel():
                 piece = next(envelope.pieces(output))  # one piece that fails is enough

@@ -116,6 +116,8 @@ class Stated:
         if fit is Fit.HOLLOW:
             return Experiment(case.with_tensors(grad=False), Plan(stated=True, hollow=True))
         plan = replace(self._plan(turn), stated=True, unbudgeted=True, large=fit is Fit.LARGE)
+        if turn and self.wanted <= 2:  # the first has judged the gradients, which cost most
+            case = case.with_tensors(grad=False)
         return Experiment(self.signature.resolve(self._like_them(case, turn) if turn else case), plan)
 
     def add(self, experiment: Experiment, outcome: Outcome) -> None:

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from verify.oracle.comparers.base import Expected
 
 _SAMPLE, _STRETCH, _LEAST = 2**14, 2**10, 16  # elements
-_MARGIN = 2
+_MARGIN = 1.25
+_MOST_GROWTH = 1.25  # of the tolerance of a typical element, which one witness has nearly settled
 # What a constant that is rounded, or an approximation, can give all elements: in roundings of the coarsest dtype, and
 # of the accumulator.
 _OF_A_CONSTANT, _OF_AN_APPROXIMATION = 2.5, 256
@@ -86,7 +87,7 @@ class Leaning:
         if got.numel() < _LEAST:
             return math.inf
         exact = self._used(tolerance := self._sample(tolerance))
-        least, heard = self._allowed(exact, tolerance * growth)
+        least, heard = self._allowed(exact, tolerance * min(growth, _MOST_GROWTH))
         needed = _medians(self._sample(got) / exact - 1).abs_() + least + heard * growth
         return float(needed[-1].nan_to_num(math.inf, math.inf)) + roundoff(got.dtype) / 2
 

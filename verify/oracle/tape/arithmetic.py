@@ -84,17 +84,18 @@ class Arithmetic:
             return operands
         if step.name in _OF_MEMORY:
             return self.call(step, [widen(operands[0]).resolve_conj().contiguous()])
-        is_wide = any(x.dtype != value.dtype for x, value in zip(operands, step.inputs, strict=True))
-        if is_wide and not getattr(step.op, "is_view", False):
+        if getattr(step.op, "is_view", False):
+            return self.call(step, operands, is_wide=False)
+        if is_wide := any(x.dtype != value.dtype for x, value in zip(operands, step.inputs, strict=True)):
             operands = list(map(widen, operands))
         return self.call(step, operands, is_wide, decides=not is_a_slice)
 
     def call(self, step: Step, operands: Tensors, is_wide: bool = True, decides: bool = False) -> Tensors:
         args, kwargs = step.bound(operands)
-        if is_wide:
+        if is_wide and (kwargs or len(args) > len(operands)):
             args, kwargs = list(map(_wider, args)), {key: _wider(value) for key, value in kwargs.items()}
         if "device" in kwargs:
-            kwargs |= {"device": self.device} | ({"pin_memory": False} if "pin_memory" in kwargs else {})
+            kwargs = kwargs | {"device": self.device} | ({"pin_memory": False} if "pin_memory" in kwargs else {})
         if decides and step.decision and isinstance(step.op, Op):
             return results_of(args, self.decisions.result(step.op, step.decision, args, kwargs))
         return results_of(args, step.op(*args, **kwargs))

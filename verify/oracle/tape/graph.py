@@ -13,7 +13,8 @@ from verify.oracle.tape.kinds import Kind, holds_floats, kind_of
 from verify.torch_private import Op, name_of
 
 Shape = tuple[int, ...]
-_ELEMENTWISE = (Kind.MOVE, Kind.TEST, Kind.BITS, Kind.CAST, Kind.SCALE, Kind.ADD, Kind.FUNCTION)
+_EXACT = (Kind.MOVE, Kind.TEST, Kind.BITS)
+_ELEMENTWISE = (*_EXACT, Kind.CAST, Kind.SCALE, Kind.ADD, Kind.FUNCTION)
 _numbers = itertools.count()
 
 
@@ -58,8 +59,8 @@ def replaced(args: Iterable[Any], sort: type, change: Callable[[Any], Any]) -> l
 
 class Step:
     __slots__ = (
-        *("op", "name", "kind", "args", "kwargs", "inputs", "shapes", "dtypes", "number", "decision"),
-        *("varies", "is_computed", "is_mixed", "inside"),
+        *("op", "name", "kind", "args", "kwargs", "inputs", "shapes", "dtypes", "dtype", "number", "decision"),
+        *("varies", "is_computed", "is_mixed", "inside", "_rest"),
     )
 
     def __init__(
@@ -76,28 +77,29 @@ class Step:
         self.op, self.args, self.kwargs, self.shapes, self.dtypes = op, tuple(args), kwargs, shapes, dtypes
         self.number, self.decision, self.inside = next(_numbers), decision, inside
         self.inputs: list[Value] = []
-        replaced((*args, *kwargs.values()), Value, self.inputs.append)
+        replaced((*args, *kwargs.values()) if kwargs else args, Value, self.inputs.append)
+        count = len(self.inputs)
+        self._rest = self.args[count:] if list(self.args[:count]) == self.inputs else None  # where the inputs come first
         self.name, self.kind = op.__name__, Kind.MOVE
         if isinstance(op, Op):
             self.name = name_of(op)
             self.kind = kind_of(op, self.args, kwargs, [value.dtype for value in self.inputs], list(dtypes))
-        self.varies = any(value.varies for value in self.inputs)
-        rounds = self.kind not in (Kind.MOVE, Kind.TEST, Kind.BITS)
-        is_elementwise = self.kind in _ELEMENTWISE or torch.Tag.pointwise in getattr(op, "tags", ())
-        self.is_mixed: bool = not is_elementwise or any(value.is_mixed for value in self.inputs)  # it comes of sums
-        is_pick = decision is not None and decision.is_pick
-        self.is_computed = rounds or is_pick or any(value.is_computed for value in self.inputs)
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """That of its first result in floats."""
-        return next(filter(holds_floats, self.dtypes), self.dtypes[0])
+        self.varies, self.is_computed = False, self.kind not in _EXACT or (decision is not None and decision.is_pick)
+        # It comes of sums.
+        self.is_mixed: bool = self.kind not in _ELEMENTWISE and torch.Tag.pointwise not in getattr(op, "tags", ())
+        for value in self.inputs:
+            self.varies |= value.varies
+            self.is_computed |= value.is_computed
+            self.is_mixed |= value.is_mixed
+        self.dtype = dtypes[0] if len(dtypes) == 1 else next(filter(holds_floats, dtypes), dtypes[0])  # of its floats
 
     def result(self, place: int = 0) -> Value:
         return Value(self.shapes[place], self.dtypes[place], self, place)
 
     def bound(self, operands: Iterable[Any]) -> tuple[list[Any], dict[str, Any]]:
         """Its arguments, with these in the places of its inputs."""
+        if self._rest is not None:
+            return [*operands, *self._rest], self.kwargs
         each = iter(operands)
 
         def take(_: Value) -> Any:

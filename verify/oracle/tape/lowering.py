@@ -93,12 +93,17 @@ class _Copier:
         self._results: dict[Step, list[Value]] = {}
 
     def __call__(self, value: Value) -> Value:
-        return self.leaves.get(value, value) if value.step is None else self._results[value.step][value.place]
+        if value.step is None:
+            return self.leaves.get(value, value)
+        return self._results[value.step][value.place] if value.step in self._results else value
 
     def copy(self, steps: list[Step], depth: int = 0) -> None:
         for step in steps:
-            new = step.on(map(self, step.inputs), self.inside)
+            inputs = list(map(self, step.inputs))
+            new = step if inputs == step.inputs and not self.inside else step.on(inputs, self.inside)
             spelling = _spelling(new, self.device) if depth < _MOST_NESTED else None
+            if new is step and not spelling:
+                continue
             self._results[step] = [new.result(place) for place in range(len(new.shapes))]
             for place, value in enumerate(self._spelled_out(new, spelling, depth) if spelling else ()):
                 if place < len(new.shapes) and value.shape == new.shapes[place]:

@@ -1,7 +1,7 @@
 """A tape in the order of its replay, with the part that each step plays."""
 
 import math
-from collections import Counter
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,10 +37,10 @@ class Instruction:
     turn: int = 0
     is_shared: bool = False  # by several readers
     spent: list[Step] = field(default_factory=list)  # those that nothing after it reads
+    largest: int = field(init=False)  # the elements of its largest operand or result
 
-    @property
-    def largest(self) -> int:
-        return max(math.prod(shape) for shape in (*self.step.shapes, *(value.shape for value in self.inputs)))
+    def __post_init__(self) -> None:
+        self.largest = max(map(math.prod, [*self.step.shapes, *[value.shape for value in self.inputs]]))
 
 
 class Program:
@@ -49,19 +49,21 @@ class Program:
             instructions = [Instruction(step, step.inputs) for step in steps_behind(outputs.values())]
         self.outputs, self.instructions = outputs, list[Instruction]()
         self.kept: dict[Any, Any] = {}  # what comes out the same in every replay
-        readers = Counter(value.step for value in outputs.values())
+        readers = dict.fromkeys((value.step for value in outputs.values()), 1)
         for each in reversed(instructions):
-            if readers[each.step]:
+            if each.step in readers:
                 each.is_shared = readers[each.step] > 1
-                each.spent = list({x.step for x in each.inputs if x.step is not None and not readers[x.step]})
-                readers.update(value.step for value in each.inputs)
+                for value in each.inputs:
+                    if value.step is not None and value.step not in readers:
+                        each.spent.append(value.step)
+                    readers[value.step] = readers.get(value.step, 0) + 1
                 self.instructions.append(each)
         self.instructions.reverse()
         for turn, each in enumerate(self.instructions):
             each.turn = turn
         self.largest = max((each.largest for each in self.instructions), default=0)
 
-    @property
+    @functools.cached_property
     def leaves(self) -> list[Value]:
         values = (*self.outputs.values(), *(value for each in self.instructions for value in each.inputs))
         return list(dict.fromkeys(value for value in values if value.step is None))

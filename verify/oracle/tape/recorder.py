@@ -10,6 +10,7 @@ import torch
 
 from verify.oracle import selection
 from verify.oracle.open_results import writes_twice
+from verify.oracle.quiet import without_collecting
 from verify.oracle.tape.graph import Decision, Step, Value, cast, emit, leaf, replaced, results_of
 from verify.oracle.tape.kinds import Kind, holds_floats
 from verify.oracle.tape.storage import Storages
@@ -127,7 +128,7 @@ class Tape(OpMode):
         for name in _EXITS:
             setattr(torch.Tensor, name, heard(getattr(torch.Tensor, name)))
         try:
-            with self:
+            with without_collecting(), self:
                 yield
         finally:
             for name, method in own.items():

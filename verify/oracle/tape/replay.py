@@ -11,7 +11,7 @@ from verify.oracle.tape.slices import Operand, at_full_size
 from verify.oracle.tape.storage import write_strided
 from verify.torch_private import is_sole_owner
 
-_MOST_KEPT = 2**14  # values
+_MOST_KEPT = 2**16  # values
 
 
 def _on(device: torch.device, value: Value) -> torch.Tensor:
@@ -28,6 +28,10 @@ def _ours_to_write(instruction: Instruction, flat: torch.Tensor, program: Progra
     before = instruction.inputs[0].step
     is_spare = before is not None and before.op is write_strided and before in instruction.spent
     return flat if is_spare and before not in program.kept and is_sole_owner(flat) else flat.clone()
+
+
+def _held(instruction: Instruction) -> int:
+    return 0 if getattr(instruction.step.op, "is_view", False) else instruction.largest
 
 
 def replay(program: Program, arithmetic: Arithmetic) -> dict[Output, Operand]:
@@ -48,7 +52,7 @@ def replay(program: Program, arithmetic: Arithmetic) -> dict[Output, Operand]:
                 if step.op is write_strided:
                     operands[0] = _ours_to_write(instruction, operands[0], program)  # type: ignore[arg-type]
                 results = arithmetic.finished(instruction, arithmetic.compute(instruction, operands))  # type: ignore[arg-type]
-            if not step.is_computed and len(kept) < _MOST_KEPT and (room := room - instruction.largest) >= 0:
+            if not step.is_computed and room >= 0 and len(kept) < _MOST_KEPT and (room := room - _held(instruction)) >= 0:
                 kept[step] = results
         made[step] = results
         for spent in instruction.spent:

@@ -14,12 +14,8 @@ _ROUNDER = 1.5 * 2.0**52  # a float64 of this size has a spacing of 1
 
 def key_for(*numbers: int) -> int:
     """An odd 64-bit multiplier, far from that of any other numbers."""
-    state = 0
-    for number in numbers:
-        state = (state + number + 1) * 0x9E3779B97F4A7C15 % 2**64
-        state = (state ^ state >> 29) * 0xBF58476D1CE4E5B9 % 2**64
-        state ^= state >> 32
-    return (state | 1) - 2**63
+    state = hash(numbers) * 0x9E3779B97F4A7C15 % 2**64
+    return (state ^ state >> 29 | 1) - 2**63
 
 
 def uniform(key: int) -> float:

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 import torch
 
-from verify.oracle.witnesses.noise import GAIN
-
 SHORT = 256  # terms. Up to here a bound covers equal terms, whose roundings add up. Beyond it they are measured
 _LONGEST_LOOP = 2**17  # terms, after which sound code has started another partial sum
 TRANSFORMED = 32.0  # roundings of a convolution by Winograd's method or an FFT
@@ -38,14 +36,15 @@ def drift(terms: torch.Tensor, unit: float, alignment: float) -> torch.Tensor:
     """For each row, what a loop loses beyond chance, as a share of its sum plus its norm.
 
     A loop rounds each term to the spacing of its running sum. Those roundings cancel, unless the terms are alike or
-    smaller than that spacing. `alignment`, from 0 to 1, stands for where the spacing happens to fall.
+    smaller than that spacing. `alignment`, from 0 to 1, stands for where the spacing happens to fall. This needs
+    no gain: at the worst alignment it is more than any loop can lose.
     """
     count = terms.shape[-1]
     size = terms.sum(-1, keepdim=True).abs_() + torch.linalg.vector_norm(terms, dim=-1, keepdim=True)
     share = unit * (0.7 + 1.3 * alignment) * min(_LONGEST_LOOP / count, 1)
     steps = terms / (size * share)
     lost = torch.nn.functional.softshrink(steps.round().sub_(steps).sum(-1), math.sqrt(count))
-    return lost.nan_to_num_(0, 0, 0) * (0.6 * GAIN * share)
+    return lost.nan_to_num_(0, 0, 0) * share
 
 
 def sampled_terms(first: torch.Tensor, second: torch.Tensor, count: int, key: int) -> torch.Tensor:

@@ -36,7 +36,7 @@ class Trace:
     def program(self) -> Program:
         return Program(self.values)
 
-    @property
+    @functools.cached_property
     def device(self) -> torch.device:
         held = [*self.native.values(), *(value.held for value in self.program.leaves if value.held is not None)]
         return max((tensor.device for tensor in held), key=lambda each: each.type != "cpu", default=torch.device("cpu"))
@@ -90,9 +90,9 @@ class Traced(Source):
 
     @functools.cached_property
     def seconds(self) -> float:  # type: ignore[override]
-        return (self._normal if self._must_be_lowered else self.trace.program).seconds(self.device)
+        return (Program(self._lowered) if self._must_be_lowered else self.trace.program).seconds(self.device)
 
-    @property
+    @functools.cached_property
     def _must_be_lowered(self) -> bool:
         """Torch's fused ops take neither slices, nor always float64."""
         program = self.trace.program

@@ -21,6 +21,7 @@ from verify.torch_private import arguments_by_name
 
 # Standard deviations, in roundings. Fast divisions and functions err by an ulp or two, and scale their argument first.
 _OF_A_SCALING, _OF_A_FUNCTION, _OF_AN_ARGUMENT, _OF_AN_ADDITION, _OF_A_ZERO_POINT = 1.2, 2.0, 1.2, 0.8, 8.0
+_SLOW_IN_FLOAT64 = 2**16  # elements of a convolution
 _TF32_EPS = 2.0**-10
 
 
@@ -123,7 +124,7 @@ class Witness(Arithmetic):
         (result,) = self.call(instruction.step, operands)
         share = self.amplitude * _OF_A_SCALING
         if (times := instruction.role.rounds_times) > 1:
-            share = AMPLITUDE * roundoff(self.formats.coarsest) * math.sqrt(times) / 2 + share * times
+            share = AMPLITUDE * roundoff(self.formats.coarsest) * math.sqrt(times) / 5 + share * times
         return noise.scaled(result, share, self._key(instruction))
 
     def _addition(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
@@ -167,12 +168,20 @@ class Witness(Arithmetic):
         is_as_given = not (any(value.is_computed for value in instruction.inputs) or role.factors or self.formats.tf32)
         is_kept = is_as_given and instruction.largest <= slice_size(self.device)
         if not is_kept or (step, Kind.SUM) not in self.kept:
-            squares = [operand.square() if operand.is_floating_point() else operand for operand in operands]
-            both = self.call(step, operands)[0], self.call(step, squares)[0].abs_().sqrt_()
+            both = self.call(step, operands)[0], self._norms(instruction, operands)
             if not is_kept:
                 return both
             self.kept[step, Kind.SUM] = both
         return self.kept[step, Kind.SUM]
+
+    def _norms(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
+        step = instruction.step
+        if not step.name.startswith("convolution") or instruction.largest < _SLOW_IN_FLOAT64:
+            squares = [operand.square() if operand.is_floating_point() else operand for operand in operands]
+            return self.call(step, squares)[0].abs_().sqrt_()
+        peaks = [torch.linalg.vector_norm(x.nan_to_num(0, 0, 0), math.inf).clamp_(min=1e-300) for x in operands]
+        (sums_of_squares,) = self.call(step, [(x / peak).float().square_() for x, peak in zip(operands, peaks, strict=True)])
+        return sums_of_squares.abs_().sqrt_().double().mul_(peaks[0] * _second_factor(step, peaks))
 
     def _summed(self, instruction: Instruction, result: torch.Tensor, sizes: torch.Tensor, share: float) -> Any:
         return noise.shifted(result, sizes, share, self._key(instruction), by_place=self.policy.is_tiled)

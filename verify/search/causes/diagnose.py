@@ -5,9 +5,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from verify.checks.narrow_types import TF32
 from verify.model.case import Case
-from verify.model.dtypes import DTYPES
+from verify.model.dtypes import DTYPES, TF32
 from verify.model.factors import (
     BelowBlock,
     Factor,

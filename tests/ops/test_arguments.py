@@ -1,7 +1,9 @@
 """Arguments are taken, promoted and turned down as torch does."""
 
+import inspect
 import itertools
 
+import numpy as np
 import pytest
 import torch
 
@@ -88,6 +90,40 @@ def test_a_bad_call_raises_the_kind_of_error_that_torch_raises(kernels, name):
         call(contract_of(op).reference)
     with pytest.raises(next(kind for kind in KINDS if isinstance(expected.value, kind))):
         call(getattr(kernels, op))
+
+
+def test_every_argument_is_held_to_its_type(op):
+    declared = inspect.signature(op.function)
+    given = declared.bind(*op.arguments()).arguments
+    for name in declared.parameters:
+        with pytest.raises(TypeError, match=rf"^{op.name}\(\): argument '{name}' must be .*, not object$"):
+            op.function(**given | {name: object()})
+
+
+NEAR_MISSES = {
+    "is_causal": lambda ops, x: ops.attention(x, x, x, None, 0.0, True),  # torch's positional causal call
+    "enable_gqa": lambda ops, x: ops.attention(x, x, x, enable_gqa=1),
+    "keepdim": lambda ops, x: ops.sum(x, 0, 1),
+    "dim": lambda ops, x: ops.softmax(x, True),
+    "k": lambda ops, x: ops.topk(x, 1.0),
+    "training": lambda ops, x: ops.dropout(x, 0.5, "no"),
+    "dtype": lambda ops, x: ops.sum(x, dtype="float32"),
+    "normalized_shape": lambda ops, x: ops.layer_norm(x, (8.0,)),
+    "alpha": lambda ops, x: ops.add(x, x, alpha=1j),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_a_value_that_python_could_coerce_is_refused(kernels, name):
+    with pytest.raises(TypeError, match=f"argument '{name}' must be"):
+        NEAR_MISSES[name](kernels, ones(2, 8))
+
+
+def test_numpy_numbers_stand_for_python_ones(kernels):
+    x = torch.randn(3, 8, device=DEVICE)
+    assert torch.equal(kernels.sum(x, [np.int64(1)]), kernels.sum(x, 1))
+    assert torch.equal(kernels.add(x, np.float32(2), alpha=np.int32(3)), x + 6)
+    assert torch.equal(kernels.topk(x, torch.tensor(2), np.int8(0)).values, x.topk(2, 0).values)
 
 
 def test_an_integer_result_is_refused_by_name(kernels):

@@ -9,7 +9,7 @@ from torch import Tensor
 from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.tensor import tensor
-from verify.ops.common.arguments import accumulator, number
+from verify.ops.common.arguments import accumulator
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import BINARY_FORMS, Operand, binary_loop, binary_output, operands
@@ -50,7 +50,6 @@ def bind(backend: Backend) -> Function:
     def add(input: Operand, other: Operand, *, alpha: float = 1.0) -> Tensor:
         """As `torch.add`."""
         x, y = operands("add", input, other)
-        alpha = number("add", alpha)
         if type(y) is float:
             return affine(x, 1.0, alpha * y)
         return affine(y, alpha, x) if type(x) is float else call(x, y, alpha)

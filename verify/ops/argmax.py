@@ -6,7 +6,7 @@ from torch import Tensor
 from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import accumulator, require_float, require_tensors
+from verify.ops.common.arguments import accumulator, require_float
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.rows import reduced_shape, reduction_over
@@ -52,7 +52,6 @@ def bind(backend: Backend) -> Function:
 
     def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
         """As `torch.argmax`."""
-        require_tensors("argmax", input)
         return call(input.detach() if input.requires_grad else input, dim, keepdim)
 
     return argmax

@@ -15,10 +15,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from verify.inputs.forms import Form, form
 from verify.inputs.kinds.choice import choice
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import accumulator, autocast_lower, remembered, require_same_dtype, require_tensors
+from verify.ops.common.arguments import accumulator, autocast_lower, remembered, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
-from verify.ops.common.heads import LARGEST_HEAD, given_scale, require_groups, require_head_sizes, scale_of
+from verify.ops.common.heads import LARGEST_HEAD, require_groups, require_head_sizes, scale_of
 from verify.ops.common.layout import Shape
 from verify.ops.common.pointwise import broadcast_shape
 from verify.ops.sum import sum_to_shape
@@ -164,9 +164,8 @@ def bind(backend: Backend) -> Function:
         enable_gqa: bool = False,
     ) -> Tensor:
         """As `F.scaled_dot_product_attention`, with no mask tensor and no dropout."""
-        require_tensors("attention", query, key, value)
         tensors = autocast_lower(query), autocast_lower(key), autocast_lower(value)
-        return call(*tensors, bool(is_causal), given_scale("attention", scale), bool(enable_gqa))[0]
+        return call(*tensors, is_causal, scale, enable_gqa)[0]
 
     return attention
 

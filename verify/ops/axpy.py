@@ -7,7 +7,7 @@ from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.tensor import tensor
 from verify.ops.add import save_terms, term_gradients
-from verify.ops.common.arguments import number, require_float, require_tensors
+from verify.ops.common.arguments import require_float
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import binary_loop, binary_output, binary_result, broadcast_shape
@@ -66,9 +66,7 @@ def bind(backend: Backend) -> Function:
     def axpy(alpha: float, x: Tensor, y: Tensor, out: Tensor | None = None) -> Tensor:
         """`alpha * x + y`, rounded once. `out` may be x or y."""
         if out is None:
-            require_tensors("axpy", x, y)
-            return call(number("axpy", alpha), x, y)
-        require_tensors("axpy", x, y, out)
+            return call(alpha, x, y)
         if torch.is_grad_enabled() and (x.requires_grad or y.requires_grad or out.requires_grad):
             raise RuntimeError(
                 "axpy(): functions with out=... arguments don't support automatic differentiation, "
@@ -76,7 +74,7 @@ def bind(backend: Backend) -> Function:
             )
         if out.numel() == 0 and out.shape != broadcast_shape(x.shape, y.shape):
             out.resize_(broadcast_shape(x.shape, y.shape))
-        call_into(number("axpy", alpha), x, y, out)
+        call_into(alpha, x, y, out)
         if not torch.compiler.is_compiling():
             torch.autograd.graph.increment_version(out)
         return out

@@ -1,6 +1,5 @@
 """conv2d, as an implicit matrix product. So are its two gradients, and the derivatives of each are the other two."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.size_of import SizeOf
 from verify.inputs.kinds.tensor import tensor
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import autocast_lower, require_same_dtype, require_tensors
+from verify.ops.common.arguments import autocast_lower, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.convolution import output_shape
@@ -122,9 +121,6 @@ def bind(backend: Backend) -> Function:
         groups: int = 1,
     ) -> Tensor:
         """As `torch.nn.functional.conv2d`."""
-        require_tensors("conv2d", input, weight, weight if bias is None else bias)
-        if not isinstance(groups, int | torch.SymInt):
-            groups = operator.index(groups)
         stride, dilation = pair("conv2d", "stride", stride), pair("conv2d", "dilation", dilation)
         settings = stride, _padding(padding, weight, stride, dilation), dilation, groups
         x = autocast_lower(input.unsqueeze(0) if input.dim() == 3 else input)

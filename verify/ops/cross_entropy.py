@@ -5,7 +5,6 @@ divisor, its maximum, and the log of its sum of exp(x - maximum). Then come the 
 """
 
 import functools
-import operator
 from typing import Any
 
 import torch
@@ -18,11 +17,9 @@ from verify.inputs.kinds.indices import indices
 from verify.inputs.kinds.tensor import tensor
 from verify.ops.common.arguments import (
     accumulator,
-    number,
     remembered,
     require_float,
     require_same_dtype,
-    require_tensors,
     under_autocast,
 )
 from verify.ops.common.binding import Backend, Function, Primitive
@@ -143,19 +140,16 @@ def bind(backend: Backend) -> Function:
         label_smoothing: float = 0.0,
     ) -> Tensor:
         """As `F.cross_entropy` with class labels. A label out of range gives NaN."""
-        require_tensors("cross_entropy", input, target, input if weight is None else weight)
         if target.dtype is not torch.int64:
             if target.is_floating_point() and target.shape == input.shape:
                 raise NotImplementedError("cross_entropy takes class labels as its target, not probabilities")
             target = target.long() if target.dtype is torch.uint8 else target
         if input.dim() == 1 and target.shape == (1,):
             target = target[0]
-        if not isinstance(ignore_index, int):
-            ignore_index = operator.index(ignore_index)
         wide = under_autocast(input)
         if weight is not None and under_autocast(weight):
             weight = weight.float()
-        return call(input, target, weight, ignore_index, number("cross_entropy", label_smoothing), reduction, wide)[0]
+        return call(input, target, weight, ignore_index, label_smoothing, reduction, wide)[0]
 
     return cross_entropy
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
-from verify.ops.common.arguments import number, require_float, require_tensors
+from verify.ops.common.arguments import require_float
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import dense_loop
@@ -60,8 +60,6 @@ def bind(backend: Backend) -> Function:
 
     def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
         """As `F.dropout`, with a mask of its own."""
-        require_tensors("dropout", input)
-        p = number("dropout", p)
         if not 0 <= p <= 1:
             raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
         if p == 0 or not training:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
-from verify.ops.common.arguments import require_float, require_same_dtype, require_tensors
+from verify.ops.common.arguments import require_float, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import binary_loop, unary_loop
@@ -52,7 +52,6 @@ def bind(backend: Backend) -> Function:
 
     def gelu(input: Tensor, approximate: str = "none") -> Tensor:
         """As `F.gelu`."""
-        require_tensors("gelu", input)
         if approximate not in ("none", "tanh"):
             raise RuntimeError("approximate argument must be either none or tanh.")
         return call(input, approximate == "tanh")

@@ -11,10 +11,8 @@ from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.indices import indices
 from verify.ops.common.arguments import (
     contiguous_like,
-    number,
     remembered,
     require_same_dtype,
-    require_tensors,
     wrap_dim,
 )
 from verify.ops.common.binding import Backend, Function, Primitive
@@ -108,8 +106,7 @@ def bind(backend: Backend) -> Function:
 
     def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1.0) -> Tensor:
         """As `torch.index_add`, but an index out of range is skipped."""
-        require_tensors("index_add", input, index, source)
-        return call(input, dim, index, source, number("index_add", alpha))
+        return call(input, dim, index, source, alpha)
 
     return index_add
 

@@ -9,7 +9,7 @@ from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.size_of import size_of
 from verify.inputs.kinds.tensor import tensor
-from verify.ops.common.arguments import accumulator, autocast_higher, number, require_tensors
+from verify.ops.common.arguments import accumulator, autocast_higher
 from verify.ops.common.binding import Backend, Function
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.norms import norm_primitives, normalise
@@ -28,10 +28,9 @@ def bind(backend: Backend) -> Function:
         eps: float = 1e-5,
     ) -> Tensor:
         """As `F.layer_norm`. `weight` and `bias` may be float32 beside an input of any dtype."""
-        require_tensors("layer_norm", input, input if weight is None else weight, input if bias is None else bias)
         weight = None if weight is None else autocast_higher(weight)
         bias = None if bias is None else autocast_higher(bias)
-        return normalise(call, autocast_higher(input), normalized_shape, weight, bias, number("layer_norm", eps))
+        return normalise(call, autocast_higher(input), normalized_shape, weight, bias, eps)
 
     return layer_norm
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from verify.inputs.forms import form
 from verify.inputs.kinds.tensor import tensor
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import autocast_lower, require_same_dtype, require_tensors
+from verify.ops.common.arguments import autocast_lower, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.matrices import (
@@ -62,7 +62,6 @@ def bind(backend: Backend) -> Function:
 
     def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """As `torch.nn.functional.linear`."""
-        require_tensors("linear", input, weight, weight if bias is None else bias)
         return call(autocast_lower(input), autocast_lower(weight), None if bias is None else autocast_lower(bias))
 
     return linear

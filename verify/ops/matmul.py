@@ -8,7 +8,7 @@ from torch import Tensor
 from verify.inputs.forms import form
 from verify.inputs.kinds.tensor import tensor
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import autocast_lower, require_same_dtype, require_tensors
+from verify.ops.common.arguments import autocast_lower, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.matrices import (
@@ -46,7 +46,6 @@ def bind(backend: Backend) -> Function:
 
     def matmul(input: Tensor, other: Tensor) -> Tensor:
         """As `torch.matmul`."""
-        require_tensors("matmul", input, other)
         return call(autocast_lower(input), autocast_lower(other))
 
     return matmul

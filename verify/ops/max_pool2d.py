@@ -12,7 +12,7 @@ from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.size_of import SizeOf
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import require_float, require_same_dtype, require_tensors
+from verify.ops.common.arguments import require_float, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.layout import Layout
@@ -104,7 +104,6 @@ def bind(backend: Backend) -> Function:
         return_indices: bool = False,
     ) -> Any:
         """As `torch.nn.functional.max_pool2d`."""
-        require_tensors("max_pool2d", input)
         kernel = pair("max_pool2d", "kernel_size", kernel_size)
         if stride is None or (isinstance(stride, tuple | list) and not stride):
             stride = kernel
@@ -114,7 +113,7 @@ def bind(backend: Backend) -> Function:
             pair("max_pool2d", "stride", stride),
             pair("max_pool2d", "padding", padding),
             pair("max_pool2d", "dilation", dilation),
-            bool(ceil_mode),
+            ceil_mode,
         )
 
     return max_pool2d

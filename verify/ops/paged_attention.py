@@ -15,10 +15,10 @@ from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.indices import indices
 from verify.inputs.kinds.tensor import tensor
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import accumulator, autocast_lower, require_same_dtype, require_tensors
+from verify.ops.common.arguments import accumulator, autocast_lower, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
-from verify.ops.common.heads import LARGEST_HEAD, given_scale, require_groups, require_head_sizes, scale_of
+from verify.ops.common.heads import LARGEST_HEAD, require_groups, require_head_sizes, scale_of
 
 _MOST_SPLITS = 64
 
@@ -102,9 +102,8 @@ def bind(backend: Backend) -> Function:
         scale: float | None = None,
     ) -> Tensor:
         """Attention of `query[i]` to the first `seq_lens[i]` tokens in the pages `block_table[i]`."""
-        require_tensors("paged_attention", query, key_cache, value_cache, block_table, seq_lens)
         floats = [autocast_lower(x.detach() if x.requires_grad else x) for x in (query, key_cache, value_cache)]
-        return call(*floats, block_table, seq_lens, given_scale("paged_attention", scale))
+        return call(*floats, block_table, seq_lens, scale)
 
     return paged_attention
 

@@ -1,7 +1,5 @@
 """quantize_fp8: e4m3 codes, and one float32 scale for each block of the last axis."""
 
-import operator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,7 +7,7 @@ from torch import Tensor
 from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import number, require_float, require_tensors
+from verify.ops.common.arguments import require_float
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.rows import rows_along
@@ -43,10 +41,7 @@ def bind(backend: Backend) -> Function:
 
     def quantize_fp8(input: Tensor, block: int = 128, eps: float = 1e-4) -> tuple[Tensor, Tensor]:
         """The codes of `input / scale`, and the scales `max(amax, eps) / 448`. The last block may be short."""
-        require_tensors("quantize_fp8", input)
-        if not isinstance(block, int):
-            block = operator.index(block)
-        return call(input.detach() if input.requires_grad else input, block, number("quantize_fp8", eps))
+        return call(input.detach() if input.requires_grad else input, block, eps)
 
     return quantize_fp8
 

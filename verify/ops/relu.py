@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from verify.inputs.forms import form
-from verify.ops.common.arguments import require_float, require_same_dtype, require_tensors
+from verify.ops.common.arguments import require_float, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import binary_loop, unary_loop
@@ -51,7 +51,6 @@ def bind(backend: Backend) -> Function:
 
     def relu(input: Tensor, inplace: bool = False) -> Tensor:
         """As `F.relu`."""
-        require_tensors("relu", input)
         return input.copy_(call(input)) if inplace else call(input)
 
     return relu

@@ -11,7 +11,7 @@ from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.size_of import size_of
 from verify.inputs.kinds.tensor import tensor
 from verify.ops.common import dispatch
-from verify.ops.common.arguments import accumulator, autocast_higher, number, require_tensors
+from verify.ops.common.arguments import accumulator, autocast_higher
 from verify.ops.common.binding import Backend, Function
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.norms import norm_primitives, normalise
@@ -27,7 +27,6 @@ def bind(backend: Backend) -> Function:
         input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
     ) -> Tensor:
         """As `F.rms_norm`."""
-        require_tensors("rms_norm", input, input if weight is None else weight)
         if input.dim() < len(normalized_shape):
             raise ValueError(f"Input tensor must have at least {len(normalized_shape)} dimensions, not {input.dim()}")
         if _AUTOCASTS:
@@ -35,7 +34,7 @@ def bind(backend: Backend) -> Function:
         wide = accumulator(input.dtype)
         if weight is not None and weight.dtype not in (input.dtype, torch.float32):
             weight = weight.to(wide)
-        eps = torch.finfo(wide).eps if eps is None else number("rms_norm", eps)
+        eps = torch.finfo(wide).eps if eps is None else eps
         return normalise(call, input, normalized_shape, weight, None, eps)
 
     return rms_norm

@@ -13,7 +13,7 @@ from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.tensor import tensor
 from verify.ops.add import ADD
-from verify.ops.common.arguments import remembered, require_float, require_same_dtype, require_tensors
+from verify.ops.common.arguments import remembered, require_float, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.layout import Shape, Strides, broadcast_strides
@@ -92,11 +92,10 @@ def bind(backend: Backend) -> Function:
 
     def rope(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Tensor:
         """Turns the first r features of `x`. `cos` and `sin` are (..., r/2), and broadcast to its other axes."""
-        require_tensors("rope", x, cos, sin)
         if cos.dtype is not x.dtype and cos.is_floating_point() and cos.dtype is sin.dtype:
             dtype = torch.float32 if x.dtype is not torch.float64 else x.dtype
             cos, sin = cos.to(dtype), sin.to(dtype)
-        return call(x, cos, sin, bool(interleaved), False)
+        return call(x, cos, sin, interleaved, False)
 
     return rope
 

@@ -11,7 +11,6 @@ from verify.ops.common.arguments import (
     contiguous_like,
     require_float,
     require_same_dtype,
-    require_tensors,
     under_autocast,
     wrap_dim,
 )
@@ -60,7 +59,6 @@ def bind(backend: Backend) -> Function:
 
     def softmax(input: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Tensor:
         """As `torch.softmax`, over the last dim by default."""
-        require_tensors("softmax", input)
         if dtype is None and input.is_cuda and under_autocast(input):
             dtype = torch.float32
         return call(input if dtype is None else input.to(dtype), dim)

@@ -10,12 +10,12 @@ from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.tensor import tensor
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import accumulator, require_float, require_tensors, under_autocast
+from verify.ops.common.arguments import accumulator, require_float, under_autocast
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.rows import reduced_shape, reduction_over
 
-Dims = int | tuple[int, ...] | list[int] | None
+Dims = int | Sequence[int] | None
 
 
 def _allocate(x: Tensor, dims: Sequence[int], keepdim: bool, dtype: torch.dtype) -> Tensor:
@@ -62,7 +62,6 @@ def bind(backend: Backend) -> Function:
 
     def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
         """As `torch.sum`."""
-        require_tensors("sum", input)
         dims = tuple(dim or range(input.dim())) if dim is None or isinstance(dim, (tuple, list)) else (dim,)
         if dtype is None:
             dtype = torch.float32 if input.is_cuda and under_autocast(input) else input.dtype

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from verify.inputs.forms import form
 from verify.inputs.kinds.tensor import tensor
-from verify.ops.common.arguments import require_float, require_same_dtype, require_tensors
+from verify.ops.common.arguments import require_float, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import binary_loop, binary_output, loop
@@ -62,7 +62,6 @@ def bind(backend: Backend) -> Function:
 
     def swiglu(gate: Tensor, up: Tensor) -> Tensor:
         """`F.silu(gate) * up`, rounded once."""
-        require_tensors("swiglu", gate, up)
         return call(gate, up)
 
     return swiglu

@@ -8,7 +8,6 @@ The gradient is zeros but for the picks. Where its rows lie end to end and picks
 then places the picks that fall in it, while that stretch is still in the cache.
 """
 
-import operator
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from verify.inputs.forms import form
 from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.size_of import size_of
 from verify.inputs.ranges import sizes
-from verify.ops.common.arguments import require_float, require_tensors, wrap_dim
+from verify.ops.common.arguments import require_float, wrap_dim
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.rows import Rows, rows_along
@@ -134,9 +133,6 @@ def bind(backend: Backend) -> Function:
 
     def topk(input: Tensor, k: int, dim: int = -1) -> Picks:
         """As `torch.topk`. Ties go to the lowest index."""
-        require_tensors("topk", input)
-        if not isinstance(k, int | torch.SymInt):
-            k = operator.index(k)
         return torch.return_types.topk(call(input, k, dim))
 
     return topk

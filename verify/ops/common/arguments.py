@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, TypeVar
 
 import torch
@@ -34,14 +33,6 @@ def require_tensors(op: str, *values: Any) -> None:
     for value in values:
         if not isinstance(value, Tensor):
             raise TypeError(f"{op}(): expected a Tensor, not {type(value).__name__}")
-
-
-def number(op: str, value: Any) -> float:
-    if type(value) is float:
-        return value
-    if not isinstance(value, int | float | Real | torch.SymInt | torch.SymFloat):
-        raise TypeError(f"{op}(): expected a real number, not {type(value).__name__}")
-    return float(value)
 
 
 def require_float(op: str, dtype: torch.dtype) -> None:

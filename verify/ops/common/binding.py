@@ -13,6 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from verify.modes.device import device_name
 from verify.ops.common import dispatch
+from verify.ops.common.typed import typed
 
 Function = Callable[..., Any]
 
@@ -61,10 +62,11 @@ class Backend:
             if isinstance(value, Primitive):
                 self.operator(value)
         function = module.bind(self)
-        function.__module__, function.__qualname__ = self.package, op
         # torch.compile counts recompilations by code object, which the backends would otherwise share.
         function.__code__ = function.__code__.replace()
-        return function
+        public = typed(op, function)
+        public.__module__, public.__qualname__ = self.package, op
+        return public
 
     def operator(self, primitive: Primitive) -> Function:
         """The differentiable call of `primitive` on this backend."""

@@ -1,9 +1,5 @@
 """What attention and paged_attention share."""
 
-from typing import Any
-
-from verify.ops.common.arguments import number
-
 LARGEST_HEAD = 256
 
 
@@ -17,10 +13,6 @@ def require_head_sizes(op: str, query: int, key: int, value: int) -> None:
 def require_groups(op: str, heads: int, kv_heads: int) -> None:
     if heads != kv_heads and (kv_heads == 0 or heads % kv_heads):
         raise RuntimeError(f"{op}(): the {kv_heads} heads of keys and values must divide the {heads} heads of queries")
-
-
-def given_scale(op: str, scale: Any) -> float | None:
-    return None if scale is None else number(op, scale)
 
 
 def scale_of(scale: float | None, depth: int) -> float:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from verify.inputs.forms import form
 from verify.inputs.kinds.tensor import tensor
-from verify.ops.common.arguments import FLOATS, UnsupportedDtype, number, remembered, require_float, require_tensors
+from verify.ops.common.arguments import FLOATS, UnsupportedDtype, remembered, require_float, require_tensors
 from verify.ops.common.layout import Layout, Shape, Strides, broadcast_strides, memory_order, merged
 
 Operand = Tensor | float
@@ -73,9 +73,9 @@ def operands(op: str, x: Any, y: Any) -> tuple[Any, Any]:
     """Two tensors, or a tensor and a float. As in torch, a CPU tensor of rank 0 goes with a tensor on any device."""
     if not isinstance(y, Tensor):
         require_tensors(op, x)
-        return x, number(op, y)
+        return x, y
     if not isinstance(x, Tensor):
-        return number(op, x), y
+        return x, y
     if x.is_cpu is y.is_cpu:
         return x, y
     return _beside(x, y), _beside(y, x)

@@ -15,9 +15,6 @@ def pair(op: str, name: str, value: Pair) -> tuple[int, int]:
     if type(value) is int:
         return value, value
     values = value if isinstance(value, tuple | list) else (value,)
-    for each in values:
-        if isinstance(each, bool) or not (isinstance(each, int) or hasattr(each, "__index__")):
-            raise TypeError(f"{op}(): {name} must be an int or a tuple of ints, not {type(each).__name__}")
     if len(values) not in (1, 2):
         raise RuntimeError(f"{op}(): {name} must be a single integer or a list of 2 values, but got {list(values)}")
     return int(values[0]), int(values[-1])

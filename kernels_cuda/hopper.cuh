@@ -145,9 +145,10 @@ KV_INLINE void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-// Maps a tensor of 2-byte elements, its unit-stride axis first, in boxes of 64 x `lines`. False if the engine cannot.
+// Maps a tensor of elements of `width` bytes, 1 or 2, its unit-stride axis first, in boxes of `lines` lines of 128
+// bytes. False if the engine cannot.
 inline bool map_tensor(CUtensorMap& map, const void* data, const int64_t (&sizes)[4], const int64_t (&strides)[4],
-                       unsigned lines) {
+                       unsigned lines, unsigned width = 2) {
   static const auto encode = [] {
     void* function = nullptr;
     cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
@@ -157,12 +158,13 @@ inline bool map_tensor(CUtensorMap& map, const void* data, const int64_t (&sizes
   cuuint64_t extents[4], bytes[4];
   for (int i = 0; i < 4; ++i) {
     // Coordinates are 32-bit, and may run a tile past the end.
-    if (sizes[i] > 1 << 30 || (i && sizes[i] > 1 && (strides[i] % 8 || !strides[i]))) return false;
+    if (sizes[i] > 1 << 30 || (i && sizes[i] > 1 && (strides[i] % (16 / width) || !strides[i]))) return false;
     extents[i] = sizes[i];
-    bytes[i] = sizes[i] > 1 ? 2 * strides[i] : 16;
+    bytes[i] = sizes[i] > 1 ? width * strides[i] : 16;
   }
-  const cuuint32_t box[4] = {64, lines, 1, 1}, dense[4] = {1, 1, 1, 1};
-  return encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(data), extents, bytes + 1, box, dense,
+  const cuuint32_t box[4] = {128 / width, lines, 1, 1}, dense[4] = {1, 1, 1, 1};
+  const auto type = width == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  return encode(&map, type, 4, const_cast<void*>(data), extents, bytes + 1, box, dense,
                 CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }

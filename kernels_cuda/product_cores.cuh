@@ -68,6 +68,19 @@ struct FmaCore {
     if constexpr (Quads == 1) total = sums;
   }
 
+  // Takes over the sums of `part`, each times factor(row, column).
+  template <class Factor>
+  KV_INLINE void absorb(FmaCore& part, Factor factor) {
+    static_assert(Quads == 1);
+    if (idle) return;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+#pragma unroll
+      for (int j = 0; j < 4; ++j) total.at[i][j] += part.total.at[i][j] * factor(down() * 4 + i, across() * 4 + j);
+    }
+    part.total = {};
+  }
+
   template <class Slab>
   KV_INLINE void spill(int index, Slab& slab) const {
     if (idle) return;
@@ -129,8 +142,9 @@ struct MmaCore {
     }
   }
 
-  template <class Slab>
-  KV_INLINE void spill(int, Slab& slab) const {
+  // Calls visit(i, j, e, row, column) for each sums[i][j][e].
+  template <class Visit>
+  static KV_INLINE void each_sum(Visit visit) {
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int row = warp / kAcross * WarpRows + lane / 4, column = warp % kAcross * WarpColumns + lane % 4 * 2;
 #pragma unroll
@@ -138,8 +152,21 @@ struct MmaCore {
 #pragma unroll
       for (int j = 0; j < WarpColumns / 8; ++j) {
 #pragma unroll
-        for (int e = 0; e < 4; ++e) slab[row + 16 * i + e / 2 * 8][column + 8 * j + e % 2] = sums[i][j][e];
+        for (int e = 0; e < 4; ++e) visit(i, j, e, row + 16 * i + e / 2 * 8, column + 8 * j + e % 2);
       }
     }
+  }
+
+  template <class Factor>
+  KV_INLINE void absorb(MmaCore& part, Factor factor) {
+    each_sum([&](int i, int j, int e, int row, int column) {
+      sums[i][j][e] += part.sums[i][j][e] * factor(row, column);
+      part.sums[i][j][e] = 0;
+    });
+  }
+
+  template <class Slab>
+  KV_INLINE void spill(int, Slab& slab) const {
+    each_sum([&](int i, int j, int e, int row, int column) { slab[row][column] = sums[i][j][e]; });
   }
 };

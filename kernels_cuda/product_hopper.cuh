@@ -1,5 +1,5 @@
-// What the products of half types on Hopper share. Blocks stay resident and take tiles in turn. Some threads keep a
-// ring of stages filled, 64 depths in each, and warpgroups multiply 64 rows each.
+// What the products on Hopper share. Blocks stay resident and take tiles in turn. Some threads keep a ring of stages
+// filled, 128 bytes of depth in each, and warpgroups multiply 64 rows each.
 #pragma once
 #include "product_direct.cuh"
 #include "wgmma.cuh"

@@ -1,6 +1,8 @@
 // The Hopper product of plain matrices, which one thread has the copy engine fetch. Two blocks of a cluster may pair
 // up: they work on the same columns, and each loads half of b for both. With few tiles, the blocks of a cluster also
 // split the depth, and add up their sums through each other's shared memory.
+//
+// A job that extends `MappedJob` may overload `for_each_share`, to deal out tiles in its own way, and `add_stages`.
 #pragma once
 #include "product_hopper.cuh"
 
@@ -15,6 +17,9 @@ struct Mapped {
 
 template <class T>
 struct MappedJob {
+  using Result = T;
+  static constexpr int kDepth = kBox, kWidest = 256;  // of a stage; of a tile, in columns
+
   Mapped a, b, out;
   T* results;
   bool out_is_mapped;  // its rows are aligned
@@ -36,11 +41,13 @@ struct MappedJob {
 struct Share {
   int4 corner;  // x and y: the first column and row; z and w: the batch digits
   int part;     // the number of its matrix among those of all parts
-  int first, steps;
+  int first, steps;  // its first depth
+  int last;          // rows from this one on are not its to write
+  int tail;          // where the depth ends inside the last step but the operands do not, the depths in that step
 };
 
 // Tiles that run together lie in a band of rows, so that they find each other's operands in L2.
-template <class Shape, class T, class Work>
+template <class Shape, int Depth, class T, class Work>
 KV_INLINE void for_each_share(const MappedJob<T>& job, Work work) {
 #pragma unroll 1
   for (unsigned tile = blockIdx.x >> job.cluster_bits; tile < job.tiles; tile += gridDim.x >> job.cluster_bits) {
@@ -49,7 +56,7 @@ KV_INLINE void for_each_share(const MappedJob<T>& job, Work work) {
     const int inner = job.inner_batch.take(rest), outer = job.outer_batch.take(rest);
     const int first = (rest + job.split()) * job.steps_each;
     work(Share{{int(column) * Shape::kColumns, ((row << job.pair_bits) + job.half()) * Shape::kRows, inner, outer},
-               part, first, min(job.steps_each, job.steps - first)});
+               part, first * Depth, min(job.steps_each, job.steps - first), job.rows, 0});
   }
 }
 
@@ -64,16 +71,16 @@ KV_INLINE void fetch_lines(Box* to, const Mapped& operand, int line, int depth, 
 }
 
 // A whole warp walks the steps, as one thread on its own would take longer over each than the copies do.
-template <class Shape, class T>
-KV_INLINE void fetch_boxes(const MappedJob<T>& job, typename Shape::Shared& shared) {
+template <class Shape, class Job>
+KV_INLINE void fetch_boxes(const Job& job, typename Shape::Shared& shared) {
   constexpr int kWide = Shape::kBoxes;
   const uint16_t both = job.pair_bits ? 3 << (job.rank() & ~1) : 0;
   const int own = job.half() * (kWide / 2);
   Turn turn;
-  for_each_share<Shape>(job, [&](const Share& share) {
+  for_each_share<Shape, Job::kDepth>(job, [&](const Share& share) {
 #pragma unroll 1
     for (int step = 0; step < share.steps; ++step, turn.advance(job.stages)) {
-      const int depth = (share.first + step) * kBox;
+      const int depth = share.first + step * Job::kDepth;
       auto& stage = shared.stage(turn.stage);
       Barrier& full = shared.full[turn.stage];
       shared.empty[turn.stage].wait(turn.parity ^ 1);
@@ -116,8 +123,9 @@ KV_INLINE bool join_splits(typename Shape::Sums& sums, const MappedJob<T>& job, 
 // Each warp sends off its own 16 rows, while the next tile's operands are already arriving.
 template <class Shape, class T>
 KV_INLINE void send_off(typename Shape::Sums& sums, const MappedJob<T>& job, Sheet (&sheets)[kSheets], int& sent,
-                        int row, int4 corner) {
+                        int row, int last, int4 corner) {
   const int lane = threadIdx.x % 32;
+  const bool by_engine = job.out_is_mapped && (last == job.rows || row + 16 <= last);  // it stops only at the map's end
   T* const matrix = job.results + corner.z * job.out_strides[1] + corner.w * job.out_strides[2];
 #pragma unroll
   for (int box = 0; box < Shape::kColumns / kBox; ++box) {
@@ -128,12 +136,12 @@ KV_INLINE void send_off(typename Shape::Sums& sums, const MappedJob<T>& job, She
     fill_sheet<T>(sheet, sums, box);
     fence_copies();
     __syncwarp();
-    if (job.out_is_mapped) {
-      if (lane == 0) store(job.out.map, {column, row, corner.z, corner.w}, sheet);
+    if (by_engine) {
+      if (lane == 0) store(job.out.map, {column, row, corner.z * job.out.batched[0], corner.w}, sheet);
       continue;
     }
     T* out = matrix + row * job.out_strides[0] + column + lane;
-    const int count = min(16, job.rows - row);
+    const int count = min(16, last - row);
 #pragma unroll 2
     for (int down = 0; down < count; ++down, out += job.out_strides[0]) {
       if (column + lane < job.columns) out[0] = element_of<T>(sheet, down, lane);
@@ -145,30 +153,36 @@ KV_INLINE void send_off(typename Shape::Sums& sums, const MappedJob<T>& job, She
     float rest[kRest / 2];
 #pragma unroll
     for (int i = 0; i < kRest / 2; ++i) rest[i] = sums[kDone / 2 + i];
-    write_sums(matrix, job.out_strides[0], rest, row, corner.x + kDone, job.rows, job.columns);
+    write_sums(matrix, job.out_strides[0], rest, row, corner.x + kDone, last, job.columns);
   }
 }
 
-template <class Shape, class T>
-KV_INLINE void multiply_boxes(const MappedJob<T>& job, typename Shape::Shared& shared) {
+template <class Shape, class T, class Release>
+KV_INLINE void add_stages(typename Shape::Sums& sums, const MappedJob<T>& job, const Share& share,
+                          typename Shape::Shared& shared, Turn& turn, Release release) {
+  const auto add = [&](auto a, auto b) {
+    sweep<T, Shape, decltype(a)::value, decltype(b)::value, false>(sums, shared, turn, job.stages, share.steps,
+                                                                   release);
+  };
+  if (job.a.transposed && job.b.transposed) add(std::true_type{}, std::true_type{});
+  else if (job.a.transposed) add(std::true_type{}, std::false_type{});
+  else if (job.b.transposed) add(std::false_type{}, std::true_type{});
+  else add(std::false_type{}, std::false_type{});
+}
+
+template <class Shape, class Job>
+KV_INLINE void multiply_boxes(const Job& job, typename Shape::Shared& shared) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const auto release = [&](Barrier& empty) {
     if (lane <= job.pair_bits) empty.arrive_in(job.rank() ^ lane);
   };
   Turn turn;
   int sent = 0;
-  for_each_share<Shape>(job, [&](const Share& share) {
+  for_each_share<Shape, Job::kDepth>(job, [&](const Share& share) {
     typename Shape::Sums sums = {};
     // First, so that it arrives while the first stage does.
     if (job.bias && job.split() == 0) add_bias(sums, job.bias, job.bias_stride, share.corner.x, job.columns);
-    const auto add = [&](auto a, auto b) {
-      sweep<T, Shape, decltype(a)::value, decltype(b)::value, false>(sums, shared, turn, job.stages, share.steps,
-                                                                     release);
-    };
-    if (job.a.transposed && job.b.transposed) add(std::true_type{}, std::true_type{});
-    else if (job.a.transposed) add(std::true_type{}, std::false_type{});
-    else if (job.b.transposed) add(std::false_type{}, std::true_type{});
-    else add(std::false_type{}, std::false_type{});
+    add_stages<Shape>(sums, job, share, shared, turn, release);
     const int row = share.corner.y + 16 * warp;
     if constexpr (Shape::kColumns <= 128) {  // wider tiles leave no registers for it
       if (job.splits() > 1 && !join_splits<Shape>(sums, job, shared, row < job.rows)) return;
@@ -177,14 +191,14 @@ KV_INLINE void multiply_boxes(const MappedJob<T>& job, typename Shape::Shared& s
         return write_sums(part, job.columns, sums, row, share.corner.x, job.rows, job.columns);
       }
     }
-    if (row < job.rows) send_off<Shape>(sums, job, shared.sheets[warp], sent, row, share.corner);
+    if (row < share.last) send_off<Shape>(sums, job, shared.sheets[warp], sent, row, share.last, share.corner);
   });
   wait_for_stores<0>();
 }
 
-template <class Shape, class T>
+template <class Shape, class Job>
 __global__ void __launch_bounds__(32 * (Shape::kWarps + 1), 3 - Shape::kGroups)
-    mapped_product(const __grid_constant__ MappedJob<T> job) {
+    mapped_product(const __grid_constant__ Job job) {
   if constexpr (kIsBuilt) {
     const bool fetches = uniform(threadIdx.x / 32) == Shape::kWarps;
     if (fetches && threadIdx.x % 32 == 0) prefetch(job.a.map), prefetch(job.b.map);

@@ -8,8 +8,9 @@
 namespace hopper {
 
 // Maps the matrices of `lines` x `along` elements that the batch digits count. A block takes `share` lines at a time.
-inline bool map_matrices(Mapped& to, const Product& p, const void* data, int64_t Step::* stride, Digit lines,
-                         Digit along, int share) {
+template <class T>
+bool map_matrices(Mapped& to, const Product& p, const T* data, int64_t Step::* stride, Digit lines, Digit along,
+                  int share) {
   to.transposed = along.step.*stride != 1;
   to.boxes = to.transposed ? int(ceil_div(share, kBox)) : 1;
   if (to.transposed) std::swap(lines, along);
@@ -20,20 +21,21 @@ inline bool map_matrices(Mapped& to, const Product& p, const void* data, int64_t
     sizes[2 + i] = to.batched[i] ? digit.size : 1;
     strides[2 + i] = digit.step.*stride;
   }
-  return map_tensor(to.map, data, sizes, strides, to.transposed ? kBox : share);
+  return map_tensor(to.map, data, sizes, strides, to.transposed ? kBox : share, sizeof(T));
 }
 
 struct Cut {
   int rows, columns;
-  int step_time, tile_time;  // in ns on an H200: for 64 depths, and for the rest of a tile
+  int step_time, tile_time;  // in ns on an H200: for a step of a half type, and for the rest of a tile
   int pair = 1, splits = 1, parts = 1;
+  int depth = kBox;  // of a step, which takes 128 bytes of each line
 
   int64_t row_tiles(const Product& p) const { return ceil_div(p.rows.size, rows * pair); }
   int64_t clusters(const Product& p) const {
     return p.batch.size * row_tiles(p) * ceil_div(p.columns.size, columns) * parts;
   }
   int64_t blocks(const Product& p) const { return clusters(p) * pair * splits; }
-  int64_t steps(const Product& p) const { return ceil_div(p.depth.size, kBox * splits * parts); }
+  int64_t steps(const Product& p) const { return ceil_div(p.depth.size, depth * splits * parts); }
 
   int64_t time(const Product& p, int processors) const {
     constexpr int kCacheRate = 13500, kMemoryRate = 4200;  // bytes a ns
@@ -41,20 +43,23 @@ struct Cut {
     const int64_t waves = ceil_div(blocks(p), splits > 2 ? processors * 3 / 4 : processors);
     const int64_t arriving = lesser(blocks(p), processors) * (lesser(rows, p.rows.size) + columns) * 2 * kBox;
     const int64_t multiplying = waves * steps(p) * std::max<int64_t>(step_time, arriving / kCacheRate);
-    const int64_t reading = p.batch.size * (p.rows.size + p.columns.size) * p.depth.size * 2 / kMemoryRate;
+    const int64_t reading = p.batch.size * (p.rows.size + p.columns.size) * p.depth.size * (128 / depth) / kMemoryRate;
     const int64_t rest = tile_time + (splits > 1 ? 500 + rows * columns / 16 : 0);
     return std::max(multiplying + waves * rest, reading + rest) + (parts > 1 ? 3000 : 0);
   }
 };
 
-inline Cut best_cut(const Product& p, int processors) {
+template <class Job>
+Cut best_cut(const Product& p, int processors) {
   constexpr Cut kTiles[] = {{128, 256, 590, 3200}, {128, 192, 440, 2600}, {128, 160, 370, 2600}, {128, 128, 300, 1600},
                             {64, 192, 260, 1300},  {64, 128, 155, 1100},  {64, 64, 135, 700}};
-  Cut best = kTiles[0];
+  Cut best{};
   const auto consider = [&](const Cut& cut) {
-    if (cut.time(p, processors) < best.time(p, processors)) best = cut;
+    if (!best.rows || cut.time(p, processors) < best.time(p, processors)) best = cut;
   };
   for (Cut cut : kTiles) {
+    cut.depth = Job::kDepth;
+    if (cut.columns > Job::kWidest) continue;
     if (cut.columns % kBox && digit_of(p, p.depth).step.b != 1) continue;  // a transposed b comes in whole boxes
     consider(cut);
     if (cut.columns > 128) continue;
@@ -68,56 +73,74 @@ inline Cut best_cut(const Product& p, int processors) {
   return best;
 }
 
-template <class Shape, class T>
-void launch_shape(MappedJob<T>& job, const Cut& cut, int processors, cudaStream_t stream) {
+template <class Shape, class Job>
+void launch_shape(Job& job, const Cut& cut, int processors, cudaStream_t stream) {
   const int cluster = cut.pair * cut.splits;
   const int resident = Shape::kGroups == 1 && int64_t(job.tiles) * cluster > processors ? 2 : 1;
   job.stages = Shape::stages(resident);
   // A cluster that splits the depth takes a single tile.
   const int64_t clusters = cut.splits > 1 ? job.tiles : lesser(job.tiles, resident * processors / cluster);
-  launch_early(mapped_product<Shape, T>, job, clusters * cluster, 32 * (Shape::kWarps + 1), Shape::bytes(job.stages),
-               cluster, stream);
+  launch_early(mapped_product<Shape, Job>, job, clusters * cluster, 32 * (Shape::kWarps + 1),
+               Shape::bytes(job.stages), cluster, stream);
 }
 
-template <class T>
-bool launch_mapped(const Operands<T>& t, const Product& p, cudaStream_t stream) {
+// Whether each side is one digit, and the product is of a kind that is worth tiles.
+inline bool is_mappable(const Product& p) {
   if (p.rows.count > 1 || p.columns.count > 1 || p.depth.count != 1 || p.batch.count > 2) return false;
+  if (is_sliver(p) || p.depth.size == 0 || digit_of(p, p.columns).step.out > 1) return false;
+  return !(digit_of(p, p.rows).step.bias || digit_of(p, p.batch).step.bias || digit_of(p, p.batch, 1).step.bias);
+}
+
+// Fills in the job, but for its parts and its bias. False if the copy engine cannot read an operand.
+template <class T, class In>
+bool describe(MappedJob<T>& job, T* out, const Operands<In>& t, const Product& p, const Cut& cut) {
   const Digit rows = digit_of(p, p.rows), columns = digit_of(p, p.columns), depth = digit_of(p, p.depth);
   const Digit inner = digit_of(p, p.batch), outer = digit_of(p, p.batch, 1);
-  if (is_sliver(p) || depth.size == 0 || columns.step.out > 1) return false;
-  if (rows.step.bias || inner.step.bias || outer.step.bias) return false;
-  const int processors = multiprocessors();
-  const Cut cut = best_cut(p, processors);
   if (cut.blocks(p) >= 1 << 30) return false;
-
-  MappedJob<T> job{};
   // The zeros past the last row would take as long to arrive as any others, and reach only sums that are not written.
   const int lines = int(lesser(cut.rows, ceil_div(rows.size, 8) * 8));
   if (!map_matrices(job.a, p, t.a, &Step::a, rows, depth, lines)) return false;
   if (!map_matrices(job.b, p, t.b, &Step::b, columns, depth, cut.columns / cut.pair)) return false;
-  job.results = t.out;
-  job.out_is_mapped = columns.size > 1 && map_matrices(job.out, p, t.out, &Step::out, rows, columns, 16);
-  job.stage_bytes = ((job.a.transposed ? job.a.boxes * kBox : lines) + cut.columns) * kBox * sizeof(T);
-  job.parts = cut.parts > 1 ? t.parts : nullptr;
-  job.bias = job.parts ? nullptr : t.bias;
-  job.bias_stride = columns.step.bias;
+  job.results = out;
+  // TMA stores 16 bytes at a time, even past the end of a lone row.
+  job.out_is_mapped = columns.size % 8 == 0 && map_matrices(job.out, p, out, &Step::out, rows, columns, 16);
+  job.stage_bytes = ((job.a.transposed ? job.a.boxes * kBox : lines) + cut.columns) * cut.depth * sizeof(In);
   job.out_strides[0] = rows.step.out, job.out_strides[1] = inner.step.out, job.out_strides[2] = outer.step.out;
   job.rows = int(rows.size), job.columns = int(columns.size);
-  job.steps = int(ceil_div(depth.size, kBox)), job.steps_each = int(cut.steps(p));
+  job.steps = int(ceil_div(depth.size, cut.depth)), job.steps_each = int(cut.steps(p));
   job.pair_bits = log2_ceil(cut.pair), job.cluster_bits = log2_ceil(cut.pair * cut.splits);
   const int64_t high = cut.row_tiles(p), wide = ceil_div(columns.size, cut.columns), band = lesser(high, 16 / cut.pair);
   job.tiles = int(cut.clusters(p)), job.bands = int(ceil_div(high, band));
   job.in_a_matrix = Divisor(high * wide), job.in_a_band = Divisor(band * wide);
   job.band = Divisor(band), job.last_band = Divisor(high - (job.bands - 1) * band);
   job.inner_batch = Divisor(inner.size), job.outer_batch = Divisor(outer.size);
+  return true;
+}
 
-  if (cut.columns == 256) launch_shape<TileShape<2, 256>>(job, cut, processors, stream);
-  else if (cut.columns == 192 && cut.rows == 128) launch_shape<TileShape<2, 192>>(job, cut, processors, stream);
-  else if (cut.columns == 192) launch_shape<TileShape<1, 192>>(job, cut, processors, stream);
-  else if (cut.columns == 160) launch_shape<TileShape<2, 160>>(job, cut, processors, stream);
-  else if (cut.rows == 128) launch_shape<TileShape<2, 128>>(job, cut, processors, stream);
+template <class Job>
+void launch_cut(Job& job, const Cut& cut, int processors, cudaStream_t stream) {
+  if constexpr (Job::kWidest > 128) {
+    if (cut.columns == 256) return launch_shape<TileShape<2, 256>>(job, cut, processors, stream);
+    if (cut.columns == 192 && cut.rows == 128) return launch_shape<TileShape<2, 192>>(job, cut, processors, stream);
+    if (cut.columns == 192) return launch_shape<TileShape<1, 192>>(job, cut, processors, stream);
+    if (cut.columns == 160) return launch_shape<TileShape<2, 160>>(job, cut, processors, stream);
+  }
+  if (cut.rows == 128) launch_shape<TileShape<2, 128>>(job, cut, processors, stream);
   else if (cut.columns == 128) launch_shape<TileShape<1, 128>>(job, cut, processors, stream);
   else launch_shape<TileShape<1, 64>>(job, cut, processors, stream);
+}
+
+template <class T>
+bool launch_mapped(const Operands<T>& t, const Product& p, cudaStream_t stream) {
+  if (!is_mappable(p)) return false;
+  const int processors = multiprocessors();
+  const Cut cut = best_cut<MappedJob<T>>(p, processors);
+  MappedJob<T> job{};
+  if (!describe(job, t.out, t, p, cut)) return false;
+  job.parts = cut.parts > 1 ? t.parts : nullptr;
+  job.bias = job.parts ? nullptr : t.bias;
+  job.bias_stride = digit_of(p, p.columns).step.bias;
+  launch_cut(job, cut, processors, stream);
   if (job.parts) join_parts(t, p, cut.parts, stream);
   return true;
 }

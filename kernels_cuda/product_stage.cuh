@@ -40,8 +40,8 @@ struct Stage {
   static_assert(Threads % Rows == 0 && Threads % Depth == 0 && kEach % kRun == 0 && kEach % 4 == 0);
 
   // Each scalar has a register to itself until `put`, so that nothing waits for a load before then.
-  using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
   using Word = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  using Bits = std::conditional_t<sizeof(T) == 1, uint8_t, std::conditional_t<sizeof(T) == 2, uint16_t, Word>>;
   static constexpr int kWords = kWidth<Word>;
 
   const T* data;
@@ -130,8 +130,10 @@ struct Stage {
         Pack<Word> pack;
 #pragma unroll
         for (int j = 0; j < kWords; ++j) {
-          if constexpr (sizeof(T) == 2) pack.at[j] = held[i + 2 * j] + (held[i + 2 * j + 1] << 16);
-          else pack.at[j] = held[i + j];
+          constexpr int kInAWord = sizeof(Word) / sizeof(T);
+          pack.at[j] = held[i + kInAWord * j];
+#pragma unroll
+          for (int e = 1; e < kInAWord; ++e) pack.at[j] += held[i + kInAWord * j + e] << 8 * sizeof(T) * e;
         }
         panel.put_run(t % Rows, t / Rows * kEach + i, as<Pack<T>>(pack));
       }

@@ -104,11 +104,12 @@ KV_INLINE void accumulate_dense(Core& core, const Operands<float>& t, const Prod
 }
 
 // The sums pass through shared memory, so that neighbouring threads write neighbouring elements in any layout.
+// Rows from `last` on are not this tile's to write.
 template <class Core, Source From, class T>
 KV_INLINE void write(const Core& core, const Operands<T>& t, const Product& p, const Schedule& s, const Tile& tile,
-                     typename TileMemory<Core>::Writing& shared) {
+                     int64_t last, typename TileMemory<Core>::Writing& shared) {
   constexpr int kRows = Core::kRows, kWide = Core::kColumns / Core::kSlabs;
-  const int rows = p.rows.size - tile.row < kRows ? int(p.rows.size - tile.row) : kRows;
+  const int rows = last - tile.row < kRows ? int(last - tile.row) : kRows;
   const int columns =
       p.columns.size - tile.column < Core::kColumns ? int(p.columns.size - tile.column) : Core::kColumns;
   for (int i = threadIdx.x; i < rows + columns; i += Core::kThreads) {
@@ -158,12 +159,29 @@ KV_INLINE void write(const Core& core, const Operands<T>& t, const Product& p, c
   }
 }
 
+// The sums of `operands` go to `results`, which may be of another type.
+template <Source From, class Core, class Out>
+KV_INLINE void form_tile(Core& core, const Operands<Out>& results, const Operands<typename Core::Value>& operands,
+                         const Product& p, const Schedule& s, const Tile& tile, int64_t last) {
+  extern __shared__ uint4 tile_memory[];
+  __shared__ Tile parked;  // registers are short in the main loop
+  if (threadIdx.x == 0) parked = tile;
+  core.keep_to(last - tile.row, p.columns.size - tile.column);
+  auto& reading = *reinterpret_cast<typename TileMemory<Core>::Reading*>(tile_memory);
+  if constexpr (From == Source::kDense) accumulate_dense(core, operands, p, s, tile, reading);
+  else accumulate(core, operands, p, s, tile, reading);
+  __syncthreads();
+  auto& writing = *reinterpret_cast<typename TileMemory<Core>::Writing*>(tile_memory);
+  write<Core, From>(core, results, p, s, parked, last, writing);
+}
+
+KV_INLINE int64_t tile_number() { return blockIdx.x + int64_t(blockIdx.y) * gridDim.x; }
+
 template <class Core, Source From>
 __global__ void __launch_bounds__(Core::kThreads, Core::kResident)
     tiled_product(const Operands<typename Core::Value> t, const __grid_constant__ Product p,
                   const __grid_constant__ Schedule s) {
-  extern __shared__ uint4 tile_memory[];
-  int64_t part = blockIdx.x + int64_t(blockIdx.y) * gridDim.x;
+  int64_t part = tile_number();
   if (part >= s.tiles) return;
   const TileIndex index = banded(take_digit(part, s.row_tiles * s.column_tiles), s.row_tiles, s.column_tiles, 8);
   int64_t split = part;
@@ -171,13 +189,6 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident)
   const int64_t depth = split * s.depth_each,
                 end = depth + s.depth_each < p.depth.size ? depth + s.depth_each : p.depth.size;
   const Tile tile{corner, part, index.row * Core::kRows, index.column * Core::kColumns, depth, end};
-  __shared__ Tile parked;  // registers are short in the main loop
-  if (threadIdx.x == 0) parked = tile;
   Core core;
-  core.keep_to(p.rows.size - tile.row, p.columns.size - tile.column);
-  auto& reading = *reinterpret_cast<typename TileMemory<Core>::Reading*>(tile_memory);
-  if constexpr (From == Source::kDense) accumulate_dense(core, t, p, s, tile, reading);
-  else accumulate(core, t, p, s, tile, reading);
-  __syncthreads();
-  write<Core, From>(core, t, p, s, parked, *reinterpret_cast<typename TileMemory<Core>::Writing*>(tile_memory));
+  form_tile<From>(core, t, t, p, s, tile, p.rows.size);
 }

@@ -22,13 +22,14 @@ KV_INLINE uint64_t descriptor(const void* box, int lines = 64) {
 #define KV_120 KV_SIXTY KV_TEN(6) KV_TEN(7) KV_TEN(8) KV_TEN(9) KV_TEN(10) KV_TEN(11)
 
 // The instruction for `columns` columns, the list of its `registers`, and the rest of its operands.
-#define KV_WGMMA_OF(type, columns, registers, rest, outputs, ...)                                                  \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type " {" registers "}, " rest ";" \
-               : outputs(0)                                                                                        \
+#define KV_WGMMA_OF(types, columns, registers, rest, outputs, ...)                             \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns types " {" registers "}, " rest ";" \
+               : outputs(0)                                                                    \
                : __VA_ARGS__)
-#define KV_TYPED(...)                                                       \
-  if constexpr (std::is_same_v<T, __half>) KV_WGMMA_OF("f16", __VA_ARGS__); \
-  else KV_WGMMA_OF("bf16", __VA_ARGS__)
+#define KV_TYPED(...)                                                                           \
+  if constexpr (sizeof(T) == 1) KV_WGMMA_OF("k32.f32.e4m3.e4m3", __VA_ARGS__);                  \
+  else if constexpr (std::is_same_v<T, __half>) KV_WGMMA_OF("k16.f32.f16.f16", __VA_ARGS__);    \
+  else KV_WGMMA_OF("k16.f32.bf16.bf16", __VA_ARGS__)
 // `rest` spells the operands after the sums, given the names of five.
 #define KV_WGMMA(rest, ...)                                                                                        \
   if constexpr (N == 16) {                                                                                         \
@@ -59,7 +60,15 @@ KV_INLINE void multiply(float (&sums)[N], uint64_t a, uint64_t b) {
 #undef KV_REST
 }
 
-// The same with `a` in registers, as for `mma`. The lines of b are depths.
+// The same for 32 depths of e4m3 codes, which cannot be transposed. These sums keep about 13 bits.
+template <bool Adds, int N, class T = uint8_t>
+KV_INLINE void multiply_codes(float (&sums)[N], uint64_t a, uint64_t b) {
+#define KV_REST(a, b, adds, unused, also_unused) a ", " b ", " adds ", 1, 1"
+  KV_WGMMA(KV_REST, "l"(a), "l"(b), "n"(int(Adds)))
+#undef KV_REST
+}
+
+// As `multiply`, with `a` in registers, as for `mma`. The lines of b are depths.
 template <class T, int N>
 KV_INLINE void multiply_held(float (&sums)[N], const unsigned (&a)[4], uint64_t b) {
 #define KV_REST(a0, a1, a2, a3, b) "{" a0 ", " a1 ", " a2 ", " a3 "}, " b ", 1, 1, 1, 1"

@@ -15,7 +15,7 @@ from verify.modes.device import current_mode
 from verify.ops.common import dispatch
 from verify.ops.common.binding import Backend, Function
 
-_MAX_GRID = 2**31 - 1
+MAX_GRID = 2**31 - 1
 
 
 class TritonBackend(Backend):
@@ -104,8 +104,8 @@ class Launch:
 def launch_tiles(function: Any, tiles: int, layout: tuple, constants: tuple, warps: int) -> Function:
     """One program for each tile, in as many grids as that takes. The number of a grid's first tile follows `layout`."""
     grids = [
-        Launch(function, min(tiles - first, _MAX_GRID), *layout, first, *constants, num_warps=warps)
-        for first in range(0, tiles, _MAX_GRID)
+        Launch(function, min(tiles - first, MAX_GRID), *layout, first, *constants, num_warps=warps)
+        for first in range(0, tiles, MAX_GRID)
     ]
 
     def launch(*leading: Any) -> None:

@@ -30,7 +30,7 @@ from verify.ops.common.product import Digit, Product, fastest_digit, size_of
 
 # Below this many multiply-adds a launch is mostly overhead, so one compiled kernel serves every layout. Operands that
 # cannot be read 16 bytes at a time gain less from a kernel of their own, and come in many more kinds.
-_LEAST_PACKED_WORK, _LEAST_TUNED_WORK = 2**21, 2**26
+LEAST_PACKED_WORK, _LEAST_TUNED_WORK = 2**21, 2**26
 
 # By element size. On an H100, 2048^3 in float32: 429 us; 438 to 479 with seven other tilings.
 MEDIUM = {2: Tiling(64, 64, 64, 4, 3), 4: Tiling(64, 64, 32, 4, 3), 8: Tiling(64, 64, 16, 4, 3)}
@@ -39,7 +39,7 @@ TURNED = Tiling(128, 128, 32, 8, 3)  # for float32 with a transposed a: 382 us o
 
 
 @triton.jit
-def _addresses(
+def addresses(
     data: tl.tensor,
     start: tl.tensor,
     row: tl.tensor,
@@ -57,7 +57,7 @@ def _addresses(
 
 
 @triton.jit
-def _inside(
+def inside(
     row: tl.tensor, column: tl.tensor, height: tl.tensor, width: tl.tensor, UNIT: tl.constexpr, PACK: tl.constexpr
 ) -> tl.tensor:
     height = multiple(height, PACK if UNIT == "rows" else 1)
@@ -89,22 +89,22 @@ def _matrices_kernel(
     for index in range(outer_first, tl.minimum(outer_first + shown(shares[3]), outers)):
         a_start = locate(matrix, batch, A - 1) + locate(index, outer, A - 1)
         b_start = locate(matrix, batch, B - 1) + locate(index, outer, B - 1)
-        left = _addresses(a, a_start, row, k_first + along, rows, depth, A, A_UNIT, A_PACK)
-        right = _addresses(b, b_start, k_first + along, column, depth, columns, B, B_UNIT, B_PACK)
+        left = addresses(a, a_start, row, k_first + along, rows, depth, A, A_UNIT, A_PACK)
+        right = addresses(b, b_start, k_first + along, column, depth, columns, B, B_UNIT, B_PACK)
         for done in tl.range(0, k_count, DEPTH, num_stages=STAGES):
             some = tl.minimum(k_count - done, DEPTH).to(tl.int32)
-            x = tl.load(left, _inside(row, along, m, some, A_UNIT, A_PACK), other=0)
-            y = tl.load(right, _inside(along, column, some, n, B_UNIT, B_PACK), other=0)
+            x = tl.load(left, inside(row, along, m, some, A_UNIT, A_PACK), other=0)
+            y = tl.load(right, inside(along, column, some, n, B_UNIT, B_PACK), other=0)
             sums = add_product(sums, x, y, TF32)
             left += DEPTH * shown(depth[A])
             right += DEPTH * shown(depth[B])
 
     if bias is not None:
-        terms = _addresses(bias, locate(matrix, batch, BIAS - 1), row, column, rows, columns, BIAS, "", 1)
-        sums += widen(tl.load(terms, _inside(row, column, m, n, "", 1), other=0))
+        terms = addresses(bias, locate(matrix, batch, BIAS - 1), row, column, rows, columns, BIAS, "", 1)
+        sums += widen(tl.load(terms, inside(row, column, m, n, "", 1), other=0))
     start = part * batches * m * n + locate(matrix, batch, OUT - 1)
-    results = _addresses(out, start, row, column, rows, columns, OUT, OUT_UNIT, OUT_PACK)
-    tl.store(results, sums.to(out.dtype.element_ty), _inside(row, column, m, n, OUT_UNIT, OUT_PACK))
+    results = addresses(out, start, row, column, rows, columns, OUT, OUT_UNIT, OUT_PACK)
+    tl.store(results, sums.to(out.dtype.element_ty), inside(row, column, m, n, OUT_UNIT, OUT_PACK))
 
 
 def _unit(product: Product, tensor: str, down: Digit, across: Digit, pack: int) -> tuple[str, int]:
@@ -120,18 +120,18 @@ def _digits(product: Product) -> tuple[Digit, ...]:
     return tuple(fastest_digit(digits) for digits in (product.rows, product.columns, product.depth))
 
 
-def _units(problem: Problem) -> list[tuple[str, int]]:
+def units_of(problem: Problem) -> list[tuple[str, int]]:
     (rows, columns, depth), pack = _digits(problem.product), pack_width(problem.dtype) if problem.aligned else 1
     sides = (("a", rows, depth), ("b", depth, columns), ("out", rows, columns))
     return [_unit(problem.product, *each, pack) for each in sides]
 
 
 def _tiling(problem: Problem) -> Tiling:
-    product, dtype, card, units = problem.product, problem.dtype, problem.card, _units(problem)
+    product, dtype, card, units = problem.product, problem.dtype, problem.card, units_of(problem)
     mappable, packed = is_mappable(problem), units[0][1] > 1 and units[1][1] > 1
     if (not mappable or size_of(product.depth) < 64) and (thin := thin_tiling(problem)):
         return thin
-    if product.work < (_LEAST_PACKED_WORK if packed or mappable else _LEAST_TUNED_WORK):
+    if product.work < (LEAST_PACKED_WORK if packed or mappable else _LEAST_TUNED_WORK):
         return SMALL
     if mappable:
         return mapped_tiling(problem)
@@ -145,7 +145,7 @@ def _tiling(problem: Problem) -> Tiling:
 
 
 def _plan(problem: Problem, tiling: Tiling) -> Function:
-    product, units, tf32 = problem.product, _units(problem), problem.tf32
+    product, units, tf32 = problem.product, units_of(problem), problem.tf32
     rows, columns, depth = _digits(product)
     if isinstance(tiling, ThinTiling):
         return thin_launch(problem, tiling)

@@ -8,7 +8,7 @@ from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernels_triton._common import multiple, store, widen
+from kernels_triton._common import multiple, pack_width, store, widen
 from kernels_triton._launch import Launch, kernel
 from kernels_triton._product import Problem, Tiling, banded, quickest
 from verify.ops.common.binding import Function
@@ -18,7 +18,7 @@ _SHARED_BYTES = 227 * 1024
 _MEMORY_RATE = 4200  # bytes a ns
 
 # With their times in ns on an H200: for each step, and for the rest of a tile.
-_TILINGS = {
+MAPPED_TILINGS = {
     Tiling(128, 256, 64, 8, 3): (620, 3200),
     Tiling(128, 128, 64, 8, 6): (355, 1900),
     Tiling(64, 192, 64, 4, 6): (270, 2300),
@@ -28,7 +28,7 @@ _TILINGS = {
 # Into unaligned rows a thread stores each of its results alone, in about 100 ns.
 _WITH_NARROW_STORES = {
     tiling: (step, rest + 100 * tiling.rows * tiling.columns // (32 * tiling.warps))
-    for tiling, (step, rest) in _TILINGS.items()
+    for tiling, (step, rest) in MAPPED_TILINGS.items()
 }
 _SHALLOW = Tiling(128, 128, 64, 4, 3)  # for a single step, where storing takes most of the time
 
@@ -45,7 +45,7 @@ def _corner(
 
 
 @triton.jit
-def _box(
+def mapped_box(
     matrices: tl.tensor_descriptor, matrix: tl.tensor, down: tl.tensor, across: tl.tensor, TURNED: tl.constexpr
 ) -> tl.tensor:
     box = matrices.load([matrix, across, down] if TURNED else [matrix, down, across])
@@ -94,10 +94,10 @@ def _mapped_kernel(
         if REST:
             rest = tl.zeros([ROWS, REST], tl.float32)
         for step in tl.range(steps, num_stages=STAGES):
-            left = _box(a, matrix * a_batched, row, (first + step) * DEPTH, A_TURNED)
-            right = _box(b, matrix * b_batched, (first + step) * DEPTH, column, B_TURNED)
+            left = mapped_box(a, matrix * a_batched, row, (first + step) * DEPTH, A_TURNED)
+            right = mapped_box(b, matrix * b_batched, (first + step) * DEPTH, column, B_TURNED)
             if REST:
-                further = _box(b_rest, matrix * b_batched, (first + step) * DEPTH, column + COLUMNS, B_TURNED)
+                further = mapped_box(b_rest, matrix * b_batched, (first + step) * DEPTH, column + COLUMNS, B_TURNED)
             sums = tl.dot(left, right, sums)
             if REST:
                 rest = tl.dot(left, further, rest)
@@ -108,21 +108,23 @@ def _mapped_kernel(
             _finish(out, rest, bias, bias_step, (number, row, column + COLUMNS), (m, n), OUT_PACK)
 
 
-def _digits(product: Product) -> list[Digit]:
+def product_digits(product: Product) -> list[Digit]:
     return [fastest_digit(digits) for digits in (product.batch, product.rows, product.columns, product.depth)]
 
 
-def _map(tensor: str, batch: Digit, down: Digit, across: Digit) -> tuple[list[int], list[int], bool] | None:
+def map_of(
+    tensor: str, batch: Digit, down: Digit, across: Digit, pack: int = 8
+) -> tuple[list[int], list[int], bool] | None:
     """The sizes and strides of a descriptor, whose last axis is the contiguous one, and whether that is `down`."""
     turned = getattr(across, tensor) != 1
     digits = [batch if getattr(batch, tensor) else UNIT, *((across, down) if turned else (down, across))]
-    strides = [getattr(digit, tensor) if digit.size > 1 else 8 for digit in digits]
-    if strides[2] != 1 or any(not 0 < stride < 2**39 or stride % 8 for stride in strides[:2]):
+    strides = [getattr(digit, tensor) if digit.size > 1 else pack for digit in digits]
+    if strides[2] != 1 or any(not 0 < stride < 2**39 or stride % pack for stride in strides[:2]):
         return None
     return [digit.size for digit in digits], strides, turned
 
 
-def _boxes(mapped: tuple[list[int], list[int], bool], down: int, across: int) -> tuple[list[int], ...]:
+def boxes_of(mapped: tuple[list[int], list[int], bool], down: int, across: int) -> tuple[list[int], ...]:
     """A descriptor's sizes, strides and box."""
     sizes, strides, turned = mapped
     return sizes, strides, [1, across, down] if turned else [1, down, across]
@@ -130,19 +132,20 @@ def _boxes(mapped: tuple[list[int], list[int], bool], down: int, across: int) ->
 
 def is_mappable(problem: Problem) -> bool:
     product = problem.product
-    batch, rows, columns, depth = digits = _digits(product)
-    if not (problem.card.hopper and problem.dtype.itemsize == 2 and problem.aligned):
+    batch, rows, columns, depth = digits = product_digits(product)
+    if not (problem.card.hopper and problem.dtype.itemsize <= 2 and problem.aligned):
         return False
     if max(map(len, (product.batch, product.rows, product.columns, product.depth))) > 1 or rows.bias or batch.bias:
         return False
     if max(digit.size for digit in digits) > 2**30 or product.outputs * product.splits > 2**34:
         return False
-    return bool(_map("a", batch, rows, depth) and _map("b", batch, depth, columns))
+    pack = pack_width(problem.dtype)
+    return bool(map_of("a", batch, rows, depth, pack) and map_of("b", batch, depth, columns, pack))
 
 
 def _for_few_rows(product: Product, processors: int) -> Tiling:
     """Memory sets the pace, so what counts is that every multiprocessor has loads under way."""
-    _, rows, _, depth = _digits(product)
+    _, rows, _, depth = product_digits(product)
     height = 16 if rows.size <= 16 else 32
     wide, narrow = Tiling(height, 64, 128, 4, 4, 1), Tiling(height, 32, 256, 4, 4, 1)
     if wide.count(product) >= processors:
@@ -154,33 +157,33 @@ def _for_few_rows(product: Product, processors: int) -> Tiling:
 
 def mapped_tiling(problem: Problem) -> Tiling:
     product, processors = problem.product, problem.card.multiprocessors
-    batch, rows, columns, depth = _digits(product)
+    batch, rows, columns, depth = product_digits(product)
     if rows.size <= 32 and depth.size >= 512:
         return _for_few_rows(product, processors)
     if depth.size <= _SHALLOW.depth:
         return _SHALLOW if _SHALLOW.suits(product, problem.card) else replace(_SHALLOW, rows=64, columns=64)
     reading = batch.size * (rows.size + columns.size) * depth.size * 2 // _MEMORY_RATE
-    return quickest(_WITH_NARROW_STORES if columns.size % 8 else _TILINGS, problem, reading)
+    return quickest(_WITH_NARROW_STORES if columns.size % 8 else MAPPED_TILINGS, problem, reading)
 
 
-def _resident(tiling: Tiling) -> int:
+def resident(tiling: Tiling) -> int:
     stage, results = 2 * tiling.depth * (tiling.rows + tiling.columns), 2 * tiling.rows * tiling.columns
     return max(1, _SHARED_BYTES // (tiling.stages * stage + results + 1024))
 
 
 def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
     product = problem.product
-    batch, rows, columns, depth = _digits(product)
+    batch, rows, columns, depth = product_digits(product)
     m, n, tiles = rows.size, columns.size, tiling.count(product)
     width = 1 << tiling.columns.bit_length() - 1
     rest = tiling.columns - width
-    of_a, of_b = _map("a", batch, rows, depth), _map("b", batch, depth, columns)
+    of_a, of_b = map_of("a", batch, rows, depth), map_of("b", batch, depth, columns)
     assert of_a and of_b
-    a_boxes = _boxes(of_a, tiling.rows, tiling.depth)
-    b_boxes, rest_boxes = _boxes(of_b, tiling.depth, width), _boxes(of_b, tiling.depth, rest)
-    programs = min(tiles, _resident(tiling) * problem.card.multiprocessors)
+    a_boxes = boxes_of(of_a, tiling.rows, tiling.depth)
+    b_boxes, rest_boxes = boxes_of(of_b, tiling.depth, width), boxes_of(of_b, tiling.depth, rest)
+    programs = min(tiles, resident(tiling) * problem.card.multiprocessors)
     # Programs that start early would crowd onto the multiprocessors that fall idle first.
-    early = _resident(tiling) == 1
+    early = resident(tiling) == 1
     # Storing through a descriptor goes with a flattened loop, in which two dots take twice as long.
     out_pack = 1 if n % 8 else 0 if product.splits == 1 and tiles > programs and not rest else 8
     single = batch.size * product.splits == 1

@@ -33,7 +33,7 @@ def saved(case):
 
 
 @seeded
-@given(st.text("mné_019*+-., \t(", max_size=12) | st.text(max_size=8))
+@given(st.text("mné_019*/+-., \t(", max_size=12) | st.text(max_size=8))
 def test_any_shape_string_is_read_or_refused(text):
     with contextlib.suppress(verify.UsageError):
         axes = parse_shape(text)
@@ -46,6 +46,8 @@ def test_any_shape_string_is_read_or_refused(text):
 def test_axis_expressions(m, n, factor):
     (axis,) = parse_shape(f"{factor} * m*n + m - 1")
     assert evaluate(axis, {"m": m, "n": n}) == max(factor * m * n + m - 1, 0)
+    (axis,) = parse_shape(f"m - 2*n / {factor}")
+    assert evaluate(axis, {"m": m, "n": n}) == max(m - len(range(0, 2 * n, factor)), 0)
 
 
 @seeded

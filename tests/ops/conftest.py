@@ -7,6 +7,7 @@ import torch
 
 from verify.inputs.kinds.choice import OneOf
 from verify.inputs.kinds.indices import Indices
+from verify.inputs.kinds.segments import Segments
 from verify.inputs.kinds.size_of import SizeOf
 from verify.inputs.kinds.tensor import AnyValues, tensor
 from verify.inputs.ranges import SizeRange
@@ -39,7 +40,11 @@ class Sample:
         def draw(kind):
             match kind:
                 case AnyValues():
-                    return torch.randn(shape_of(kind.axes, sizes), dtype=dtype, device=device, requires_grad=kind.grad)
+                    values = torch.randn(shape_of(kind.axes, sizes), dtype=dtype, device=device)
+                    return values.to(getattr(torch, kind.dtype) if kind.dtype else dtype).requires_grad_(kind.grad)
+                case Segments():
+                    total, count = evaluate(kind.total, sizes), evaluate(kind.axes[0], sizes)
+                    return torch.tensor([0, *torch.randint(total, [count - 2]).sort().values, total], device=device)
                 case Indices():
                     return torch.randint(
                         kind.low, evaluate(kind.below, sizes), shape_of(kind.axes, sizes), device=device

@@ -38,7 +38,10 @@ def copied(args, grad):
     return tuple(x.detach().clone().requires_grad_(grad and x.requires_grad) if torch.is_tensor(x) else x for x in args)
 
 
-def test_opcheck(op):
+def test_opcheck(op, monkeypatch):
+    # opcheck looks for written inputs with allclose, which torch lacks for 8-bit floats.
+    allclose = torch.allclose
+    monkeypatch.setattr(torch, "allclose", lambda x, y, **options: allclose(x.double(), y.double(), **options))
     with Calls() as calls:
         op.results(op.function, op.arguments())
     (forward, args), *later = calls.seen
@@ -101,9 +104,8 @@ def test_the_second_derivative_is_as_the_manual_promises(op):
 
 
 def test_meta_tensors_get_shapes(op):
-    args = op.arguments(device="meta")
-    got, expected = op.results(op.function, args), op.results(op.reference, args)
-    assert [(x.shape, x.dtype, x.device) for x in got] == [(x.shape, x.dtype, x.device) for x in expected]
+    got, expected = op.results(op.function, op.arguments(device="meta")), op.results(op.reference, op.arguments())
+    assert [(x.shape, x.dtype, x.device.type) for x in got] == [(x.shape, x.dtype, "meta") for x in expected]
 
 
 def test_runs_in_inference_mode(op):

@@ -11,6 +11,8 @@ import torch
 from verify.bench import stopwatch
 from verify.bench.changes import COPY, READ
 from verify.bench.work import TimedCall, Work
+from verify.modes.device import current_mode
+from verify.ops.common.dispatch import scaled_mm
 from verify.oracle.formats import coarsest
 from verify.torch_private import Op, OpMode, name_of
 
@@ -19,6 +21,7 @@ _SIDE = 4096
 _COMPUTE_BOUND_FROM = 16  # operations for each byte
 _READING_FROM = 16  # bytes for each that is written
 _HOST = 5e-5
+_FP8 = torch.float8_e4m3fn
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,13 @@ class Ceiling:
                 return functools.partial(torch.dot, source, source.clone()), 2 * source.nbytes
             return functools.partial(torch.empty_like(source).copy_, source), 2 * source.nbytes
         # Zeros would draw less power and run faster.
-        a, b = torch.randn(2, _SIDE, _SIDE, dtype=self.dtype, device="cuda", generator=torch.Generator("cuda"))
+        drawn = torch.float32 if self.dtype is _FP8 else self.dtype
+        a, b = torch.randn(2, _SIDE, _SIDE, dtype=drawn, device="cuda", generator=torch.Generator("cuda")).to(
+            self.dtype
+        )
+        if self.dtype is _FP8:
+            one = torch.ones((), device="cuda")
+            return functools.partial(scaled_mm, a, b.t(), one, one, out_dtype=torch.bfloat16), 2 * _SIDE**3
         return functools.partial(torch.matmul, a, b), 2 * _SIDE**3
 
 
@@ -100,6 +109,8 @@ def ceiling_of(work: Work, flops: int, traffic: int) -> Ceiling:
     if flops <= _COMPUTE_BOUND_FROM * traffic:
         return Ceiling()
     dtypes = [value.dtype for value in work.values.values() if torch.is_tensor(value)]
+    if dtypes.count(_FP8) > 1 and current_mode() == "gpu" and torch.cuda.get_device_capability() >= (8, 9):
+        return Ceiling(_FP8)
     return Ceiling(coarsest(dtypes or [torch.float32]))
 
 

@@ -41,7 +41,7 @@ def _label(shape: str, dtype: str) -> str:
 
 def _resized(workload: Workload, resize: Callable[[int], int]) -> Workload:
     def text(words: str) -> str:
-        return re.sub(r"\d+", lambda n: n[0] if int(n[0]) <= _KEPT else str(resize(int(n[0]))), words)
+        return re.sub(r"(?<![/\d])\d+", lambda n: n[0] if int(n[0]) <= _KEPT else str(resize(int(n[0]))), words)
 
     def resized(written: Any) -> Any:
         match written:

@@ -162,7 +162,9 @@ class TimedCall:
     def refill(self, decoy: bool = False) -> None:
         """A result that is left over from decoy values is wrong for the true ones."""
         for tensor, elements in self._sources:
-            _refill(tensor, elements * 0.75 if decoy and elements.is_floating_point() else elements)
+            if decoy and elements.is_floating_point():
+                elements = (elements.float() if elements.itemsize == 1 else elements) * 0.75  # fp8 has no arithmetic
+            _refill(tensor, elements)
 
     def results(self, returned: Any) -> Results:
         if not self.work.backward:

@@ -72,7 +72,7 @@ def _selection(text: str, arguments: argparse.Namespace) -> Selection:
 def selection_of(arguments: argparse.Namespace) -> Selection:
     for shape in arguments.inputs:
         parse_shape(shape)
-    if arguments.like and arguments.like not in op_names():
+    if arguments.like and arguments.like.partition(":")[0] not in op_names():
         raise unknown("op", arguments.like, op_names())
     try:
         parts = [_selection(text, arguments) for text in arguments.targets or op_names()]

@@ -1,4 +1,4 @@
-"""Shape strings: "m k", "... n", "m 2*n", "b 3", "n+1"."""
+"""Shape strings: "m k", "... n", "m 2*n", "b 3", "n+1", "k/128"."""
 
 import functools
 import math
@@ -12,19 +12,20 @@ from verify.model.case import BATCH_AXES
 BATCH = "..."
 
 _FACTOR = r"(?:[^\W\d]\w*|[0-9]{1,12})"
-_AXIS = re.compile(rf"{_FACTOR}(?:[*+-]{_FACTOR})*")
+_TERM = rf"{_FACTOR}(?:\*{_FACTOR})*(?:/[1-9][0-9]{{0,11}})?"  # a quotient is rounded up, as a count of blocks is
+_AXIS = re.compile(rf"{_TERM}(?:[+-]{_TERM})*")
 
 
 def parse_shape(text: str) -> tuple[str, ...]:
     """One expression for each axis."""
     if not isinstance(text, str):
         raise UsageError(f'a shape is a string such as "m n", not {text!r}')
-    axes = tuple(re.sub(r"\s*([*+-])\s*", r"\1", text).split())
+    axes = tuple(re.sub(r"\s*([*/+-])\s*", r"\1", text).split())
     for axis in axes:
         if axis != BATCH and not _AXIS.fullmatch(axis):
             raise UsageError(
                 f"bad shape {text!r}: cannot read {axis!r}. Separate axes by spaces; "
-                'each is a name, a number, "..." or an expression such as 2*n or n+1.'
+                'each is a name, a number, "..." or an expression such as 2*n, n+1 or n/128.'
             )
     if axes.count(BATCH) > 1:
         raise UsageError(f'bad shape {text!r}: "..." can stand only once')
@@ -39,23 +40,26 @@ def parse_axis(text: str, what: str) -> str:
 
 
 @functools.cache
-def _terms(axis: str) -> tuple[tuple[int, tuple[str, ...]], ...]:
-    """The coefficient and the names of each term."""
+def _terms(axis: str) -> tuple[tuple[int, int, tuple[str, ...], int], ...]:
+    """The sign, the coefficient, the names and the divisor of each term."""
     terms = []
-    for sign, term in re.findall(r"([+-]?)([^+-]+)", axis):
+    for sign, term, divisor in re.findall(r"([+-]?)([^/+-]+)(?:/([0-9]+))?", axis):
         parts = term.split("*")
         coefficient = math.prod(int(part) for part in parts if part[0] in string.digits)
         names = tuple(part for part in parts if part[0] not in string.digits)
-        terms.append((-coefficient if sign == "-" else coefficient, names))
+        terms.append((-1 if sign == "-" else 1, coefficient, names, int(divisor or 1)))
     return tuple(terms)
 
 
 def names_in(axis: str) -> list[str]:
-    return [] if axis == BATCH else [name for _, names in _terms(axis) for name in names]
+    return [] if axis == BATCH else [name for _, _, names, _ in _terms(axis) for name in names]
 
 
 def evaluate(axis: str, sizes: Mapping[str, int]) -> int:
-    return max(sum(coefficient * math.prod(sizes[name] for name in names) for coefficient, names in _terms(axis)), 0)
+    total = 0
+    for sign, coefficient, names, divisor in _terms(axis):
+        total += sign * -(-coefficient * math.prod(sizes[name] for name in names) // divisor)
+    return max(total, 0)
 
 
 def shape_of(axes: tuple[str, ...], sizes: Mapping[str, int]) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from dataclasses import replace
 from importlib import metadata
 from typing import TYPE_CHECKING
 
@@ -17,9 +18,16 @@ def op_names() -> list[str]:
 
 
 def contract_of(name: str) -> "Contract":
-    if name not in op_names():
-        raise unknown("op", name, op_names())
-    return importlib.import_module(f"{__name__}.{name}").CONTRACT
+    """Of an op, or of one kind of its inputs, as in "linear_fp8:rows"."""
+    op, colon, kind = str(name).partition(":")
+    if op not in op_names():
+        raise unknown("op", op, op_names())
+    contract = importlib.import_module(f"{__name__}.{op}").CONTRACT
+    if not colon:
+        return contract
+    if kind not in contract.kinds:
+        raise unknown("op", name, [op, *(f"{op}:{each}" for each in contract.kinds)])
+    return replace(contract, forms=contract.kinds[kind], rare_forms=())
 
 
 def backends() -> dict[str, str]:

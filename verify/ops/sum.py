@@ -73,7 +73,7 @@ def bind(backend: Backend) -> Function:
 
 
 def reference(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
-    return torch.sum(input, dim, keepdim, dtype=dtype)
+    return torch.sum(input, dim, keepdim, dtype=dtype)  # type: ignore[arg-type]
 
 
 CONTRACT = Contract(

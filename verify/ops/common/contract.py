@@ -26,5 +26,7 @@ class Contract:
     # The plainest call first. `like=` keeps the forms that the user's kernel has parameters for.
     forms: tuple[Form, ...]
     rare_forms: tuple[Form, ...] = field(default=(), kw_only=True)  # asked of the built-in kernels, and not by `like=`
+    # For kernels that take only one kind of input: `like="op:kind"` asks for these forms alone.
+    kinds: Mapping[str, tuple[Form, ...]] = field(default_factory=dict, kw_only=True)
     workloads: tuple[Workload, ...] = ()
     peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # timed on a GPU, beside the reference

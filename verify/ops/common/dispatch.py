@@ -30,6 +30,8 @@ def below_autograd(operator: Callable[..., Any], *args: Any) -> Any:
 current_gpu: Any = getattr(torch._C, "_cuda_getDevice", None)
 current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
+scaled_mm = torch._scaled_mm
+
 
 def has_a_gpu_autocast_rule(op: str) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{op}", "AutocastCUDA")

@@ -17,7 +17,7 @@ from verify.ops.common.repacking import LEAST_WORK, is_in_packs, repacked
 
 Ints = tuple[int, ...]
 
-_LEAST_USES = 24  # of each element of an operand that is worth copying
+LEAST_USES = 24  # of each element of an operand that is worth copying
 _LEAST_TURNED = 64  # rows and columns
 _SLOW_SPLIT_DEPTH, _THIN = 64, 8  # for tiles off the tensor cores; the most rows or columns that take no tiles
 
@@ -104,7 +104,7 @@ def _in_packs(backend: Backend, x: Tensor, axis: int) -> Tensor:
     return repacked(backend, distinct, x.dim() + axis).expand(x.shape)
 
 
-def _readable(backend: Backend, x: Tensor) -> Tensor:
+def readable(backend: Backend, x: Tensor) -> Tensor:
     if _is_readable(x):
         return x
     return _in_packs(backend, x, -2 if x.dim() > 1 and x.stride(-2) == 1 and x.stride(-1) > 1 else -1)
@@ -122,7 +122,7 @@ def _gains_from_repacking(product: Product, a: Tensor, b: Tensor) -> bool:
         return False
     rows, columns = size_of(product.rows), size_of(product.columns)
     awkward = [(own, uses) for x, own, uses in ((a, rows, columns), (b, columns, rows)) if not _is_readable(x)]
-    return bool(awkward) and all(uses >= min(_LEAST_USES, 4 * own) for own, uses in awkward)
+    return bool(awkward) and all(uses >= min(LEAST_USES, 4 * own) for own, uses in awkward)
 
 
 def launch_product(
@@ -131,7 +131,7 @@ def launch_product(
     """`a @ b + bias`, or if `turned` with the transpose of `b`."""
     product = _product_of(out, a, b, bias, turned)
     if _gains_from_repacking(product, a, b):
-        a, b = _readable(backend, a), _readable(backend, b)
+        a, b = readable(backend, a), readable(backend, b)
         product = _product_of(out, a, b, bias, turned)
     elif b.dim() > 1 and _gains_from_turning(backend, product, out):
         b = _in_packs(backend, b, -2 if turned else -1)

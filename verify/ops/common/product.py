@@ -72,7 +72,7 @@ class Access(NamedTuple):
     """How a tensor's matrices are best read. The sides of `out` are its rows, and its depths are its columns."""
 
     across: bool  # neighbouring rows (of b: columns) lie closer together than neighbouring depths
-    run: int  # depth comes in aligned, contiguous runs of this many elements, up to 8
+    run: int  # depth comes in aligned, contiguous runs of this many elements, up to `longest_run`
     side_run: int  # and so do rows (of b: columns)
 
 
@@ -88,6 +88,7 @@ class Product:
     partial_sums: int = 2**21  # about two tiles a multiprocessor, and 8 MiB of float32
     split_depth: int = SPLIT_DEPTH  # the least of a part
     given_splits: int | None = None  # where a backend wants fewer
+    longest_run: int = 8  # elements that are ever read at once
 
     @functools.cached_property
     def outputs(self) -> int:
@@ -118,7 +119,8 @@ class Product:
             across = bool(side) and (not depth or side[0].out < depth[0].out)
         else:
             across = _scatter(side, tensor) < _scatter(depth, tensor)
-        return Access(across, _run(depth, others + side, tensor), _run(side, others + depth, tensor))
+        most = self.longest_run
+        return Access(across, _run(depth, others + side, tensor, most), _run(side, others + depth, tensor, most))
 
     @functools.cached_property
     def packed(self) -> bytes:
@@ -135,11 +137,11 @@ class Product:
         return head + b"".join(struct.pack("5q2i", *digit) for digit in digits + [UNIT] * (MAX_DIGITS - len(digits)))
 
 
-def _run(digits: Axis, others: Axis, tensor: str) -> int:
+def _run(digits: Axis, others: Axis, tensor: str, most: int) -> int:
     run, rest = 1, list(digits)
-    while rest and run % 8 and getattr(rest[0], tensor) == run and not (tensor == "a" and (rest[0].y or rest[0].x)):
+    while rest and run % most and getattr(rest[0], tensor) == run and not (tensor == "a" and (rest[0].y or rest[0].x)):
         run *= rest.pop(0).size
-    return math.gcd(8, run, *(getattr(digit, tensor) for digit in (*rest, *others)))
+    return math.gcd(most, run, *(getattr(digit, tensor) for digit in (*rest, *others)))
 
 
 def _scatter(digits: Axis, operand: str) -> float:

@@ -1,0 +1,85 @@
+// grouped_linear on Hopper. A box may reach into the next group: its rows are then not written, and its depths erased.
+#pragma once
+#include "groups.cuh"
+#include "product_mapped_launch.cuh"
+
+namespace hopper {
+
+template <class T, bool ByDepth>
+struct GroupedJob : MappedJob<T> {
+  Plan plan;
+};
+
+template <class Shape, int Depth, class T, class Work>
+KV_INLINE void for_each_share(const GroupedJob<T, false>& job, Work work) {
+  const int row_tiles = uniform(int(job.plan.row_tiles())), column_tiles = int(ceil_div(job.columns, Shape::kColumns));
+#pragma unroll 1
+  for (int tile = blockIdx.x; tile < row_tiles * column_tiles; tile += gridDim.x) {
+    const TileIndex index = banded(tile, row_tiles, column_tiles, 16);
+    const Slice slice = job.plan.of_row_tile(index.row, Shape::kRows);
+    const int4 corner{int(index.column) * Shape::kColumns, uniform(int(slice.first)), uniform(int(slice.group)), 0};
+    work(Share{corner, 0, 0, uniform(slice.terms ? job.steps : 0), uniform(int(slice.end)), 0});
+  }
+}
+
+template <class Shape, int Depth, class T, class Work>
+KV_INLINE void for_each_share(const GroupedJob<T, true>& job, Work work) {
+  for_each_share<Shape, Depth>(static_cast<const MappedJob<T>&>(job), [&](Share share) {
+    const Slice slice = job.plan.of_group(share.corner.z);
+    const int length = uniform(int(slice.end - slice.first));
+    share.first = uniform(int(slice.first)), share.steps = (length + kBox - 1) / kBox, share.tail = length % kBox;
+    work(share);
+  });
+}
+
+template <class Shape, class T, class Release>
+KV_INLINE void add_stages(typename Shape::Sums& sums, const GroupedJob<T, false>& job, const Share& share,
+                          typename Shape::Shared& shared, Turn& turn, Release release) {
+  if (job.b.transposed) sweep<T, Shape, false, true, false>(sums, shared, turn, job.stages, share.steps, release);
+  else sweep<T, Shape, false, false, false>(sums, shared, turn, job.stages, share.steps, release);
+}
+
+// Both operands are transposed, so a line of a box is a token. Both are erased, as zero times NaN is NaN.
+template <class Shape, class T, class Release>
+KV_INLINE void add_stages(typename Shape::Sums& sums, const GroupedJob<T, true>& job, const Share& share,
+                          typename Shape::Shared& shared, Turn& turn, Release release) {
+  constexpr int kThreads = 32 * Shape::kWarps;
+  sweep<T, Shape, true, true, false>(sums, shared, turn, job.stages, share.steps - (share.tail != 0), release);
+  if (!share.tail) return;
+  shared.full[turn.stage].wait(turn.parity);
+  Box* const boxes = reinterpret_cast<Box*>(&shared.stage(turn.stage));
+#pragma unroll 1
+  for (int pack = 8 * share.tail + threadIdx.x; pack < 8 * kBox; pack += kThreads) {
+#pragma unroll
+    for (int box = 0; box < Shape::kGroups + Shape::kBoxes; ++box) boxes[box][pack / 8][pack % 8] = uint4{};
+  }
+  fence_copies();
+  wait_at(1, kThreads);
+  sweep<T, Shape, true, true, false>(sums, shared, turn, job.stages, 1, release);
+}
+
+template <bool ByDepth, class T>
+bool launch_grouped(const Operands<T>& t, const Product& p, const Groups& groups, cudaStream_t stream) {
+  if (!is_mappable(p)) return false;
+  const int processors = multiprocessors();
+  const Product even = groups.evenly(p);
+  Cut cut{128, 256};
+  // Large tiles pay where they are more than half full and reach half of the multiprocessors.
+  if (2 * even.rows.size <= cut.rows || 2 * even.columns.size <= cut.columns || 2 * cut.blocks(even) < processors)
+    cut = {64, 128};
+  GroupedJob<T, ByDepth> job{{}, groups.plan};
+  if (!describe(job, t.out, t, p, cut)) return false;
+  // A box starts at any token, and so cannot run along the tokens.
+  if (ByDepth ? !job.a.transposed || !job.b.transposed : job.a.transposed) return false;
+  if constexpr (!ByDepth) {
+    const int64_t tiles = groups.most_row_tiles(cut.rows) * ceil_div(p.columns.size, cut.columns);
+    if (tiles >= 1 << 30) return false;
+    job.tiles = int(tiles);
+  }
+  groups.make_plan(cut.rows, stream);
+  if (cut.rows == 128) launch_shape<TileShape<2, 256>>(job, cut, processors, stream);
+  else launch_shape<TileShape<1, 128>>(job, cut, processors, stream);
+  return true;
+}
+
+}  // namespace hopper

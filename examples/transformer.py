@@ -15,7 +15,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 from torch import Tensor
-from transformer_model import Decoder, PagedCache, ops_of
+from transformer_model import Decoder, PagedCache, small_decoder
 
 from verify.errors import UsageError
 from verify.files import write_atomically
@@ -32,7 +32,7 @@ LAST_STEPS = 20  # whose mean is the final loss
 
 def train(backend: str, tokens: Tensor, steps: int, batch: int, seed: int) -> tuple[Decoder, list[float]]:
     torch.manual_seed(seed)
-    model = Decoder(ops_of(backend), int(tokens.max()) + 1).to(tokens.device)
+    model = small_decoder(backend, int(tokens.max()) + 1).to(tokens.device)
     optimizer = torch.optim.Adam(model.parameters(), RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
     windows = tokens.unfold(0, CONTEXT + 1, 1)

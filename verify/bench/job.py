@@ -7,6 +7,7 @@ from verify.model.options import Options
 from verify.model.target import Target
 
 PEERS = ("eager", "compile")
+DECODER = "decoder"  # stands in an op's place for the whole steps of a model
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,11 @@ class Job:
     sizes: tuple[tuple[str, int], ...] = ()  # by axis, in place of the default ones
     peers: tuple[str, ...] = PEERS
     for_a_plot: bool = False  # add smaller sizes
+
+    @property
+    def tasks(self) -> str:
+        """The module that a worker finds them in."""
+        return "verify.bench.steps" if self.targets[0].op == DECODER else "verify.bench.tasks"
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def _require_right(expected: Expected | None, call: TimedCall, results: Results,
 
 
 @contextlib.contextmanager
-def _starting(peer: bool) -> Iterator[None]:
+def starting(peer: bool) -> Iterator[None]:
     if peer and current_mode() == "gpu":  # it is compiled for the settings that it is timed under
         yield
     else:
@@ -63,7 +63,7 @@ def first_call(
     make: Callable[[], TimedCall], expected: Expected | None, peer: bool = False
 ) -> tuple[TimedCall, Results]:
     """Builds and tunes on decoy values, which also shows up a kernel that remembers its result."""
-    with _starting(peer):
+    with starting(peer):
         call = make()
         call.refill(decoy=True)
         call()

@@ -43,7 +43,7 @@ class Timer:
             raise Untimed("interrupted")
         timeout = self.job.options.timeout or DEFAULT_TIMEOUT
         try:
-            answer = self.worker.apply(f"verify.bench.tasks:{task}", *args, timeout=timeout)
+            answer = self.worker.apply(f"{self.job.tasks}:{task}", *args, timeout=timeout)
         except WorkerEnded as error:
             # Only the system sends SIGKILL, for want of memory.
             at_fault = task not in ("pieces", "signature") and error.status != -signal.SIGKILL

@@ -27,6 +27,8 @@ def heading(machine: Machine) -> str:
 
 
 def _beside_eager(info: Any, key: str, spell: Any) -> str:
+    if key not in info:
+        return ""
     return spell(info[key]) + (f" ({spell(info['eager'][key])})" if "eager" in info else "")
 
 
@@ -52,6 +54,8 @@ def row(benchmark: Benchmark) -> str:
     line = _line(benchmark.name, cells, _ON_A_GPU)
     for peer in info.get("rivals", ()):
         line += f"  {peer} {duration(info[peer]['seconds'])} {info[peer]['seconds'] / seconds:.2f}×"
+    if info["clock"] == "wall":
+        return f"{line}  (by the wall clock)"
     return f"{line}  (by events)" if info["clock"] == "events" and not idle else line
 
 

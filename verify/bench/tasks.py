@@ -97,7 +97,7 @@ def _contest(job: Job, piece: Piece) -> Contest:
     return _latest[job, piece]
 
 
-def _explained(backward: bool, work: Callable[[], T]) -> T:
+def explained(backward: bool, work: Callable[[], T]) -> T:
     """Tells a finding from a refusal and from a limit of the mode, as `check` does."""
     try:
         with clock.paused(""):
@@ -118,7 +118,7 @@ def _explained(backward: bool, work: Callable[[], T]) -> T:
 
 def build(job: Job, piece: Piece) -> Untimed | None:
     try:
-        _explained(piece.backward, lambda: _contest(job, piece).build(list(_loaded(job)[0].values())))
+        explained(piece.backward, lambda: _contest(job, piece).build(list(_loaded(job)[0].values())))
         release()
     except Untimed as untimed:
         _latest.clear()
@@ -136,7 +136,7 @@ def benchmark(job: Job, piece: Piece, target: Target) -> Benchmark:
         labels["series"] = f"{family}: {sizes[piece.size].series}"
         return _contest(job, piece).run(piece.name(target), kernels[target], labels)
 
-    return _explained(piece.backward, work)
+    return explained(piece.backward, work)
 
 
 def time(job: Job, piece: Piece, target: Target) -> Timed:
@@ -168,7 +168,7 @@ def rehearse(job: Job, case: Case) -> Untimed | None:
         first_call(functools.partial(TimedCall, work, work.subject.kernel), None)
 
     try:
-        _explained(False, call)
+        explained(False, call)
     except Untimed as untimed:
         return untimed if untimed.fatal else None
     finally:
@@ -187,6 +187,6 @@ def beside_reference(job: Job, case: Case) -> Sample | Untimed:
         return Sample(case, statistics.median(own.seconds), statistics.median(theirs.seconds), own.bytes)
 
     try:
-        return _explained(False, timed)
+        return explained(False, timed)
     except Untimed as untimed:
         return untimed

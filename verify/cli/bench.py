@@ -12,13 +12,13 @@ from typing import Any
 
 from verify.bench import baselines, plot, table
 from verify.bench.gate import Gate
-from verify.bench.job import PEERS, Job, Untimed
+from verify.bench.job import DECODER, PEERS, Job, Untimed
 from verify.bench.session import Event, Session
 from verify.bench.timings import Benchmark, Machine, Timings, write_timings
 from verify.cli import sweep
 from verify.cli.compare import add_threshold, announce
 from verify.cli.output import require_writable
-from verify.cli.targets import add_target_arguments, targets_of
+from verify.cli.targets import add_target_arguments, builtin_targets, targets_of
 from verify.errors import UsageError
 from verify.loading.importing import joined_target
 from verify.model.options import options_from
@@ -73,12 +73,26 @@ def _named_for_baselines(targets: list[Target]) -> list[Target]:
     return [each if each.op else replace(each, name=name(each)) for each in targets]
 
 
+def _targets(arguments: argparse.Namespace) -> list[Target]:
+    """Those of `check`, and the decoder: by its name, or after all the built-in ops."""
+    words = arguments.targets
+    steps = [word for word in words if word.rpartition(":")[2] == DECODER and not Path(word.partition(":")[0]).exists()]
+    if steps and (arguments.sweep or arguments.ref or arguments.inputs or arguments.like):
+        raise UsageError(f"the {DECODER} has fixed sizes and inputs: it takes no --sweep, --ref, --inputs or --like")
+    others = [word for word in words if word not in steps]
+    targets = targets_of(argparse.Namespace(**vars(arguments) | {"targets": others})) if others or not steps else []
+    for word in steps if words or arguments.sweep else [DECODER]:
+        backend = word.rpartition(":")[0]
+        targets += builtin_targets([DECODER], [backend] if backend else arguments.backend)
+    return targets
+
+
 def _jobs(arguments: argparse.Namespace) -> list[Job]:
     dtypes = arguments.dtype and [part.strip() for word in arguments.dtype for part in word.split(",")]
     options = replace(options_from(dtypes=dtypes, timeout=arguments.timeout), defaults=project_settings().options)
     sizes, peers = tuple(map(_axis, arguments.size or ())), PEERS[: ("none", "eager", "all").index(arguments.peers)]
     groups: dict[object, list[Target]] = {}
-    for target in _named_for_baselines(targets_of(arguments)):
+    for target in _named_for_baselines(_targets(arguments)):
         if sizes and target.op:
             raise UsageError("--size goes with a file: the sizes of a built-in op are fixed")
         groups.setdefault(target.op or target, []).append(target)

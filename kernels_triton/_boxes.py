@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernels_triton._common import Axes, multiple, shown, store
+from kernels_triton._launch import described
 from kernels_triton._matrices import addresses, inside
 from kernels_triton._matrices_hopper import boxes_of, map_of, mapped_box, product_digits
 from kernels_triton._product import OUT, Tiling, digits_of
@@ -24,7 +24,7 @@ class Reader(NamedTuple):
     boxes: tuple[list[int], ...] = ()  # of a descriptor
 
     def argument(self, x: Tensor) -> Any:
-        return TensorDescriptor(x, *self.boxes) if self.boxes else x
+        return described(x, *self.boxes) if self.boxes else x
 
 
 def mapped_readers(product: Product, tiling: Tiling, pack: int) -> tuple[Reader, Reader]:

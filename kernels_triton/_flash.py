@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 import triton
 import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernels_triton._card import Card
 from kernels_triton._common import lowest, multiple, pack_width, shown
+from kernels_triton._launch import described
 from kernels_triton._lines import along
 from kernels_triton._product import add_product, zero_sums
 from verify.ops.common.binding import Function
@@ -60,7 +60,7 @@ def mapping(
     ]
 
     def mapped(*arguments: Any) -> None:
-        descriptors = [TensorDescriptor(x, *each) for x, each in zip(arguments[first:], maps, strict=False)]
+        descriptors = [described(x, *each) for x, each in zip(arguments[first:], maps, strict=False)]
         launch(*arguments[:first], *descriptors, *arguments[first + len(maps) :])
 
     return mapped

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from verify.modes import observation
 from verify.modes.device import current_mode
@@ -74,6 +75,13 @@ def all_aligned(*tensors: torch.Tensor | None) -> bool:
         if tensor is not None:
             bits |= tensor.data_ptr()
     return not bits % 16
+
+
+def described(x: torch.Tensor, shape: list[int], strides: list[int], box: list[int]) -> Any:
+    """A `TensorDescriptor`, without the checks that its constructor would repeat on every call. A plan made them."""
+    descriptor: Any = object.__new__(TensorDescriptor)
+    descriptor.base, descriptor.shape, descriptor.strides, descriptor.block_shape = x, shape, strides, box
+    return descriptor
 
 
 class Launch:

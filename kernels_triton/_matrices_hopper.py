@@ -6,10 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernels_triton._common import multiple, pack_width, store, widen
-from kernels_triton._launch import Launch, kernel
+from kernels_triton._launch import Launch, described, kernel
 from kernels_triton._product import Problem, Tiling, banded, quickest
 from verify.ops.common.binding import Function
 from verify.ops.common.product import UNIT, Digit, Product, fastest_digit
@@ -199,8 +198,8 @@ def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
     )
 
     def launch(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> None:
-        results = out if out_pack else TensorDescriptor(out, *out_map, [1, tiling.rows, width])
-        b_rest = TensorDescriptor(b, *rest_boxes) if rest else None
-        run(results, TensorDescriptor(a, *a_boxes), TensorDescriptor(b, *b_boxes), b_rest, bias)
+        results = out if out_pack else described(out, *out_map, [1, tiling.rows, width])
+        b_rest = described(b, *rest_boxes) if rest else None
+        run(results, described(a, *a_boxes), described(b, *b_boxes), b_rest, bias)
 
     return launch

@@ -115,6 +115,14 @@ def test_runs_in_inference_mode(op):
     torch.testing.assert_close(got, seeded(op.function)(*args))
 
 
+def test_a_replay_gives_what_a_fresh_decision_does(op):
+    for _ in range(3):
+        args = op.arguments()
+        replayed = op.results(seeded(op.function), args)
+    with Calls():  # under a mode nothing is replayed
+        torch.testing.assert_close(replayed, op.results(seeded(op.function), args))
+
+
 def test_looks_like_a_function_of_its_package(op):
     assert pickle.loads(pickle.dumps(op.function)) is op.function
     assert op.function.__doc__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from torch.compiler import is_dynamo_compiling
 
 from verify.modes.device import device_name
 from verify.ops.common import dispatch
+from verify.ops.common.replay import Watch, replayed
 from verify.ops.common.typed import typed
 
 Function = Callable[..., Any]
@@ -35,9 +37,13 @@ class Primitive:
         return self.schema.partition("(")[0]
 
     @property
+    def types(self) -> list[str]:
+        """Of its arguments, as the schema spells them."""
+        return [text.split()[0] for text in self.schema.partition("(")[2].partition("->")[0].split(",")]
+
+    @property
     def tensor_positions(self) -> list[int]:
-        parameters = self.schema.partition("(")[2].partition("->")[0].split(",")
-        return [position for position, text in enumerate(parameters) if text.lstrip().startswith("Tensor")]
+        return [position for position, kind in enumerate(self.types) if kind.startswith("Tensor")]
 
 
 class Backend:
@@ -84,6 +90,13 @@ class Backend:
             launch(self, outputs, *args)
             return outputs
 
+        def run_watched(watch: Watch, *args: Any) -> Any:
+            backend: Any = copy.copy(self)
+            backend.launcher = lambda op, name: watch(self.launcher(op, name))
+            outputs = allocate(*args)
+            launch(backend, outputs, *args)
+            return outputs
+
         def run_on_device(*args: Any) -> Any:
             device = _common_device(args)
             if device.type != device_name():
@@ -105,7 +118,8 @@ class Backend:
         self._library.impl(name, run_on_device, "CompositeExplicitAutograd")
         self._library.impl(name, record, "Autograd")
         torch.library.register_fake(operator, shapes_only, lib=self._library)
-        return _shortcut(operator, primitive.tensor_positions, run, self._differentiable(primitive, run))
+        quick = replayed(primitive.types, run, run_watched)
+        return _shortcut(operator, primitive.tensor_positions, quick, self._differentiable(primitive, quick))
 
     def _differentiable(self, primitive: Primitive, run: Function) -> Function:
         def forward(ctx: Any, *args: Any) -> Any:

@@ -12,6 +12,7 @@ from verify.ops.common.convolution import Convolution, input_products, output_pr
 from verify.ops.common.matrices import launch_product
 from verify.ops.common.product import Product, matmul_allows_tf32, multiply
 from verify.ops.common.repacking import LEAST_WORK, PACK, copy, empty_in_packs, repacked
+from verify.ops.common.replay import setting
 from verify.ops.common.rolling import Rolling, rolling_of
 from verify.ops.common.stencil import MOST_FILTERS, stencil_of, tap_sums_of
 from verify.ops.common.windows import is_channels_last
@@ -40,7 +41,7 @@ def _multiply(backend: Backend, product: Product, out: Tensor, a: Tensor, b: Ten
         launcher = backend.launcher("stencil", "stencil_product")
         return launcher(out, a, b, bias, out.dtype, stencil.product, stencil.run, stencil.slides)
     # torch lets convolutions use tf32 by default. Here they do so only when matrix products may as well.
-    tf32 = matmul_allows_tf32(out) and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    tf32 = matmul_allows_tf32(out) and setting(lambda: torch.backends.cudnn.conv.fp32_precision) == "tf32"  # type: ignore[attr-defined]
     return multiply(backend.launcher("conv2d", "conv2d_product"), product, out, a, b, bias, tf32)
 
 

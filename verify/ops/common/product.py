@@ -18,6 +18,7 @@ from torch import Tensor
 
 from verify.ops.common.arguments import accumulator
 from verify.ops.common.binding import Function
+from verify.ops.common.replay import setting
 
 MAX_DIGITS = 20  # `kMaxDigits` in product.cuh
 
@@ -153,7 +154,9 @@ def _scatter(digits: Axis, operand: str) -> float:
 
 
 def matmul_allows_tf32(x: Tensor) -> bool:
-    return x.dtype is torch.float32 and x.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    if x.dtype is not torch.float32 or not x.is_cuda:
+        return False
+    return setting(lambda: torch.backends.cuda.matmul.fp32_precision) == "tf32"
 
 
 def multiply(

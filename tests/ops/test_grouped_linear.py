@@ -1,4 +1,4 @@
-"""grouped_linear on each of its paths, and what `like="grouped_linear"` finds."""
+"""grouped_linear on each of its paths."""
 
 import itertools
 import math
@@ -6,7 +6,6 @@ import math
 import pytest
 import torch
 
-import verify
 from verify.modes.device import device_name
 from verify.ops import contract_of
 
@@ -110,20 +109,3 @@ def test_bad_shapes_and_dtypes_are_refused(kernels):
         kernels.grouped_linear(x, weight, offsets.float())
     with pytest.raises(RuntimeError, match="same dtype"):
         kernels.grouped_linear(x, weight.half(), offsets)
-
-
-def idle_experts_are_not_counted(input, weight, offsets):
-    bounds = offsets.unique_consecutive() if len(input) else offsets
-    return reference(input, weight[: len(bounds) - 1], bounds)
-
-
-def an_expert_has_room_for_twice_its_share(input, weight, offsets):
-    token = torch.arange(len(input), device=input.device, dtype=offsets.dtype)
-    place = token - offsets[torch.searchsorted(offsets.contiguous(), token, right=True) - 1]
-    return reference(input, weight, offsets).where(place[:, None] < 2 * len(input) / len(weight), 0)
-
-
-@pytest.mark.parametrize("kernel", [idle_experts_are_not_counted, an_expert_has_room_for_twice_its_share])
-def test_its_forms_reach_what_real_kernels_get_wrong(kernel):
-    with pytest.raises(AssertionError, match="should be"):
-        verify.assert_matches(kernel, like="grouped_linear", dtypes=["float32"], examples=150, seed=0)

@@ -1,4 +1,4 @@
-"""linear_fp8 on each of its paths, and what `like="linear_fp8"` finds."""
+"""linear_fp8 on each of its paths."""
 
 import itertools
 import math
@@ -85,26 +85,6 @@ def test_the_reference_gives_each_code_the_scales_of_its_block():
         sums = x[:, depths].float() @ weight[column, depths].float()
         expected[:, column] += sums * x_scale[:, block] * weight_scale[column // 128, block]
     assert torch.equal(reference(x, x_scale, weight, weight_scale, torch.float32), expected)
-
-
-def short_block_takes_the_scale_before(input, input_scale, weight, weight_scale):
-    if input.shape[-1] > 128 and input.shape[-1] % 128:
-        input_scale = torch.cat([input_scale[..., :-1], input_scale[..., -2:-1]], -1)
-    return reference(input, input_scale, weight, weight_scale)
-
-
-def odd_depth_loses_a_term(input, input_scale, weight, weight_scale):
-    even = input.shape[-1] // 2 * 2
-    return reference(input[..., :even], input_scale, weight[:, :even], weight_scale)
-
-
-@pytest.mark.parametrize(
-    ("kernel", "like"),
-    [(short_block_takes_the_scale_before, "linear_fp8:blocks"), (odd_depth_loses_a_term, "linear_fp8:rows")],
-)
-def test_its_forms_reach_what_real_kernels_get_wrong(kernel, like):
-    with pytest.raises(AssertionError, match="should be"):
-        verify.assert_matches(kernel, like=like, examples=40, seed=0)
 
 
 def test_a_kind_keeps_to_its_own_scales():

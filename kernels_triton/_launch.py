@@ -9,13 +9,14 @@ from typing import Any
 
 import torch
 import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from verify.modes import observation
 from verify.modes.device import current_mode
 from verify.ops.common import dispatch
 from verify.ops.common.binding import Backend, Function
 
-_MAX_GRID = 2**31 - 1
+MAX_GRID = 2**31 - 1
 
 
 class TritonBackend(Backend):
@@ -76,6 +77,13 @@ def all_aligned(*tensors: torch.Tensor | None) -> bool:
     return not bits % 16
 
 
+def described(x: torch.Tensor, shape: list[int], strides: list[int], box: list[int]) -> Any:
+    """A `TensorDescriptor`, without the checks that its constructor would repeat on every call. A plan made them."""
+    descriptor: Any = object.__new__(TensorDescriptor)
+    descriptor.base, descriptor.shape, descriptor.strides, descriptor.block_shape = x, shape, strides, box
+    return descriptor
+
+
 class Launch:
     """A launch with all but its leading arguments settled, to be cached on whatever settled them.
 
@@ -104,8 +112,8 @@ class Launch:
 def launch_tiles(function: Any, tiles: int, layout: tuple, constants: tuple, warps: int) -> Function:
     """One program for each tile, in as many grids as that takes. The number of a grid's first tile follows `layout`."""
     grids = [
-        Launch(function, min(tiles - first, _MAX_GRID), *layout, first, *constants, num_warps=warps)
-        for first in range(0, tiles, _MAX_GRID)
+        Launch(function, min(tiles - first, MAX_GRID), *layout, first, *constants, num_warps=warps)
+        for first in range(0, tiles, MAX_GRID)
     ]
 
     def launch(*leading: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from torch.compiler import is_dynamo_compiling
 
 from verify.modes.device import device_name
 from verify.ops.common import dispatch
+from verify.ops.common.replay import Watch, replayed
+from verify.ops.common.typed import typed
 
 Function = Callable[..., Any]
 
@@ -34,9 +37,13 @@ class Primitive:
         return self.schema.partition("(")[0]
 
     @property
+    def types(self) -> list[str]:
+        """Of its arguments, as the schema spells them."""
+        return [text.split()[0] for text in self.schema.partition("(")[2].partition("->")[0].split(",")]
+
+    @property
     def tensor_positions(self) -> list[int]:
-        parameters = self.schema.partition("(")[2].partition("->")[0].split(",")
-        return [position for position, text in enumerate(parameters) if text.lstrip().startswith("Tensor")]
+        return [position for position, kind in enumerate(self.types) if kind.startswith("Tensor")]
 
 
 class Backend:
@@ -61,10 +68,11 @@ class Backend:
             if isinstance(value, Primitive):
                 self.operator(value)
         function = module.bind(self)
-        function.__module__, function.__qualname__ = self.package, op
         # torch.compile counts recompilations by code object, which the backends would otherwise share.
         function.__code__ = function.__code__.replace()
-        return function
+        public = typed(op, function)
+        public.__module__, public.__qualname__ = self.package, op
+        return public
 
     def operator(self, primitive: Primitive) -> Function:
         """The differentiable call of `primitive` on this backend."""
@@ -80,6 +88,13 @@ class Backend:
         def run(*args: Any) -> Any:
             outputs = allocate(*args)
             launch(self, outputs, *args)
+            return outputs
+
+        def run_watched(watch: Watch, *args: Any) -> Any:
+            backend: Any = copy.copy(self)
+            backend.launcher = lambda op, name: watch(self.launcher(op, name))
+            outputs = allocate(*args)
+            launch(backend, outputs, *args)
             return outputs
 
         def run_on_device(*args: Any) -> Any:
@@ -103,7 +118,8 @@ class Backend:
         self._library.impl(name, run_on_device, "CompositeExplicitAutograd")
         self._library.impl(name, record, "Autograd")
         torch.library.register_fake(operator, shapes_only, lib=self._library)
-        return _shortcut(operator, primitive.tensor_positions, run, self._differentiable(primitive, run))
+        quick = replayed(primitive.types, run, run_watched)
+        return _shortcut(operator, primitive.tensor_positions, quick, self._differentiable(primitive, quick))
 
     def _differentiable(self, primitive: Primitive, run: Function) -> Function:
         def forward(ctx: Any, *args: Any) -> Any:

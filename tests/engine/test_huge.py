@@ -1,11 +1,11 @@
-"""Cases too large for the oracle: the rough comparison finds gross faults, and never blames rounding."""
+"""Large cases get one call and no copies, and the same comparison as any other."""
 
 import pytest
 import torch
 
 import verify
 from verify.model.options import Options
-from verify.model.outcome import LARGE_FROM, Status
+from verify.model.outcome import Status
 from verify.model.plan import Experiment, Plan
 from verify.model.remarks import Reason
 from verify.model.target import Target
@@ -25,14 +25,10 @@ DOUBLE = """
 """
 
 
-def past_the_oracle(other_axis):
-    return LARGE_FROM[current_mode()] // other_axis + 1
-
-
 def huge_case(signature, sizes=(512, 512), grad=False):
-    """Compared roughly, at a size that any machine has room for."""
+    """Planned as a large one, at a size that any machine has room for."""
     case = signature.blank().with_sizes(dict(zip("mn", sizes, strict=True))).with_tensors(grad=grad)
-    return Experiment(signature.resolve(case), Plan(rough=True))
+    return Experiment(signature.resolve(case), Plan(large=True))
 
 
 @pytest.fixture
@@ -51,10 +47,6 @@ def outcome_of(worker_for):
 
 def is_clean(outcome):
     return (outcome.status, outcome.failures, outcome.gaps) == (Status.RAN, (), ())
-
-
-def is_in_doubt(outcome):
-    return not outcome.failures and outcome.gaps[0].remark.reason is Reason.ROUGH_COMPARISON_IN_DOUBT
 
 
 @pytest.mark.parametrize(
@@ -84,22 +76,21 @@ def test_elements_that_rounding_tips_over_a_kink_are_forgiven():
         ("x.sum(1) - x.sum(1)", "x.sum(1) - x.flip(1).cumsum(1)[:, -1]"),
     ],
 )
-def test_a_result_that_is_all_rounding_goes_to_the_oracle_or_is_not_checked(outcome_of, reference, kernel):
+def test_a_result_that_is_all_rounding_passes(outcome_of, reference, kernel):
     source = f"reference = lambda x: {reference}\nkernel = lambda x: {kernel}"
     assert is_clean(outcome_of(source, (4096, 96)))
-    assert is_in_doubt(outcome_of(source, (past_the_oracle(96), 96)))
 
 
-def test_a_row_that_rounding_tips_over_a_kink_is_not_checked(outcome_of):
+def test_a_row_that_rounding_tips_over_a_kink_is_forgiven(outcome_of):
     source = """
         dtypes = ["float16"]
         reference = lambda x: x * (x.sum(1, True) > 10)
         kernel = lambda x: x * (x.float().sum(1, True) > 10)
     """
-    assert is_in_doubt(outcome_of(source, (past_the_oracle(256), 256)))
+    assert is_clean(outcome_of(source, (8192, 256)))
 
 
-def test_one_wrong_row_is_found_where_the_oracle_has_room(outcome_of):
+def test_one_wrong_row_is_found(outcome_of):
     kernel = "kernel = lambda x: 2 * x * (torch.arange(len(x), device=x.device) != 5000)[:, None]"
     (failure,) = outcome_of(kernel, (5200, 256)).failures
     assert failure_text(failure).startswith("out[5000, ")
@@ -116,9 +107,14 @@ def test_a_nan_at_the_edge_of_the_domain_is_forgiven(outcome_of):
 
 def test_a_long_sum_is_held_against_the_kernel_only_if_the_reference_keeps_it(outcome_of):
     source = 'dtypes = ["bfloat16"]\nreference = lambda x: {}\nkernel = lambda x: {}'
-    kept, lost, sizes = "x.abs().sum(0)", "sum(x.abs())", (8192, past_the_oracle(8192))
-    assert is_in_doubt(outcome_of(source.format(lost, kept), sizes))
+    kept, lost, sizes = "x.abs().sum(0)", "sum(x.abs())", (1024, 64)
+    assert is_clean(outcome_of(source.format(lost, kept), sizes))
     assert [failure.check for failure in outcome_of(source.format(kept, lost), sizes).failures] == ["values"]
+
+
+def test_an_error_of_a_thousandth_is_found(outcome_of):
+    (failure,) = outcome_of("kernel = lambda x: 2.002 * x").failures
+    assert failure.mismatch.wrong == 512 * 512
 
 
 def test_float64_results_past_the_range_of_float32_are_compared(outcome_of):
@@ -135,11 +131,11 @@ def test_the_backward_pass_is_compared_too(outcome_of):
     assert is_clean(outcome_of(DOUBLE.format(name="kernel", backward="return 2 * grad"), grad=True))
 
 
-@pytest.mark.parametrize("rough", [False, True])
-def test_a_device_fault_in_the_backward_pass_of_the_reference_ends_the_worker(worker_for, rough):
+@pytest.mark.parametrize("large", [False, True])
+def test_a_device_fault_in_the_backward_pass_of_the_reference_ends_the_worker(worker_for, large):
     backward = 'raise RuntimeError("CUDA error: an illegal memory access was encountered")'
     with worker_for(DOUBLE.format(name="reference", backward=backward) + "    kernel = lambda x: 2 * x") as worker:
-        outcome = worker.run(huge_case(worker.load().signature, grad=True).planned(rough=rough), 60)
+        outcome = worker.run(huge_case(worker.load().signature, grad=True).planned(large=large), 60)
     assert (outcome.status, outcome.failures, outcome.fatal) == (Status.DROPPED, (), True)
     assert outcome.gaps[0].remark.reason is Reason.REFERENCE_HAS_NO_GRADIENT
 
@@ -162,6 +158,6 @@ def test_a_gather_over_short_axes_is_stopped_before_it_takes_gigabytes(worker_fo
     """
     with worker_for(source) as worker:
         signature = worker.load().signature
-        small, vast = (worker.run(huge_case(signature, (n, n)).planned(rough=False), 60) for n in (64, 200))
+        small, vast = (worker.run(huge_case(signature, (n, n)).planned(large=False), 60) for n in (64, 200))
     assert is_clean(small)
     assert (vast.status, vast.why.reason) == (Status.UNCHECKED, Reason.REFERENCE_TOO_LARGE)

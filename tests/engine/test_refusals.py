@@ -75,7 +75,7 @@ def test_running_out_of_memory_is_not_checked():
 def test_an_oracle_out_of_memory_blames_no_kernel():
     def reference(x):
         x.new_empty(2**50 if x.element_size() == 8 and x.numel() > 1000 else 0)
-        return x + 1e4 - 1e4
+        return torch.from_numpy(x.detach().cpu().numpy() + 1e4 - 1e4).to(x.device)  # only this is run in float64
 
     report = verify.assert_matches(torch.clone, reference, "n", dtypes=["float32"], skip=["special-values"])
     assert any("out of memory" in gap.why for gap in report.not_checked)

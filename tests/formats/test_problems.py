@@ -87,8 +87,10 @@ def test_every_workload_is_stated(problem, tmp_path, grid, reach):
 
 @pytest.mark.no_gpu
 def test_a_workload_too_large_to_emulate_is_launched_for_its_bounds(problem):
-    write(problem / "workload.jsonl", workload(4), workload(4_000_000))
-    report = verify.check_file(write(problem / "solution.json", solution()), fail_on="stated")
+    write(problem / "workload.jsonl", workload(4), workload(8_000_000))
+    file = write(problem / "solution.json", solution())
+    assert "--allow-smaller" in verify.check_file(file, fail_on="stated").subjects[0].error
+    report = verify.check_file(file, fail_on="stated", allow_smaller=True)
     assert report.verdict == "pass", report
     assert any("too large to emulate" in gap.why for gap in report.not_checked)
 

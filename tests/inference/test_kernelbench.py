@@ -57,7 +57,7 @@ def check(tmp_path, request, monkeypatch):
 
 
 def test_one_file(check):
-    subject = check(f"FEATURES = 16\n{LINEAR}\nModelNew = Model")
+    subject = check(f"FEATURES = 16\n{LINEAR}\nModelNew = Model", allow_smaller=True)
     assert (subject.verdict, subject.inferred) == ("pass", '"m 16"')
 
 
@@ -97,7 +97,7 @@ def test_parameters_that_are_too_large_are_scaled_down_and_the_report_says_so(ch
 @pytest.mark.no_gpu
 def test_terabytes_of_triangular_input_take_no_memory_and_stay_triangular(check):
     source = NO_PARAMETERS.format("a @ b", "a.triu() @ b.tril()", "torch.rand(N, N).triu(), torch.rand(N, N).tril()")
-    subject = check(source, examples=30)
+    subject = check(source, examples=30, allow_smaller=True)
     assert subject.verdict == "pass"
     assert any("the stated shape" in gap.why for gap in subject.not_checked)
 

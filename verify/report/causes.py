@@ -9,6 +9,7 @@ from verify.model.fault import Fault
 from verify.model.regimes import NORMAL
 from verify.model.symptoms import Check, Symptom
 from verify.report.words import listed, percent
+from verify.search.identity import is_slight
 
 _BY_SYMPTOM = {
     Symptom.FIRST_CALL: "state that only a first call sets up, such as an autotuner's trial runs.",
@@ -163,18 +164,17 @@ def _of_a_small_error(fault: Fault) -> str:
     mismatch, cause = fault.failure.mismatch, fault.cause
     if cause.narrow_type:
         return f"arithmetic in {cause.narrow_type}, which drops digits that the inputs have."
-    is_unexplained = all(isinstance(factor, factors.RareValues) for factor in cause.factors)
+    is_unexplained = all(isinstance(factor, factors.RareValues | factors.Dtypes) for factor in cause.factors)
     if mismatch is None or not is_unexplained or fault.failure.symptom is not Symptom.WRONG:
         return ""
     if mismatch.in_common:
         return f"a scale that is off by {percent(abs(mismatch.in_common))}, or rounding that always goes one way."
     error = abs(mismatch.got - mismatch.expected)
-    if mismatch.of_the_norm > _SIZE_OF_ROUNDING and error > _NEAR_ROUNDING * mismatch.tolerance:
+    is_small = mismatch.of_the_norm <= _SIZE_OF_ROUNDING and (not cause.factors or is_slight(fault.failure))
+    if not is_small and error > _NEAR_ROUNDING * mismatch.tolerance:
         return ""
-    return (
-        f"an error of the size of rounding, {error / max(mismatch.tolerance, 1e-300):,.2g} times what sound code may make: "
-        "a narrower type, an approximation, an unstable formula or a constant that is slightly off."
-    )
+    suspects = "a narrower type, an approximation, an unstable formula or a constant that is slightly off"
+    return f"an error of the size of rounding, but more than sound code makes: {suspects}."
 
 
 def cause_text(fault: Fault) -> str:
@@ -184,7 +184,8 @@ def cause_text(fault: Fault) -> str:
     if fault.experiment is None or (failure.symptom is Symptom.COMPILE_ERROR and not cause.factors):
         return "its source, which does not build."
     if (small := _of_a_small_error(fault)) and failure.symptom is not Symptom.BAD_CONFIG:
-        others = (factor for factor in cause.factors if not isinstance(factor, factors.RareValues | factors.Dtypes))
+        said = (factors.RareValues, factors.Dtypes) if cause.narrow_type else factors.RareValues
+        others = (factor for factor in cause.factors if not isinstance(factor, said))
         return " Also ".join([small, *(factor_text(factor, cause.partial) for factor in others)])
     if cause.factors and failure.symptom is not Symptom.BAD_CONFIG:
         return " Also ".join(factor_text(factor, cause.partial) for factor in cause.factors)

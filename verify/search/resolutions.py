@@ -46,6 +46,7 @@ class Resolutions:
 
     _measures: dict[tuple[str, bool], _Measures] = field(default_factory=lambda: defaultdict(_Measures))
     _judged: Counter[tuple[str, bool]] = field(default_factory=Counter)
+    _dtypes: dict[str, None] = field(default_factory=dict)
 
     def wants(self, experiment: Experiment) -> bool:
         case, plan = experiment.case, experiment.plan
@@ -55,11 +56,11 @@ class Resolutions:
     def add(self, experiment: Experiment, outcome: Outcome) -> None:
         """For a case whose values were judged."""
         key = experiment.case.dtype, experiment.plan.stated
+        self._dtypes[experiment.case.dtype] = None
         if experiment.plan.resolution and (outcome.readings.resolutions or not outcome.failures):
             self._judged[key] += 1
             self._measures[key].add(experiment, outcome)
 
     def coarsest(self) -> dict[str, tuple[Output, float] | None]:
         """By dtype, the result in which an error must be largest to show."""
-        counting = [(dtype, stated) for dtype, stated in self._judged if stated or not self._judged[dtype, True]]
-        return {dtype: self._measures[dtype, stated].coarsest for dtype, stated in counting}
+        return {dtype: self._measures[dtype, self._judged[dtype, True] > 0].coarsest for dtype in self._dtypes}

@@ -107,7 +107,8 @@ class Stated:
 
     def _plan(self, turn: int) -> Plan:
         is_solution = self.loaded.is_solution
-        return Plan(repeat=turn == 1, provenance=is_solution and turn == 0, own_weights=is_solution)
+        provenance = is_solution and turn == 0 and not self.loaded.options.allow_torch
+        return Plan(repeat=turn == 1, provenance=provenance, own_weights=is_solution)
 
     def next_experiment(self) -> Experiment | None:
         turn, case, fit = len(self.outcomes), self.case, self.fit

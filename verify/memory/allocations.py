@@ -5,11 +5,12 @@ from typing import Any
 import torch
 
 from verify.errors import is_out_of_memory
+from verify.memory import torch_work
 from verify.memory.hollow import bytes_of, hollow_result, shapes_from
 from verify.memory.placement import Placed, Placement, moved
+from verify.memory.torch_work import UNWRITTEN as UNWRITTEN
 from verify.torch_private import Op, WatchingMode, is_torch_own, name_of, tree_leaves, written_by
 
-UNWRITTEN = frozenset({"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted"})
 _FILLED = frozenset({"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like"})
 _COPIES = frozenset({"clone", "_to_copy"})
 # Torch hands these to BLAS, whose own offsets are 32 bits wide. That would be no fault of the kernel's.
@@ -90,6 +91,7 @@ class Allocations(WatchingMode):
     def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not is_torch_own(op):
             return self.look_inside(op, args, kwargs)
+        torch_work.note(op)
         name, written = name_of(op), written_by(op, args, kwargs)
         for tensor in written:
             if tensor.layout == torch.strided:

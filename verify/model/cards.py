@@ -25,6 +25,8 @@ CARDS = {
     "sm_120": Card(120, "RTX 5090", 99 << 10, 1536, 24, 170, 32),
 }
 DEFAULT_ARCH = "sm_90"
+# What every emulated card says that it has. With so few, a resident block takes a second tile at small sizes.
+SHOWN_MULTIPROCESSORS = 4
 
 
 def arch_named(written: object) -> str:

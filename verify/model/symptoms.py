@@ -102,6 +102,13 @@ class Symptom(enum.StrEnum):
     RACE_WITHIN_A_BLOCK = "race within a block", Check.RACES
     RACE_ON_SHARED_MEMORY = "race on shared memory", Check.RACES
     BARRIER_DIVERGENCE = "barrier divergence", Check.RACES
+    COPY_NOT_LANDED = "access before a copy has landed", Check.RACES
+    BUFFER_IN_USE = "buffer refilled while in use", Check.RACES
+    MISSING_FENCE = "missing fence", Check.RACES
+    ACCUMULATOR_IN_USE = "accumulator used before its wait", Check.RACES
+    BARRIER_MISUSE = "barrier misuse", Check.RACES
+    ABSENT_PEER = "shared memory of a block that is not running", Check.RACES
+    BEFORE_DEPENDENCY_WAIT = "access before the dependency wait", Check.RACES
     RACECHECK = "racecheck", Check.RACES
 
     WRONG_STREAM = "wrong stream", Check.STREAMS

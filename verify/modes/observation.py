@@ -42,6 +42,14 @@ class CannotEmulate(RuntimeError):
     kernel = ""  # the function whose launch it stopped, if it stopped one
 
 
+@dataclass(frozen=True)
+class LatestLaunch:
+    language: str
+    stream: int
+    torch_work: int  # how many kernels torch had launched by then
+    record: object  # of its accesses, in the form that its emulator keeps
+
+
 @dataclass
 class Observation:
     conditions: Conditions = field(default_factory=Conditions)
@@ -56,6 +64,7 @@ class Observation:
     partial: bool = False  # a launch ran only in part, so the results mean nothing
     skipped_compiled_code: bool = False  # a function ran eagerly that torch.compile would have compiled
     cost: float = 0.0  # emulated work so far, in the unit of `Conditions.budget`
+    latest_launch: LatestLaunch | None = None  # see overlap.py
 
     def calling(self, arguments: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
         """Around a call of a Triton kernel, or of a function of an extension."""

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from verify.memory import torch_work
 from verify.memory.allocations import UNWRITTEN
 from verify.model.failure import Failure
 from verify.model.symptoms import Symptom
@@ -55,6 +56,7 @@ class Emulated(Watch):
 
     def result_of(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = name_of(op)
+        torch_work.note(op)
         self._charge(name, () if op.is_view else args)
         for tensor in (written := list(filter(has_memory, written_by(op, args, kwargs)))):
             self._blank.discard(tensor.untyped_storage())

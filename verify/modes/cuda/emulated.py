@@ -41,7 +41,7 @@ _ALIASES = {
     "cuda_runtime.h": (
         *("cuda.h", "cuda_runtime_api.h", "device_launch_parameters.h", "device_functions.h", "builtin_types.h"),
         *("math_constants.h", "math_functions.h", "vector_types.h", "vector_functions.h", "driver_types.h"),
-        *("device_atomic_functions.h", "cuda_profiler_api.h"),
+        *("device_atomic_functions.h", "cuda_profiler_api.h", "cudaTypedefs.h"),
     ),
     "cuda_pipeline.h": ("cuda_pipeline_primitives.h",),
     "cublas_v2.h": ("cublas_api.h", "library_types.h"),
@@ -52,6 +52,9 @@ _ALIASES = {
             for name in ("array", "cstdint", "functional", "limits", "tuple", "type_traits", "utility")
         ),
     ),
+    "kv/libcudacxx/atomic.h": ("cuda/atomic", "cuda/std/atomic"),
+    "kv/libcudacxx/barrier.h": ("cuda/barrier",),
+    "kv/libcudacxx/pipeline.h": ("cuda/pipeline",),
     "kv/cub/all.h": tuple(f"cub/{folder}{name}.cuh" for folder, names in _CUB_PARTS.items() for name in names.split()),
 }
 

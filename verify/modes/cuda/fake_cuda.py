@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from verify.model.cards import SHOWN_MULTIPROCESSORS
 from verify.modes.cuda import streams, torch_internals
 from verify.modes.cuda.generator import GENERATOR
 from verify.modes.device import emulated_card
@@ -41,7 +42,7 @@ class Properties:
     max_threads_per_multi_processor: int
     shared_memory_per_block_optin: int
     shared_memory_per_multiprocessor: int
-    multi_processor_count: int = 4
+    multi_processor_count: int = SHOWN_MULTIPROCESSORS
     warp_size: int = 32
     L2_cache_size: int = 50 << 20
     max_threads_per_block: int = 1024

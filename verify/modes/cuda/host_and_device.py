@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from verify.modes.cuda import cpp_text
 
-_MENTIONS_THE_ARCH = re.compile(rb"\b__CUDA_ARCH__\b")
+_MENTIONS_THE_ARCH = re.compile(rb"\b__CUDA_ARCH_(?:_|FEAT_\w+)\b")
 _QUALIFIER = re.compile(r"\b__(?:host|device|constant)__\b")
 _OPENS_A_SCOPE = re.compile(r"(?:inline\s+)?namespace\b[\w\s:]*\{|extern\s*\{|\}")
 _SUFFIX = "_on_host"

@@ -49,8 +49,9 @@ def _kernels(code: str, text: str) -> Iterator[Edit]:
             head = code[_statement_start(code, found.start()) : body]
             bounds = re.search(r"\b__launch_bounds__\s*\(", head)
             limits = f", {head[bounds.end() : after_group(head, bounds.end() - 1) - 1]}" if bounds else ""
-            if "__cluster_dims__" in head:
-                yield body + 1, body + 1, 'if (!kv::probing) kv::unsupported("thread block clusters");'
+            if cluster := re.search(r"\b__cluster_dims__\s*\(", head):
+                sizes = one_line(head[cluster.end() : after_group(head, cluster.end() - 1)])
+                yield body + 1, body + 1, f"if (kv::probing) kv::describe_cluster({sizes};"
             yield body + 1, body + 1, f"if (kv::probing && kv::describe(__func__{one_line(limits)})) return;"
 
 
@@ -136,7 +137,8 @@ def _launches(code: str, text: str) -> Iterator[Edit]:
 
 def _casts_of_kernels(code: str, text: str) -> Iterator[Edit]:
     pointer = r"\s*(?:const\s+)?void\s*\*\s*"
-    cast = rf"\bcudaLaunch(?:Cooperative)?Kernel\s*\(\s*(\({pointer}\)|reinterpret_cast\s*<{pointer}>)"
+    call = r"\bcudaLaunch(?:(?:Cooperative)?Kernel\s*\(|KernelExC\s*\([^,()]*,)"
+    cast = rf"{call}\s*(\({pointer}\)|reinterpret_cast\s*<{pointer}>)"
     for found in re.finditer(cast, code):
         yield *found.span(1), ""
 
@@ -175,6 +177,9 @@ def substitution(pattern: str, replacement: str) -> Pass:
     return edits
 
 
-CUDA = (statements.edits, _kernels, _shared_variables, _launches, _casts_of_kernels, _qualifiers)
+# There is no driver to load, so such a source must not build: it is then not checked, and no fault of its own is found.
+_driver = substitution(r'\bdlopen(?=\s*\(\s*"libcuda)', "cuDriverLibrary")
+
+CUDA = (statements.edits, _kernels, _shared_variables, _launches, _casts_of_kernels, _qualifiers, _driver)
 # A .cpp file goes to the host's compiler alone, which knows no launch.
-CPP = (_kernels, _shared_variables, _qualifiers)
+CPP = (_kernels, _shared_variables, _qualifiers, _driver)

@@ -10,13 +10,14 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from verify.model.cards import SHOWN_MULTIPROCESSORS
 from verify.model.failure import Failure
 from verify.model.outcome import Launch
 from verify.model.remarks import Gap, quoted
 from verify.model.symptoms import Check, Symptom
-from verify.modes import clock, observation, paths
+from verify.modes import clock, observation, overlap, paths
 from verify.modes.cuda import emulated, limits, lines, streams
 from verify.modes.device import emulated_card
 from verify.modes.observation import CannotEmulate, KernelFault, lacked
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     import torch
 
 _NANOSECONDS = 1e9
+_SKIP, _START, _START_EARLY = range(3)  # what a launch may do
 
 
 # Each is told the library that a launch comes from.
@@ -111,36 +113,43 @@ class Supervisor:
             observation.report(Failure(Symptom.WRONG_STREAM, message, self._where(site)))
         return 0
 
-    def prepare(self) -> int:
+    def _prepare(self) -> int:
         seen = observation.current()
         if seen is None:
-            return 1
+            return _START
         if seen.partial:  # what this launch would read, indices too, was never computed
-            return 0
+            return _SKIP
         conditions = seen.conditions
         budget = max(int(min(conditions.budget * _NANOSECONDS, 2**62)), 1)
         self._library.kv_configure(budget, conditions.schedule % 2**64, conditions.sanitize)
         if conditions.sanitize:
             for name, tensor in (*seen.arguments, *seen.other_tensors()):
                 self._add_view(name, tensor)
-        return 1
+        return _START
 
-    def begin(
-        self, name: bytes, grid: limits.Triple, block: limits.Triple, shared: int, limit: int, bound: int, site: int
-    ) -> int:
-        """Returns whether to run the launch."""
+    def begin_transfer(self) -> int:
+        overlap.interrupt()
+        return self._prepare()
+
+    def begin(self, name: bytes, described: tuple[Any, ...], stream: int, site: int) -> int:
+        """Returns whether to run the launch, and whether the one before it may still be running."""
+        request = limits.Request(*described)
+        grid, block = request.grid, request.block
         seen, self._kernel, self._launched_at = observation.current(), name.decode(), site
         if seen is not None:
             sizes = dict.fromkeys(size for size in (math.prod(block), *block) if size > 1)
             seen.launches.append(Launch("cuda", name.decode(), grid, tuple(sizes)))
         for listener in launch_listeners:
             listener(Path(self._locate(site)[0]))
-        if broken := limits.violation(grid, block, shared, limit, bound):
+        if broken := limits.violation(request):
             symptom, ending = broken
             # After a partial launch, a count that the host read back may be zero for that reason alone.
             if not (seen and seen.partial and symptom is Symptom.EMPTY_LAUNCH):
                 _fail(Failure(symptom, f"{name.decode()} is launched with {ending}", self._where(site)))
-        return self.prepare()
+        starts_early = request.is_dependent and overlap.predecessor("cuda", stream)
+        overlap.note_launch("cuda", stream, self._kernel)  # the runtime keeps the record of its accesses
+        permission = self._prepare()
+        return _START_EARLY if starts_early and permission == _START else permission
 
     def went(self, site: int, ways: int) -> int:
         """`ways` has the bits of `Way` in runtime/paths.h."""
@@ -198,7 +207,8 @@ def attach() -> tuple[ctypes.PyDLL, Supervisor]:
 
 def _choose_card(library: ctypes.PyDLL) -> None:
     card = emulated_card()
-    library.kv_choose_card((ctypes.c_int * 5)(card.arch, card.shared_bytes, card.threads, card.blocks, card.gigabytes))
+    numbers = (card.arch, card.shared_bytes, card.threads, card.blocks, card.gigabytes, SHOWN_MULTIPROCESSORS)
+    library.kv_choose_card((ctypes.c_int * len(numbers))(*numbers))
 
 
 def follow_the_card() -> None:

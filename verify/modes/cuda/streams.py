@@ -13,7 +13,7 @@ import torch
 
 from verify.model.failure import Failure
 from verify.model.symptoms import Symptom
-from verify.modes import observation
+from verify.modes import observation, overlap
 
 DEVICE = torch.device("cuda", 0)
 
@@ -79,6 +79,7 @@ def create(blocking: bool = False) -> int:
 
 
 def wait(waiter: int, awaited: int) -> None:
+    overlap.interrupt()
     call = _this_call()
     call.waited_for[_canonical(waiter)] |= call.before(_canonical(awaited))
 
@@ -93,6 +94,7 @@ def host_waits(awaited: int) -> None:
 
 
 def synchronize(device: object = None) -> None:
+    overlap.interrupt()
     call = _this_call()
     call.waited_for[_HOST] |= {_INPUTS, *call.on_other_streams}
 

@@ -81,7 +81,10 @@ def active(frame: Frame, op: Op, pointers: Array, mask: Array | None, kind: Type
     if frame.run.false_hint and kind.shape:
         pointers, mask = hints.vectorised(frame.run, op, full(pointers, kind.shape, programs), mask)
     lanes = Lanes(frame.programs, (programs, *kind.shape), mask)
-    return lanes.pick(pointers), lanes
+    flat = lanes.pick(pointers)
+    if predecessor := frame.run.predecessor:
+        predecessor.check(frame.run, frame.programs, op, flat, formats.stored(kind.element).itemsize)
+    return flat, lanes
 
 
 def is_shared(run: Run, op: Op) -> bool:

@@ -29,6 +29,7 @@ from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources, PTXASError, TritonError
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
+from verify.model.cards import SHOWN_MULTIPROCESSORS
 from verify.modes.device import emulated_card
 
 __all__ = ["CompileTimeAssertionFailure", "JITFunction", "OutOfResources", "TritonError"]
@@ -89,7 +90,7 @@ def _apparent_device() -> Any:
 def _properties(device: object) -> dict[str, int]:
     card = emulated_card()
     return {
-        **{"max_shared_mem": card.shared_bytes, "multiprocessor_count": card.multiprocessors, "max_num_regs": 65536},
+        **{"max_shared_mem": card.shared_bytes, "multiprocessor_count": SHOWN_MULTIPROCESSORS, "max_num_regs": 65536},
         **{"warpSize": 32, "sm_clock_rate": 1980000, "mem_clock_rate": 2619000, "mem_bus_width": 5120},
     }
 
@@ -211,6 +212,11 @@ class Call:
         # Without `debug` the overflow checks are dead code, which only slows the front end.
         given = self.options if exact or self.options["debug"] else {**self.options, "sanitize_overflow": False}
         options, signature, constants, hints = self.kernel._pack_args(backend, given, self.arguments, self.kinds, given)
+        if self.kernel.is_gluon():
+            from triton.experimental.gluon._runtime import GluonASTSource  # slow to import, and seldom needed
+
+            # Its automatic layouts follow from the hints.
+            return GluonASTSource(self.kernel, signature, constants, hints), backend, options
         return ASTSource(self.kernel, signature, constants, hints if exact else None), backend, options
 
     def fingerprint(self, exact: bool) -> str:
@@ -232,8 +238,8 @@ class Call:
         module.context = context
         return module, backend, options
 
-    def generic_ir(self) -> str:
-        module, _, _ = self._front_end(exact=False)
+    @staticmethod
+    def _simplify(module: Any) -> None:
         manager = ir.pass_manager(module.context)
         passes.common.add_inliner(manager)
         if hasattr(passes.ttir, "add_rewrite_tensor_pointer"):  # later front ends do this themselves
@@ -245,6 +251,13 @@ class Call:
         passes.common.add_licm(manager)
         passes.common.add_symbol_dce(manager)
         manager.run(module, "make_ttir")
+
+    def generic_ir(self) -> str:
+        module, backend, options = self._front_end(exact=False)
+        if self.kernel.is_gluon():
+            backend.gluon_to_ttgir(module, {}, options, emulated_card().arch)
+        else:
+            self._simplify(module)
         # There is no switch for the generic form, but MLIR falls back on it for a module that is not valid.
         builder = ir.builder(module.context)
         unfinished = builder.get_or_insert_function(module, "_", builder.get_function_ty([], []), "private", False)
@@ -254,8 +267,10 @@ class Call:
 
     def shared_bytes(self) -> int:
         """Runs the compiler as far as it lays out shared memory. What follows can take minutes on large blocks."""
-        module, backend, options = self._front_end(exact=True)
         arch = emulated_card().arch
+        if self.kernel.is_gluon():
+            return int(self.compile(arch).metadata.shared)
+        module, backend, options = self._front_end(exact=True)
         module = backend.make_ttgir(backend.make_ttir(module, {}, options, arch), {}, options, arch)
         manager = ir.pass_manager(module.context)
         passes.ttgpuir.add_combine_tensor_select_and_if(manager)

@@ -18,6 +18,7 @@ from verify.modes.triton.ir import Locations, Op
 
 _ACCESS = re.compile(r"\b(ld|st|cp\.async)(?:\.[\w:]+)*?\.global((?:\.[\w:]+)*)(?:.*\], *(\w+))?")
 _BARRIER = re.compile(r"\bbar(rier)?\.(cta\.)?sync")
+_PROXY_FENCE = "fence.proxy.async"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def _usage(cubin: bytes) -> tuple[int, int]:
 
 @functools.lru_cache(maxsize=16)
 def _instructions(ptx: str) -> list[tuple[tuple[int, int], str]]:
-    """The instructions on global memory and the barriers, each with the line and column that it came from."""
+    """The instructions on global memory, barriers and proxy fences, each with the line and column that it came from."""
     found, position, inline = [], (0, 0), False
     for line in ptx.splitlines():
         if "inline asm" in line:
@@ -50,7 +51,7 @@ def _instructions(ptx: str) -> list[tuple[tuple[int, int], str]]:
             # Each further line of inline assembly may be counted as a further line of the source.
             if not (inline and int(match[2]) == position[1]):
                 position = int(match[1]), int(match[2])
-        elif ".global" in line or _BARRIER.search(line):
+        elif ".global" in line or _PROXY_FENCE in line or _BARRIER.search(line):
             found.append((position, line))
     return found
 
@@ -92,6 +93,10 @@ class Binary:
             return True
         between = listing if anywhere or starts[0] > ends[-1] else listing[starts[0] : ends[-1]]
         return any(_BARRIER.search(line) for _, line in between)
+
+    def adds_proxy_fence(self, op: Op) -> bool:
+        """Whether the compiler puts one before an operation of its own accord."""
+        return any(at == op.position and _PROXY_FENCE in line for at, line in _instructions(self.compiled.asm["ptx"]))
 
     def warps(self, op: Op) -> Array | None:
         """For each lane of a memory operation, the first warp that holds it. None if that cannot be told."""

@@ -10,9 +10,9 @@ from verify.modes.triton.ir import Block, Module, Op, Value
 
 LOADED = -1
 ANYWHERE = -2  # a pointer made from an integer
-ATOMICS = {"tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce"}
-READS = {"tt.load", "tt.descriptor_load"}
-WRITES = {"tt.store", "tt.descriptor_store"} | ATOMICS
+ATOMICS = {"tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce", "ttng.async_tma_reduce"}
+READS = {"tt.load", "tt.descriptor_load", "ttng.async_tma_copy_global_to_local", "ttg.async_copy_global_to_local"}
+WRITES = {"tt.store", "tt.descriptor_store", "ttng.async_tma_copy_local_to_global"} | ATOMICS
 _TAINT = frozenset({LOADED})
 _CTA = 2
 _POINTERS = ("ptr", "descriptor")
@@ -30,6 +30,10 @@ def is_program_scoped(op: Op) -> bool:
 
 def written(module: Module) -> frozenset[int]:
     return frozenset().union(*(origins(op) for op in module.walk() if op.name in WRITES))
+
+
+def updated(module: Module) -> frozenset[int]:
+    return written(module) & frozenset().union(*(origins(op) for op in module.walk() if op.name in READS | ATOMICS))
 
 
 def polls(loop: Op, module: Module) -> bool:
@@ -136,7 +140,12 @@ class _Tracer:
             self.region(blocks, control)
             for last in (block.ops[-1] for block in blocks if block.ops[-1].name == "tt.return"):
                 self.carry(op.results, last.operands, _TAINT if last.data_dependent else control)
-        elif op.name in READS | ATOMICS:
+        elif op.name == "ttg.warp_specialize":
+            partitions = bodies[1].ops[0]
+            for blocks in partitions.regions:
+                self.carry(blocks[0].arguments, [*op.operands, *partitions.operands], control)
+            self.carry(op.results, bodies[0].ops[-1].operands, control)
+        elif op.name in READS | ATOMICS | {"ttg.local_load", "ttng.warp_group_dot"}:
             self.add(op.results, frozenset({LOADED, ANYWHERE}))
         else:
             self.add(op.results, sources | {ANYWHERE} if op.name == "tt.int_to_ptr" else sources)

@@ -12,7 +12,8 @@ from verify.modes.observation import CannotEmulate
 Array = np.ndarray[Any, np.dtype[Any]]
 
 _STORED = {
-    **{"i1": "?", "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "ptr": "i8", "descriptor": "i8"},
+    **{"i1": "?", "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "ptr": "i8"},
+    **dict.fromkeys(("descriptor", "memdesc"), "i8"),
     **{"f16": "f2", "bf16": "u2", "f32": "f4", "f64": "f8", "f8E5M2": "u1", "f8E4M3FN": "u1"},
 }
 _NARROW: dict[str, Any] = {

@@ -91,8 +91,11 @@ def _step(op: Op) -> Step:
         return [np.zeros([1] * (len(op.type.shape) + 1), formats.held(each.type.element)) for each in op.results]
 
     function = nothing if is_fence(op) else _one_function(op) or _compiled(op)
+    awaits_predecessor = "griddepcontrol.wait" in _instructions(op)
 
     def step(frame: Frame) -> None:
+        if awaits_predecessor and frame.run.predecessor:
+            frame.run.predecessor.wait(frame.programs)
         results = function(*(frame.values[operand.slot] for operand in op.operands))
         for result, value in zip(op.results, results, strict=True):
             frame.values[result.slot] = value

@@ -15,15 +15,17 @@ _STRING = r'"(?:[^"\\]|\\.)*"'
 _HEAD = re.compile(r'(?:(%[^=]+) = )?"([\w.]+)"\(([^)]*)\)(?:\[([^\]]*)\])?(.*)')
 _TAIL = re.compile(r"(.*) : \([^()]*\) -> (.*?)(?: loc\((.*)\))?")
 _ATTRIBUTE = re.compile(rf"([\w.]+) = ({_STRING}|dense<[^>]*>|array<[^>]*>|[^,}} ]+)")
+_FLAG = re.compile(r"(?:\{|, )([A-Za-z_]\w*)(?=[,}])")  # an attribute with no value
 _ARGUMENT = re.compile(rf"(%[^:]+): ({_TYPE.pattern})")
 _PLACE = re.compile(rf"({_STRING}):(\d+):(\d+)|(#loc\d*)")
 
 
 @dataclass(frozen=True)
 class Type:
-    element: str  # "f32", "i1", "ptr" or "descriptor"
+    element: str  # "f32", "i1", "ptr", "descriptor", or "memdesc" for shared memory
     shape: tuple[int, ...] = ()
     pointee: str = ""
+    is_unsigned: bool = False  # only a descriptor tells
 
 
 @dataclass(eq=False)
@@ -103,7 +105,10 @@ def _unquote(string: str) -> str:
 def _type(text: str) -> Type:
     if match := re.fullmatch(r"!tt\.tensordesc<(.*)>", text):
         block = _type(match[1] if match[1].startswith("tensor") else f"tensor<{match[1]}>")
-        return Type("descriptor", block.shape, re.sub("^[su]i", "i", block.element))
+        return Type("descriptor", block.shape, re.sub("^[su]i", "i", block.element), block.element[0] == "u")
+    if match := re.fullmatch(r"!ttg\.memdesc<(.*)>", text):
+        block = _type(f"tensor<{match[1]}>")
+        return Type("memdesc", block.shape, block.element)
     if match := re.fullmatch(r"tensor<((?:\d+x)*)(.*)>", text):
         inner = _type(match[2])
         return Type(inner.element, tuple(map(int, match[1].split("x")[:-1])), inner.pointee)
@@ -169,7 +174,7 @@ class _Reader:
             op.regions.append(blocks)
         if not (tail := _TAIL.fullmatch(rest + line if op.regions else rest)):
             raise ValueError(f"unreadable IR: {line}")
-        op.attributes = dict(_ATTRIBUTE.findall(tail[1]))
+        op.attributes = dict.fromkeys(_FLAG.findall(tail[1]), "") | dict(_ATTRIBUTE.findall(tail[1]))
         names = []
         for group in results.replace(",", " ").split():
             stem, _, count = group.partition(":")
@@ -183,9 +188,16 @@ class _Reader:
         return op
 
 
+def _without_layouts(text: str) -> str:
+    """Gluon's types say which thread or bank holds each element, which changes no value."""
+    while (shorter := re.sub(r"#tt\w+\.\w+<\{[^<>]*\}>", "#layout", text)) != text:
+        text = shorter
+    return re.sub(r"(?:, #(?!loc)[\w.]+)+(?:, mutable)?(?:, [\dx]+)?>", ">", text)
+
+
 def parse(text: str, library: str) -> Module:
     """Read a module. Source lines under the folder `library` are passed over in favour of their callers."""
-    reader = _Reader(text, library)
+    reader = _Reader(_without_layouts(text) if "#ttg." in text else text, library)
     (block,) = reader.op(next(reader.lines), []).regions[0]
     functions = {op.text("sym_name"): op for op in block.ops if op.name == "tt.func" and op.regions[0][0].ops}
     entry = next(op for op in functions.values() if op.attributes.get("sym_visibility", '"public"') == '"public"')

@@ -10,12 +10,13 @@ import numpy as np
 
 from verify.model.failure import Failure
 from verify.model.symptoms import Symptom
-from verify.modes import observation
+from verify.modes import observation, overlap
 from verify.modes.device import emulated_card
 from verify.modes.observation import CannotEmulate, KernelFault
 from verify.modes.triton import adapter, compiler, formats, grid, ir, limits, record
 from verify.modes.triton.adapter import Call
 from verify.modes.triton.binary import Binary
+from verify.modes.triton.dependent import Predecessor
 from verify.modes.triton.formats import Array
 from verify.modes.triton.machine import Run
 from verify.modes.triton.memory import Memory
@@ -97,7 +98,7 @@ def _scalar(value: Any, element: str) -> Array:
     return np.array([value]).astype(formats.held(element))
 
 
-def _run(call: Call, program: Program, binary: Binary, dimensions: tuple[int, int, int]) -> None:
+def _run(call: Call, program: Program, binary: Binary, dimensions: tuple[int, int, int], stream: int) -> None:
     watcher = observation.current()
     memory = Memory(watcher)
     named = zip(call.arguments.items(), call.kinds, strict=True)
@@ -105,7 +106,11 @@ def _run(call: Call, program: Program, binary: Binary, dimensions: tuple[int, in
     sanitize, budget = (watcher.conditions.sanitize, watcher.conditions.budget) if watcher else (False, math.inf)
     with np.errstate(all="ignore"):
         arguments = [_scalar(value, kind.element) for value, kind in zip(flat, program.parameters, strict=True)]
-        grid.execute(program, arguments, Run(dimensions, memory, watcher, binary, sanitize, budget, _LAUNCH_COST))
+        run = Run(dimensions, memory, watcher, binary, sanitize, budget, _LAUNCH_COST)
+        if call.options.get("launch_pdl") and isinstance(earlier := overlap.predecessor("triton", stream), Run):
+            run.predecessor = Predecessor(earlier, math.prod(dimensions))
+        overlap.note_launch("triton", stream, run)
+        grid.execute(program, arguments, run)
 
 
 class EmulatedKernel:
@@ -149,9 +154,10 @@ class EmulatedKernel:
         return launch
 
 
-def _announce(call: Call) -> None:
+def _announce(call: Call) -> int:
+    """Returns the launch's stream."""
     if (watcher := observation.current()) is None:
-        return
+        return 0
     from verify.modes.cuda import streams  # slow to import, and not needed unless someone watches
 
     name, where = call.kernel.__name__, compiler.where(call.kernel)
@@ -159,6 +165,7 @@ def _announce(call: Call) -> None:
     if used := streams.stray_stream(name, where):
         message = f"{name} runs on {used}, which has not waited for the caller's stream"
         observation.report(Failure(Symptom.WRONG_STREAM, message, where))
+    return streams.current().cuda_stream
 
 
 @contextlib.contextmanager
@@ -174,14 +181,14 @@ def _remembering_what_lacks(kernel: Any) -> Iterator[None]:
 def _launch(call: Call, given: Any) -> EmulatedKernel:
     kernel, binary, program = call.kernel, Binary(call), _prepare(call)
     dimensions = limits.dimensions(kernel, given(call.arguments) if callable(given) else given)
+    limits.check_cooperative(call, dimensions)
     record.launched(call, dimensions)
     if programs := math.prod(dimensions):
         if program.makes_descriptors:
             with _tritons_errors(kernel):
                 adapter.allocate_scratch(128 * programs)
         with observation.calling(call.arguments), _our_errors(kernel):
-            _announce(call)
-            _run(call, program, binary, dimensions)
+            _run(call, program, binary, dimensions, _announce(call))
     return EmulatedKernel(binary)
 
 
@@ -191,8 +198,8 @@ def emulate(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
 
 
 def _emulate(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, warmup: bool) -> EmulatedKernel:
-    if kernel.is_gluon():
-        raise CannotEmulate(f"the Gluon kernel {kernel.__name__}")
+    if kernel.is_gluon() and (kwargs.get("num_ctas") or 1) > 1:
+        raise CannotEmulate(f"the Gluon kernel {kernel.__name__} on a cluster")
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
     with _tritons_errors(kernel):

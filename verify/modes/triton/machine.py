@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from verify.modes.triton.binary import Binary
 from verify.modes.triton.formats import Array
 from verify.modes.triton.ir import Op
 from verify.modes.triton.memory import Memory
+from verify.modes.triton.shared import Partition
+
+if TYPE_CHECKING:
+    from verify.modes.triton.dependent import Predecessor
 
 _MOST_REMEMBERED = 1 << 23  # the search for races takes up to 100 bytes an access
 
@@ -72,6 +76,7 @@ class Run:
     false_hint: Op | None = None
     phase: int = 0  # grows at every barrier, reduction and scan
     open_loops: int = 0  # while loops under way that are not known to end
+    predecessor: Predecessor | None = None  # of a dependent launch
 
     @property
     def partial(self) -> bool:
@@ -120,13 +125,14 @@ class Frame:
     run: Run
     programs: Array
     values: list[Any]
+    partition: Partition | None = None  # of a Gluon program that has shared memory
 
     def subset(self, chosen: Array, slots: Iterable[int]) -> Frame:
         values = self.values.copy()
         for slot in slots:
             if values[slot] is not None:
                 values[slot] = rows(values[slot], chosen)
-        return Frame(self.run, self.programs[chosen], values)
+        return Frame(self.run, self.programs[chosen], values, self.partition)
 
 
 def rows(x: Array, chosen: Array) -> Array:

@@ -16,6 +16,7 @@ from verify.modes.triton import (
     control,
     descriptors,
     flow,
+    gluon,
     hints,
     inline_ptx,
     libdevice,
@@ -29,7 +30,7 @@ from verify.modes.triton.machine import Body, Frame, Running, Step
 from verify.modes.triton.memory import address
 
 _BUILDERS = {**arithmetic.BUILDERS, **tensors.BUILDERS, **libdevice.BUILDERS, **scaled_dot.BUILDERS}
-_STEPS = {**access.STEPS, **atomics.STEPS, **descriptors.STEPS, **inline_ptx.STEPS}
+_STEPS = {**access.STEPS, **atomics.STEPS, **descriptors.STEPS, **inline_ptx.STEPS, **gluon.STEPS}
 _BARRIERS = {"gpu.barrier", "ttg.barrier"}
 _FOLDS = {"tt.reduce", "tt.scan", "tt.map_elementwise"}
 
@@ -46,6 +47,12 @@ _COSTS = {
 
 def _cost(op: Op) -> tuple[float, float]:
     fixed, each = _COSTS.get(op.name, (1.5e-6, 5e-10))
+    if op.name in flow.READS | flow.WRITES and not op.name.startswith("tt."):  # Gluon's, by way of shared memory
+        return 3 * fixed, 2 * each * math.prod(op.operands[0].type.shape)
+    if op.name.startswith("ttg.memdesc"):
+        return 3e-6, 0.0
+    if op.name == "ttng.warp_group_dot":
+        return 1.5e-4, op.lanes * (2e-9 + 8e-11 * op.operands[0].type.shape[-1])
     if op.name in ("tt.dot", "tt.dot_scaled"):
         return 1e-5, op.lanes * (1e-9 + 4e-11 * op.operands[0].type.shape[-1])
     return fixed, each * (math.prod(op.operands[0].type.shape) if op.name in _FOLDS else op.lanes)
@@ -131,8 +138,11 @@ class Program:
         self.ops = list(module.walk())
         self.parameters = [argument.type for argument in module.entry.regions[0][0].arguments]
         self.written = flow.written(module)
+        self.updated = flow.updated(module)
         self.lanes = max(op.lanes for op in self.ops)
         self.makes_descriptors = any(op.name == "tt.make_tensor_descriptor" for op in self.ops)
+        self.has_shared_memory = any(op.name in ("ttg.local_alloc", "ttg.warp_specialize") for op in self.ops)
+        self._accumulators = {op.type for op in self.ops if op.attributes.get("isAsync") == "true"}
         self.waits = False  # programs may wait for each other, so they cannot run in step
         self.constants: list[Any] = [None] * module.slots
         self.body = self._region(module.entry.regions[0])
@@ -151,7 +161,7 @@ class Program:
             if op.name in tensors.CONSTANTS:
                 self.constants[op.results[0].slot] = tensors.constant(op)
                 continue
-            steps += filter(None, (self._step(op), hints.check(op)))
+            steps += filter(None, (gluon.guard(op, self._accumulators), self._step(op), hints.check(op)))
             fixed, each = fixed + (cost := _cost(op))[0], each + cost[1]
             dead = []
             for value in (value for inner in op.walk() for value in inner.operands if value in uses):
@@ -192,6 +202,11 @@ class Program:
         return step
 
     def _construct(self, op: Op) -> control.Construct:
+        if op.name == "ttng.wait_barrier":
+            return gluon.wait_for_barrier(op)
+        if op.name == "ttg.warp_specialize":
+            workers = [self._region(blocks) for blocks in op.regions[1][0].ops[0].regions]
+            return gluon.specialise(op, self._region(op.regions[0]), workers)
         bodies = [self._region(blocks) for blocks in op.regions if blocks]
         if op.name == "scf.if":
             return control.conditional(op, bodies)
@@ -204,7 +219,7 @@ class Program:
         if op.name == "tt.call":
             body = self._region(self.module.functions[flow.callee(op)].regions[0])
             return lambda frame: body(
-                Frame(frame.run, frame.programs, self.constants.copy()),
+                Frame(frame.run, frame.programs, self.constants.copy(), frame.partition),
                 [frame.values[operand.slot] for operand in op.operands],
             )
         raise CannotEmulate(f"the Triton operation {op.name} ({op.where})")

@@ -8,6 +8,7 @@ from verify.modes.triton import formats
 from verify.modes.triton.arithmetic import Builder, Function
 from verify.modes.triton.formats import Array, full, unsigned
 from verify.modes.triton.ir import Op, Type
+from verify.modes.triton.tensors import product_of
 
 _E2M1 = 4
 _ELEMENTS = {0: "f8E4M3FN", 1: "f8E5M2", _E2M1: "e2m1", 5: "bf16", 6: "f16"}  # by Triton's numbers for them
@@ -46,7 +47,7 @@ def _dot_scaled(op: Op) -> Function:
         rows, columns = (
             _scaled(x, *next(given)) if has else x for x, has in zip((rows, columns), has_scales, strict=True)
         )
-        return formats.rounded(rows @ columns.swapaxes(-1, -2) + accumulator, op.type.element)
+        return formats.rounded(product_of(rows, columns.swapaxes(-1, -2)) + accumulator, op.type.element)
 
     return dot
 

@@ -5,7 +5,7 @@ import numpy as np
 from verify.modes.triton import formats
 from verify.modes.triton.arithmetic import Builder, Function
 from verify.modes.triton.formats import Array, full
-from verify.modes.triton.ir import Op
+from verify.modes.triton.ir import Op, Type
 
 _TF32, _BF16X3 = 0, 3
 
@@ -97,17 +97,27 @@ def _two_bfloat16(x: Array) -> Array:
     return np.where(np.isfinite(high), high + formats.rounded(x - high, "bf16"), high)
 
 
-def _dot(op: Op) -> Function:
-    left, right, element = op.operands[0].type, op.operands[1].type, op.type.element
+def product_of(a: Array, b: Array) -> Array:
+    """Equal rows give equal bits, as on tensor cores.
+
+    BLAS sums the edges of a tile in another order than its middle, so it works in float64, where that is lost in the
+    rounding to float32. Float64 itself is summed without it.
+    """
+    if a.dtype == np.float64:
+        return np.einsum("...ik,...kj->...ij", np.ascontiguousarray(a), np.ascontiguousarray(b))
+    return a.astype(np.float64, order="C") @ b.astype(np.float64, order="C")
+
+
+def dot_of(op: Op, left: Type, right: Type) -> Function:
+    element = op.type.element
     precision = op.integer("inputPrecision", 2) if left.element == "f32" else None
     losses: dict[int | None, Function] = {_TF32: _tf32, _BF16X3: _two_bfloat16}
     whole = left.element.startswith("i")
-    prepare = (lambda x: x.astype(np.float64)) if whole else losses.get(precision, lambda x: x)
+    prepare = losses.get(precision, lambda x: x)
 
     def dot(a: Array, b: Array, accumulator: Array) -> Array:
-        a, b = np.ascontiguousarray(full(prepare(a), left.shape)), np.ascontiguousarray(full(prepare(b), right.shape))
-        product = a @ b
-        return formats.rounded((product.astype(np.int64) if whole else product) + accumulator, element)
+        product = product_of(full(prepare(a), left.shape), full(prepare(b), right.shape))
+        return formats.rounded(product.astype(np.int64 if whole else accumulator.dtype) + accumulator, element)
 
     return dot
 
@@ -120,11 +130,12 @@ def _add_pointer(op: Op) -> Function:
 CONSTANTS = {"arith.constant", "tt.make_range", "ub.poison"}
 VIEWS: dict[str, Builder] = {
     **{"tt.splat": _splat, "tt.unsplat": _splat, "tt.expand_dims": _expand_dims, "tt.trans": _transpose},
-    "tt.broadcast": lambda op: lambda x: x,
+    **dict.fromkeys(("tt.broadcast", "ttg.convert_layout"), lambda op: lambda x: x),
 }
 BUILDERS: dict[str, Builder] = {
     **VIEWS,
     **{"tt.reshape": _reshape, "tt.cat": _concatenate, "tt.gather": _gather, "tt.histogram": _histogram},
-    **{"tt.dot": _dot, "tt.addptr": _add_pointer},
+    "tt.dot": lambda op: dot_of(op, op.operands[0].type, op.operands[1].type),
+    "tt.addptr": _add_pointer,
     "tt.join": lambda op: lambda a, b: np.stack(np.broadcast_arrays(a, b), axis=-1),
 }

@@ -4,32 +4,28 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from verify.modes.cuda.ptx import arithmetic
-from verify.modes.cuda.ptx.instruction import Instruction, Untranslatable, integer_type, is_float, items_of, width_of
+from verify.modes.cuda.ptx import arithmetic, hopper
+from verify.modes.cuda.ptx.instruction import (
+    ORDERS,
+    SCOPES,
+    SHARED,
+    Instruction,
+    Untranslatable,
+    integer_type,
+    is_float,
+    items_of,
+    width_of,
+)
 
-_SHARED = ("shared", "shared::cta")
-_SCOPES = ("cta", "gpu", "sys")
-_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 _ATOMICS = {
     **dict.fromkeys(("add", "inc", "dec", "xor"), "accumulate"),
     **dict.fromkeys(("min", "max", "and", "or"), "select"),
     **dict.fromkeys(("exch", "cas"), "swap"),
 }
-_CACHE_HINT = re.compile(r"L[12]::\w+|c[agsv]|lu|w[bt]|nc|weak")
-
-
-def _without_hints(op: Instruction) -> Instruction:
-    operands = op.operands[:-1] if op.has("L2::cache_hint") else op.operands
-    return replace(op, modifiers=tuple(x for x in op.modifiers if not _CACHE_HINT.fullmatch(x)), operands=operands)
-
-
-def _address(op: Instruction, operand: str, is_shared: bool) -> str:
-    total = " + ".join(op.bits(term.strip()) for term in operand.strip("[]").split("+"))
-    return f"kv::from_shared({total})" if is_shared else f"(void*)({total})"
 
 
 def _scope(op: Instruction) -> str:
-    return f"kv::Scope::{'block' if op.has('cta') else 'device'}"
+    return f"kv::Scope::{'block' if op.has('cta', 'cluster') else 'device'}"
 
 
 def _ordered(op: Instruction, code: str) -> str:
@@ -38,29 +34,34 @@ def _ordered(op: Instruction, code: str) -> str:
 
 
 def _place(op: Instruction, operand: str, count: int) -> str:
-    op.allow("global", *_SHARED, "volatile", *_ORDERS, *_SCOPES, "v2", "v4", "v8")
-    qualifier = "volatile " if op.has("volatile", *_ORDERS) else ""
+    op.allow("global", *SHARED, "volatile", *ORDERS, *SCOPES, "v2", "v4", "v8")
+    qualifier = "volatile " if op.has("volatile", *ORDERS) else ""
     vector = f"{qualifier}Vector<{integer_type(op.type)}, {count}>"
-    return f"auto& kv_place = *({vector}*){_address(op, operand, bool(op.has(*_SHARED)))};"
+    return f"auto& kv_place = *({vector}*){op.address(operand, bool(op.has(*SHARED)))};"
 
 
 def _load(op: Instruction) -> str:
-    op = _without_hints(op)
+    op = op.without_hints()
     to, address = items_of(op.operands[0]), op.operands[1]
     moves = " ".join(op.assigned(f"kv_place.at[{at}]", each) for at, each in enumerate(to))
     return _ordered(op, f"{_place(op, address, len(to))} {moves}")
 
 
 def _store(op: Instruction) -> str:
-    op = _without_hints(op)
+    if op.has("async"):  # a store to another block, which an mbarrier there counts
+        plain = tuple(each for each in op.modifiers if each not in ("async", hopper.COUNTS_BYTES))
+        size = len(items_of(op.operands[1])) * width_of(op.type) // 8
+        counted = f"kv::mbarrier_expect({op.address(op.operands[2], bool(op.has(*SHARED)))}, -{size});"
+        return op.only_from(90) + _store(replace(op, modifiers=plain, operands=op.operands[:2])) + counted
+    op = op.without_hints()
     address, values = op.operands[0], items_of(op.operands[1])
     moves = " ".join(f"kv_place.at[{at}] = {op.bits(each, op.type)};" for at, each in enumerate(values))
     return _ordered(op, f"{_place(op, address, len(values))} {moves}")
 
 
 def _atomic(op: Instruction) -> str:
-    op = _without_hints(op)
-    op.allow("global", *_SHARED, *_ORDERS, *_SCOPES, "noftz", *_ATOMICS)
+    op = op.without_hints()
+    op.allow("global", *SHARED, *ORDERS, *SCOPES, "noftz", *_ATOMICS)
     to, address, *operands = op.operands if op.name == "atom" else ("_", *op.operands)
     name, kind, values = op.has(*_ATOMICS), integer_type(op.type), [op.bits(each, op.type) for each in operands]
     plain = replace(op, name=name, modifiers=(op.type,))
@@ -68,40 +69,42 @@ def _atomic(op: Instruction) -> str:
     how = f"kv::Atomic::{_ATOMICS[name]}, {_scope(op)}, {int(not is_float(op.type))}, {values[0]}, {values[-1]}"
     update = f"[]({kind} old, {kind} value, {kind} other) {{ return {kind}({result}); }}"
     return _ordered(
-        op, op.assigned(f"atomic<{kind}>({_address(op, address, bool(op.has(*_SHARED)))}, {how}, {update})", to)
+        op, op.assigned(f"atomic<{kind}>({op.address(address, bool(op.has(*SHARED)))}, {how}, {update})", to)
     )
 
 
 def _address_cast(op: Instruction) -> str:
-    op.allow("to", "global", *_SHARED)
+    op.allow("to", "global", *SHARED)
     (value,) = op.sources()
-    if op.has(*_SHARED):
+    if op.has(*SHARED):
         value = f"kv::to_shared((void*){value})" if op.has("to") else f"kv::from_shared({value})"
     return op.assigned(value)
 
 
 def _async_copy(op: Instruction) -> str:
+    if op.has("bulk"):
+        return hopper.bulk_copy(op)
+    if op.has("mbarrier"):
+        return hopper.arrival_after_copies(op)
     if op.modifiers == ("async", "commit_group"):
         return "kv::async_commit();"
     if op.modifiers == ("async", "wait_all"):
         return "kv::async_commit(), kv::async_wait(0);"
     if op.modifiers == ("async", "wait_group"):
         return f"kv::async_wait({op.bits(op.operands[0])});"
-    op = _without_hints(op)
-    op.allow("async", "global", *_SHARED)
+    op = op.without_hints()
+    op.allow("async", "global", *SHARED)
     to, source, size, *limit = op.operands
     read = op.bits(limit[0] if limit else size)
     if limit and limit[0].lstrip("!") in op.predicates:  # it says to ignore the source
         read = f"{read} ? 0 : {op.bits(size)}"
-    return (
-        f"kv::async_copy({_address(op, to, True)}, {_address(op, source, False)}, {op.bits(size)}, uint32_t({read}));"
-    )
+    return f"kv::async_copy({op.address(to, True)}, {op.address(source, False)}, {op.bits(size)}, uint32_t({read}));"
 
 
 def _matrices(op: Instruction) -> str:
-    op.allow("sync", "aligned", "m8n8", "x1", "x2", "x4", "trans", *_SHARED)
+    op.allow("sync", "aligned", "m8n8", "x1", "x2", "x4", "trans", *SHARED)
     registers, address = op.operands if op.name == "ldmatrix" else op.operands[::-1]
-    code = [f"void* const kv_row = {_address(op, address, bool(op.has(*_SHARED)))};"]
+    code = [f"void* const kv_row = {op.address(address, bool(op.has(*SHARED)))};"]
     for at, register in enumerate(items_of(registers)):
         where = f"kv_row, {at}, {int(bool(op.has('trans')))}"
         if op.name == "ldmatrix":
@@ -149,15 +152,18 @@ def _warp_reduction(op: Instruction) -> str:
 def _barrier(op: Instruction) -> str:
     if op.modifiers == ("warp", "sync"):
         return f"__syncwarp({op.bits(op.operands[0])});"
-    op.allow("sync", "cta", "aligned")
-    if len(op.operands) == 1:
-        return "__syncthreads();"
-    is_for_all = f"uint32_t({op.bits(op.operands[1])}) == blockDim.x * blockDim.y * blockDim.z"
-    return f'if ({is_for_all}) __syncthreads(); else kv::unsupported("a barrier for a part of a block");'
+    if op.has("cluster"):
+        op.allow("cluster", "arrive", "wait", "aligned", *ORDERS)
+        return f"{op.only_from(90)} kv::cluster_{op.has('arrive', 'wait')}();"
+    op.allow("sync", "arrive", "cta", "aligned")
+    name, threads, *_ = (*map(op.bits, op.operands), "0")
+    return f"kv::named_barrier({name}, {threads}, {int(not op.has('arrive'))});"
 
 
 def _fence(op: Instruction) -> str:
-    op.allow("sc", "gl", *_ORDERS, *_SCOPES)
+    if op.has("proxy", "mbarrier_init"):
+        return hopper.fence(op)
+    op.allow("sc", "gl", *ORDERS, *SCOPES)
     return f"kv::fence({_scope(op)});"
 
 
@@ -168,6 +174,6 @@ TRANSLATORS: dict[str, Callable[[Instruction], str]] = {
     **{"bar": _barrier, "barrier": _barrier, "membar": _fence, "fence": _fence},
     **dict.fromkeys(("prefetch", "prefetchu", "nanosleep", "createpolicy"), lambda op: ""),
     "activemask": lambda op: op.assigned("__activemask()"),
-    "griddepcontrol": lambda op: op.only_from(90),
+    **hopper.TRANSLATORS,
     "trap": lambda op: "kv::trap();",
 }

@@ -1,10 +1,16 @@
 """One instruction, and its operands as C++. Every register is a variable of 64 bits."""
 
+from __future__ import annotations
+
 import re
 import struct
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+SHARED = ("shared", "shared::cta", "shared::cluster")
+SCOPES = ("cta", "cluster", "gpu", "sys")
+ORDERS = ("relaxed", "acquire", "release", "acq_rel")
+_CACHE_HINT = re.compile(r"L[12]::\w+|c[agsv]|lu|w[bt]|nc|weak")
 _TYPE = re.compile(r"[bsu](4|8|16|32|64)|pred|(b?f16|e4m3|e5m2|e2m1)(x2)?|t?f32|f64")
 _FLAGS = {"rz": "rz", "rm": "rm", "rp": "rp", "rna": "rna", "rzi": "rz", "rmi": "rm", "rpi": "rp"}
 _FLAGS |= {flag: flag for flag in ("ftz", "sat", "relu", "satfinite")}
@@ -26,6 +32,12 @@ _SPECIAL_REGISTERS = {
         }.items()
         for axis in "xyz"
     },
+    "cluster_ctarank": "kv::cluster_rank()",
+    "cluster_nctarank": "__clusterSizeInBlocks()",
+    **{f"cluster_nctaid.{axis}": f"kv::cluster_size().{axis}" for axis in "xyz"},
+    **{f"cluster_ctaid.{axis}": f"blockIdx.{axis} % kv::cluster_size().{axis}" for axis in "xyz"},
+    **{f"clusterid.{axis}": f"blockIdx.{axis} / kv::cluster_size().{axis}" for axis in "xyz"},
+    **{f"nclusterid.{axis}": f"gridDim.{axis} / kv::cluster_size().{axis}" for axis in "xyz"},
 }
 
 
@@ -101,6 +113,15 @@ class Instruction:
         if re.fullmatch(r"-?\d+\.?\d*([eE][-+]?\d+)?", operand) and kind in ("f32", "f64"):
             return f"Bits(0x{struct.pack('>f' if kind == 'f32' else '>d', float(operand)).hex()})"
         raise Untranslatable(f"{self} with {operand}")
+
+    def address(self, operand: str, is_shared: bool) -> str:
+        total = " + ".join(self.bits(term.strip()) for term in operand.strip("[] ").split("+"))
+        return f"kv::from_shared({total})" if is_shared else f"(void*)({total})"
+
+    def without_hints(self) -> Instruction:
+        operands = self.operands[:-1] if self.has("L2::cache_hint") else self.operands
+        modifiers = tuple(each for each in self.modifiers if not _CACHE_HINT.fullmatch(each))
+        return replace(self, modifiers=modifiers, operands=operands)
 
     def sources(self, kind: str = "") -> list[str]:
         return [self.bits(operand, kind or self.type) for operand in self.operands[1:]]

@@ -27,12 +27,18 @@ def _operands(code: str, text: str, start: int, end: int) -> Iterator[tuple[str,
 
 def _statement(code: str, text: str, start: int, end: int) -> str:
     template, *lists = split(code, start, end, ":")
-    ptx = _joined(text[slice(*template)]).replace("%%", "%")
+    ptx = re.sub("%([%=])", lambda escape: "%" if escape[1] == "%" else "", _joined(text[slice(*template)]))
     operands = [operand for span in lists[:2] for operand in _operands(code, text, *span)]
     names, before, after = [f"%{number}" for number in range(len(operands))], [], []
+    body = translated(ptx, names, on_device=True)
+    # An operand that the text never names is left alone: such a statement only holds back the compiler.
+    named = set(re.findall(r"\w+", body))
+    named |= {variable_of(f"%{each}") for at, (tie, _) in enumerate(operands) if tie.isdigit() for each in (at, tie)}
     for variable, (constraint, expression) in zip(map(variable_of, names), operands, strict=True):
         if constraint[0] in "=+":
             before.append(f"auto& {variable}_out = {expression};")
+            if variable not in named:
+                continue
             after.append(f"kv::ptx::assign({variable}_out, {variable});")
             expression = f"({variable}_out)"
         value = f"kv::ptx::bits_of({_CASTS.get(constraint[-1], '')}{expression})"
@@ -40,7 +46,7 @@ def _statement(code: str, text: str, start: int, end: int) -> str:
         before.append(f"kv::ptx::Bits {variable} = {0 if is_unread else value};")
         if constraint.isdigit():  # an input in the register of an output
             before.append(f"{variable_of(f'%{constraint}')} = {variable};")
-    return f"do {{ {' '.join([*before, translated(ptx, names, on_device=True), *after])} }} while (0)"
+    return f"do {{ {' '.join([*before, body, *after])} }} while (0)"
 
 
 def edits(code: str, text: str) -> Iterator[tuple[int, int, str]]:

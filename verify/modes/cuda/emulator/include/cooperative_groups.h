@@ -1,4 +1,4 @@
-// Blocks, tiles within a warp, and the ranks of the grid.
+// The grid, clusters, blocks, and tiles within a warp.
 #pragma once
 #include <cuda_runtime.h>
 
@@ -16,12 +16,29 @@ struct thread_block {
 };
 
 struct grid_group {
-  KV_INLINE static void sync() { kv::unsupported("a barrier across the grid"); }
+  KV_INLINE static void sync(int = 0) { kv::grid_barrier(); }
   static uint64_t block_rank() { return (uint64_t(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
   static uint64_t num_blocks() { return uint64_t(gridDim.x) * gridDim.y * gridDim.z; }
   static uint64_t thread_rank() { return block_rank() * thread_block::size() + thread_block::thread_rank(); }
   static uint64_t num_threads() { return num_blocks() * thread_block::size(); }
   static uint64_t size() { return num_threads(); }
+};
+
+struct cluster_group {
+  struct arrival_token {};
+  KV_INLINE static arrival_token barrier_arrive() { return kv::require_card(90, "a cluster"), kv::cluster_arrive(), arrival_token(); }
+  KV_INLINE static void barrier_wait(arrival_token = {}) { kv::cluster_wait(); }
+  KV_INLINE static void sync(int = 0) { barrier_wait(barrier_arrive()); }
+  static dim3 dim_blocks() { return kv::cluster_size(); }
+  static dim3 block_index() { return {blockIdx.x % dim_blocks().x, blockIdx.y % dim_blocks().y, blockIdx.z % dim_blocks().z}; }
+  static unsigned block_rank() { return kv::cluster_rank(); }
+  static unsigned num_blocks() { return __clusterSizeInBlocks(); }
+  static unsigned thread_rank() { return block_rank() * thread_block::size() + thread_block::thread_rank(); }
+  static unsigned num_threads() { return num_blocks() * thread_block::size(); }
+  static unsigned size() { return num_threads(); }
+  static unsigned query_shared_rank(const void* pointer) { return kv::rank_of(pointer); }
+  template <class T>
+  static T* map_shared_rank(T* pointer, int rank) { return static_cast<T*>(kv::in_block(pointer, rank)); }
 };
 
 template <unsigned Size, class Parent = void>
@@ -56,14 +73,12 @@ struct thread_block_tile {
 
 inline thread_block this_thread_block() { return {}; }
 inline grid_group this_grid() { return {}; }
+inline cluster_group this_cluster() { return {}; }
 
 template <unsigned Size, class Parent>
 thread_block_tile<Size> tiled_partition(const Parent& parent) { return {parent.size()}; }
 
 template <class Group>
-KV_INLINE void sync(const Group& group, int line = __builtin_LINE()) {
-  if constexpr (std::is_same_v<Group, grid_group>) group.sync();
-  else group.sync(line);
-}
+KV_INLINE void sync(const Group& group, int line = __builtin_LINE()) { group.sync(line); }
 
 }  // namespace cooperative_groups

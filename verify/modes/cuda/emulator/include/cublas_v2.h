@@ -37,7 +37,9 @@ auto with_format(int type, Function function) {
   }
 }
 
-// In columns. With `stride` below zero, `data` is a table of the batch's matrices.
+constexpr int64_t listed = INT64_MIN;  // as a stride: `data` is a table of the batch's matrices
+
+// In columns.
 struct Matrix {
   const void* data;
   int type;
@@ -46,7 +48,7 @@ struct Matrix {
   size_t width() const { return with_format(type, [](auto, auto bits) { return sizeof bits; }); }
 
   Matrix of_batch(int64_t index) const {
-    return {stride < 0 ? static_cast<const void* const*>(data)[index] : (const char*)data + index * stride * width(), type, leading};
+    return {stride == listed ? static_cast<const void* const*>(data)[index] : (const char*)data + index * stride * width(), type, leading};
   }
 
   bool may_touch(int64_t rows, int64_t columns, bool writes) const {
@@ -84,7 +86,7 @@ struct Product {
 
   void run() const {
     for (const Matrix& table : {a, b, c})
-      if (table.stride < 0 && !is_within_bounds(table.data, batches * sizeof(void*), false)) return;
+      if (table.stride == listed && !is_within_bounds(table.data, batches * sizeof(void*), false)) return;
     const bool is_affordable = afford(batches * (m * n * (k / 2 + 20) + 20 * k * (m + n)));
     for (int64_t batch = 0; batch < batches; ++batch) {
       const Matrix left = a.of_batch(batch), right = b.of_batch(batch), out = c.of_batch(batch);
@@ -106,12 +108,23 @@ inline int scalar_type(int compute) {
   return compute < CUBLAS_COMPUTE_32I ? CUDA_R_64F : CUDA_R_32I;
 }
 
+// The types that cublasGemmEx takes together.
+inline bool is_supported(const Matrix& a, const Matrix& b, const Matrix& c, int scalar) {
+  if (a.type != b.type) return false;
+  if (scalar == CUDA_R_32I) return a.type == CUDA_R_8I && c.type == CUDA_R_32I;
+  if (scalar != CUDA_R_32F) return a.type == scalar && c.type == scalar;
+  if (a.type == CUDA_R_16F || a.type == CUDA_R_16BF) return c.type == a.type || c.type == CUDA_R_32F;
+  return (a.type == CUDA_R_32F || a.type == CUDA_R_8I) && c.type == CUDA_R_32F;
+}
+
 KV_INLINE cublasStatus_t multiply(const char* name, cublasHandle_t handle, bool turn_a, bool turn_b, int m, int n, int k, const void* alpha,
                                   Matrix a, Matrix b, const void* beta, Matrix c, int batches, int compute) {
   if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
   if (m < 0 || n < 0 || k < 0 || batches < 0 || a.leading < max(1, turn_a ? k : m) || b.leading < max(1, turn_b ? n : k) || c.leading < max(1, m))
     return CUBLAS_STATUS_INVALID_VALUE;
   const int scalar = scalar_type(compute);
+  if (m && n && batches && !is_supported(a, b, c, scalar)) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (m && n && scalar == CUDA_R_32I && (a.leading | b.leading) % 4) lacks("an integer GEMM whose leading dimensions are no multiples of 4");
   const bool is_fast = compute >= CUBLAS_COMPUTE_32F_FAST_16F || (handle->math & 15) == CUBLAS_TF32_TENSOR_OP_MATH;
   const Product product{turn_a, turn_b, m, n, k, a, b, c, batches, Matrix{alpha, scalar}.get(0, 0), Matrix{beta, scalar}.get(0, 0),
                         is_fast && a.type == CUDA_R_32F};
@@ -131,7 +144,10 @@ inline cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t math
 inline cublasStatus_t cublasGetMathMode(cublasHandle_t handle, cublasMath_t* math) { return kv::blas::done(handle && (*math = handle->math, true)); }
 inline cublasStatus_t cublasSetPointerMode(cublasHandle_t handle, cublasPointerMode_t) { return kv::blas::done(handle); }
 inline cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void*, size_t) { return kv::blas::done(handle); }
-inline const char* cublasGetStatusString(cublasStatus_t status) { return status ? "an invalid value or handle was given" : "success"; }
+inline const char* cublasGetStatusString(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return "this combination of types is not supported";
+  return status ? "an invalid value or handle was given" : "success";
+}
 inline const char* cublasGetStatusName(cublasStatus_t status) { return cublasGetStatusString(status); }
 
 #define KV_GEMM(name, ...) \
@@ -149,7 +165,7 @@ KV_GEMM(cublasGemmStridedBatchedEx, const void* alpha, const void* a, cudaDataTy
 KV_MULTIPLY({a, ta, lda, sa}, {b, tb, ldb, sb}, beta, {c, tc, ldc, sc}, batches, compute)
 KV_GEMM(cublasGemmBatchedEx, const void* alpha, const void* const* a, cudaDataType ta, int lda, const void* const* b, cudaDataType tb, int ldb,
         const void* beta, void* const* c, cudaDataType tc, int ldc, int batches, int compute, cublasGemmAlgo_t)
-KV_MULTIPLY({a, ta, lda, -1}, {b, tb, ldb, -1}, beta, {c, tc, ldc, -1}, batches, compute)
+KV_MULTIPLY({a, ta, lda, kv::blas::listed}, {b, tb, ldb, kv::blas::listed}, beta, {c, tc, ldc, kv::blas::listed}, batches, compute)
 
 #define KV_TYPED_GEMMS(name, T, type)                                                                                                     \
   KV_GEMM(name, const T* alpha, const T* a, int lda, const T* b, int ldb, const T* beta, T* c, int ldc)                                   \
@@ -158,7 +174,7 @@ KV_MULTIPLY({a, ta, lda, -1}, {b, tb, ldb, -1}, beta, {c, tc, ldc, -1}, batches,
           int ldc, long long sc, int batches)                                                                                             \
   KV_MULTIPLY({a, type, lda, sa}, {b, type, ldb, sb}, beta, {c, type, ldc, sc}, batches, type)                                            \
   KV_GEMM(name##Batched, const T* alpha, const T* const* a, int lda, const T* const* b, int ldb, const T* beta, T* const* c, int ldc, int batches) \
-  KV_MULTIPLY({a, type, lda, -1}, {b, type, ldb, -1}, beta, {c, type, ldc, -1}, batches, type)
+  KV_MULTIPLY({a, type, lda, kv::blas::listed}, {b, type, ldb, kv::blas::listed}, beta, {c, type, ldc, kv::blas::listed}, batches, type)
 KV_TYPED_GEMMS(cublasSgemm, float, CUDA_R_32F)
 KV_TYPED_GEMMS(cublasDgemm, double, CUDA_R_64F)
 KV_TYPED_GEMMS(cublasHgemm, __half, CUDA_R_16F)
@@ -167,6 +183,8 @@ KV_TYPED_GEMMS(cublasHgemm, __half, CUDA_R_16F)
 #define KV_GEMV(name, T, type)                                                                                                       \
   KV_INLINE cublasStatus_t name(cublasHandle_t handle, cublasOperation_t turn, int m, int n, const T* alpha, const T* a, int lda,    \
                                 const T* x, int step_x, const T* beta, T* y, int step_y) {                                           \
+    if (step_x < 0 || step_y < 0) kv::lacks("GEMV with a negative step");                                                            \
+    if (handle && (m == 0 || n == 0)) return CUBLAS_STATUS_SUCCESS;                                                                  \
     return kv::blas::multiply(__func__, handle, false, !turn, 1, turn ? n : m, turn ? m : n, alpha, {x, type, step_x}, {a, type, lda}, \
                               beta, {y, type, step_y}, 1, type);                                                                     \
   }

@@ -36,7 +36,10 @@ struct fragment {
   KV_INLINE static void each_in(Memory* memory, unsigned stride, bool by_rows, Move move) {
     __syncwarp();
     // The least that the card's own accesses need. CUDA asks for more.
-    const size_t alignment = is_sum ? sizeof *memory * (by_rows ? 2 : 1) : kv::is_shared(memory) && sizeof *memory == 2 ? 16 : sizeof *memory;
+    size_t alignment = sizeof *memory;
+    if (is_sum) alignment *= by_rows ? 2 : 1;
+    else if (alignment == 2) alignment = kv::is_shared(memory) ? 16 : 4;
+    else if (alignment == 1 && by_rows != is_b) alignment = 4;
     kv::require_aligned(memory, alignment), kv::require_aligned(memory + stride, alignment);
     for (unsigned lane = kv::lane(), at = 0; at < num_elements; ++at) {
       const kv::Entry where = place(lane, at);

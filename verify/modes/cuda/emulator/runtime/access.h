@@ -2,8 +2,12 @@
 #pragma once
 #include <bitset>
 
+#include "accumulators.h"
 #include "collectives.h"
-#include "copies.h"
+#include "dependent.h"
+#include "in_flight.h"
+#include "peers.h"
+#include "traces.h"
 #include "unwritten.h"
 
 namespace kv {
@@ -39,12 +43,25 @@ KV_COLD inline void record_across_pages(Address address, size_t bytes, races::Ki
   }
 }
 
+// For shared memory that other blocks, TMA or wgmma may reach.
+KV_COLD inline void sanitize_among_agents(Address address, size_t bytes, races::Kind kind, bool writes, Address site) {
+  if (!races::watching) return;
+  peers::visit(shared::owner(address), site);
+  const Address home = shared::home(address), unwritten_site = races::unwritten_site;
+  copies::check(home, bytes, writes, site);
+  const bool was_copied = !in_flight::operations.empty() && in_flight::check_access(home, bytes, writes, site);
+  record_across_pages(home, bytes, kind, site);
+  if (was_copied) races::unwritten_site = unwritten_site;
+}
+
 template <races::Kind kind>
 KV_COLD void sanitize(Address address, size_t bytes, bool writes, Address site) {
   if (writes && !races::suspects.empty()) races::settle();
   races::Page& page = races::page_of(address);
   if (!page.legal.holds(address, bytes) && !(page.legal = bounds::check(address, bytes, writes, site)).end) return;
+  if (page.shared && (run.together > 1 || clocks::in_use)) return sanitize_among_agents(address, bytes, kind, writes, site);
   if (page.shared) copies::check(address, bytes, writes, site);
+  else if (dependent::overlaps && !dependent::has_waited(current->number / 32)) dependent::check(address, bytes, kind, site);
   if (writes && unwritten::journaling && !page.shared) unwritten::before_write(address, bytes);
   if (!writes && !page.shared && bytes % 8 == 0)  // a table of pointers leads to memory that the arguments do not
     for (size_t at = 0; at < bytes; at += 8)
@@ -56,7 +73,10 @@ KV_COLD void sanitize(Address address, size_t bytes, bool writes, Address site) 
 template <races::Kind kind>
 KV_HOT void access(const volatile void* pointer, size_t bytes, bool writes, Address site) {
   const Address address = Address(pointer);
-  if (!launching || !current || !watching_accesses || is_private(address) || is_bookkeeping(address, bytes, writes)) return;
+  if (!launching || !current || !watching_accesses) return;
+  if (is_private(address)) return current->has_accumulators ? accumulators::check(address, bytes, writes, site) : void();
+  if (is_bookkeeping(address, bytes, writes)) return;
+  if (writes && address - run.image < run.image_bytes) traces::keep(address, bytes);
   if ((run.spent += cost::access) > run.next_review) review_long_block();
   if (writes && !written.holds(address) && !shared::holds(address)) {
     written = {std::min(written.begin, address), std::max(written.end, address + bytes)};
@@ -74,13 +94,14 @@ inline void synchronising_access(const volatile void* address, size_t bytes, rac
   if (kind == races::accumulate) access<races::accumulate>(address, bytes, writes, site);
   else access<races::update>(address, bytes, writes, site);
   if (run.settings.sanitize && writes) ordering::release(scope);
+  if (writes && !shared::holds(Address(address)) && !is_private(Address(address))) traces::keep(Address(address), bytes);
   ++tick;
 }
 
 // Code that shares volatile memory within a warp counts on its lanes moving in step, as they do on the device.
 inline void volatile_access(const volatile void* address, size_t bytes, bool writes, Address site) {
   if (!launching || !current || is_private(Address(address))) return;
-  if (writes) block.idle_polls = 0;
+  if (writes) note_progress();
   else poll(site);
   meet(0, 0, site);
   synchronising_access(address, bytes, races::update, writes, Scope::device, site);
@@ -100,7 +121,7 @@ void before_atomic(const volatile void* address, size_t bytes, Atomic kind, Scop
 }
 
 void after_atomic(bool changed) {
-  if (changed) block.idle_polls = 0;
+  if (changed) note_progress();
   else poll(current->site);
 }
 

@@ -135,7 +135,7 @@ inline std::string place(Address address) {
     const size_t slot = shared::slot_of(address);
     const shared::Variable& variable = shared::variables[slot];
     const Span span{Address(shared::start(slot)), Address(shared::start(slot)) + variable.bytes};
-    const std::string name = text("%s%s (%zu bytes)", slot ? "shared " : "", variable.name, variable.bytes);
+    const std::string name = text("%s%s (%zu bytes)", variable.original ? "shared " : "", variable.name, variable.bytes);
     return span.holds(address) ? text("byte %zu of ", address - span.begin) + name : relative(address, span, 1, "byte", name);
   }
   if (address < 1 << 22) return "through a null pointer";
@@ -160,6 +160,7 @@ inline const View* wrapped_from(Address address) {
 // Returns the stretch in which the access starts. A stray access is noted, and ends the launch if it could do harm.
 KV_COLD inline Span check(Address address, size_t bytes, bool writes, Address site) {
   const Span first = run_at(address);
+  if (current && shared::holds(address)) shared::check_opt_in(address);
   Address stray = address;
   for (Span span = first; span.end; span = run_at(stray))
     if ((stray = span.end) >= address + bytes) return first;

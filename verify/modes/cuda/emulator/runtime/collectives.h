@@ -4,7 +4,7 @@
 
 namespace kv {
 
-inline Warp& own_warp() { return block.warps[current->number / 32]; }
+inline Warp& own_warp() { return warps[current->number / 32]; }
 inline unsigned own_bit() { return 1u << current->number % 32; }
 
 // Waits for the lanes of `mask`, or with none for those that are at the same place. Returns the lanes that met.
@@ -21,14 +21,39 @@ inline unsigned meet(unsigned mask, uint64_t value, Address site) {
 // A lane outside its own mask takes no part.
 inline unsigned meet_named(unsigned mask, uint64_t value, Address site) { return mask & own_bit() ? meet(mask, value, site) : 0; }
 
+// All lanes of the warp meet. Returns true for the first of them to go on, which then acts for the warp.
+inline bool meet_whole_warp(Address site) {
+  meet(~0u, 0, site);
+  return current->meetings++ == own_warp().meetings && ++own_warp().meetings;
+}
+
+// Until another thread wakes this one.
+inline void park(Awaited& awaited, Address site, bool may_time_out = false) {
+  own_warp().parked |= own_bit();
+  current->awaited = &awaited, current->site = site, current->may_time_out = may_time_out;
+  wait();
+}
+
+// Each learns what the clock knows.
+inline void wake_all(std::vector<Thread*>& parked, const clocks::Clock& clock) {
+  unsigned last_warp = ~0u;
+  for (Thread* thread : parked) {
+    if (std::exchange(last_warp, thread->number / 32) != thread->number / 32) ordering::acquire_from(clock, last_warp);
+    thread->awaited = nullptr;
+    wake(*thread);
+  }
+  parked.clear();
+}
+
 // The thread looked at memory and changed nothing. It may be waiting for another, which then has to run.
 inline void poll(Address site) {
-  if (++block.idle_polls > 1 << 22) {
+  if (++idle_polls > 1 << 22) {
     if (run.blocks_remain) fail("unsupported", "", "a block that waits for another block", site);
     fail("crash", "endless loop", who() + " waits for a value that no thread is left to write", site);
   }
   if (++current->polls % 64) return;
   block.warp_yields = true;
+  block_yields = run.together > 1;
   meet(0, 0, site);
 }
 
@@ -69,13 +94,13 @@ int64_t reduce(unsigned mask, int64_t value, Reduction how) {
 }
 
 // Threads that have returned count as arrived, as they do on the device. Barriers are told apart by their source
-// line, since the compiler may copy one to several addresses.
+// line, since the compiler may copy one to several addresses. One in PTX has none, and may meet any other.
 int barrier(int vote, int line) {
   current->site = KV_CALLER;
   if (!block.first_at_barrier) {
     block.first_at_barrier = current;
     block.barrier_line = line;
-  } else if (line != block.barrier_line && run.settings.sanitize && is_new("barrier divergence", current->site)) {
+  } else if (line && block.barrier_line && line != block.barrier_line && run.settings.sanitize && is_new("barrier divergence", current->site)) {
     note("races", "barrier divergence", who() + " waits at this barrier while " + thread_name(*block.first_at_barrier) + " waits at another",
          current->site, block.first_at_barrier->site);
   }
@@ -91,6 +116,10 @@ void trap() { fail("crash", "trap", who() + " hit a trap", KV_CALLER); }
 
 void require_card(int arch, const char* instruction) {
   if (chosen_card.arch < arch) fail("launch", "compile error", text("%s uses %s, which needs sm_%d, on sm_%d", run.name, instruction, arch, chosen_card.arch), KV_CALLER);
+}
+
+void require_hopper(const char* instruction) {
+  if (chosen_card.arch != 90) fail("launch", "compile error", text("%s uses %s, which only sm_90 has, on sm_%d", run.name, instruction, chosen_card.arch), KV_CALLER);
 }
 
 void unsupported(const char* what) { fail("unsupported", "", what, KV_CALLER); }

@@ -19,8 +19,9 @@ struct Queue {
 };
 
 constexpr size_t word_bytes = 4;
-inline unsigned char* const under_way = static_cast<unsigned char*>(mmap(  // how many copies go to each word of shared memory
-    nullptr, shared::slot_bytes * shared::slot_count / word_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+// How many copies go to each word of shared memory.
+inline unsigned char* const under_way = zeroed<unsigned char>(shared::slot_bytes * shared::slot_count / word_bytes);
+inline std::set<Address> sites;  // of every such copy so far, as races::Access keeps them
 inline std::unordered_map<unsigned, Queue> queues;  // by thread
 inline uint64_t block_serial;
 inline bool issuing;

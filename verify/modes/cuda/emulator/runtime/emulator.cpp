@@ -6,11 +6,12 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "barriers.h"
 #include "libraries.h"
 #include "paths.h"
 #include "python.h"
 #include "signals.h"
-#include "tensor_cores.h"
+#include "wgmma.h"
 
 namespace kv {
 
@@ -22,7 +23,7 @@ constexpr size_t default_shared_bytes = 48 << 10;
 constexpr uint64_t heartbeat = 20'000'000;  // see `cost`
 
 std::mutex one_launch;
-std::unordered_map<Address, int> allowed_shared_bytes;
+std::unordered_map<Address, Kernel> kernels;
 
 struct Session {
   python::Unlocked unlocked;
@@ -70,7 +71,7 @@ void run_checked_block(uint64_t number, bool may_retry, int& retries) {
 }
 
 void run_grid() {
-  const uint64_t count = uint64_t(kv_grid_size.x) * kv_grid_size.y * kv_grid_size.z, budget = run.settings.budget;
+  const uint64_t count = uint64_t(kv_grid_size.x) * kv_grid_size.y * kv_grid_size.z / run.together, budget = run.settings.budget;
   // Other schedules visit the blocks with a step that is coprime to their count.
   const uint64_t seed = run.settings.schedule;
   uint64_t number = seed ? mix(seed) % count : 0, step = seed ? mix(~seed) % count : 1, last_beat = 0;
@@ -97,42 +98,87 @@ void run_grid() {
   }
 }
 
+void ask_for_description(void (*thread)(void*), void* frame) {
+  probing = true;
+  thread(frame);
+  probing = false;
+  Kernel& kernel = kernels[run.kernel];
+  kernel.max_threads = run.described.max_threads, kernel.max_cluster = run.described.max_cluster;
+  if (run.described.cluster.x) kernel.cluster = run.described.cluster;
+  run.described = kernel;
+}
+
+enum Permission { skip, start, start_early };  // as in runtime.py
+
+Permission ask_permission(const Config& config) {
+  const Kernel& kernel = run.described;
+  const uint3 grid = config.grid, size = config.block, asked = config.cluster, fixed = kernel.cluster;
+  const size_t shared_limit = kernel.dynamic_bytes < 0 ? default_shared_bytes : kernel.dynamic_bytes;
+  return Permission(python::call("begin", "y((III)(III)KKI(III)(III)Iiii)KK", run.name, grid.x, grid.y, grid.z, size.x, size.y, size.z, config.shared_bytes,
+                                 shared_limit, kernel.max_threads, asked.x, asked.y, asked.z, fixed.x, fixed.y, fixed.z, kernel.max_cluster,
+                                 int(kernel.allows_large_clusters), int(config.is_cooperative), int(config.is_dependent), config.stream, run.site));
+}
+
+void group_blocks(const Config& config) {
+  const auto count = [](uint3 size) { return uint64_t(size.x) * size.y * size.z; };
+  kv_grid_size = config.grid, kv_block_size = config.block;
+  run.threads = count(config.block), run.stride = (run.threads + 31) / 32 * 32;
+  run.cluster = config.cluster.x ? config.cluster : run.described.cluster.x ? run.described.cluster : uint3{1, 1, 1};
+  run.is_cooperative = config.is_cooperative;
+  const bool is_one_group = run.is_cooperative && count(run.cluster) == 1 && count(config.grid) * run.stride <= most_threads;
+  run.group = is_one_group ? uint3(config.grid) : run.cluster;
+  run.together = count(run.group);
+}
+
 }  // namespace
 
-bool describe(const char* name, unsigned max_threads, unsigned, unsigned) {
+void blocks_begin() {
+  peers::visits.clear();
+  barriers::begin_block();
+  if (!clocks::in_use) return;
+  in_flight::begin_block(), wgmma::begin_block();
+  mbarriers::all.clear(), tma::stores.clear();
+}
+
+bool describe(const char* name, unsigned max_threads, unsigned, unsigned max_cluster) {
   run.name = name;
-  run.max_threads = max_threads;
+  run.described.max_threads = max_threads, run.described.max_cluster = max_cluster;
   run.kernel = Address(_Unwind_FindEnclosingFunction(__builtin_return_address(0)));
   return true;
 }
+
+bool describe_cluster(unsigned x, unsigned y, unsigned z) { return run.described.cluster = {x, y, z}, true; }
 
 void launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes) {
   if (launching) unsupported("a launch from within a kernel");
   Session session;
   run.body = thread, run.frame = frame, run.frame_bytes = frame_bytes, run.site = KV_CALLER;
-  probing = true;
-  thread(frame);
-  probing = false;
-  const auto allowed = allowed_shared_bytes.find(run.kernel);
-  const bool opted_in = allowed != allowed_shared_bytes.end();
-  const dim3 grid = config.grid, size = config.block;
+  ask_for_description(thread, frame);
   check_stream(config.stream, run.site);
-  if (python::call("begin", "y(III)(III)KKIK", run.name, grid.x, grid.y, grid.z, size.x, size.y, size.z, config.shared_bytes,
-                   opted_in ? size_t(allowed->second) : default_shared_bytes, run.max_threads, run.site)) {
-    kv_grid_size = grid, kv_block_size = size;
-    run.threads = size.x * size.y * size.z;
-    run.dynamic_bytes = config.shared_bytes;
-    run.shared_limit = opted_in ? chosen_card.shared_bytes : default_shared_bytes;
-    written = {~Address(0), 0};
-    pages_read.reset();
-    dl_iterate_phdr(find_image, nullptr);
-    number_threads();
-    shared::begin_launch();
-    ordering::begin_launch();
-    if (run.settings.sanitize) bounds::learn_arguments(), races::begin_launch();
+  const Permission permission = ask_permission(config);
+  if (permission == skip) return session.finish();
+  group_blocks(config);
+  if (run.together * run.stride > most_threads) {
+    problems.push_back({"unsupported", "", text("a cluster of more than %u threads", most_threads), run.site, 0, true});
+    return session.finish();
+  }
+  run.dynamic_bytes = config.shared_bytes;
+  run.shared_limit = run.described.dynamic_bytes < 0 ? default_shared_bytes : chosen_card.shared_bytes;
+  written = {~Address(0), 0};
+  pages_read.reset();
+  dl_iterate_phdr(find_image, nullptr);
+  number_threads();
+  shared::begin_launch();
+  shared::choose_addresses();
+  ordering::begin_launch();
+  dependent::begin_launch(permission == start_early);
+  std::fill(std::begin(in_flight::proxy_fenced), std::end(in_flight::proxy_fenced), 0);
+  if (run.settings.sanitize) bounds::learn_arguments(), races::begin_launch();
+  {
     SignalGuard guard;
     run_grid();
   }
+  traces::end_launch();
   session.finish();
 }
 
@@ -142,7 +188,7 @@ void transfer(const char* name, void* to, const void* from, int fill, size_t byt
   const void* pointers[] = {to, from};
   run.name = name, run.frame = pointers, run.frame_bytes = sizeof pointers;
   if (queued) check_stream(stream, KV_CALLER);
-  if (!python::call("prepare", "")) return session.finish();
+  if (!python::call("begin_transfer", "")) return session.finish();
   if (run.settings.sanitize) {
     bounds::learn_arguments();
     bounds::check(Address(to), bytes, true, KV_CALLER);
@@ -160,7 +206,18 @@ void reject(const char* error) {
   session.finish();
 }
 
-void allow_shared_bytes(const void* kernel, int bytes) { allowed_shared_bytes[Address(kernel)] = bytes; }
+void lacks(const char* what) {
+  Session session;
+  problems.push_back({"unsupported", "", what, KV_CALLER, 0, true});
+  session.finish();
+}
+
+// While it only describes itself, a kernel reads none of its arguments.
+Kernel& kernel_at(const void* function) {
+  Session session;
+  ask_for_description([](void* kernel) { reinterpret_cast<void (*)()>(kernel)(); }, const_cast<void*>(function));
+  return kernels[run.kernel];
+}
 
 cudaStream_t streams(const char* request, const void* first, const void* second) {
   if (launching) unsupported("a call of the CUDA runtime from within a kernel");

@@ -52,9 +52,15 @@ inline char* reserve(size_t bytes) {
   return static_cast<char*>(mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
 }
 
+// It takes memory only where it is touched.
+template <class T>
+T* zeroed(size_t count) {
+  return static_cast<T*>(mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+}
+
 class Stacks {
   // A thread may have 512 KB of local memory. The guard above each stack stops a local array that is overrun.
-  static constexpr size_t guard = 64 << 10, usable = 576 << 10, each = usable + guard, count = 1025;
+  static constexpr size_t guard = 64 << 10, usable = 576 << 10, each = usable + guard, count = most_threads + 1;
   char* const base = reserve(guard + each * count);
   char* idle[count];
   size_t idle_count = 0, made = 0;

@@ -2,7 +2,7 @@
 #pragma once
 #include <unordered_map>
 
-#include "state.h"
+#include "clocks.h"
 
 namespace kv::ordering {
 
@@ -21,7 +21,7 @@ inline std::unordered_map<uint64_t, uint32_t> published;  // as Block::published
 inline uint32_t block_started, last_barrier, last_fence[2], block_acquired[2];
 inline uint32_t last_narrow_release;  // of the running block: one that other blocks see only if a thread passes it on
 
-inline uint64_t key(size_t block, unsigned thread, int scope) { return (uint64_t(block) << 10 | thread) << 1 | scope; }
+inline uint64_t key(size_t block, unsigned thread, int scope) { return (uint64_t(block) * most_threads + thread) << 1 | scope; }
 
 inline void begin_launch() {
   blocks.clear();
@@ -32,12 +32,29 @@ inline void begin_launch() {
 inline void begin_block() {
   block_started = last_barrier = ++tick;
   last_narrow_release = 0;
+  clocks::begin_block();
   for (int scope : {in_block, in_device}) last_fence[scope] = block_acquired[scope] = 0;
   if (run.settings.sanitize) blocks.push_back({tick});
 }
 
 inline void pass_barrier() {
   last_barrier = ++tick;
+  if (clocks::in_use) clocks::pass_barrier();
+  if (run.settings.sanitize) std::copy_n(blocks.back().last_atomic, 2, block_acquired);
+}
+
+// Adds all that a warp of the running block has done and knows to a clock.
+inline void release_into(clocks::Clock& clock, unsigned warp = current->number / 32) {
+  clocks::in_use = true;
+  clock.join(clocks::of_warps[warp]);
+  for (unsigned other = 0; other < run.stride / 32; ++other) clock.raise(first_thread / 32 + other, last_barrier);
+  clock.raise(warp, ++tick);
+  ++tick;
+}
+
+inline void acquire_from(const clocks::Clock& clock, unsigned warp = current->number / 32) {
+  clocks::of_warps[warp].join(clock);
+  clocks::joined_at[warp] = ++tick;
   if (run.settings.sanitize) std::copy_n(blocks.back().last_atomic, 2, block_acquired);
 }
 
@@ -61,6 +78,7 @@ inline void fence(Scope widest) {
 inline void acquire(Scope widest) {
   ++tick;
   for (int scope = 0; scope <= int(widest); ++scope) blocks.back().last_atomic[scope] = current->acquired[scope] = tick;
+  if (clocks::in_use) clocks::pass_through_atomic();
   // Another thread of the block may be passing on what it got from other blocks.
   current->acquired[in_device] = blocks.back().last_atomic[in_device];
 }
@@ -70,7 +88,8 @@ inline void release_to(int scope) {
   if (!fenced) return;
   const size_t block = blocks.size() - 1;
   const uint32_t passed_on = scope == in_device ? last_narrow_release : 0;
-  blocks.back().published[scope] = std::min(std::max(last_barrier, passed_on), fenced);
+  const uint32_t known = std::max({last_barrier, passed_on, clocks::joined_at[current->number / 32]});
+  blocks.back().published[scope] = std::max(blocks.back().published[scope], std::min(known, fenced));
   if (current->fenced[scope]) published[key(block, current->number, scope)] = current->fenced[scope];
   if (current->synced <= last_barrier) return;
   for (unsigned first = current->number & ~31u, other = first; other < first + 32; ++other) {
@@ -98,8 +117,9 @@ KV_COLD inline bool handed_over(uint32_t when, unsigned thread, bool needs_fence
 // By barriers and program order alone.
 KV_HOT bool synchronised(uint32_t when, unsigned thread) {
   if (when < block_started) return false;
-  if (when < last_barrier || thread == current->number) return true;
-  return (thread ^ current->number) < 32 && when < current->synced && when < threads[thread].synced;
+  if (thread == current->number || (when < last_barrier && thread - first_thread < run.stride)) return true;
+  if ((thread ^ current->number) < 32 && when < current->synced && when < threads[thread].synced) return true;
+  return clocks::in_use && when < clocks::own()[thread / 32];
 }
 
 KV_HOT bool happened_before(uint32_t when, unsigned thread, bool needs_fence) {

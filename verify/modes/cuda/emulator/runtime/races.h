@@ -9,7 +9,12 @@ namespace kv::races {
 enum Kind : unsigned { read, write, accumulate, update };
 
 struct Access {
-  uint64_t when : 28, site : 24, thread : 10, kind : 2;
+  uint64_t when : 28, site : 21, thread : 13, kind : 2;
+
+  // A site is kept as its distance from the kernel, in steps that are no longer than a call.
+  static constexpr Address reach = 4 << 20;
+  static KV_HOT Access now(Address site, Kind kind) { return {tick, (site - run.kernel + reach) / 4 % (1 << 21), current->number, kind}; }
+  Address place(Address kernel = run.kernel) const { return kernel - reach + Address(site) * 4; }
 };
 
 struct Cell {
@@ -39,8 +44,7 @@ struct Suspect {
 
 inline std::unordered_map<Address, Page> pages;
 inline Page no_page{~Address(0)}, *recent[1024];
-inline Cell* const all_cells = static_cast<Cell*>(
-    mmap(nullptr, most_cells * sizeof(Cell), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+inline Cell* all_cells = zeroed<Cell>(most_cells);
 inline size_t cells_used;
 inline std::vector<Suspect> suspects;
 inline std::unordered_map<Address, Access> narrow_atomics;  // the last one of block scope at each global address
@@ -84,24 +88,24 @@ KV_COLD inline bool refine(Page& page, unsigned cell_bits) {
 
 KV_COLD inline void report(Address address, Kind kind, Access other, Address site) {
   found = true;
-  const bool same_block = other.when >= ordering::block_started;
+  const bool same_block = other.when >= ordering::block_started && (shared::holds(address) || rank_of_thread(other.thread) == running_rank);
   const char* name = !same_block ? "race between blocks" : shared::holds(address) ? "race on shared memory" : "race within a block";
   if (!is_new(name, site)) return;
   static const char* const verbs[] = {"reads", "writes", "atomically updates", "accesses"};
   const std::string rival = same_block ? thread_name(threads[other.thread]) : "another block";
   note("races", name, text("%s %s %s, which %s %s with no %s between them", who().c_str(), verbs[kind], bounds::place(address).c_str(),
-                           rival.c_str(), verbs[other.kind], same_block ? "barrier" : "fence and atomic"), site, run.image + other.site);
+                           rival.c_str(), verbs[other.kind], same_block ? "barrier" : "fence and atomic"), site, other.place());
 }
 
 inline void settle() {
   for (const Suspect& suspect : suspects)
-    if (memcmp(suspect.before, reinterpret_cast<void*>(suspect.address), suspect.bytes)) report(suspect.address, write, suspect.other, suspect.site);
+    if (memcmp(suspect.before, reinterpret_cast<void*>(shared::live(suspect.address)), suspect.bytes)) report(suspect.address, write, suspect.other, suspect.site);
   suspects.clear();
 }
 
 KV_COLD inline void suspect(Address address, size_t bytes, Access other, Address site) {
   suspects.push_back({address, bytes, {}, other, site});
-  memcpy(suspects.back().before, reinterpret_cast<void*>(address), bytes);
+  memcpy(suspects.back().before, reinterpret_cast<void*>(shared::live(address)), bytes);
 }
 
 KV_HOT void visit(const Page& page, Cell& cell, Address address, Kind kind, Access now, Address site) {
@@ -152,9 +156,9 @@ KV_COLD inline void check_narrow_atomics(Address address, Scope scope, Address s
     found = true;
     if (is_new("race between blocks", site))
       note("races", "race between blocks", text("%s and another block both update %s, but an atomic of block scope is atomic only within its block",
-                                                who().c_str(), bounds::place(address).c_str()), site, run.image + other.site);
+                                                who().c_str(), bounds::place(address).c_str()), site, other.place());
   }
-  if (scope == Scope::block) narrow_atomics[address] = {tick, (site - run.image) & 0xffffff, current->number, update};
+  if (scope == Scope::block) narrow_atomics[address] = Access::now(site, update);
 }
 
 // Before an atomic on global memory.
@@ -166,7 +170,7 @@ KV_HOT void check_scope(Address address, Scope scope, Address site) {
 KV_HOT void record(Page& page, Address address, size_t bytes, Kind kind, Address site) {
   const unsigned cell_bits = __builtin_ctzl(address | bytes | 16);
   if ((cell_bits < page.cell_bits || tick > last_tick) && !refine(page, cell_bits)) return;
-  const Access now{tick, (site - run.image) & 0xffffff, current->number, kind};
+  const Access now = Access::now(site, kind);
   for (Address at = address; at < address + bytes; at += Address(1) << page.cell_bits)
     visit(page, page.cells[at % page_bytes >> page.cell_bits], at, kind, now, site);
 }

@@ -1,6 +1,6 @@
 // The launch under way. There is one at a time, and one thread of it runs at a time.
 #pragma once
-#include <kv/abi.h>
+#include <kv/hopper_abi.h>
 
 #include <algorithm>
 #include <cstdarg>
@@ -27,11 +27,15 @@ namespace cost {
 constexpr uint64_t block = 100, thread = 15, wait = 25, access = 12, atomic = 25;
 }
 
+constexpr unsigned most_threads = 8192;  // of the blocks that run together
+
+struct Awaited;
+
 struct Thread {
   void* stack_pointer;  // null until the thread starts
   char* stack;
   uint3 index;
-  unsigned number;
+  unsigned number;   // among the blocks that run together, each of which starts at a multiple of 32
   unsigned mask;     // of the warp operation that it waits at; zero if it waits to converge
   unsigned group;    // the lanes that it was released with
   Address site;      // where it waits
@@ -39,6 +43,9 @@ struct Thread {
   unsigned products; // of matrices, in this block
   uint32_t synced;   // the tick of its last warp operation
   uint32_t fenced[2], acquired[2];  // for each Scope, those of its last fence, and atomic or volatile access
+  unsigned meetings;        // of its whole warp; see `meet_whole_warp`
+  Awaited* awaited;         // while it is parked
+  bool may_time_out, has_accumulators;
 };
 
 struct Problem {
@@ -63,7 +70,11 @@ struct Launch {
   Address kernel, site;  // of its code, and of the launch in the host's
   Address image;         // where the kernel's library is loaded
   size_t image_bytes;
-  unsigned max_threads, threads;
+  Kernel described;
+  unsigned threads, stride;  // of a block, and the same in whole warps
+  uint3 cluster, group;      // the blocks that run together are a cluster, or all of a cooperative grid
+  unsigned together;         // how many those are
+  bool has_short_addresses, is_cooperative;
   size_t dynamic_bytes, shared_limit;
   uint64_t spent;        // see `cost`
   uint64_t next_review;  // the value of `spent` at which a long block is looked at again
@@ -73,8 +84,10 @@ struct Launch {
 
 inline Card chosen_card;
 inline Launch run;
-inline Thread threads[1024];
+inline Thread threads[most_threads];
 inline Thread* current;  // null in host code
+inline unsigned running_rank, first_thread;  // of the running block, among those that run together
+inline uint3 first_block;
 inline std::vector<Problem> problems;
 
 // Goes up whenever another thread runs or threads synchronise, and so dates every access.
@@ -94,7 +107,19 @@ inline std::string coordinates(uint3 index, uint3 size) {
   return size.y > 1 ? text("(%u, %u)", index.x, index.y) : text("%u", index.x);
 }
 
-inline std::string thread_name(const Thread& thread) { return "thread " + coordinates(thread.index, kv_block_size); }
+inline unsigned rank_of_thread(unsigned number) { return number / run.stride; }
+
+inline uint3 block_index(unsigned rank) {
+  const uint3 size = run.group;
+  return {first_block.x + rank % size.x, first_block.y + rank / size.x % size.y, first_block.z + rank / size.x / size.y};
+}
+
+inline std::string block_name(unsigned rank) { return "block " + coordinates(block_index(rank), kv_grid_size); }
+
+inline std::string thread_name(const Thread& thread) {
+  const unsigned rank = rank_of_thread(thread.number);
+  return "thread " + coordinates(thread.index, kv_block_size) + (rank == running_rank ? "" : " of " + block_name(rank));
+}
 
 inline std::string who() {
   if (!current) return run.name;

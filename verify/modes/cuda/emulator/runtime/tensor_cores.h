@@ -1,18 +1,9 @@
-// What feeds tensor cores, and their product: addresses in shared memory, asynchronous copies, and a warp's matrices.
+// What feeds a warp's tensor cores, and their product: asynchronous copies, and a warp's matrices.
 #pragma once
 #include "access.h"
+#include "shared_addresses.h"
 
 namespace kv {
-
-bool is_shared(const volatile void* pointer) { return shared::holds(Address(pointer)); }
-
-unsigned to_shared(const volatile void* pointer) {
-  const Address offset = Address(pointer) - Address(shared::arena);
-  if (is_shared(pointer) && offset >> 32) fail("unsupported", "", "addresses of so many shared variables", KV_CALLER);
-  return offset;
-}
-
-void* from_shared(unsigned address) { return shared::arena + address; }
 
 void require_aligned(const volatile void* pointer, size_t alignment) { require_alignment(Address(pointer), alignment, KV_CALLER); }
 
@@ -28,7 +19,8 @@ void async_copy(void* to, const void* from, size_t bytes, size_t bytes_read) {
   memset(static_cast<char*>(to) + bytes_read, 0, bytes - bytes_read);
   if (!run.settings.sanitize || !races::watching || !is_shared(to)) return;
   copies::Queue& queue = copies::own_queue();
-  copies::mark(queue.copies.emplace_back(copies::Copy{Address(to), bytes, queue.committed, site}), 1);
+  copies::mark(queue.copies.emplace_back(copies::Copy{shared::home(Address(to)), bytes, queue.committed, site}), 1);
+  copies::sites.insert(races::Access::now(site, races::write).place());
 }
 
 void async_commit() {
@@ -36,7 +28,7 @@ void async_commit() {
 }
 
 // For other threads, this is when the data is written.
-void async_wait(unsigned groups_left) {
+inline void land_copies(int64_t groups_left) {
   if (!run.settings.sanitize) return;
   copies::Queue& queue = copies::own_queue();
   for (; !queue.copies.empty() && queue.copies.front().group + groups_left < queue.committed; queue.copies.pop_front()) {
@@ -45,6 +37,8 @@ void async_wait(unsigned groups_left) {
     record_across_pages(copy.to, copy.bytes, races::write, copy.site);
   }
 }
+
+void async_wait(unsigned groups_left) { land_copies(groups_left); }
 
 double dot(const double* a, const double* b, size_t count) {
   double sums[4] = {};
@@ -57,7 +51,7 @@ double dot(const double* a, const double* b, size_t count) {
 
 void warp_product(unsigned depth, const Entry* a, unsigned a_count, const Entry* b, unsigned b_count, Entry* sums, unsigned count) {
   // Each warp has two sets of matrices, as one lane may fill the next while another still reads the last.
-  static double matrices[32][2][2][32 * 64];
+  static double matrices[most_threads / 32][2][2][32 * 64];
   auto& [left, right] = matrices[current->number / 32][current->products++ % 2];
   for (const Entry* entry = a; entry < a + a_count; ++entry) left[entry->row * depth + entry->column] = entry->value;
   for (const Entry* entry = b; entry < b + b_count; ++entry) right[entry->row * depth + entry->column] = entry->value;

@@ -23,6 +23,8 @@ struct Config {
   dim3 grid, block;
   size_t shared_bytes;
   cudaStream_t stream;
+  uint3 cluster = {};  // zeros, unless the launch names one
+  bool is_dependent = false, is_cooperative = false;
   Config(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stream = nullptr)
       : grid(grid), block(block), shared_bytes(shared_bytes), stream(stream) {}
 };
@@ -32,7 +34,14 @@ enum class Atomic { accumulate, select, swap };  // add and its like; min, max, 
 enum class Scope { block, device };            // the threads that a fence or an atomic orders
 
 struct Card {  // as in model/cards.py
-  int arch, shared_bytes, threads, blocks, gigabytes;
+  int arch, shared_bytes, threads, blocks, gigabytes, multiprocessors;
+};
+
+struct Kernel {  // what its source and cudaFuncSetAttribute say of one
+  unsigned max_threads, max_cluster;  // 0 for no bound
+  uint3 cluster;
+  int dynamic_bytes = -1;  // unless it has opted in
+  bool allows_large_clusters;
 };
 
 struct Entry {  // of a matrix
@@ -46,13 +55,15 @@ const Card& card();
 void launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes);
 void transfer(const char* name, void* to, const void* from, int fill, size_t bytes, cudaStream_t stream, bool queued);
 void reject(const char* error);
-void allow_shared_bytes(const void* kernel, int bytes);
+void lacks(const char* what);
+Kernel& kernel_at(const void* function);
 cudaStream_t streams(const char* request, const void* first = nullptr, const void* second = nullptr);  // see runtime.py
 int& last_error();
 
 // A launch first calls its kernel with `probing` set, and the kernel only describes itself.
 extern bool probing;
-bool describe(const char* name, unsigned max_threads = 0, unsigned min_blocks = 0, unsigned cluster = 0);
+bool describe(const char* name, unsigned max_threads = 0, unsigned min_blocks = 0, unsigned max_cluster = 0);
+bool describe_cluster(unsigned x = 0, unsigned y = 1, unsigned z = 1);
 
 // Device side.
 void* place_shared(const char* name, size_t bytes);  // zero bytes: the launch's dynamic shared memory

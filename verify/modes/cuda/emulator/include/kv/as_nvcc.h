@@ -6,4 +6,7 @@
 #define __CUDA_ARCH_LIST__ KV_ARCH
 #ifndef KV_HOST_PASS
 #define __CUDA_ARCH__ KV_ARCH
+#if KV_ARCH == 900
+#define __CUDA_ARCH_FEAT_SM90_ALL 1
+#endif
 #endif

@@ -1,6 +1,7 @@
 // What inline PTX that reaches memory or other lanes is translated to.
 #pragma once
 #include <kv/atomics.h>
+#include <kv/hopper_abi.h>
 #include <kv/ptx.h>
 
 KV_INLINE size_t __cvta_generic_to_shared(const void* pointer) { return kv::to_shared(pointer); }
@@ -9,7 +10,18 @@ KV_INLINE size_t __cvta_generic_to_global(const void* pointer) { return size_t(p
 KV_INLINE void* __cvta_global_to_generic(size_t address) { return (void*)address; }
 KV_INLINE unsigned __isShared(const void* pointer) { return kv::is_shared(pointer); }
 
+KV_INLINE void* __cluster_map_shared_rank(const void* pointer, unsigned rank) { return kv::in_block(pointer, rank); }
+KV_INLINE unsigned __cluster_query_shared_rank(const void* pointer) { return kv::rank_of(pointer); }
+KV_INLINE unsigned __clusterRelativeBlockRank() { return kv::cluster_rank(); }
+KV_INLINE unsigned __clusterSizeInBlocks() { return kv::cluster_size().x * kv::cluster_size().y * kv::cluster_size().z; }
+KV_INLINE void __cluster_barrier_arrive() { kv::cluster_arrive(); }
+KV_INLINE void __cluster_barrier_wait() { kv::cluster_wait(); }
+
 namespace kv::ptx {
+
+// Naming this, as every wgmma does, is what tells the runtime when the library is loaded.
+template <class = void>
+inline const bool has_descriptors = needs_short_addresses(&has_descriptors<>);
 
 template <class T, int Count>
 struct alignas(sizeof(T) * Count) Vector {

@@ -1,4 +1,4 @@
-// The runtime calls that launchers use. The device has the limits of the chosen card, and four multiprocessors.
+// The runtime calls that launchers use. The device has the limits of the chosen card.
 // They are C++ functions, so that none binds to the real runtime, which torch has loaded.
 #pragma once
 #include <kv/integers.h>
@@ -12,7 +12,8 @@ enum cudaError {
 enum cudaMemcpyKind {
   cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault,
 };
-enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaFuncAttributePreferredSharedMemoryCarveout };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaFuncAttributePreferredSharedMemoryCarveout,
+                         cudaFuncAttributeNonPortableClusterSizeAllowed = 14 };
 enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1, cudaFuncCachePreferEqual };
 enum { cudaSharedmemCarveoutDefault = -1, cudaSharedmemCarveoutMaxL1, cudaSharedmemCarveoutMaxShared = 100 };
 enum { cudaStreamDefault = 0, cudaStreamNonBlocking = 1, cudaEventDefault = 0, cudaEventBlockingSync = 1, cudaEventDisableTiming = 2 };
@@ -25,12 +26,12 @@ struct cudaDeviceProp {
   char name[256] = "emulated GPU";
   size_t totalGlobalMem = size_t(kv::card().gigabytes) << 30, totalConstMem = 65536;
   size_t sharedMemPerBlock = 49152, sharedMemPerBlockOptin = kv::card().shared_bytes, sharedMemPerMultiprocessor = sharedMemPerBlockOptin + 1024;
-  int major = kv::card().arch / 10, minor = kv::card().arch % 10, multiProcessorCount = 4, warpSize = 32, l2CacheSize = 50 << 20;
+  int major = kv::card().arch / 10, minor = kv::card().arch % 10, multiProcessorCount = kv::card().multiprocessors, warpSize = 32, l2CacheSize = 50 << 20;
   int maxThreadsPerBlock = 1024, maxThreadsPerMultiProcessor = kv::card().threads, maxBlocksPerMultiProcessor = kv::card().blocks;
-  int regsPerBlock = 65536, regsPerMultiprocessor = 65536, cooperativeLaunch = 0;
+  int regsPerBlock = 65536, regsPerMultiprocessor = 65536, cooperativeLaunch = 1;
   int integrated = 0, isMultiGpuBoard = 0, concurrentKernels = 1, unifiedAddressing = 1, managedMemory = 1, ECCEnabled = 1;
   int memoryBusWidth = 5120, asyncEngineCount = 3, pciBusID = 0, pciDeviceID = 0, pciDomainID = 0;
-  int persistingL2CacheMaxSize = 0, accessPolicyMaxWindowSize = 0, clusterLaunch = 0;
+  int persistingL2CacheMaxSize = 0, accessPolicyMaxWindowSize = 0, clusterLaunch = kv::card().arch >= 90;
   size_t reservedSharedMemPerBlock = 1024, textureAlignment = 512, memPitch = INT_MAX;
   int maxThreadsDim[3] = {1024, 1024, 64}, maxGridSize[3] = {INT_MAX, 65535, 65535};
 };
@@ -47,7 +48,7 @@ struct cudaDeviceProp {
   X(MaxRegistersPerMultiprocessor, regsPerMultiprocessor) X(TotalConstantMemory, totalConstMem)                   \
   X(GlobalMemoryBusWidth, memoryBusWidth) X(ReservedSharedMemoryPerBlock, reservedSharedMemPerBlock)
 #define KV_NAME(name, field) cudaDevAttr##name,
-enum cudaDeviceAttr { KV_DEVICE_ATTRIBUTES(KV_NAME) };
+enum cudaDeviceAttr { kvBeforeDeviceAttributes = 999, KV_DEVICE_ATTRIBUTES(KV_NAME) };  // apart from CUDA's own numbers
 #undef KV_NAME
 
 namespace kv {
@@ -91,34 +92,33 @@ inline cudaError_t cudaGetDevice(int* device) { return kv::answer(device, 0); }
 inline cudaError_t cudaGetDeviceCount(int* count) { return kv::answer(count, 1); }
 // A tensor on the CPU says that its device is -1.
 inline cudaError_t cudaSetDevice(int device) { return device > 0 ? kv::failed(cudaErrorInvalidDevice) : cudaSuccess; }
-inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) { return kv::answer(properties, cudaDeviceProp()); }
+inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  return device > 0 ? kv::failed(cudaErrorInvalidDevice) : kv::answer(properties, cudaDeviceProp());
+}
 inline cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return kv::answer(free, *total = cudaDeviceProp().totalGlobalMem); }
-inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
+  if (device > 0) return kv::failed(cudaErrorInvalidDevice);
 #define KV_VALUE(name, field) int(cudaDeviceProp().field),
   const int values[] = {KV_DEVICE_ATTRIBUTES(KV_VALUE)};
 #undef KV_VALUE
-  return kv::answer(value, values[attribute]);
+  const size_t at = attribute - kvBeforeDeviceAttributes - 1;
+  if (at >= sizeof values / sizeof *values) kv::lacks("a device attribute that is given by its number");
+  return kv::answer(value, values[at]);
 }
 
 template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute attribute, int value) {
-  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
-  if (size_t(value) > cudaDeviceProp().sharedMemPerBlockOptin) return kv::failed(cudaErrorInvalidValue);
-  kv::allow_shared_bytes((const void*)kernel, value);
-  return cudaSuccess;
+cudaError_t cudaFuncSetAttribute(Kernel* function, cudaFuncAttribute attribute, int value) {
+  kv::Kernel& kernel = kv::kernel_at((const void*)function);
+  switch (attribute) {
+    case cudaFuncAttributeMaxDynamicSharedMemorySize:
+      return value < 0 || value > kv::card().shared_bytes ? kv::failed(cudaErrorInvalidValue) : kv::answer(&kernel.dynamic_bytes, value);
+    case cudaFuncAttributePreferredSharedMemoryCarveout: return value < -1 || value > 100 ? kv::failed(cudaErrorInvalidValue) : cudaSuccess;
+    case cudaFuncAttributeNonPortableClusterSizeAllowed: return kv::answer(&kernel.allows_large_clusters, value);
+    default: return kv::lacks("cudaFuncSetAttribute with this attribute"), cudaErrorNotSupported;
+  }
 }
 template <class Kernel>
 cudaError_t cudaFuncSetCacheConfig(Kernel*, cudaFuncCache) { return cudaSuccess; }
-template <class Kernel>
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int threads, size_t shared_bytes) {
-  const size_t by_memory = cudaDeviceProp().sharedMemPerMultiprocessor / (shared_bytes + 1024);
-  return kv::answer(blocks, min(min(kv::card().blocks, kv::card().threads / max(threads, 1)), int(by_memory)));
-}
-template <class Kernel>
-cudaError_t cudaOccupancyMaxPotentialBlockSize(int* blocks, int* threads, Kernel, size_t = 0, int limit = 0) {
-  *threads = limit > 0 ? min(limit, 1024) : 1024;
-  return kv::answer(blocks, cudaDeviceProp().multiProcessorCount * (kv::card().threads / *threads));
-}
 
 // Work is done by the time its launch returns. These only keep account of what has waited for what.
 inline cudaError_t cudaDeviceSynchronize() { return kv::streams("synchronize"), cudaSuccess; }
@@ -175,8 +175,9 @@ cudaError_t cudaMemcpyToSymbol(T& symbol, const void* from, size_t bytes, size_t
 }
 template <class T>
 cudaError_t cudaMemcpyToSymbolAsync(T& symbol, const void* from, size_t bytes, size_t offset = 0, cudaMemcpyKind = {},
-                                    cudaStream_t = nullptr) {
-  return cudaMemcpyToSymbol(symbol, from, bytes, offset);
+                                    cudaStream_t stream = nullptr) {
+  if (offset + bytes > sizeof symbol) return kv::failed(cudaErrorInvalidValue);
+  return kv::transferred("cudaMemcpyToSymbolAsync", (char*)&symbol + offset, from, 0, bytes, stream, true);
 }
 template <class T>
 cudaError_t cudaMemcpyFromSymbol(void* to, T& symbol, size_t bytes, size_t offset = 0, cudaMemcpyKind = {}) {

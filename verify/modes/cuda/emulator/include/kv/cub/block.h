@@ -11,9 +11,8 @@ enum BlockScanAlgorithm { BLOCK_SCAN_RAKING, BLOCK_SCAN_RAKING_MEMOIZE, BLOCK_SC
 template <class T, int X, BlockReduceAlgorithm algorithm = BLOCK_REDUCE_WARP_REDUCTIONS, int Y = 1, int Z = 1>
 struct BlockReduce {
   static constexpr int threads = X * Y * Z;
-  struct TempStorage {
-    alignas(T) unsigned char bytes[sizeof(T) * ((threads + 31) / 32)];
-  };
+  using TempStorage = std::conditional_t<algorithm == BLOCK_REDUCE_WARP_REDUCTIONS, kv::cub::WarpReductionsStorage<T, threads>,
+      std::conditional_t<algorithm == BLOCK_REDUCE_RAKING, typename kv::cub::Raking<T, threads>::ForReduce, kv::cub::CommutativeStorage<T, threads>>>;
   T* of_warps;
   explicit BlockReduce(TempStorage& storage) : of_warps(reinterpret_cast<T*>(storage.bytes)) {}
 
@@ -46,9 +45,7 @@ struct BlockReduce {
 template <class T, int X, BlockScanAlgorithm algorithm = BLOCK_SCAN_RAKING, int Y = 1, int Z = 1>
 struct BlockScan {
   static constexpr int threads = X * Y * Z, warps = (threads + 31) / 32;
-  struct TempStorage {
-    alignas(T) unsigned char bytes[sizeof(T) * (warps + 1)];
-  };
+  using TempStorage = std::conditional_t<algorithm == BLOCK_SCAN_WARP_SCANS, kv::cub::WarpScansStorage<T, threads>, typename kv::cub::Raking<T, threads>::ForScan>;
   T* of_warps;
   explicit BlockScan(TempStorage& storage) : of_warps(reinterpret_cast<T*>(storage.bytes)) {}
 

@@ -1,7 +1,7 @@
 // Reductions and scans within a warp. As on the card, only the first lane has the whole result of a reduction.
 #pragma once
 #include <cooperative_groups.h>
-#include <kv/cub/basics.h>
+#include <kv/cub/storage.h>
 
 namespace kv::cub {
 
@@ -44,7 +44,7 @@ namespace cub {
 
 template <class T, int Size = 32>
 struct WarpReduce {
-  struct TempStorage {};
+  using TempStorage = kv::cub::WarpReduceStorage<T, Size>;
   explicit WarpReduce(TempStorage&) {}
   template <class Op>
   KV_INLINE T Reduce(T value, Op op, int valid = Size) { return kv::cub::Lanes<Size>::reduce(value, op, min(valid, Size)); }
@@ -56,7 +56,7 @@ struct WarpReduce {
 template <class T, int Size = 32>
 struct WarpScan {
   using Lanes = kv::cub::Lanes<Size>;
-  struct TempStorage {};
+  using TempStorage = kv::cub::WarpScanStorage<T, Size>;
   explicit WarpScan(TempStorage&) {}
   KV_INLINE T Broadcast(T value, unsigned source) { return Lanes::from(source, value); }
 

@@ -1,0 +1,130 @@
+// What TMA and wgmma do to shared memory. It happens at once, and counts as under way for every warp that has not yet
+// waited for it, or heard from one that has.
+#pragma once
+#include "copies.h"
+
+namespace kv::in_flight {
+
+struct Operation {
+  const char* name;
+  Address site;
+  unsigned component;  // of the clocks, which reaches `time` when the operation is done
+  uint32_t time;
+};
+
+struct Cell {
+  uint32_t write, reads[3];  // numbers of operations
+};
+
+constexpr size_t cell_bytes = 16;
+inline Cell* const cells = zeroed<Cell>(shared::slot_bytes * shared::slot_count / cell_bytes);
+inline std::vector<Operation> operations;  // of the running blocks
+inline uint32_t first_number = 1;          // lower ones are of earlier blocks
+inline uint32_t proxy_fenced[most_threads / 32];
+
+inline bool is_watching() { return run.settings.sanitize && races::watching; }
+
+inline void begin_block() {
+  first_number += operations.size();
+  operations.clear();
+}
+
+inline uint32_t add(const Operation& operation) {
+  operations.push_back(operation);
+  return first_number + operations.size() - 1;
+}
+
+inline Cell& cell_at(Address home) { return cells[(home - Address(shared::arena)) / cell_bytes]; }
+
+KV_HOT bool is_under_way(uint32_t number) {
+  if (number < first_number) return false;
+  const Operation& operation = operations[number - first_number];
+  return clocks::own()[operation.component] < operation.time;
+}
+
+// `how` says what the running thread does, as in "reads".
+KV_COLD inline void report(const char* kind, const char* how, Address home, const std::string& reason, Address site, Address other_site) {
+  races::found = true;
+  if (is_new(kind, site)) note("races", kind, who() + " " + how + " " + bounds::place(home) + reason, site, other_site);
+}
+
+KV_COLD inline void report_under_way(const char* how, Address home, uint32_t number, bool is_write, Address site) {
+  const Operation& other = operations[number - first_number];
+  if (is_write) report("access before a copy has landed", how, home, text(" with no wait for the %s that fills it", other.name), site, other.site);
+  else report("buffer refilled while in use", how, home, text(" with no wait for the %s that reads it", other.name), site, other.site);
+}
+
+KV_HOT void check(const Cell& cell, Address home, bool writes, const char* how, Address site) {
+  if (is_under_way(cell.write)) report_under_way(how, home, cell.write, true, site);
+  for (uint32_t read : cell.reads)
+    if (writes && is_under_way(read)) report_under_way(how, home, read, false, site);
+}
+
+// Before an ordinary access. Returns whether a copy has written there.
+inline bool check_access(Address home, size_t bytes, bool writes, Address site) {
+  for (Address at = home & -cell_bytes; at < home + bytes; at += cell_bytes) check(cell_at(at), std::max(at, home), writes, writes ? "writes" : "reads", site);
+  return cell_at(home).write >= first_number;
+}
+
+// Calls `visit` with what is remembered of the ordinary accesses to a cell.
+template <class Visit>
+KV_HOT void each_ordinary(Address home, Visit visit) {
+  const races::Page& page = races::page_of(home);
+  if (!page.cells) return;
+  races::Cell* const first = &page.cells[home % races::page_bytes >> page.cell_bits];
+  std::for_each(first, first + (cell_bytes >> page.cell_bits), visit);
+}
+
+inline bool is_unordered(races::Access other) {
+  return other.when >= ordering::block_started && !ordering::happened_before(other.when, other.thread, other.kind == races::write);
+}
+
+// By the writer, the reader or a warp between them. Working kernels pass what cp.async wrote to wgmma with no fence.
+inline bool is_fenced(races::Access write) {
+  if (proxy_fenced[write.thread / 32] > write.when || proxy_fenced[current->number / 32] > write.when) return true;
+  for (unsigned warp = 0; warp < clocks::warp_count; ++warp)
+    if (proxy_fenced[warp] > write.when && ordering::synchronised(proxy_fenced[warp], warp * 32)) return true;
+  return copies::sites.count(write.place());
+}
+
+inline void read(Address home, uint32_t number, const char* how) {
+  const Operation& operation = operations[number - first_number];
+  Cell& cell = cell_at(home);
+  check(cell, home, false, how, operation.site);
+  copies::check(home, cell_bytes, false, operation.site);
+  each_ordinary(home, [&](const races::Cell& ordinary) {
+    const races::Access write = ordinary.write;
+    if (write.when < ordering::block_started) return;
+    if (is_unordered(write))
+      report("race on shared memory", how, home, ", which " + thread_name(threads[write.thread]) + " writes with no barrier between them", operation.site, write.place());
+    else if (!is_fenced(write))
+      report("missing fence", how, home, ", which " + thread_name(threads[write.thread]) + " wrote with no fence.proxy.async between them", operation.site, write.place());
+  });
+  // A read takes the place of an earlier one of the same queue, or else of the oldest.
+  const auto is_of_the_queue = [&](uint32_t other) { return other >= first_number && operations[other - first_number].component == operation.component; };
+  uint32_t* const same = std::find_if(cell.reads, std::end(cell.reads), is_of_the_queue);
+  *(same == std::end(cell.reads) ? std::min_element(cell.reads, std::end(cell.reads)) : same) = number;
+}
+
+inline void write(Address home, uint32_t number) {
+  const Address site = operations[number - first_number].site;
+  const char* const how = "starts a copy to";
+  Cell& cell = cell_at(home);
+  check(cell, home, true, how, site);
+  copies::check(home, cell_bytes, true, site);
+  each_ordinary(home, [&](races::Cell& ordinary) {
+    for (races::Access other : {ordinary.write, ordinary.reads[0], ordinary.reads[1]})
+      if (is_unordered(other))
+        report("buffer refilled while in use", how, home, ", which " + thread_name(threads[other.thread]) + (other.kind == races::read ? " reads" : " writes") +
+               " with no barrier between them", site, other.place());
+    ordinary = {};
+  });
+  cell = {number};
+}
+
+}  // namespace kv::in_flight
+
+void kv::proxy_fence() {
+  in_flight::proxy_fenced[current->number / 32] = ++tick;
+  ++tick;
+}

@@ -14,6 +14,7 @@ from verify.model.remarks import Reason, remark
 from verify.model.symptoms import Symptom
 from verify.modes.clock import TimeIsUp
 from verify.modes.observation import CannotEmulate, KernelFault
+from verify.modes.other_languages import for_want_of_a_gpu
 from verify.modes.triton.adapter import OutOfResources
 from verify.trial.exceptions import is_driver_error, place_of, summary, user_frame
 from verify.trial.run import KernelRaised
@@ -41,6 +42,8 @@ def interpret(raised: KernelRaised, call_again: Callable[[], object]) -> Outcome
             return Outcome(Status.RAN, (failure,))
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     error = raised.error
+    if lack := for_want_of_a_gpu(error):
+        return needs_a_gpu(lack)
     if isinstance(error, TimeIsUp):
         return Outcome(Status.RAN, (Failure(Symptom.HANG, got=error.seconds),))
     if is_out_of_memory(error):

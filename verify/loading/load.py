@@ -27,6 +27,7 @@ from verify.model.symptoms import Check, Symptom
 from verify.model.target import Target
 from verify.modes.device import current_mode
 from verify.modes.observation import CannotEmulate, KernelFault, compile_errors
+from verify.modes.other_languages import for_want_of_a_gpu
 from verify.ops import backends
 from verify.oracle.chance import seed_torch
 from verify.trial.exceptions import is_driver_error, place_of, summary, user_frame
@@ -72,6 +73,7 @@ def definition_of(target: Target, options: Options | None = None, memo: Memo | N
 
 def _unloadable(error: BaseException, target: Target) -> Loaded:
     """A kernel that does not compile is a finding. Anything else that stops a file from loading is bad input."""
+    error = for_want_of_a_gpu(error) or error
     if isinstance(error, CannotEmulate):
         return Loaded(current_mode(), gaps=needs_a_gpu(error).gaps)
     if isinstance(error, KernelFault):

@@ -118,6 +118,12 @@ def no_silent_fallback() -> Iterator[None]:
         raise error
 
 
+def lack(what: str) -> CannotEmulate:
+    """The error to raise. It is remembered too, since the caller may catch it."""
+    lacked.append(CannotEmulate(what))
+    return lacked[-1]
+
+
 def does_not_compile(failure: Failure) -> KernelFault:
     """The error to raise for it."""
     compile_errors[:] = compile_errors[:1] or [failure]

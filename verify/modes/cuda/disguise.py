@@ -10,15 +10,18 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from verify.modes import compiled
+from verify.modes import compiled, other_languages
 from verify.modes.cuda import (
     emulated_extension,
     fake_cuda,
     inductor,
     native_extension,
+    on_import,
+    raw_kernels,
     residence,
     runtime,
     streams,
+    tile_kernels,
     torch_internals,
 )
 from verify.modes.cuda.extension import Extension, interception
@@ -87,6 +90,7 @@ class _OnTheCpu(TorchFunctionMode):
 
 
 _MODE = _OnTheCpu()
+_ON_IMPORT = {**inductor.CHANGES, **raw_kernels.CHANGES, **tile_kernels.CHANGES, **other_languages.CHANGES}
 _depth = 0
 
 
@@ -159,6 +163,7 @@ def emulating() -> Iterator[None]:
             stack.enter_context(no_silent_fallback())
             stack.enter_context(compiled.switched_off())
             stack.enter_context(inductor.emulating())
+            stack.enter_context(on_import.changing(_ON_IMPORT))
         if not torch_internals.mode_is_active(_MODE):
             stack.enter_context(_MODE)
         _depth += 1

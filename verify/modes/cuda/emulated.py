@@ -49,7 +49,17 @@ _ALIASES = {
         "cuda/functional",
         *(
             f"cuda/std/{name}"
-            for name in ("array", "cstdint", "functional", "limits", "tuple", "type_traits", "utility")
+            for name in (
+                "array",
+                "cassert",
+                "cstddef",
+                "cstdint",
+                "functional",
+                "limits",
+                "tuple",
+                "type_traits",
+                "utility",
+            )
         ),
     ),
     "kv/libcudacxx/atomic.h": ("cuda/atomic", "cuda/std/atomic"),
@@ -178,17 +188,21 @@ def link_library(
     return warnings
 
 
-def build(source: Path, *, hooked: bool) -> Path:
-    """A library for a .cu file that includes no torch header. Hooks let the emulator see and count accesses."""
-    files = toolchain.with_headers([source], [toolchain.PUBLIC_HEADERS])
+def build(source: Path, *, hooked: bool, more_flags: Sequence[str] = (), is_device_code: bool = False) -> Path:
+    """A library for a .cu file that includes no torch header. Hooks let the emulator see and count accesses.
+
+    With `is_device_code`, its host code is known not to depend on __CUDA_ARCH__, and is read as the device's is.
+    """
+    folders = [Path(flag[2:]) for flag in more_flags if flag.startswith("-I")]
+    files = toolchain.with_headers([source], [toolchain.PUBLIC_HEADERS, *folders])
     # The lanes of a warp are kept in step at volatile accesses, which takes the hooks.
     hooked = hooked or any(re.search(rb"(?<!asm )\bvolatile\b", content) for content in files.values())
     flags = ["-std=c++17", "-w", *device_flags(), *(("-O1", *hook_flags()) if hooked else ("-O2",))]
-    flags.append(f"-DKV_ARCH={emulated_card().arch}0")
+    flags += [f"-DKV_ARCH={emulated_card().arch}0", *more_flags]
 
     def make(folder: Path) -> None:
         headers = [*include_flags(), "-include", "cuda_runtime.h", "-include", "kv/as_nvcc.h"]
-        tests_the_arch = any(map(host_and_device.may_differ, files.values()))
+        tests_the_arch = not is_device_code and any(map(host_and_device.may_differ, files.values()))
         link_library(folder, [Unit(source.resolve(), [*flags, *headers], tests_the_arch)])
 
     library = toolchain.cached(source.name, [*key(), variant(), flags, *files.values()], make) / "library.so"

@@ -63,10 +63,10 @@ class Extension:
         """Find the lines of inline source in the Python files that are running, so that findings point there."""
         if self.inline:
             for source in self.sources:
-                lines.trace(folder / source.name, self.files[source].decode(errors="replace"), list(_calling_files()))
+                lines.trace(folder / source.name, self.files[source].decode(errors="replace"), list(calling_files()))
 
 
-def _calling_files() -> Iterator[str]:
+def calling_files() -> Iterator[str]:
     frame: Any = sys._getframe()
     while frame := frame.f_back:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "verify", "importlib"):

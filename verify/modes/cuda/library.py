@@ -42,7 +42,8 @@ def _spelled_out(signature: str) -> str:
     return re.sub(r"(\d+)([^\ds])", lambda run: run[2] * int(run[1]), signature.replace(" ", ""))
 
 
-def _bind(binary: Path, source: Path, name: str, signature: str) -> _Call:
+def _exported(binary: Path, source: Path, name: str) -> tuple[_Call, str]:
+    """The function, and its signature."""
     describe = getattr(ctypes.PyDLL(str(binary)), f"kv_export_{name}", None)
     if describe is None:
         raise UsageError(f"{source.name} has no KV_EXPORT({name})")
@@ -51,9 +52,14 @@ def _bind(binary: Path, source: Path, name: str, signature: str) -> _Call:
     exported = "".join(
         f"{each.bytes}s" if chr(each.code) == "s" else chr(each.code) for each in export.parameters[: export.count]
     )
+    return export.call, exported
+
+
+def _bind(binary: Path, source: Path, name: str, signature: str) -> _Call:
+    call, exported = _exported(binary, source, name)
     if exported != _spelled_out(signature):
         raise UsageError(f"{name} in {source.name} takes {exported!r}, but is called with {signature!r}")
-    return export.call
+    return call
 
 
 def _launch_error(name: str, source: Path, error: bytes) -> KernelFault:
@@ -100,6 +106,18 @@ class _EmulatedLibrary:
 
 
 Library = _NativeLibrary | _EmulatedLibrary
+
+
+@dataclass(frozen=True)
+class Built:
+    launch: Launcher
+    signature: str
+
+
+def emulated_export(binary: Path, source: Path, name: str) -> Built:
+    """A launcher of a library that is built for the emulator, with whatever signature it has."""
+    _, signature = _exported(binary, source, name)
+    return Built(_EmulatedLibrary(source, lambda hooked: binary).launcher(name, signature), signature)
 
 
 @functools.cache

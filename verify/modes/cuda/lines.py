@@ -14,6 +14,7 @@ _origins: dict[str, dict[int, str]] = {}
 
 _NOT_THE_USERS = re.compile(
     r"/emulator/(include|torch|runtime)/|/kernel_verify/launcher\.h|/torch/include/|^/usr/(include|lib)/"
+    r"|/tl_templates/|/include/(cute|cutlass)/"
 )
 
 

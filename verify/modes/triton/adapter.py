@@ -18,7 +18,7 @@ import triton
 from triton import knobs
 from triton._C.libtriton import get_cache_invalidating_env_vars, ir, nvidia, passes
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia.compiler import get_ptx_version_from_options
+from triton.backends.nvidia.compiler import CUDAOptions, get_ptx_version_from_options
 from triton.backends.nvidia.driver import CudaDriver
 from triton.compiler import ASTSource, CompiledKernel, make_backend
 from triton.compiler.errors import CompileTimeAssertionFailure
@@ -200,6 +200,8 @@ class Call:
             _binders[id(kernel)] = create_function_from_signature(kernel.signature, kernel.params, backend)
             weakref.finalize(kernel, _binders.pop, id(kernel))
         arguments, kinds, options = _binders[id(kernel)](*args, **kwargs)
+        # A parameter may have the name of an option, such as `num_warps`. The keyword is then both.
+        options |= {name: value for name, value in kwargs.items() if name in CUDAOptions.__dataclass_fields__}
         options["debug"] = bool(options.get("debug", kernel.debug) or knobs.runtime.debug)
         return cls(kernel, arguments, kinds, options)
 

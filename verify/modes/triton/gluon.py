@@ -226,16 +226,14 @@ def guard(op: Op, accumulators: set[Type]) -> Step | None:
     def check(frame: Frame) -> None:
         for result, event in _own(frame).sums:
             if any(frame.values[slot] is result for slot in slots):
-                message = (
-                    f"an accumulator is used with no wait for its warpgroup_mma ({event.op.where})"
-                )
+                message = f"an accumulator is used with no wait for its warpgroup_mma ({event.op.where})"
                 frame.run.report(op, Failure(Symptom.ACCUMULATOR_IN_USE, message, op.where))
 
     return check
 
 
 def specialise(op: Op, default: Body, workers: list[Body]) -> Construct:
-    """Each partition runs until it waits. They start with all that is known before, and the kernel goes on after all."""
+    """Each partition runs until it waits. They start knowing all that came before, and all end together."""
     passed = [*op.operands, *op.regions[1][0].ops[0].operands]  # older Tritons have them on the outer operation
 
     def run(frame: Frame) -> Running:

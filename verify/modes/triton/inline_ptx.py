@@ -92,8 +92,10 @@ def _step(op: Op) -> Step:
 
     function = nothing if is_fence(op) else _one_function(op) or _compiled(op)
     awaits_predecessor = "griddepcontrol.wait" in _instructions(op)
+    triggers = "griddepcontrol.launch_dependents" in _instructions(op)
 
     def step(frame: Frame) -> None:
+        frame.run.has_triggered |= triggers
         if awaits_predecessor and frame.run.predecessor:
             frame.run.predecessor.wait(frame.programs)
         results = function(*(frame.values[operand.slot] for operand in op.operands))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import math
 import os
 import re
@@ -17,6 +18,7 @@ _TAIL = re.compile(r"(.*) : \([^()]*\) -> (.*?)(?: loc\((.*)\))?")
 _ATTRIBUTE = re.compile(rf"([\w.]+) = ({_STRING}|dense<[^>]*>|array<[^>]*>|[^,}} ]+)")
 _FLAG = re.compile(r"(?:\{|, )([A-Za-z_]\w*)(?=[,}])")  # an attribute with no value
 _ARGUMENT = re.compile(rf"(%[^:]+): ({_TYPE.pattern})")
+_ORIGIN = re.compile(r"\s*# src\[(.+?:\d+)(?:-\d+)?\]:")
 _PLACE = re.compile(rf"({_STRING}):(\d+):(\d+)|(#loc\d*)")
 
 
@@ -117,6 +119,17 @@ def _type(text: str) -> Type:
     return Type(text)
 
 
+def place_in_source(path: str, number: int) -> str:
+    """As in "my_ops.py:14". Helion marks the Triton that it writes with the user's lines, a run of them at a time."""
+    found = None
+    for line in reversed(linecache.getlines(path)[:number]):
+        if origin := _ORIGIN.match(line):
+            found = origin[1]
+        elif found or line.startswith("def "):
+            break
+    return found or f"{os.path.basename(path)}:{number}"
+
+
 class Locations:
     def __init__(self, text: str) -> None:
         self.aliases = dict(line.split(" = ", 1) for line in text.split("\n") if line.startswith("#loc"))
@@ -184,7 +197,7 @@ class _Reader:
             op.results[-1].type, op.results[-1].maker = _type(kind), op
         if places := self.locations.stack(tail[3] or ""):
             path, number, _ = next((place for place in places if not place[0].startswith(self.library)), places[0])
-            op.where, op.position = f"{os.path.basename(path)}:{number}", places[0][1:]
+            op.where, op.position = place_in_source(path, number), places[0][1:]
         return op
 
 

@@ -107,7 +107,8 @@ def _run(call: Call, program: Program, binary: Binary, dimensions: tuple[int, in
     with np.errstate(all="ignore"):
         arguments = [_scalar(value, kind.element) for value, kind in zip(flat, program.parameters, strict=True)]
         run = Run(dimensions, memory, watcher, binary, sanitize, budget, _LAUNCH_COST)
-        if call.options.get("launch_pdl") and isinstance(earlier := overlap.predecessor("triton", stream), Run):
+        earlier = overlap.predecessor("triton", stream) if call.options.get("launch_pdl") else None
+        if isinstance(earlier, Run) and earlier.has_triggered:
             run.predecessor = Predecessor(earlier, math.prod(dimensions))
         overlap.note_launch("triton", stream, run)
         grid.execute(program, arguments, run)

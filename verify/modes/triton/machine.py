@@ -77,6 +77,7 @@ class Run:
     phase: int = 0  # grows at every barrier, reduction and scan
     open_loops: int = 0  # while loops under way that are not known to end
     predecessor: Predecessor | None = None  # of a dependent launch
+    has_triggered: bool = False  # and so lets a dependent launch start before it ends
 
     @property
     def partial(self) -> bool:

@@ -7,6 +7,7 @@ from verify.modes.cuda.ptx.instruction import ORDERS, SCOPES, SHARED, Instructio
 
 COUNTS_BYTES = "mbarrier::complete_tx::bytes"
 _REDUCTIONS = {"add": "add", "min": "min", "max": "max", "and": "bit_and", "or": "bit_or", "xor": "bit_xor"}
+_DEPENDENCIES = {"wait": "kv::await_predecessor();", "launch_dependents": "kv::let_dependents_start();"}
 _RANKS = ("1d", "2d", "3d", "4d", "5d")
 
 
@@ -149,6 +150,6 @@ def _elected(op: Instruction) -> str:
 
 TRANSLATORS: dict[str, Callable[[Instruction], str]] = {
     **{"mbarrier": _mbarrier, "wgmma": _warpgroup, "mapa": _mapped, "elect": _elected},
-    "griddepcontrol": lambda op: op.only_from(90) + ("kv::await_predecessor();" if op.has("wait") else ""),
+    "griddepcontrol": lambda op: op.only_from(90) + _DEPENDENCIES[op.modifiers[0]],
     "setmaxnreg": lambda op: op.only_from(90),  # registers are not counted
 }

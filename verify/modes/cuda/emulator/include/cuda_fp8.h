@@ -1,4 +1,4 @@
-// The two 8-bit floats, alone and in twos and fours.
+// The two 8-bit floats, alone and in twos and fours, and the scales that are a bare exponent.
 #pragma once
 #include <cuda_bf16.h>
 
@@ -82,3 +82,40 @@ KV_INLINE __half_raw __nv_cvt_fp8_to_halfraw(__nv_fp8_storage_t x, __nv_fp8_inte
 KV_INLINE __half2_raw __nv_cvt_fp8x2_to_halfraw2(__nv_fp8x2_storage_t x, __nv_fp8_interpretation_t kind) {
   return {__nv_cvt_fp8_to_halfraw(x, kind).x, __nv_cvt_fp8_to_halfraw(x >> 8, kind).x};
 }
+
+KV_INLINE __nv_fp8_storage_t __nv_cvt_double_to_e8m0(double x, __nv_saturation_t how, cudaRoundMode rounding) {
+  if (x != x) return 0xff;
+  int exponent;
+  const double fraction = __builtin_frexp(__builtin_fmin(__builtin_fmax(__builtin_fabs(x), 0x1p-127), 0x1p128), &exponent);
+  const int code = exponent + 126 + (rounding == cudaRoundPosInf && fraction > 0.5);
+  const bool stays_finite = how == __NV_SATFINITE || (rounding == cudaRoundZero && !__builtin_isinf(x));
+  return code > 0xfe && stays_finite ? 0xfe : code;
+}
+
+KV_INLINE __nv_fp8_storage_t __nv_cvt_float_to_e8m0(float x, __nv_saturation_t how, cudaRoundMode rounding) { return __nv_cvt_double_to_e8m0(x, how, rounding); }
+
+KV_INLINE __nv_fp8_storage_t __nv_cvt_bfloat16raw_to_e8m0(__nv_bfloat16_raw x, __nv_saturation_t how, cudaRoundMode rounding) {
+  return __nv_cvt_double_to_e8m0(__bfloat162float(x), how, rounding);
+}
+
+#define KV_TO_SCALES(one, two, T, T2)                                                                               \
+  KV_INLINE __nv_fp8x2_storage_t __nv_cvt_##two##_to_e8m0x2(T2 x, __nv_saturation_t how, cudaRoundMode rounding) { \
+    return __nv_cvt_##one##_to_e8m0(T{x.x}, how, rounding) | __nv_cvt_##one##_to_e8m0(T{x.y}, how, rounding) << 8;  \
+  }
+KV_TO_SCALES(float, float2, float, float2)
+KV_TO_SCALES(double, double2, double, double2)
+KV_TO_SCALES(bfloat16raw, bfloat162raw, __nv_bfloat16_raw, __nv_bfloat162_raw)
+#undef KV_TO_SCALES
+
+KV_INLINE __nv_bfloat16_raw __nv_cvt_e8m0_to_bf16raw(__nv_fp8_storage_t x) { return {uint16_t(x == 0xff ? 0x7fff : x ? x << 7 : 0x40)}; }
+
+KV_INLINE __nv_bfloat162_raw __nv_cvt_e8m0x2_to_bf162raw(__nv_fp8x2_storage_t x) {
+  return {__nv_cvt_e8m0_to_bf16raw(x).x, __nv_cvt_e8m0_to_bf16raw(x >> 8).x};
+}
+
+struct __nv_fp8_e8m0 {
+  __nv_fp8_storage_t __x;
+  __nv_fp8_e8m0() = default;
+  KV_INLINE explicit __nv_fp8_e8m0(double x) : __x(__nv_cvt_double_to_e8m0(x, __NV_SATFINITE, cudaRoundPosInf)) {}
+  KV_INLINE explicit operator float() const { return __bfloat162float(__nv_cvt_e8m0_to_bf16raw(__x)); }
+};

@@ -1,4 +1,5 @@
-// Programmatic dependent launch. Until a thread has waited, the kernel before this one may still be running.
+// Programmatic dependent launch. Until a thread has waited, the kernel before this one may still be running, if it has
+// a trigger. One with none lets its dependent start only when all its blocks have ended.
 #pragma once
 #include "races.h"
 
@@ -7,15 +8,14 @@ namespace kv::dependent {
 inline bool overlaps;  // the running launch, with the one that these are of:
 inline std::unordered_map<Address, races::Page> earlier_pages;
 inline races::Cell* earlier_cells = zeroed<races::Cell>(races::most_cells);
-inline Launch earlier, latest;
+inline Launch earlier;
 inline races::Access waits[most_threads / 32];  // the first of each warp
 
 inline bool follows_a_flag;  // the launch has looked at a flag of the earlier kernel's, and may keep in step by that
 
 // Before the search for races forgets the last launch.
 inline void begin_launch(bool may_overlap) {
-  earlier = std::exchange(latest, run);
-  if (!(overlaps = may_overlap)) return;
+  if (!(overlaps = may_overlap && earlier.has_triggered)) return;
   follows_a_flag = false;
   earlier_pages.swap(races::pages);
   std::swap(earlier_cells, races::all_cells);
@@ -51,6 +51,8 @@ KV_COLD inline void check(Address address, size_t bytes, races::Kind kind, Addre
 }
 
 }  // namespace kv::dependent
+
+void kv::let_dependents_start() { run.has_triggered = true; }
 
 void kv::await_predecessor() {
   if (!dependent::overlaps || dependent::has_waited(current->number / 32)) return;

@@ -179,6 +179,7 @@ void launch(const Config& config, void (*thread)(void*), void* frame, size_t fra
     run_grid();
   }
   traces::end_launch();
+  dependent::earlier = run;
   session.finish();
 }
 

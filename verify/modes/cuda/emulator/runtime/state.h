@@ -79,6 +79,7 @@ struct Launch {
   uint64_t spent;        // see `cost`
   uint64_t next_review;  // the value of `spent` at which a long block is looked at again
   bool progressed;       // since the last review, a thread ended or reached new memory
+  bool has_triggered;    // its dependent launch
   bool blocks_remain, stopped, partial;
 };
 

@@ -22,6 +22,7 @@
 #define __maxnreg__(...)
 #define __forceinline__ inline
 #define __align__(n) __attribute__((aligned(n)))
+#define __CUDA_ALIGN__(n) __align__(n)
 #define __builtin_assume(...) ((void)0)
 
 // Inlined even with no optimisation, so that a finding names the caller's line.

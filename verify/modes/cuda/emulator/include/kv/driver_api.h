@@ -6,7 +6,11 @@
 typedef uint32_t cuuint32_t;
 typedef uint64_t cuuint64_t;
 typedef cudaStream_t CUstream;
-typedef enum cudaError_enum { CUDA_SUCCESS, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED = 801 } CUresult;
+typedef enum cudaError_enum { CUDA_SUCCESS, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED = 801, CUDA_ERROR_UNKNOWN = 999 } CUresult;
+typedef struct CUlaunchAttribute_st {
+  int id;
+  alignas(8) char value[64];
+} CUlaunchAttribute;  // CUTLASS's headers hold some; nothing here takes one
 
 typedef struct alignas(64) CUtensorMap_st {
   cuuint64_t opaque[16];
@@ -49,6 +53,13 @@ inline CUresult cuTensorMapEncodeTiled(CUtensorMap* to, CUtensorMapDataType type
   return CUDA_SUCCESS;
 }
 typedef decltype(&cuTensorMapEncodeTiled) PFN_cuTensorMapEncodeTiled, PFN_cuTensorMapEncodeTiled_v12000;
+
+inline CUresult cuTensorMapEncodeIm2col(CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*, const cuuint64_t*, const cuuint64_t*, const int*, const int*,
+                                        cuuint32_t, cuuint32_t, const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion,
+                                        CUtensorMapFloatOOBfill) {
+  return kv::lacks("a tensor map in im2col mode"), CUDA_ERROR_NOT_SUPPORTED;
+}
+typedef decltype(&cuTensorMapEncodeIm2col) PFN_cuTensorMapEncodeIm2col, PFN_cuTensorMapEncodeIm2col_v12000;
 
 inline CUresult cuInit(unsigned flags) { return flags ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS; }
 inline CUresult cuGetErrorString(CUresult result, const char** words) { return *words = cudaGetErrorString(cudaError_t(result)), CUDA_SUCCESS; }

@@ -1,6 +1,8 @@
 // The function objects and traits of libcu++ that CUB's callers use.
 #pragma once
 #include <array>
+#include <cassert>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <limits>

@@ -46,6 +46,7 @@ void cluster_wait();
 void grid_barrier();
 void named_barrier(unsigned name, unsigned threads, bool waits);  // zero threads: all
 void await_predecessor();
+void let_dependents_start();
 
 void mbarrier_init(void* barrier, unsigned arrivals);
 void mbarrier_invalidate(void* barrier);

@@ -30,9 +30,8 @@ struct cudaLaunchConfig_t {
   unsigned numAttrs;
 };
 
-// A dependent launch counts as started at once, so the trigger changes nothing.
 KV_INLINE void cudaGridDependencySynchronize() { kv::await_predecessor(); }
-KV_INLINE void cudaTriggerProgrammaticLaunchCompletion() {}
+KV_INLINE void cudaTriggerProgrammaticLaunchCompletion() { kv::let_dependents_start(); }
 
 namespace kv {
 

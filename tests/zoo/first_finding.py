@@ -10,9 +10,9 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 
 from score import kind_of, target
+from test_zoo import pairs
 
 from verify.api import with_defaults
 from verify.engine import examine
@@ -46,7 +46,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--patience", type=float, default=10, help="seconds, after which a kernel counts as slowest")
     options = parser.parse_args()
-    paths, times = sorted(Path(__file__).resolve().parent.glob("*/[a-z]*.py")), []
+    paths, times = pairs(), []
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         for path, seconds in zip(paths, pool.map(partial(seconds_to_a_finding, options.patience), paths), strict=True):
             times.append(seconds)

@@ -11,7 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 from rivals import RIVALS, complains
-from test_zoo import is_reported, out_of_reach
+from test_zoo import is_reported, out_of_reach, pairs
 
 from verify.api import with_defaults
 from verify.engine import examine
@@ -85,7 +85,7 @@ def main():
     parser.add_argument("--no-rivals", action="store_true")
     parser.add_argument("--results", type=Path, help="gets a line of JSON for each result; a run resumes from it")
     options = parser.parse_args()
-    paths = sorted(Path(__file__).resolve().parent.glob(f"{options.backend}/[a-z]*.py"))
+    paths = pairs(options.backend)
     stored = options.results.read_text().splitlines() if options.results and options.results.exists() else []
     rows = [row for row in map(json.loads, stored) if row["tool"] == "kernel-verify"]
     finished = {(row["kind"], row["form"], row["seed"]) for row in rows}

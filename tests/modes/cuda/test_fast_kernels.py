@@ -140,10 +140,10 @@ torch::Tensor product(torch::Tensor a, torch::Tensor b, int64_t variant) {
   auto c = torch::ones({batches, m, n}, a.options());
   const float alpha = 2, beta = 3;
   cublasHandle_t handle = at::cuda::getCurrentCUDABlasHandle();
-  if (variant == 0) {
+  if (variant == 0 || variant == 5) {
     TORCH_CHECK(!cublasGemmStridedBatchedEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, n, m, k, &alpha, b.data_ptr(), CUDA_R_16F,
         k, n * k, a.data_ptr(), CUDA_R_16F, k, m * k, &beta, c.data_ptr(), CUDA_R_16F, n, m * n, batches,
-        CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+        variant ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT), "cuBLAS refused");
     return c;
   }
   float *left = a.data_ptr<float>(), *right = b.data_ptr<float>(), *out = c.data_ptr<float>();
@@ -170,6 +170,12 @@ def by_cublas():
 def test_cublas(by_cublas, device, variant, batches, dtype):
     a, b = (whole(batches * rows * 7, device).view(batches, rows, 7) for rows in (3, 5))
     assert by_cublas(a.to(dtype), b.to(dtype), variant).tolist() == (2 * a @ b.mT + 3).tolist()
+
+
+@emulated
+def test_cublas_takes_only_some_types_together(by_cublas):
+    with pytest.raises(RuntimeError, match="cuBLAS refused"):
+        by_cublas(torch.ones(1, 3, 7).half(), torch.ones(1, 5, 7).half(), 5)
 
 
 @emulated

@@ -13,6 +13,7 @@ from verify.modes.triton.memory import address
 from verify.modes.triton.ordering import Ordering, TooManyAtomics
 
 _COST = 8e-7  # nominal seconds for each contested access
+_SELECTIONS = {1, 2, 6, 7, 8, 9}  # the atomics and, or, max and min
 _VERBS = ("reads", "writes", "atomically updates", "reads")
 
 
@@ -32,6 +33,13 @@ def _race(run: Run, first: str, a: Touch, second: str, b: Touch, reason: str) ->
     return Failure(Symptom.WRITE_WRITE_RACE if both_write else Symptom.READ_WRITE_RACE, message, writer.op.where)
 
 
+def _is_a_first_guess(a: Op, b: Op, ops: list[Op]) -> bool:
+    """A load that only spares a maximum, or starts a loop of compare-and-swap, comes before that atomic in the code."""
+    load, atomic = (a, b) if a.name in flow.READS else (b, a)
+    selects = atomic.name == "tt.atomic_cas" or atomic.integer("atomic_rmw_op") in _SELECTIONS
+    return load.name in flow.READS and selects and ops.index(load) < ops.index(atomic)
+
+
 def _between_programs(run: Run, accesses: Accesses, ordering: Ordering) -> Failure | None:
     program = accesses.program
     if not ((np.diff(program) != 0) & (np.diff(accesses.cell) == 0)).any():
@@ -42,6 +50,8 @@ def _between_programs(run: Run, accesses: Accesses, ordering: Ordering) -> Failu
     _, distinct = np.unique(visit[first] * visit.size + visit[second], return_index=True)
     columns = (column[side[distinct]].tolist() for side in (first, second) for column in (accesses.time, program))
     for early, p, late, q in zip(*columns, strict=True):
+        if _is_a_first_guess(run.touches[early].op, run.touches[late].op, ordering.ops):
+            continue
         if reason := ordering.unordered(early, p, late, q):
             return _race(run, _program(run, p), run.touches[early], _program(run, q), run.touches[late], reason)
     return None

@@ -140,8 +140,8 @@ def _name(op: Op) -> str:
 
 
 def _conflict(op: Op, view: View, earlier: Event, earlier_writes: bool) -> Failure:
-    if not earlier_writes:
-        symptom = Symptom.BUFFER_IN_USE
+    if not earlier_writes:  # a read of what was never written came too early, and not too late
+        symptom = Symptom.BUFFER_IN_USE if view.of(view.buffer.writes).any() else Symptom.COPY_NOT_LANDED
     else:
         symptom = Symptom.RACE_ON_SHARED_MEMORY if isinstance(earlier.source, Partition) else Symptom.COPY_NOT_LANDED
     message = (

@@ -68,9 +68,8 @@ def _atomic(op: Instruction) -> str:
     result = "value" if name == "exch" else arithmetic.formula(plain, ["old", "value", "other"][: 1 + len(values)])
     how = f"kv::Atomic::{_ATOMICS[name]}, {_scope(op)}, {int(not is_float(op.type))}, {values[0]}, {values[-1]}"
     update = f"[]({kind} old, {kind} value, {kind} other) {{ return {kind}({result}); }}"
-    return _ordered(
-        op, op.assigned(f"atomic<{kind}>({op.address(address, bool(op.has(*SHARED)))}, {how}, {update})", to)
-    )
+    code = op.assigned(f"atomic<{kind}>({op.address(address, bool(op.has(*SHARED)))}, {how}, {update})", to)
+    return _ordered(op, code + ("kv::withhold_acquire();" if op.has("relaxed", "release") else ""))
 
 
 def _address_cast(op: Instruction) -> str:

@@ -112,6 +112,8 @@ int barrier(int vote, int line) {
 
 void fence(Scope scope) { ordering::fence(scope); }
 
+void withhold_acquire() { ordering::withhold_acquire(); }
+
 void trap() { fail("crash", "trap", who() + " hit a trap", KV_CALLER); }
 
 void require_card(int arch, const char* instruction) {

@@ -16,6 +16,7 @@ struct Cell {
   uint32_t write, reads[3];  // numbers of operations
 };
 
+constexpr const char *not_landed = "access before a copy has landed", *in_use = "buffer refilled while in use";
 constexpr size_t cell_bytes = 16;
 inline Cell* const cells = zeroed<Cell>(shared::slot_bytes * shared::slot_count / cell_bytes);
 inline std::vector<Operation> operations;  // of the running blocks
@@ -48,16 +49,15 @@ KV_COLD inline void report(const char* kind, const char* how, Address home, cons
   if (is_new(kind, site)) note("races", kind, who() + " " + how + " " + bounds::place(home) + reason, site, other_site);
 }
 
-KV_COLD inline void report_under_way(const char* how, Address home, uint32_t number, bool is_write, Address site) {
+KV_COLD inline void report_under_way(const char* kind, const char* how, Address home, uint32_t number, const char* verb, Address site) {
   const Operation& other = operations[number - first_number];
-  if (is_write) report("access before a copy has landed", how, home, text(" with no wait for the %s that fills it", other.name), site, other.site);
-  else report("buffer refilled while in use", how, home, text(" with no wait for the %s that reads it", other.name), site, other.site);
+  report(kind, how, home, text(" with no wait for the %s that %s it", other.name, verb), site, other.site);
 }
 
-KV_HOT void check(const Cell& cell, Address home, bool writes, const char* how, Address site) {
-  if (is_under_way(cell.write)) report_under_way(how, home, cell.write, true, site);
+KV_HOT void check(const Cell& cell, Address home, bool writes, const char* how, Address site, const char* against_reads = in_use) {
+  if (is_under_way(cell.write)) report_under_way(not_landed, how, home, cell.write, "fills", site);
   for (uint32_t read : cell.reads)
-    if (writes && is_under_way(read)) report_under_way(how, home, read, false, site);
+    if (writes && is_under_way(read)) report_under_way(against_reads, how, home, read, "reads", site);
 }
 
 // Before an ordinary access. Returns whether a copy has written there.
@@ -110,12 +110,16 @@ inline void write(Address home, uint32_t number) {
   const Address site = operations[number - first_number].site;
   const char* const how = "starts a copy to";
   Cell& cell = cell_at(home);
-  check(cell, home, true, how, site);
+  // Whoever was there before anything was written came too early, and not too late.
+  bool is_first = cell.write < first_number;
+  each_ordinary(home, [&](const races::Cell& ordinary) { is_first &= ordinary.write.when < ordering::block_started; });
+  const char* const kind = is_first ? not_landed : in_use;
+  check(cell, home, true, how, site, kind);
   copies::check(home, cell_bytes, true, site);
   each_ordinary(home, [&](races::Cell& ordinary) {
     for (races::Access other : {ordinary.write, ordinary.reads[0], ordinary.reads[1]})
       if (is_unordered(other))
-        report("buffer refilled while in use", how, home, ", which " + thread_name(threads[other.thread]) + (other.kind == races::read ? " reads" : " writes") +
+        report(kind, how, home, ", which " + thread_name(threads[other.thread]) + (other.kind == races::read ? " reads" : " writes") +
                " with no barrier between them", site, other.place());
     ordinary = {};
   });

@@ -73,9 +73,16 @@ inline void sync_lanes(Thread* warp, unsigned lanes) {
 inline void fence(Scope widest) {
   ++tick;
   for (int scope = 0; scope <= int(widest); ++scope) last_fence[scope] = current->fenced[scope] = tick;
+  for (int scope : {in_block, in_device}) current->acquired[scope] = std::max(current->acquired[scope], current->withheld[scope]);
+}
+
+inline void withhold_acquire() {
+  std::copy_n(current->acquired, 2, current->withheld);
+  std::copy_n(current->acquired_before, 2, current->acquired);
 }
 
 inline void acquire(Scope widest) {
+  std::copy_n(current->acquired, 2, current->acquired_before);
   ++tick;
   for (int scope = 0; scope <= int(widest); ++scope) blocks.back().last_atomic[scope] = current->acquired[scope] = tick;
   if (clocks::in_use) clocks::pass_through_atomic();

@@ -43,6 +43,7 @@ struct Thread {
   unsigned products; // of matrices, in this block
   uint32_t synced;   // the tick of its last warp operation
   uint32_t fenced[2], acquired[2];  // for each Scope, those of its last fence, and atomic or volatile access
+  uint32_t acquired_before[2], withheld[2];  // `acquired` before its last atomic, and after one that does not acquire
   unsigned meetings;        // of its whole warp; see `meet_whole_warp`
   Awaited* awaited;         // while it is parked
   bool may_time_out, has_accumulators;

@@ -198,6 +198,7 @@ void warpgroup_fence() { accumulators::fence(); }
 void warpgroup_commit() { accumulators::own().groups.push_back(accumulators::own().issued); }
 
 void warpgroup_wait(unsigned groups_left) {
+  meet(~0u, 0, KV_CALLER);
   accumulators::OfThread& state = accumulators::own();
   if (state.groups.size() <= groups_left) return;
   state.done = state.groups.end()[-1 - int(groups_left)];

@@ -77,6 +77,7 @@ int64_t reduce(unsigned mask, int64_t value, Reduction how);
 void fence(Scope scope);
 void before_atomic(const volatile void* address, size_t bytes, Atomic kind, Scope scope);
 void after_atomic(bool changed);
+void withhold_acquire();  // after an atomic that says it does not acquire: only a fence then does
 void require_card(int arch, const char* instruction);
 bool condition(bool holds), loop_goes_on(bool holds);
 void loop_steps();

@@ -29,7 +29,7 @@ class Operations {
     if (order >= std::memory_order_release) fence(scope_of(scope));
     before_atomic(place, sizeof(T), kind, scope_of(scope));
     const T old = update<T>(place, value, other, !std::is_floating_point_v<T>, next);
-    if (order != std::memory_order_relaxed && order != std::memory_order_release) fence(scope_of(scope));
+    order == std::memory_order_relaxed || order == std::memory_order_release ? withhold_acquire() : fence(scope_of(scope));
     return old;
   }
 

@@ -50,7 +50,8 @@ def locate(run: Run, op: Op, pointers: Array, size: int) -> Iterator[tuple[int, 
     region = run.memory.region(number := origin(low))
     aligned = not int(np.bitwise_or.reduce(pointers)) & (size - 1)
     if aligned and region.plainly_holds(low, high + size) and not region.start & (size - 1):
-        yield number, (pointers - region.start) >> shift, _ALL
+        indices = pointers - region.start
+        yield number, np.right_shift(indices, shift, out=indices), _ALL
         return
     origins = origin(pointers)
     for number in [origin(low)] if origin(low) == origin(high) else np.unique(origins).tolist():

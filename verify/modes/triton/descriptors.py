@@ -68,7 +68,8 @@ def _block(frame: Frame, op: Op, offsets: list[Array]) -> tuple[Array, Array, Ty
     for axis, (offset, length) in enumerate(zip(offsets, described.shape, strict=True)):
         index = offset.reshape(column) + np.arange(length).reshape(-1, *[1] * (rank - axis - 1))
         pointers = pointers + index * descriptor[:, 2 + rank + axis].reshape(column) * size
-        mask = mask & (index >= 0) & (index < extents[axis].reshape(column))
+        if not (inside := (index >= 0) & (index < extents[axis].reshape(column))).all():
+            mask = mask & inside
     return pointers, mask, Type(described.pointee, described.shape)
 
 

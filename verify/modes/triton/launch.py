@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -108,10 +109,13 @@ def _run(call: Call, program: Program, binary: Binary, dimensions: tuple[int, in
         arguments = [_scalar(value, kind.element) for value, kind in zip(flat, program.parameters, strict=True)]
         run = Run(dimensions, memory, watcher, binary, sanitize, budget, _LAUNCH_COST)
         earlier = overlap.predecessor("triton", stream) if call.options.get("launch_pdl") else None
-        if isinstance(earlier, Run) and earlier.has_triggered:
+        if isinstance(earlier, Run):
             run.predecessor = Predecessor(earlier, math.prod(dimensions))
-        overlap.note_launch("triton", stream, run)
         grid.execute(program, arguments, run)
+        if run.has_triggered:
+            overlap.note_launch("triton", stream, replace(run, observation=None, predecessor=None))
+        else:
+            overlap.interrupt()
 
 
 class EmulatedKernel:

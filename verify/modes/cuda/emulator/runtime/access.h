@@ -30,9 +30,8 @@ KV_COLD inline void review_long_block() {
 
 KV_HOT bool is_private(Address address) { return stacks.hold(address) || address - Address(run.frame) < run.frame_bytes; }
 
-// The static reference that rewrite.py makes of a shared variable, or the flag that says whether it is set.
+// Within the kernel's library: the static reference that rewrite.py makes of a shared variable, or the flag that says whether it is set.
 KV_HOT bool is_bookkeeping(Address address, size_t bytes, bool writes) {
-  if (address - run.image >= run.image_bytes) return false;
   return writes ? shared::placing : bytes == 1 || (bytes == 8 && shared::holds(*reinterpret_cast<Address*>(address)));
 }
 
@@ -59,9 +58,9 @@ KV_COLD void sanitize(Address address, size_t bytes, bool writes, Address site) 
   if (writes && !races::suspects.empty()) races::settle();
   races::Page& page = races::page_of(address);
   if (!page.legal.holds(address, bytes) && !(page.legal = bounds::check(address, bytes, writes, site)).end) return;
-  if (page.shared && (run.together > 1 || clocks::in_use)) return sanitize_among_agents(address, bytes, kind, writes, site);
+  if (__builtin_expect(page.shared && clocks::in_use, 0)) return sanitize_among_agents(address, bytes, kind, writes, site);
   if (page.shared) copies::check(address, bytes, writes, site);
-  else if (dependent::overlaps && !dependent::has_waited(current->number / 32)) dependent::check(address, bytes, kind, site);
+  else if (__builtin_expect(dependent::overlaps, 0) && !dependent::has_waited(current->number / 32)) dependent::check(address, bytes, kind, site);
   if (writes && unwritten::journaling && !page.shared) unwritten::before_write(address, bytes);
   if (!writes && !page.shared && bytes % 8 == 0)  // a table of pointers leads to memory that the arguments do not
     for (size_t at = 0; at < bytes; at += 8)
@@ -74,9 +73,11 @@ template <races::Kind kind>
 KV_HOT void access(const volatile void* pointer, size_t bytes, bool writes, Address site) {
   const Address address = Address(pointer);
   if (!launching || !current || !watching_accesses) return;
-  if (is_private(address)) return current->has_accumulators ? accumulators::check(address, bytes, writes, site) : void();
-  if (is_bookkeeping(address, bytes, writes)) return;
-  if (writes && address - run.image < run.image_bytes) traces::keep(address, bytes);
+  if (is_private(address)) return __builtin_expect(current->has_accumulators, 0) ? accumulators::check(address, bytes, writes, site) : void();
+  if (address - run.image < run.image_bytes) {
+    if (is_bookkeeping(address, bytes, writes)) return;
+    if (writes) traces::keep(address, bytes);
+  }
   if ((run.spent += cost::access) > run.next_review) review_long_block();
   if (writes && !written.holds(address) && !shared::holds(address)) {
     written = {std::min(written.begin, address), std::max(written.end, address + bytes)};

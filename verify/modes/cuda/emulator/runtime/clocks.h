@@ -33,7 +33,7 @@ inline void begin_block() {
     for (unsigned warp = 0; warp < warp_count; ++warp) of_warps[warp].times.clear(), joined_at[warp] = 0;
     of_atomics.times.clear();
   }
-  in_use = false;
+  in_use = run.together > 1;
   components = warp_count = run.together * run.stride / 32;
 }
 

@@ -124,9 +124,12 @@ KV_COLD inline bool handed_over(uint32_t when, unsigned thread, bool needs_fence
 // By barriers and program order alone.
 KV_HOT bool synchronised(uint32_t when, unsigned thread) {
   if (when < block_started) return false;
-  if (thread == current->number || (when < last_barrier && thread - first_thread < run.stride)) return true;
-  if ((thread ^ current->number) < 32 && when < current->synced && when < threads[thread].synced) return true;
-  return clocks::in_use && when < clocks::own()[thread / 32];
+  if (__builtin_expect(clocks::in_use, 0)) {
+    if (when < clocks::own()[thread / 32]) return true;
+    if (thread - first_thread >= run.stride) return false;
+  }
+  if (when < last_barrier || thread == current->number) return true;
+  return (thread ^ current->number) < 32 && when < current->synced && when < threads[thread].synced;
 }
 
 KV_HOT bool happened_before(uint32_t when, unsigned thread, bool needs_fence) {

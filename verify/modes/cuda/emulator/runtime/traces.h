@@ -15,7 +15,7 @@ constexpr size_t most_words = 1 << 18;
 inline std::vector<Word> words;
 inline uint32_t recent[1024];  // places in `words`, which spare most repeats
 
-inline void keep(Address address, size_t bytes) {
+KV_COLD inline void keep(Address address, size_t bytes) {
   uint32_t& seen = recent[address / 4 % 1024];
   if (!run.settings.budget || bytes > 16 || words.size() == most_words || (seen < words.size() && words[seen].address == address)) return;
   seen = words.size();

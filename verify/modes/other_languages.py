@@ -8,10 +8,11 @@ from typing import Any, NoReturn
 from verify.modes.device import current_mode
 from verify.modes.observation import CannotEmulate, KernelFault, lack
 
-# By the start of a module's name.
+# By package. A user's lone file of the same name is in none.
 _LANGUAGES = {
-    **{"cutlass": "CuTe DSL", "cuda.tile": "cuTile", "cuda": "CUDA Python", "pycuda": "PyCUDA", "warp": "Warp"},
+    **{"cutlass": "CuTe DSL", "cuda.tile": "cuTile", "pycuda": "PyCUDA", "warp": "Warp"},
     **dict.fromkeys(("cupy", "cupy_backends", "cupyx"), "CuPy, but for its RawKernel on torch's tensors,"),
+    **dict.fromkeys(("cuda.bindings", "cuda.core"), "CUDA Python"),
     **dict.fromkeys(("numba.cuda", "numba_cuda"), "numba-cuda"),
     **dict.fromkeys(("tilelang", "tvm"), "this use of TileLang"),
 }
@@ -40,16 +41,16 @@ CHANGES = {
 }
 
 
-def _language_of(module: str) -> str | None:
-    return next((language for start, language in _LANGUAGES.items() if f"{module}.".startswith(f"{start}.")), None)
+def _language_of(package: str) -> str | None:
+    return next((language for start, language in _LANGUAGES.items() if f"{package}.".startswith(f"{start}.")), None)
 
 
 def for_want_of_a_gpu(error: BaseException) -> CannotEmulate | None:
     """What to report instead, if the error came out of such a language or tells of a missing driver."""
     if current_mode() == "gpu" or isinstance(error, CannotEmulate | KernelFault) or not isinstance(error, Exception):
         return None
-    modules = [frame.f_globals.get("__name__") or "" for frame, _ in traceback.walk_tb(error.__traceback__)]
-    language = next(filter(None, map(_language_of, modules)), None)
+    packages = [frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_tb(error.__traceback__)]
+    language = next(filter(None, map(_language_of, packages)), None)
     if not language and not _NO_DRIVER.search(str(error)):
         return None
     words = re.sub(r"\x1b\[[\d;]*m", "", str(error)).strip().partition("\n")[0][:160]

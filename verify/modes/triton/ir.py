@@ -119,13 +119,13 @@ def _type(text: str) -> Type:
     return Type(text)
 
 
-def place_in_source(path: str, number: int) -> str:
+def _place_in_source(path: str, number: int) -> str:
     """As in "my_ops.py:14". Helion marks the Triton that it writes with the user's lines, a run of them at a time."""
     found = None
     for line in reversed(linecache.getlines(path)[:number]):
         if origin := _ORIGIN.match(line):
             found = origin[1]
-        elif found or line.startswith("def "):
+        elif found or line.lstrip().startswith("def "):
             break
     return found or f"{os.path.basename(path)}:{number}"
 
@@ -150,7 +150,7 @@ class _Reader:
     def __init__(self, text: str, library: str) -> None:
         self.lines = (line.strip() for line in text.split("\n") if line and not line.startswith("#"))
         self.locations, self.library = Locations(text), library
-        self.slots = 0
+        self.slots, self.place = 0, functools.cache(_place_in_source)
 
     def value(self, name: str, scope: dict[str, Value]) -> Value:
         if name not in scope:
@@ -197,7 +197,7 @@ class _Reader:
             op.results[-1].type, op.results[-1].maker = _type(kind), op
         if places := self.locations.stack(tail[3] or ""):
             path, number, _ = next((place for place in places if not place[0].startswith(self.library)), places[0])
-            op.where, op.position = place_in_source(path, number), places[0][1:]
+            op.where, op.position = self.place(path, number), places[0][1:]
         return op
 
 

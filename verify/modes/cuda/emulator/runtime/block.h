@@ -245,7 +245,7 @@ inline void prepare_block(unsigned rank, uint64_t number) {
   if (run.settings.sanitize)
     for (Thread* thread = own; thread < own + run.stride; ++thread)
       thread->synced = thread->fenced[0] = thread->fenced[1] = thread->acquired[0] = thread->acquired[1] = thread->withheld[0] = thread->withheld[1] = 0;
-  for (Thread* thread = own; thread < own + run.threads; ++thread) thread->products = thread->meetings = thread->has_accumulators = 0;
+  for (Thread* thread = own; thread < own + run.threads; ++thread) thread->products = thread->has_accumulators = 0;
   block.turn = block.votes = 0;
   block.lanes_descend = block.warp_yields = block.has_ended = false;
   block.first_at_barrier = nullptr;

@@ -23,8 +23,9 @@ inline unsigned meet_named(unsigned mask, uint64_t value, Address site) { return
 
 // All lanes of the warp meet. Returns true for the first of them to go on, which then acts for the warp.
 inline bool meet_whole_warp(Address site) {
+  const unsigned before = own_warp().meetings;
   meet(~0u, 0, site);
-  return current->meetings++ == own_warp().meetings && ++own_warp().meetings;
+  return own_warp().meetings == before && ++own_warp().meetings;
 }
 
 // Until another thread wakes this one.

@@ -158,8 +158,9 @@ void launch(const Config& config, void (*thread)(void*), void* frame, size_t fra
   const Permission permission = ask_permission(config);
   if (permission == skip) return session.finish();
   group_blocks(config);
-  if (run.together * run.stride > most_threads) {
-    problems.push_back({"unsupported", "", text("a cluster of more than %u threads", most_threads), run.site, 0, true});
+  const bool has_slots = shared::variables.size() + run.together * (shared::at_file_scope.size() + 1) < shared::slot_count;
+  if (run.together * run.stride > most_threads || (run.together > 1 && !has_slots)) {
+    problems.push_back({"unsupported", "", has_slots ? text("a cluster of more than %u threads", most_threads) : "so many shared variables", run.site, 0, true});
     return session.finish();
   }
   run.dynamic_bytes = config.shared_bytes;

@@ -44,9 +44,8 @@ struct Thread {
   uint32_t synced;   // the tick of its last warp operation
   uint32_t fenced[2], acquired[2];  // for each Scope, those of its last fence, and atomic or volatile access
   uint32_t acquired_before[2], withheld[2];  // `acquired` before its last atomic, and after one that does not acquire
-  unsigned meetings;  // of its whole warp; see `meet_whole_warp`
   bool may_time_out, has_accumulators;
-  Awaited* awaited;   // while it is parked
+  Awaited* awaited;  // while it is parked
 };
 
 struct Problem {

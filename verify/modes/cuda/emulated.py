@@ -41,7 +41,7 @@ _ALIASES = {
     "cuda_runtime.h": (
         *("cuda.h", "cuda_runtime_api.h", "device_launch_parameters.h", "device_functions.h", "builtin_types.h"),
         *("math_constants.h", "math_functions.h", "vector_types.h", "vector_functions.h", "driver_types.h"),
-        *("device_atomic_functions.h", "cuda_profiler_api.h"),
+        *("device_atomic_functions.h", "cuda_profiler_api.h", "cudaTypedefs.h"),
     ),
     "cuda_pipeline.h": ("cuda_pipeline_primitives.h",),
     "cublas_v2.h": ("cublas_api.h", "library_types.h"),
@@ -49,9 +49,22 @@ _ALIASES = {
         "cuda/functional",
         *(
             f"cuda/std/{name}"
-            for name in ("array", "cstdint", "functional", "limits", "tuple", "type_traits", "utility")
+            for name in (
+                "array",
+                "cassert",
+                "cstddef",
+                "cstdint",
+                "functional",
+                "limits",
+                "tuple",
+                "type_traits",
+                "utility",
+            )
         ),
     ),
+    "kv/libcudacxx/atomic.h": ("cuda/atomic", "cuda/std/atomic"),
+    "kv/libcudacxx/barrier.h": ("cuda/barrier",),
+    "kv/libcudacxx/pipeline.h": ("cuda/pipeline",),
     "kv/cub/all.h": tuple(f"cub/{folder}{name}.cuh" for folder, names in _CUB_PARTS.items() for name in names.split()),
 }
 
@@ -175,17 +188,21 @@ def link_library(
     return warnings
 
 
-def build(source: Path, *, hooked: bool) -> Path:
-    """A library for a .cu file that includes no torch header. Hooks let the emulator see and count accesses."""
-    files = toolchain.with_headers([source], [toolchain.PUBLIC_HEADERS])
+def build(source: Path, *, hooked: bool, more_flags: Sequence[str] = (), is_device_code: bool = False) -> Path:
+    """A library for a .cu file that includes no torch header. Hooks let the emulator see and count accesses.
+
+    With `is_device_code`, its host code is known not to depend on __CUDA_ARCH__, and is read as the device's is.
+    """
+    folders = [Path(flag[2:]) for flag in more_flags if flag.startswith("-I")]
+    files = toolchain.with_headers([source], [toolchain.PUBLIC_HEADERS, *folders])
     # The lanes of a warp are kept in step at volatile accesses, which takes the hooks.
     hooked = hooked or any(re.search(rb"(?<!asm )\bvolatile\b", content) for content in files.values())
     flags = ["-std=c++17", "-w", *device_flags(), *(("-O1", *hook_flags()) if hooked else ("-O2",))]
-    flags.append(f"-DKV_ARCH={emulated_card().arch}0")
+    flags += [f"-DKV_ARCH={emulated_card().arch}0", *more_flags]
 
     def make(folder: Path) -> None:
         headers = [*include_flags(), "-include", "cuda_runtime.h", "-include", "kv/as_nvcc.h"]
-        tests_the_arch = any(map(host_and_device.may_differ, files.values()))
+        tests_the_arch = not is_device_code and any(map(host_and_device.may_differ, files.values()))
         link_library(folder, [Unit(source.resolve(), [*flags, *headers], tests_the_arch)])
 
     library = toolchain.cached(source.name, [*key(), variant(), flags, *files.values()], make) / "library.so"

@@ -50,7 +50,8 @@ def locate(run: Run, op: Op, pointers: Array, size: int) -> Iterator[tuple[int, 
     region = run.memory.region(number := origin(low))
     aligned = not int(np.bitwise_or.reduce(pointers)) & (size - 1)
     if aligned and region.plainly_holds(low, high + size) and not region.start & (size - 1):
-        yield number, (pointers - region.start) >> shift, _ALL
+        indices = pointers - region.start
+        yield number, np.right_shift(indices, shift, out=indices), _ALL
         return
     origins = origin(pointers)
     for number in [origin(low)] if origin(low) == origin(high) else np.unique(origins).tolist():
@@ -81,7 +82,10 @@ def active(frame: Frame, op: Op, pointers: Array, mask: Array | None, kind: Type
     if frame.run.false_hint and kind.shape:
         pointers, mask = hints.vectorised(frame.run, op, full(pointers, kind.shape, programs), mask)
     lanes = Lanes(frame.programs, (programs, *kind.shape), mask)
-    return lanes.pick(pointers), lanes
+    flat = lanes.pick(pointers)
+    if predecessor := frame.run.predecessor:
+        predecessor.check(frame.run, frame.programs, op, flat, formats.stored(kind.element).itemsize)
+    return flat, lanes
 
 
 def is_shared(run: Run, op: Op) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import math
 import os
 import re
@@ -15,15 +16,18 @@ _STRING = r'"(?:[^"\\]|\\.)*"'
 _HEAD = re.compile(r'(?:(%[^=]+) = )?"([\w.]+)"\(([^)]*)\)(?:\[([^\]]*)\])?(.*)')
 _TAIL = re.compile(r"(.*) : \([^()]*\) -> (.*?)(?: loc\((.*)\))?")
 _ATTRIBUTE = re.compile(rf"([\w.]+) = ({_STRING}|dense<[^>]*>|array<[^>]*>|[^,}} ]+)")
+_FLAG = re.compile(r"(?:\{|, )([A-Za-z_]\w*)(?=[,}])")  # an attribute with no value
 _ARGUMENT = re.compile(rf"(%[^:]+): ({_TYPE.pattern})")
+_ORIGIN = re.compile(r"\s*# src\[(.+?:\d+)(?:-\d+)?\]:")
 _PLACE = re.compile(rf"({_STRING}):(\d+):(\d+)|(#loc\d*)")
 
 
 @dataclass(frozen=True)
 class Type:
-    element: str  # "f32", "i1", "ptr" or "descriptor"
+    element: str  # "f32", "i1", "ptr", "descriptor", or "memdesc" for shared memory
     shape: tuple[int, ...] = ()
     pointee: str = ""
+    is_unsigned: bool = False  # only a descriptor tells
 
 
 @dataclass(eq=False)
@@ -103,13 +107,27 @@ def _unquote(string: str) -> str:
 def _type(text: str) -> Type:
     if match := re.fullmatch(r"!tt\.tensordesc<(.*)>", text):
         block = _type(match[1] if match[1].startswith("tensor") else f"tensor<{match[1]}>")
-        return Type("descriptor", block.shape, re.sub("^[su]i", "i", block.element))
+        return Type("descriptor", block.shape, re.sub("^[su]i", "i", block.element), block.element[0] == "u")
+    if match := re.fullmatch(r"!ttg\.memdesc<(.*)>", text):
+        block = _type(f"tensor<{match[1]}>")
+        return Type("memdesc", block.shape, block.element)
     if match := re.fullmatch(r"tensor<((?:\d+x)*)(.*)>", text):
         inner = _type(match[2])
         return Type(inner.element, tuple(map(int, match[1].split("x")[:-1])), inner.pointee)
     if match := re.fullmatch(r"!tt\.ptr<(\w+).*>", text):
         return Type("ptr", (), match[1])
     return Type(text)
+
+
+def _place_in_source(path: str, number: int) -> str:
+    """As in "my_ops.py:14". Helion marks the Triton that it writes with the user's lines, a run of them at a time."""
+    found = None
+    for line in reversed(linecache.getlines(path)[:number]):
+        if origin := _ORIGIN.match(line):
+            found = origin[1]
+        elif found or line.lstrip().startswith("def "):
+            break
+    return found or f"{os.path.basename(path)}:{number}"
 
 
 class Locations:
@@ -132,7 +150,7 @@ class _Reader:
     def __init__(self, text: str, library: str) -> None:
         self.lines = (line.strip() for line in text.split("\n") if line and not line.startswith("#"))
         self.locations, self.library = Locations(text), library
-        self.slots = 0
+        self.slots, self.place = 0, functools.cache(_place_in_source)
 
     def value(self, name: str, scope: dict[str, Value]) -> Value:
         if name not in scope:
@@ -169,7 +187,7 @@ class _Reader:
             op.regions.append(blocks)
         if not (tail := _TAIL.fullmatch(rest + line if op.regions else rest)):
             raise ValueError(f"unreadable IR: {line}")
-        op.attributes = dict(_ATTRIBUTE.findall(tail[1]))
+        op.attributes = dict.fromkeys(_FLAG.findall(tail[1]), "") | dict(_ATTRIBUTE.findall(tail[1]))
         names = []
         for group in results.replace(",", " ").split():
             stem, _, count = group.partition(":")
@@ -179,13 +197,20 @@ class _Reader:
             op.results[-1].type, op.results[-1].maker = _type(kind), op
         if places := self.locations.stack(tail[3] or ""):
             path, number, _ = next((place for place in places if not place[0].startswith(self.library)), places[0])
-            op.where, op.position = f"{os.path.basename(path)}:{number}", places[0][1:]
+            op.where, op.position = self.place(path, number), places[0][1:]
         return op
+
+
+def _without_layouts(text: str) -> str:
+    """Gluon's types say which thread or bank holds each element, which changes no value."""
+    while (shorter := re.sub(r"#tt\w+\.\w+<\{[^<>]*\}>", "#layout", text)) != text:
+        text = shorter
+    return re.sub(r"(?:, #(?!loc)[\w.]+)+(?:, mutable)?(?:, [\dx]+)?>", ">", text)
 
 
 def parse(text: str, library: str) -> Module:
     """Read a module. Source lines under the folder `library` are passed over in favour of their callers."""
-    reader = _Reader(text, library)
+    reader = _Reader(_without_layouts(text) if "#ttg." in text else text, library)
     (block,) = reader.op(next(reader.lines), []).regions[0]
     functions = {op.text("sym_name"): op for op in block.ops if op.name == "tt.func" and op.regions[0][0].ops}
     entry = next(op for op in functions.values() if op.attributes.get("sym_visibility", '"public"') == '"public"')

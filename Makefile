@@ -10,7 +10,7 @@ check: $(VENV)/.installed
 
 # The search, the inputs, the oracle and the reports, with few kernels to compile.
 QUICK := tests/search tests/report tests/inputs tests/stored tests/test_cache.py \
-	$(addprefix tests/oracle/test_,$(addsuffix .py,masking rough codes picks products tightness))
+	$(addprefix tests/oracle/test_,$(addsuffix .py,masking resolution codes picks products tightness))
 
 quick: $(VENV)/.installed
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(QUICK) $(ARGS)

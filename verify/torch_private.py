@@ -232,6 +232,10 @@ def arguments_by_name(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return _defaults(op) | dict(zip(parameter_names(op), args, strict=False)) | kwargs
 
 
+def returns_a_tensor(op: Op) -> bool:
+    return [str(each.type) for each in op._schema.returns] == ["Tensor"]
+
+
 def is_functional_pair(op: Op) -> bool:
     """Whether it returns two tensors and writes to none."""
     return len(op._schema.returns) == 2 and not op._schema.is_mutable

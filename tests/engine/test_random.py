@@ -155,7 +155,9 @@ def test_other_draws_are_held_to_the_support_and_the_distribution(name):
 def test_other_draws_pass_with_ties_and_single_elements(name):
     reference, right, _ = OTHER_RANDOMNESS[name]
     sizes = {"m": verify.sizes(max=300), "n": verify.sizes(min=2 if name == "top-k" else 1, max=300)}
-    verify.assert_matches(right, reference, verify.tensor("m n", low=-9, high=9), sizes=sizes, dtypes=["float32"], examples=70)
+    verify.assert_matches(
+        right, reference, verify.tensor("m n", low=-9, high=9), sizes=sizes, dtypes=["float32"], examples=70
+    )
 
 
 def test_a_kernel_that_matches_under_one_seed_is_judged_as_any_other():

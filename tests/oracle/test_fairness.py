@@ -41,7 +41,9 @@ def test_but_not_out_of_those_that_do():
             verify.assert_close(wrong, by_fft, u, taps)
 
 
-@pytest.mark.parametrize("reference", [F.relu, lambda x: x.clamp(0, 1), lambda x: x.tanh() ** 2, lambda x: x.amin()[None]])
+@pytest.mark.parametrize(
+    "reference", [F.relu, lambda x: x.clamp(0, 1), lambda x: x.tanh() ** 2, lambda x: x.amin()[None]]
+)
 def test_a_nan_that_a_function_saturates_on_must_show(reference):
     x = torch.tensor([math.nan, 0.5])
     for stand_in in (-1e4, 0.0, 1e4):

@@ -37,7 +37,12 @@ REFERENCES = {
     "layer norm": (lambda x, w: F.layer_norm(x, w.shape, w), (60, 70), (70,)),
     "batch norm": (lambda x: F.batch_norm(x * 2, None, None, training=True), (24, 5, 6, 6)),
     "group norm": (lambda x: F.group_norm(x.sigmoid(), 2), (24, 4, 6, 6)),
-    "images": (lambda x, w, b: F.max_pool2d(F.conv2d(x, w, b, padding=1), 2).amin(1), (30, 2, 8, 8), (3, 2, 3, 3), (3,)),
+    "images": (
+        lambda x, w, b: F.max_pool2d(F.conv2d(x, w, b, padding=1), 2).amin(1),
+        (30, 2, 8, 8),
+        (3, 2, 3, 3),
+        (3,),
+    ),
     "attention": (
         lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True, enable_gqa=True),
         *((2, 4, 30, 8), (2, 2, 30, 8), (2, 2, 30, 8)),
@@ -53,7 +58,9 @@ def results(reference, inputs, convert):
     out = reference(*leaves)
     upstream = convert(torch.linspace(-1, 2, out.numel()).view(out.shape))
     gradients = torch.autograd.grad(out, leaves, upstream.to(out.dtype))
-    return {Output(Role.RETURNED, "out"): out.detach()} | {Output(Role.GRADIENT, str(n)): x for n, x in enumerate(gradients)}
+    return {Output(Role.RETURNED, "out"): out.detach()} | {
+        Output(Role.GRADIENT, str(n)): x for n, x in enumerate(gradients)
+    }
 
 
 @pytest.mark.parametrize("name", REFERENCES)

@@ -133,7 +133,10 @@ BLOCKS = {
     ),
     "int4": Block(
         (lambda x, codes, scales: x @ ((codes.to(x.dtype) - 8) * scales),),
-        lambda rows, width, other: (torch.randint(16, (width, other), dtype=torch.uint8), torch.rand(other) / width**0.5 / 2),
+        lambda rows, width, other: (
+            torch.randint(16, (width, other), dtype=torch.uint8),
+            torch.rand(other) / width**0.5 / 2,
+        ),
         (_folded,),
         {"a wrong zero point": lambda *args: _folded(*args, zero=7.5)},
     ),
@@ -159,7 +162,9 @@ BLOCKS = {
         (F.gelu, _wide(lambda x: x * (1 + torch.erf(x * 0.5**0.5)) / 2)),
         faults={"tanh for erf": lambda unit, x: F.gelu(x, approximate="tanh")},
     ),
-    "silu": Block((F.silu, lambda x: x * x.sigmoid()), variants=(lambda unit, x: x / (1 + (x * -math.log2(math.e)).exp2()),)),
+    "silu": Block(
+        (F.silu, lambda x: x * x.sigmoid()), variants=(lambda unit, x: x / (1 + (x * -math.log2(math.e)).exp2()),)
+    ),
     "tanh": Block((torch.tanh,), variants=(lambda unit, x: 2 * (2 * x).sigmoid() - 1,)),
     "relu": Block((F.relu, lambda x: x.where(x > 0, 0)), faults={"a leak": lambda unit, x: F.leaky_relu(x, 0.05)}),
     "gate": Block(
@@ -179,7 +184,9 @@ BLOCKS = {
     ),
     "attention": Block(
         (
-            lambda q, k, v: F.scaled_dot_product_attention(q[None, None], k[None, None], v[None, None], is_causal=True)[0, 0],
+            lambda q, k, v: F.scaled_dot_product_attention(q[None, None], k[None, None], v[None, None], is_causal=True)[
+                0, 0
+            ],
             _attention(lambda x: x.softmax(1)),
             _wide(_attention(_exp_over_sum)),
         ),
@@ -197,7 +204,10 @@ BLOCKS = {
     ),
     "linear attention": Block(
         (_wide(_memory_by_steps), lambda q, k, v: (q @ k.T).tril() @ v),
-        lambda rows, width, other: (_normal(rows, width, size=width**-0.5), _normal(rows, min(other, 32), size=rows**-0.5)),
+        lambda rows, width, other: (
+            _normal(rows, width, size=width**-0.5),
+            _normal(rows, min(other, 32), size=rows**-0.5),
+        ),
         (_memory_in_chunks,),
         {"no diagonal": lambda *args: _memory_in_chunks(*args, diagonal=-1)},
         most_rows=32,

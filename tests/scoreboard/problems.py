@@ -93,7 +93,9 @@ class Problem:
         plain = [BLOCKS[each].spellings[0] for each in self.names]
         for functions, its_unit in ((blocks, unit), (plain, Unit())):
             is_own = name in block.faults
-            functions[place] = _on(its_unit, block.faults[name]) if is_own else _then(functions[place], AFTERWARDS[name])
+            functions[place] = (
+                _on(its_unit, block.faults[name]) if is_own else _then(functions[place], AFTERWARDS[name])
+            )
         return name, self.chained(blocks, upcasts=True), self.chained(plain, upcasts=True)
 
 

@@ -100,8 +100,8 @@ def _is_distributed_alike(trial: Trial, outputs: list[Output]) -> Iterator[Failu
         return [_some(_kernel(trial, next(turns)), outputs) for _ in range(count)]
 
     def statistics(output: Output, ours: list[Results]) -> Statistics:
-        sides = ([each[output] for each in side] for side in (pilots, ours))
-        return Statistics(*sides, share, _scores_for(trial, firsts[output]))  # type: ignore[call-arg]
+        wanted, drawn = ([each[output] for each in side] for side in (pilots, ours))
+        return Statistics(wanted, drawn, share, _scores_for(trial, firsts[output]))
 
     pilots, theirs, first = of_the_reference(PILOTS), of_the_reference(PILOTS), _some(firsts, outputs)
     glances = {output: statistics(output, pilots) for output in outputs}

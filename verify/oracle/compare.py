@@ -14,8 +14,8 @@ from verify.model.symptoms import Symptom
 from verify.oracle.comparers.leaning import Lean
 from verify.oracle.envelope import Envelope, Piece, Results
 from verify.oracle.formats import comparable_form
-from verify.oracle.stand_ins import SURELY_INFINITE, with_stand_ins
 from verify.oracle.quiet import judging
+from verify.oracle.stand_ins import SURELY_INFINITE, with_stand_ins
 
 MaybeResults = Mapping[Output, torch.Tensor | None]  # a gradient can be None
 
@@ -25,6 +25,7 @@ _MARGINAL = 16  # tolerances
 # or that a stretch has in common. A near tie can move that many elements of a small result, in half of the witnesses.
 _SURE, _SURE_IF_LARGE, _LARGE = ((24, 8), (48, 3)), ((8, 8), (16, 3), (32, 1.5)), 2**12
 _LEAN_FROM = 8  # witnesses
+_DEAR_SECONDS, _SURE_OF_A_DEAR_LEAN = 0.1, 2  # only stated inputs make a witness so dear, and their values are everyday
 # The same for one element, where a failure will be confirmed.
 _HASTY = ((2, 1e30), (4, 64), (6, 4), (10, 2), (16, 1.5), (28, 1.2))
 _MAP_SIZE = (24, 48)
@@ -138,7 +139,8 @@ def _is_hopeless(piece: Piece, ratios: torch.Tensor, lean: Lean | None, haste: H
         return any(heard >= least and max(worst, lean.beyond if lean else 0) > ratio for least, ratio in _HASTY)
     is_large = ratios.numel() >= _LARGE
     limit = min((ratio for least, ratio in (_SURE_IF_LARGE if is_large else _SURE) if heard >= least), default=math.inf)
-    if lean and lean.beyond > limit:
+    is_dear = is_large and heard >= _LEAN_FROM and piece.envelope.source.seconds > _DEAR_SECONDS
+    if lean and lean.beyond > (min(limit, _SURE_OF_A_DEAR_LEAN) if is_dear else limit):
         return True
     return int((ratios > limit).sum()) >= max(16, ratios.numel() // 4)
 

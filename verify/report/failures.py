@@ -49,7 +49,8 @@ def mismatch_text(mismatch: Mismatch) -> str:
     margin = f" ± {mismatch.tolerance:.2g}" if mismatch.tolerance and math.isfinite(expected) else ""
     share = f"{mismatch.wrong:,} of {mismatch.total:,} elements {'is' if mismatch.wrong == 1 else 'are'} wrong"
     if mismatch.in_common:
-        share = f"it lies in a stretch that is {percent(abs(mismatch.in_common))} too {'large' if mismatch.in_common > 0 else 'small'} on the whole"
+        way = "large" if mismatch.in_common > 0 else "small"
+        share = f"it lies in a stretch that is {percent(abs(mismatch.in_common))} too {way} on the whole"
     text = f"{_element(mismatch)} is {shown[0]}, should be {shown[1]}{margin}; {share}"
     return f"{name} is None, but should not be zero: {text}" if mismatch.absent else text
 

@@ -84,7 +84,7 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.SANITIZER_NEEDS_A_GPU: "--sanitize needs a GPU; the emulator has checked bounds and races itself",
     Reason.SANITIZER_MISSING: "--sanitize needs compute-sanitizer on the path; it comes with the CUDA toolkit",
     Reason.SANITIZER_UNFINISHED: "compute-sanitizer did not finish: {}",
-    Reason.BLACK_BOX: "torch's ops do not show all that the reference does, so its tolerance is that of any stable code",
+    Reason.BLACK_BOX: "torch's ops do not show all that the reference does, so the tolerance is that of stable code",
     Reason.NO_WORSE_THAN_TORCH: "some results are outside the envelope, but no further than torch's own in this dtype",
     Reason.WEAK_CHECK: "this check is weak: a result of all zeros would pass most cases",
     Reason.RECOMPILES: "{} recompiles for every size, because {} is a constexpr",

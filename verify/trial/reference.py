@@ -48,7 +48,7 @@ class Reference:
         self.draws: torch.Tensor | float | None = None  # stands in for a random reference's uniform numbers
         seed_torch(self._seed)
         before, tape = generator_states(), Tape()
-        with tape.recording():
+        with contextlib.nullcontext() if self.plan.accesses_only else tape.recording():
             outputs, leaves, self.result = self._call(tape.given, grad=True)  # the last for the user's own comparison
         self.is_random = not all(map(torch.equal, before, generator_states()))
         self.differentiable = [output for output, x in outputs.items() if x.requires_grad and x.element_size() > 1]

@@ -12,13 +12,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from verify.modes.device import current_mode, device_name
-from verify.torch_private import Op, OpMode, name_of, tree_leaves, tree_map, version_of
+from verify.torch_private import Op, OpMode, name_of, tree_leaves, tree_map, version_of, written_by
 
 Shapes = Mapping[str, tuple[int, ...]]
 ByName = Callable[[Mapping[str, Any]], Any]  # the reference, given its arguments by name
 SAMPLE = "sample"  # on an example that is only a shape: a small tensor with values like its own
 _CHEAP = 2**16  # up to this many elements, real tensors are probed before meta ones
 _MOST_OPS = 20_000  # a deep network takes a second for each question
+_MOST_REMEMBERED = 4096
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 _AFFORDABLE = 2**24
 MATMULS = frozenset({"mm", "bmm", "addmm", "baddbmm"})  # their last two tensors are the factors
@@ -36,12 +37,39 @@ class _OnMeta(OpMode):
 
     def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.ops += 1
-        is_meta = {leaf.is_meta for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)}
+        leaves = (leaf for arg in args for leaf in (arg if isinstance(arg, list | tuple) else (arg,)))
+        is_meta = {leaf.is_meta for leaf in leaves if isinstance(leaf, torch.Tensor)}
         if len(is_meta) > 1:
             args = tree_map(lambda leaf: leaf.to("meta") if isinstance(leaf, torch.Tensor) else leaf, args)
         if name_of(op) == "convolution" and args[6] and args[0].shape[1] != args[1].shape[0]:
             raise RuntimeError("wrong number of channels")  # which the meta device overlooks in a transposed one
-        return op(*args, **kwargs)
+        if op.is_view or written_by(op, args, kwargs) or is_meta != {True}:
+            return op(*args, **kwargs)
+        return _remembered(op, args, kwargs)
+
+
+def _layout(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_layout, value))
+    return (value.shape, value.stride(), value.dtype) if isinstance(value, torch.Tensor) else (type(value), value)
+
+
+_results: dict[Any, Any] = {}
+
+
+def _remembered(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Torch works most shapes out in Python, and a loop or a deep network asks for the same ones again and again."""
+
+    def like(tensor: Any) -> Any:
+        if not isinstance(tensor, torch.Tensor):
+            return tensor
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
+
+    if (key := (op, _layout(args), _layout(tuple(kwargs.items())))) not in _results:
+        if len(_results) >= _MOST_REMEMBERED:
+            _results.clear()
+        _results[key] = op(*args, **kwargs)
+    return like(result) if isinstance(result := _results[key], torch.Tensor) else tree_map(like, result)
 
 
 class _OneStep(TorchFunctionMode):
@@ -151,7 +179,11 @@ class _Scales(OpMode):
             products = (args[0] if args[6] else result).numel() * math.prod(args[1].shape[1:])
         elif name in MATMULS:
             products = result.numel() * args[-1].shape[-2]
-        sizes = [leaf.numel() for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+        sizes = [
+            leaf.numel()
+            for leaf in ([result] if isinstance(result, torch.Tensor) else tree_leaves(result))
+            if isinstance(leaf, torch.Tensor)
+        ]
         if current_mode() == "cpu":
             sizes.append(products // _PRODUCTS_AN_ELEMENT)
         self.weight = max([self.weight, *sizes])

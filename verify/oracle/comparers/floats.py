@@ -125,4 +125,8 @@ class Floats(Comparer):
         # The planted result is rounded in turn. The very least share may be one that further witnesses would raise.
         needed = torch.lerp(base, tolerance, growth) + error + ulp(size, got.dtype) / 2
         by_element = float((needed / size)[is_seen].kthvalue(1 if self._spread is None else -(-count // 16)).values)
-        return by_element if self.expected.precision.fixed else min(by_element, self._leaning.resolution(got, tolerance, growth))
+        return (
+            by_element
+            if self.expected.precision.fixed
+            else min(by_element, self._leaning.resolution(got, tolerance, growth))
+        )

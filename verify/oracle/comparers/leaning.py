@@ -19,6 +19,7 @@ _MOST_GROWTH = 1.25  # of the tolerance of a typical element, which one witness 
 _OF_A_CONSTANT, _OF_AN_APPROXIMATION = 2.5, 256
 # A tolerance of more roundings than these is what a cancellation has left. Its elements may err alike by a share of it.
 _CANCELS_FROM, _ALIKE = 32, 1 / 6
+_MOST_ALIKE_IN_SUMS = 2**-9  # as the witnesses have what the terms of a sum share
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Leaning:
     def _allowed(self, exact: torch.Tensor, tolerance: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """What any implementation may have, and what the witnesses add to that."""
         of_cancellation = (_medians(tolerance / exact.abs()) - _CANCELS_FROM * self._unit).clamp_(min=0) * _ALIKE
+        if self._expected.is_mixed:
+            of_cancellation.clamp_(max=_MOST_ALIKE_IN_SUMS)
         heard = _medians(torch.stack(self._heard or [exact]) / exact - 1).abs_().nan_to_num_(math.inf, math.inf)
         return of_cancellation + self._base, heard.amax(0) * _MARGIN
 

@@ -1,4 +1,4 @@
-"""Carries steps out in float64. Values that no step has rounded stay in their own dtype until one computes with them."""
+"""Carries steps out in float64. Values that no step has rounded keep their dtype until one computes with them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -79,7 +79,9 @@ class Step:
         self.inputs: list[Value] = []
         replaced((*args, *kwargs.values()) if kwargs else args, Value, self.inputs.append)
         count = len(self.inputs)
-        self._rest = self.args[count:] if list(self.args[:count]) == self.inputs else None  # where the inputs come first
+        self._rest = (
+            self.args[count:] if list(self.args[:count]) == self.inputs else None
+        )  # where the inputs come first
         self.name, self.kind = op.__name__, Kind.MOVE
         if isinstance(op, Op):
             self.name = name_of(op)

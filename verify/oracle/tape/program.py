@@ -1,7 +1,7 @@
 """A tape in the order of its replay, with the part that each step plays."""
 
-import math
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,6 +1,7 @@
 """Writes down each op of a plain run of the reference, forward and backward."""
 
 import contextlib
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +14,7 @@ from verify.oracle.open_results import writes_twice
 from verify.oracle.quiet import without_collecting
 from verify.oracle.tape.graph import Decision, Step, Value, cast, emit, leaf, replaced, results_of
 from verify.oracle.tape.kinds import Kind, holds_floats
-from verify.oracle.tape.storage import Storages
+from verify.oracle.tape.storage import Storages, reshaped
 from verify.torch_private import (
     Op,
     OpMode,
@@ -23,6 +24,7 @@ from verify.torch_private import (
     name_of,
     out_keywords,
     parameter_names,
+    returns_a_tensor,
     spelling_of_a_primitive,
     without_modes,
     written_by,
@@ -39,6 +41,10 @@ _FILLS = (
 _FILL_ARGUMENTS = {"full": 1, "full_like": 1, "new_full": 2, "fill_": 1}
 # They give a tensor other memory or another shape, which the next read will meet.
 _REBINDING = frozenset({"resize_", "resize_as_", "set_", "as_strided", "_reshape_alias", "_cudnn_rnn_flatten_weight"})
+_PLAIN = frozenset(
+    {"add", "sub", "mul", "div", "neg", "exp", "sum", "mm", "bmm"}
+    | {"view", "_unsafe_view", "unsqueeze", "squeeze", "permute", "transpose", "t", "expand", "select", "slice"}
+)
 _STATISTICS = ("running_mean", "running_var")  # batch norms write them in training, and no schema says so
 _EXITS = ("numpy", "tolist", "__dlpack__")
 
@@ -56,6 +62,18 @@ def _is_random(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         return False
     named = arguments_by_name(op, args, kwargs)
     return bool(named.get("dropout_p", named.get("dropout", True))) and named.get("train") is not False
+
+
+@functools.cache
+def _is_plain(op: Op) -> bool:
+    """It gives one tensor, and it neither writes, draws nor decides."""
+    return op.namespace == "aten" and name_of(op) in _PLAIN and functional_variant(op) is op and returns_a_tensor(op)
+
+
+def _keeps_the_order(tensor: torch.Tensor, view: torch.Tensor) -> bool:
+    """Whether a view is a mere reshape. An einsum makes a dozen in a row, which are then one step."""
+    ours, theirs = ([each for each in zip(x.shape, x.stride(), strict=True) if each[0] != 1] for x in (tensor, view))
+    return (ours, tensor.storage_offset(), tensor.dtype) == (theirs, view.storage_offset(), view.dtype)
 
 
 def _filled(like: torch.Tensor, number: Any) -> Value:
@@ -163,6 +181,8 @@ class Tape(OpMode):
         return Decision(is_pick, self._turns[is_pick])
 
     def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if _is_plain(op) and not kwargs:
+            return self._plainly(op, args)
         if not is_torch_own(op):
             return self.look_inside(op, args, kwargs)
         if spelled := spelling_of_a_primitive(op):
@@ -184,7 +204,7 @@ class Tape(OpMode):
                 self._storages.before_writing(tensor)
         result = op(*args, **kwargs)
         decision = self._next_decision(is_pick=True) if selection.is_a_pick(op, args) else None
-        if decision in self.imposed:
+        if decision is not None and decision in self.imposed:
             result = selection.pick_of(op, args, kwargs, result).instead(self.imposed[decision], result)
         self.is_open = self.is_open or writes_twice(op, args, kwargs)
         made = written or results_of(args, result)
@@ -201,6 +221,18 @@ class Tape(OpMode):
             (self._storages.write if written else self._storages.made)(tensor, value)
         for tensor in unsaid:
             self._storages.write(tensor, Value(tuple(tensor.shape), tensor.dtype))
+        return result
+
+    def _plainly(self, op: Op, args: tuple[Any, ...]) -> Any:
+        """Most ops of a long loop take this path."""
+        operands, result = replaced(args, torch.Tensor, self.value_of), op(*args)
+        if result.layout != torch.strided:
+            self.is_blind = True
+        elif op.is_view and _keeps_the_order(args[0], result):
+            self._storages.made(result, reshaped(operands[0], tuple(result.shape)))
+        else:
+            self._has_computed = True
+            self._storages.made(result, emit(op, operands, tuple(result.shape), result.dtype))
         return result
 
     def _drawn(self, name: str, operands: list[Any], made: list[torch.Tensor]) -> list[Value]:

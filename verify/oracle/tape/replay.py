@@ -51,8 +51,13 @@ def replay(program: Program, arithmetic: Arithmetic) -> dict[Output, Operand]:
             else:
                 if step.op is write_strided:
                     operands[0] = _ours_to_write(instruction, operands[0], program)  # type: ignore[arg-type]
-                results = arithmetic.finished(instruction, arithmetic.compute(instruction, operands))  # type: ignore[arg-type]
-            if not step.is_computed and room >= 0 and len(kept) < _MOST_KEPT and (room := room - _held(instruction)) >= 0:
+                results = [*arithmetic.finished(instruction, arithmetic.compute(instruction, operands))]  # type: ignore[arg-type]
+            if (
+                not step.is_computed
+                and room >= 0
+                and len(kept) < _MOST_KEPT
+                and (room := room - _held(instruction)) >= 0
+            ):
                 kept[step] = results
         made[step] = results
         for spent in instruction.spent:

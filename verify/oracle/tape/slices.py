@@ -220,7 +220,7 @@ def _lazily(instruction: Instruction, operands: list[Operand], arithmetic: Arith
         if tensors and (step.name not in ("view", "_unsafe_view") or tensors[0].is_contiguous()):
             return None
         views = _views(instruction, operands[0])
-        return views and [part(x, whole_box(x.shape)) if math.prod(x.shape) <= most else x for x in views]
+        return [part(x, whole_box(x.shape)) if math.prod(x.shape) <= most else x for x in views] if views else None
     is_as_given = len(tensors) == len(operands) and not any(value.is_computed for value in instruction.inputs)
     if (axes := axes_of(step)) is None or (is_as_given and step.decision):
         return None

@@ -35,7 +35,7 @@ class _View(NamedTuple):
 
 
 def _view_of(tensor: torch.Tensor) -> _View:
-    return _View(tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), tensor.dtype, tensor.is_conj())
+    return _View._make((tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype, tensor.is_conj()))
 
 
 def _fills_its_storage(tensor: torch.Tensor, view: _View) -> bool:
@@ -59,7 +59,9 @@ def _permuted(value: Value, order: list[int]) -> Value:
     return emit(_aten.permute.default, [value, order], tuple(value.shape[axis] for axis in order), value.dtype)
 
 
-def _reshaped(value: Value, shape: Shape) -> Value:
+def reshaped(value: Value, shape: Shape) -> Value:
+    if value.step is not None and value.step.op is _aten.view.default:
+        value = value.step.inputs[0]
     return value if value.shape == shape else emit(_aten.view.default, [value, list(shape)], shape, value.dtype)
 
 
@@ -78,15 +80,15 @@ class _Memory:
         if self.whole is None or self.whole[0].dtype != dtype or not self.whole[0].is_dense:
             return None
         view, value = self.whole
-        return _reshaped(_permuted(value, view.order), (value.numel,))
+        return reshaped(_permuted(value, view.order), (value.numel,))
 
     def through(self, view: _View) -> Value:
         if (flat := self.flat(view.dtype)) is None or view.is_conjugate:
-            return Value(view.shape, view.dtype)
+            return Value(tuple(view.shape), view.dtype)
         if not view.is_dense or math.prod(view.shape) != flat.numel:
-            return emit(read_strided, [flat, view.shape, view.strides, view.offset], view.shape, view.dtype)
+            return emit(read_strided, [flat, view.shape, view.strides, view.offset], tuple(view.shape), view.dtype)
         order = view.order
-        in_memory = _reshaped(flat, tuple(view.shape[axis] for axis in order))
+        in_memory = reshaped(flat, tuple(view.shape[axis] for axis in order))
         return _permuted(in_memory, [order.index(axis) for axis in range(len(order))])
 
 

@@ -60,7 +60,7 @@ class BlackBox(Source):
 
     def witness(self, number: int) -> Testimony | None:
         formats, key = self.formats, noise.key_for(number)
-        share = noise.AMPLITUDE * formats.unit * (1 + sums.roundings(self._terms))
+        share = noise.AMPLITUDE * formats.unit * (1 + 1.5 * sums.PLAIN.roundings(self._terms))
         of_half = noise.GAIN * roundoff(formats.half) if formats.half else 0
 
         def moved(tensor: torch.Tensor) -> torch.Tensor:

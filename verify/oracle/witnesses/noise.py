@@ -48,7 +48,7 @@ def shifted(values: torch.Tensor, sizes: torch.Tensor, share: float, key: int, b
 
 
 def rounded(values: torch.Tensor, eps: float, tiny: float, scale: float) -> torch.Tensor:
-    """As to a format of this precision, with subnormals below `tiny`. `scale` moves the grid that they are rounded to."""
+    """As to a format of this precision, with subnormals below `tiny`. `scale` moves the grid of the rounding."""
     moved = values * scale
     spacing = (moved.view(torch.int64) & _EXPONENT).view(torch.float64).clamp_(tiny, 2.0**900)
     return moved.add_(spacing, alpha=_ROUNDER * eps * GAIN).sub_(spacing, alpha=_ROUNDER * eps * GAIN).div_(scale)

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-SHORT = 256  # terms. Up to here a bound covers equal terms, whose roundings add up. Beyond it they are measured
 _LONGEST_LOOP = 2**17  # terms, after which sound code has started another partial sum
-TRANSFORMED = 32.0  # roundings of a convolution by Winograd's method or an FFT
+TRANSFORMED = 16.0  # roundings of a convolution by Winograd's method or an FFT
 
 
 @dataclass(frozen=True)
@@ -27,21 +26,36 @@ OF_HALF_TYPES = TensorCores(2.0**-23, 8, _LONGEST_LOOP)
 OF_8_BIT_FLOATS = TensorCores(2.0**-13, 6, 128)  # Hopper's keep 13 bits of fraction
 
 
-def roundings(terms: int) -> float:
-    """The standard deviation of a sum's error, in roundings of its size plus the norm of its terms."""
-    return 1 + max(0.3 * math.sqrt(min(terms, _LONGEST_LOOP)), min(terms, SHORT) / 10)
+@dataclass(frozen=True)
+class Loops:
+    """How long the loops of an implementation are."""
+
+    longest: int = _LONGEST_LOOP
+    # Equal terms round alike. Up to so many, a bound covers that. Beyond it `drift` measures it, which is dearer.
+    short: int = 256
+
+    def roundings(self, terms: int) -> float:
+        """The standard deviation of a sum's error, in roundings of the hypotenuse of its size and its terms' norm."""
+        terms = min(terms, self.longest)
+        return 1 + (max(terms / 7, 0.3 * math.sqrt(terms)) if terms <= self.short else 0.3 * math.sqrt(terms))
+
+    def may_drift(self, terms: int) -> bool:
+        return min(terms, self.longest) > self.short
+
+
+PLAIN, MEASURED, AS_A_TREE = Loops(), Loops(short=32), Loops(longest=8)
 
 
 def drift(terms: torch.Tensor, unit: float, alignment: float) -> torch.Tensor:
-    """For each row, what a loop loses beyond chance, as a share of its sum plus its norm.
+    """For each row, what a loop loses beyond chance, as a share of the hypotenuse of its sum and its norm.
 
     A loop rounds each term to the spacing of its running sum. Those roundings cancel, unless the terms are alike or
     smaller than that spacing. `alignment`, from 0 to 1, stands for where the spacing happens to fall. This needs
     no gain: at the worst alignment it is more than any loop can lose.
     """
     count = terms.shape[-1]
-    size = terms.sum(-1, keepdim=True).abs_() + torch.linalg.vector_norm(terms, dim=-1, keepdim=True)
-    share = unit * (0.7 + 1.3 * alignment) * min(_LONGEST_LOOP / count, 1)
+    size = terms.sum(-1, keepdim=True).hypot_(torch.linalg.vector_norm(terms, dim=-1, keepdim=True))
+    share = unit * (0.7 + 1.8 * alignment) * min(_LONGEST_LOOP / count, 1)
     steps = terms / (size * share)
     lost = torch.nn.functional.softshrink(steps.round().sub_(steps).sum(-1), math.sqrt(count))
     return lost.nan_to_num_(0, 0, 0) * share

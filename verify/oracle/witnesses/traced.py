@@ -107,8 +107,6 @@ class Traced(Source):
             results = replay(program, arithmetic)
         except Exception as error:
             raise_if_out_of_memory(error)
-            if __import__("os").environ.get("KVDEBUG"):
-                raise
             return None
         is_whole = all(tuple(results[output].shape) == value.shape for output, value in program.outputs.items())
         return Testimony(results, arithmetic.decisions.picks) if is_whole else None

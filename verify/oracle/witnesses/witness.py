@@ -32,6 +32,7 @@ class Formats:
     coarsest: torch.dtype
     tf32: bool = False
     has_8_bit_floats: bool = False
+    sums_with_care: bool = False  # where plain loops would leave nothing of the result
 
     @property
     def half(self) -> torch.dtype | None:
@@ -50,13 +51,14 @@ class Witness(Arithmetic):
         super().__init__(device, decisions)
         self.number, self.formats, self.kept = number, formats, kept
         self.policy, self.amplitude = POLICIES[number % len(POLICIES)], AMPLITUDE * formats.unit
+        self.loops = sums.AS_A_TREE if formats.sums_with_care else sums.PLAIN if formats.half else sums.MEASURED
         self._grids = [1 + noise.uniform(noise.key_for(number, -place)) for place in (2, 3)]
 
     def _key(self, instruction: Instruction, use: int = 0) -> int:
         return noise.key_for(self.number, instruction.turn, use)
 
     def _as_half(self, values: torch.Tensor, dtype: torch.dtype, instruction: Instruction) -> torch.Tensor:
-        """A coarse grid would take the least subnormals to zero, with all that they could err by. So it varies there."""
+        """A coarse grid would take the least subnormals to zero, with all their error. So it varies there."""
         info = torch.finfo(dtype)
         tiny = info.tiny / 2 ** (self.number // len(POLICIES) % 3)
         return noise.rounded(values, info.eps, tiny, self._grids[instruction.role.is_anew])
@@ -180,7 +182,9 @@ class Witness(Arithmetic):
             squares = [operand.square() if operand.is_floating_point() else operand for operand in operands]
             return self.call(step, squares)[0].abs_().sqrt_()
         peaks = [torch.linalg.vector_norm(x.nan_to_num(0, 0, 0), math.inf).clamp_(min=1e-300) for x in operands]
-        (sums_of_squares,) = self.call(step, [(x / peak).float().square_() for x, peak in zip(operands, peaks, strict=True)])
+        (sums_of_squares,) = self.call(
+            step, [(x / peak).float().square_() for x, peak in zip(operands, peaks, strict=True)]
+        )
         return sums_of_squares.abs_().sqrt_().double().mul_(peaks[0] * _second_factor(step, peaks))
 
     def _summed(self, instruction: Instruction, result: torch.Tensor, sizes: torch.Tensor, share: float) -> Any:
@@ -189,20 +193,22 @@ class Witness(Arithmetic):
     def _sum(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
         step, terms = instruction.step, terms_of(instruction.step)
         result, norms = self._with_sizes(instruction, operands := [operands[0].double()])
-        sizes = result.abs().add_(norms, alpha=terms**-0.5 if step.name == "mean" else 1)
-        if terms > sums.SHORT and result.numel():
+        sizes = torch.hypot(result, norms * terms**-0.5 if step.name == "mean" else norms)
+        if self.loops.may_drift(terms) and result.numel():
             rows = _rows_of(step, operands[0])
             lost = sums.drift(rows, self.formats.unit, noise.uniform(self._key(instruction, 1)))
             lost = lost.view(result.shape) if step.kind is Kind.SUM else lost.unsqueeze(step.args[1])
             result = torch.addcmul(result, sizes.nan_to_num_(0, 0, 0), lost)
-        return self._summed(instruction, result, sizes, self.amplitude * sums.roundings(terms))
+        return self._summed(instruction, result, sizes, self.amplitude * self.loops.roundings(terms))
 
     def _window(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
         step = instruction.step
         result, norms = self._with_sizes(instruction, operands)
         window = arguments_by_name(step.op, step.args, step.kwargs).get("kernel_size", [4])  # type: ignore[arg-type]
         terms = max(terms_of(step), math.prod(window) ** (1 if len(window) > 1 else 2))
-        return self._summed(instruction, result, result.abs().add_(norms), self.amplitude * sums.roundings(terms))
+        return self._summed(
+            instruction, result, torch.hypot(result, norms), self.amplitude * self.loops.roundings(terms)
+        )
 
     def _scatter(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
         """Atomics add in any order, and equal terms round alike."""
@@ -218,19 +224,19 @@ class Witness(Arithmetic):
     def _chain(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
         """One rounding for each factor, or the exp of a sum of logarithms."""
         (result,), terms = self.call(instruction.step, operands), terms_of(instruction.step)
-        sizes = result.abs().log_().abs_().mul_(sums.roundings(terms)).add_(2 + terms / 8).mul_(result)
+        sizes = result.abs().log_().abs_().mul_(self.loops.roundings(terms)).add_(2 + terms / 8).mul_(result)
         return self._summed(instruction, result, sizes, self.amplitude)
 
     def _product(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
         step, formats, terms = instruction.step, self.formats, terms_of(instruction.step)
         result, norms = self._with_sizes(instruction, operands)
-        sizes, deviation = result.abs().add_(norms), formats.unit * sums.roundings(terms)
+        sizes, deviation = torch.hypot(result, norms), formats.unit * self.loops.roundings(terms)
         common: Any = 0.0  # the share by which all its elements are off
         if formats.half or formats.tf32 or formats.has_8_bit_floats:
             loss = (sums.OF_8_BIT_FLOATS if formats.has_8_bit_floats else sums.OF_HALF_TYPES).loss(terms)
             deviation += loss / GAIN
             common = -(2 * loss + 2 * _TF32_EPS * formats.tf32) * noise.uniform(self._key(instruction, 2))
-        if terms > sums.SHORT:
+        if self.loops.may_drift(terms):
             sample = sums.sampled_terms(operands[0], _second_factor(step, operands), terms, self._key(instruction, 3))
             common = common + sums.drift(sample, formats.unit, noise.uniform(self._key(instruction, 1)))
         if step.name.startswith("convolution"):
@@ -240,8 +246,8 @@ class Witness(Arithmetic):
         return self._summed(instruction, result * (1 + common), sizes, AMPLITUDE * deviation)
 
     def _of_a_transform(self, instruction: Instruction, operands: Tensors, errors: Any, norms: torch.Tensor) -> Any:
-        """Winograd's method and an FFT mix the terms of a plane, and may hand tensor cores their sums in a half type."""
-        if math.prod(operands[-1].shape[2:]) == 1:
+        """Winograd's method and an FFT mix the terms of a plane, and may hand on their sums in a half type."""
+        if math.prod(operands[-1].shape[2:]) == 1 or self.formats.sums_with_care:
             return errors
         plane = noise.typical(norms, tuple(range(2, norms.ndim)))
         errors = errors.add_(plane, alpha=self.formats.unit * sums.TRANSFORMED)

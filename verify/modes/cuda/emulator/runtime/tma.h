@@ -103,7 +103,7 @@ inline void load_into(void* buffer, const Copy& copy, size_t alignment, void* ba
     for (size_t at = 0; at < copy.row_bytes; at += piece_bytes) {
       const Address piece = swizzled(Address(buffer) + row.offset + at, copy.swizzle_bytes);
       if (in_flight::is_watching()) in_flight::write(piece + to_home, number);
-      if (in_flight::is_watching() && is_shared(row.global)) in_flight::read(shared::home(Address(row.global) + at), number, "starts a copy from");
+      if (in_flight::is_watching() && row.end > row.begin && is_shared(row.global)) in_flight::read(shared::home(Address(row.global) + at), number, "starts a copy from");
       std::fill_n(reinterpret_cast<uint16_t*>(piece), piece_bytes / 2, copy.filler);
       if (at >= row.begin && at < row.end) memcpy(reinterpret_cast<void*>(piece), row.global + at - row.begin, std::min(piece_bytes, row.end - at));
     }
@@ -112,7 +112,7 @@ inline void load_into(void* buffer, const Copy& copy, size_t alignment, void* ba
 
 inline void load(void* buffer, const Copy& copy, size_t alignment, void* barrier, unsigned blocks, Address site) {
   for (const Row& row : copy.rows) {
-    if (is_shared(row.global)) require_buffer(row.global, row.end, piece_bytes, false, site);
+    if (row.end > row.begin && is_shared(row.global)) require_buffer(row.global, row.end, piece_bytes, false, site);
     else if (row.end > row.begin) access<races::read>(row.global, row.end - row.begin, false, site);
   }
   if (!blocks) load_into(buffer, copy, alignment, barrier, site);

@@ -47,7 +47,8 @@ REFERENCES = {
         lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True, enable_gqa=True),
         *((2, 4, 30, 8), (2, 2, 30, 8), (2, 2, 30, 8)),
     ),
-    "reshapes": (lambda x: (x * 3).view(10, 6, 7, 10).permute(2, 0, 3, 1).reshape(14, 300)[1::2, 5:].sin(), (60, 70)),
+    "reshapes": (lambda x: (x * 3).view(10, 6, 7, 10).permute(0, 2, 3, 1).reshape(20, 210)[:, 5::2].sin(), (60, 70)),
+    "no free axis": (lambda x: (x * 3).view(10, 6, 70).permute(2, 0, 1).reshape(14, 300)[1::2, 5:].sin(), (60, 70)),
     "rope": (rope, (20, 6, 32), (20, 1, 16)),
     "experts": (experts, (6, 32), (12, 16, 32), (12, 2, 8)),
 }
@@ -91,4 +92,4 @@ def test_slices_give_what_the_whole_gives(name, monkeypatch):
         wrong.view(-1)[-1] += 0.01 * value.abs().max()
         mismatch = compare(sliced, right | {output: wrong}).mismatch
         assert (mismatch.output, mismatch.index) == (output, tuple(size - 1 for size in value.shape))
-    assert 0 < largest[0] <= WHOLE
+    assert 0 < largest[0] <= (inputs[0].numel() if name == "no free axis" else WHOLE)

@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 
 import torch
 
@@ -26,7 +25,6 @@ __all__ = ["Compute", "Convert", "Envelope", "Piece", "Results"]
 
 WITNESSES = 64
 _FAR_APART = 2**-16  # of the largest element
-_MANY_LAYERS, _RUINED = 16, 0.02  # products; of the norm of a result
 _HELD_VALUES = 6  # of the largest that the oracle makes, for the witnesses of a result that is judged in pieces
 
 
@@ -165,10 +163,6 @@ class Envelope:
         if number in self._held:
             return self._held[number]
         exact, testimony = self.exact, self.source.witness(number)
-        if not number and testimony and isinstance(self.source, Traced) and self._takes_care(testimony):
-            self._formats = replace(self._formats, sums_with_care=True)
-            self.source.formats = self._formats
-            testimony = self.source.witness(number)
         self.witnesses = max(self.witnesses, number + 1)
         for piece in self.whole.values():
             if piece.witnesses == number:
@@ -181,19 +175,6 @@ class Envelope:
             if bytes_held(held) <= _HELD_VALUES * 8 * most_at_once(self.device):
                 self._held[number] = testimony and Testimony(testimony.results)
         return testimony
-
-    def _takes_care(self, first: Testimony) -> bool:
-        """Whether plain loops in many layers would ruin a result that torch gets right. They are then unsound."""
-        layers = sum(each.step.kind is Kind.PRODUCT for each in self.trace.program.instructions)
-        if self._formats.half or self._formats.tf32 or self._formats.sums_with_care or layers < _MANY_LAYERS:
-            return False
-        pieces = (piece for piece in self.whole.values() if piece.native.is_floating_point())
-        return any(
-            (piece.within(first) - piece.exact).norm()
-            > _RUINED * piece.exact.norm()
-            > 4 * (piece.native - piece.exact).norm()
-            for piece in pieces
-        )
 
     def _widen_spread(self, decision: Decision, scores: torch.Tensor) -> None:
         exact = self.exact.picks[decision].scores

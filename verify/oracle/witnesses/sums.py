@@ -28,22 +28,21 @@ OF_8_BIT_FLOATS = TensorCores(2.0**-13, 6, 128)  # Hopper's keep 13 bits of frac
 
 @dataclass(frozen=True)
 class Loops:
-    """How long the loops of an implementation are."""
+    """How the roundings of a loop add up."""
 
-    longest: int = _LONGEST_LOOP
     # Equal terms round alike. Up to so many, a bound covers that. Beyond it `drift` measures it, which is dearer.
-    short: int = 256
+    short: int
 
     def roundings(self, terms: int) -> float:
         """The standard deviation of a sum's error, in roundings of the hypotenuse of its size and its terms' norm."""
-        terms = min(terms, self.longest)
+        terms = min(terms, _LONGEST_LOOP)
         return 1 + (max(terms / 7, 0.3 * math.sqrt(terms)) if terms <= self.short else 0.3 * math.sqrt(terms))
 
     def may_drift(self, terms: int) -> bool:
-        return min(terms, self.longest) > self.short
+        return terms > self.short
 
 
-PLAIN, MEASURED, AS_A_TREE = Loops(), Loops(short=32), Loops(longest=8)
+PLAIN, MEASURED = Loops(short=256), Loops(short=32)
 
 
 def drift(terms: torch.Tensor, unit: float, alignment: float) -> torch.Tensor:

@@ -32,7 +32,6 @@ class Formats:
     coarsest: torch.dtype
     tf32: bool = False
     has_8_bit_floats: bool = False
-    sums_with_care: bool = False  # where plain loops would leave nothing of the result
 
     @property
     def half(self) -> torch.dtype | None:
@@ -51,7 +50,7 @@ class Witness(Arithmetic):
         super().__init__(device, decisions)
         self.number, self.formats, self.kept = number, formats, kept
         self.policy, self.amplitude = POLICIES[number % len(POLICIES)], AMPLITUDE * formats.unit
-        self.loops = sums.AS_A_TREE if formats.sums_with_care else sums.PLAIN if formats.half else sums.MEASURED
+        self.loops = sums.PLAIN if formats.half else sums.MEASURED
         self._grids = [1 + noise.uniform(noise.key_for(number, -place)) for place in (2, 3)]
 
     def _key(self, instruction: Instruction, use: int = 0) -> int:
@@ -247,7 +246,7 @@ class Witness(Arithmetic):
 
     def _of_a_transform(self, instruction: Instruction, operands: Tensors, errors: Any, norms: torch.Tensor) -> Any:
         """Winograd's method and an FFT mix the terms of a plane, and may hand on their sums in a half type."""
-        if math.prod(operands[-1].shape[2:]) == 1 or self.formats.sums_with_care:
+        if math.prod(operands[-1].shape[2:]) == 1:
             return errors
         plane = noise.typical(norms, tuple(range(2, norms.ndim)))
         errors = errors.add_(plane, alpha=self.formats.unit * sums.TRANSFORMED)

@@ -89,7 +89,7 @@ def test_a_fault_at_other_shapes_is_told_apart(check):
 
 
 def test_parameters_that_are_too_large_are_scaled_down_and_the_report_says_so(check):
-    subject = check(f"FEATURES = 2**15\n{LINEAR}\nModelNew = Model")
+    subject = check(f"FEATURES = 2**15\n{LINEAR}\nModelNew = Model", allow_smaller=True)
     assert (subject.verdict, subject.inferred) == ("pass", '"m 128"')
     assert any("128 for 32768" in note for note in subject.notes)
 

@@ -120,6 +120,8 @@ class Envelope:
 
     def _a_kernel_has_written(self, exact: Testimony) -> bool:
         """No op shows that. Torch's own result is then far from the exact one, and also from a replay in its dtype."""
+        if any(pick.scores.isnan().any() for pick in exact.picks.values()):  # torch may sort a NaN to either end
+            return False
         share, replayed = max(8 * roundoff(self.dtype), _FAR_APART), None
         for output, native in self.native.items():
             if self.is_black_box or not native.numel():

@@ -14,6 +14,7 @@ from verify.oracle.tape.program import Instruction, Program, Role
 from verify.oracle.tape.recurrences import Recurrences
 
 _ELEMENTWISE = (Kind.MOVE, Kind.CAST, Kind.SCALE, Kind.ADD)
+_WINDOWS = ("unfold", "im2col")
 _FARTHEST_BACK = 8  # steps
 
 
@@ -61,6 +62,11 @@ class _Analysis:
         for step in self.steps:
             if self._is_whole(step):
                 self.whole.add(step)
+        self.windows: set[Step | None] = set()  # they overlap, and are perhaps multiplied by weights
+        for step in self.steps:
+            passes = _moves(step) or (step.kind is Kind.SCALE and step in self.products)
+            if step.name in _WINDOWS or (passes and any(value.step in self.windows for value in step.inputs)):
+                self.windows.add(step)
         self.recurrences = Recurrences(self.steps, _moves)
 
     def _after(self, is_source: Callable[[Value], bool]) -> set[Step | None]:
@@ -147,6 +153,7 @@ class _Analysis:
         if step.kind is Kind.MOVE or not holds_floats(step.dtype):
             return role
         role.rounds_to = self._rounds_to(step)
+        role.is_over_windows = self._is_contraction(step) and any(x.step in self.windows for x in step.inputs)
         if step in self.whole:
             role.has_zero_point = step.kind is Kind.ADD and step in self.multiplied
             role.is_whole = not role.has_zero_point

@@ -21,6 +21,7 @@ class Role:
     factors: tuple[int, ...] = ()  # the operands that tensor cores may take in a narrower type
     stored: tuple[int, ...] = ()  # those that may have been kept in the half type since an earlier pass
     is_product: bool = False
+    is_over_windows: bool = False  # it ends a convolution, however that is spelled
     is_final: bool = False  # nothing but moves lies between it and the results
     is_whole: bool = False  # its operands are whole numbers, and so it is exact
     has_zero_point: bool = False  # a difference of whole numbers that a kernel may multiply out

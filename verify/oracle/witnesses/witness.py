@@ -198,7 +198,10 @@ class Witness(Arithmetic):
             lost = sums.drift(rows, self.formats.unit, noise.uniform(self._key(instruction, 1)))
             lost = lost.view(result.shape) if step.kind is Kind.SUM else lost.unsqueeze(step.args[1])
             result = torch.addcmul(result, sizes.nan_to_num_(0, 0, 0), lost)
-        return self._summed(instruction, result, sizes, self.amplitude * self.loops.roundings(terms))
+        deviation = self.formats.unit * self.loops.roundings(terms)
+        if instruction.role.is_over_windows:
+            sizes, deviation = self._of_a_transform(sizes * deviation, norms, 0), 1.0
+        return self._summed(instruction, result, sizes, AMPLITUDE * deviation)
 
     def _window(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
         step = instruction.step
@@ -238,17 +241,16 @@ class Witness(Arithmetic):
         if self.loops.may_drift(terms):
             sample = sums.sampled_terms(operands[0], _second_factor(step, operands), terms, self._key(instruction, 3))
             common = common + sums.drift(sample, formats.unit, noise.uniform(self._key(instruction, 1)))
-        if step.name.startswith("convolution"):
-            sizes, deviation = self._of_a_transform(instruction, operands, sizes.mul_(deviation), norms), 1.0
+        is_a_convolution = step.name.startswith("convolution") and math.prod(operands[-1].shape[2:]) > 1
+        if is_a_convolution or instruction.role.is_over_windows:
+            sizes, deviation = self._of_a_transform(sizes.mul_(deviation), norms, 2 if is_a_convolution else 0), 1.0
         if self.policy.is_tiled:
             result = _through_padding(instruction, operands, result)
         return self._summed(instruction, result * (1 + common), sizes, AMPLITUDE * deviation)
 
-    def _of_a_transform(self, instruction: Instruction, operands: Tensors, errors: Any, norms: torch.Tensor) -> Any:
+    def _of_a_transform(self, errors: torch.Tensor, norms: torch.Tensor, first_of_a_plane: int) -> torch.Tensor:
         """Winograd's method and an FFT mix the terms of a plane, and may hand on their sums in a half type."""
-        if math.prod(operands[-1].shape[2:]) == 1:
-            return errors
-        plane = noise.typical(norms, tuple(range(2, norms.ndim)))
+        plane = noise.typical(norms, tuple(range(first_of_a_plane, norms.ndim)))
         errors = errors.add_(plane, alpha=self.formats.unit * sums.TRANSFORMED)
         return errors.add_(norms, alpha=roundoff(self.formats.half) / 2) if self.formats.half else errors
 

@@ -145,3 +145,25 @@ def test_a_reference_that_loops_is_called_once():
 def test_a_small_error_is_named_as_one(kernel, words):
     (finding,) = verify.check(kernel, torch.mm, normal(8, 4096), normal(4096, 8), skip=["gradients"], **STATED).findings
     assert words in finding.cause
+
+
+@pytest.mark.parametrize(
+    "reference", [lambda x, w, b: F.linear(x, w, b), lambda x, w, b: (x[:, None] * w).sum(2) + b], ids=["linear", "sum"]
+)
+@pytest.mark.parametrize("are_alike", [False, True])
+def test_a_running_sum_may_start_at_the_bias(reference, are_alike):
+    x, w, bias = normal(8, 4096), normal(32, 4096, seed=1) / 4096, normal(32, seed=2) * 10
+    if are_alike:
+        x, w = torch.full_like(x, 0.3), torch.full_like(w, 1e-4)
+    terms = torch.cat([bias.expand(8, 32)[..., None], x[:, None] * w], 2)
+    got = torch.from_numpy(terms.numpy().cumsum(2)[..., -1].copy())
+    verify.assert_close(got, reference, x, w, bias)
+    with pytest.raises(AssertionError):
+        verify.assert_close(got * 1.005, reference, x, w, bias)
+
+
+def test_an_fft_passes_against_a_product_of_windows():
+    x, taps = normal(4, 4096).relu(), normal(3, seed=1)
+    got = torch.fft.irfft(torch.fft.rfft(x, 4098) * torch.fft.rfft(taps.flip(0), 4098), 4098)[:, 1:-1]
+    for reference in (torch.matmul, lambda windows, taps: (windows * taps).sum(2)):
+        verify.assert_close(got, lambda x, taps, f=reference: f(F.pad(x, (1, 1)).unfold(1, 3, 1), taps), x, taps)

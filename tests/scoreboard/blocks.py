@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
-from arithmetic import Flash, by_doubling, by_winograd
+from arithmetic import Flash, Unit, by_doubling, by_winograd
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,11 @@ def _window_by_fft(x, taps):
     return torch.fft.irfft(torch.fft.rfft(x, length) * torch.fft.rfft(taps.flip(0), length), length)[:, 1:-1]
 
 
+def _from_the_bias(unit, x, w, b):
+    """The running sum starts at the bias."""
+    return Unit(unit.order)(F.pad(x, (1, 0), value=1), torch.cat([b[None], w]))
+
+
 def _folded(unit, x, codes, scales, zero=8):
     """Both parts see the same rounded factor, forward and backward."""
     x = x + (unit.rounded(x) - x).detach()
@@ -125,7 +130,7 @@ BLOCKS = {
             lambda x, w, b: (x[:, :, None] * w).sum(1) + b,
         ),
         lambda rows, width, other: (_normal(width, other, size=width**-0.5), _normal(other)),
-        (lambda unit, x, w, b: unit(x, w) + b,),
+        (lambda unit, x, w, b: unit(x, w) + b, _from_the_bias),
         {
             "a dropped term": lambda unit, x, w, b: unit(x[:, 1:], w[1:]) + b,
             "no bias in the last column": lambda unit, x, w, b: unit(x, w) + F.pad(b[:-1], (0, 1)),

@@ -10,11 +10,12 @@ import torch
 from verify.model.outputs import Output
 from verify.oracle.tape.graph import Step, Value, steps_behind
 from verify.oracle.tape.kinds import JUMPS, PICKS, TO_WHOLE_NUMBERS, Kind, holds_floats
-from verify.oracle.tape.program import Instruction, Program, Role
+from verify.oracle.tape.program import Instruction, Program, Role, terms_of
 from verify.oracle.tape.recurrences import Recurrences
 
 _ELEMENTWISE = (Kind.MOVE, Kind.CAST, Kind.SCALE, Kind.ADD)
 _WINDOWS = ("unfold", "im2col")
+_FEW_TERMS = 2  # whose roundings the allowance for one addition covers
 _FARTHEST_BACK = 8  # steps
 
 
@@ -157,6 +158,10 @@ class _Analysis:
         if step in self.whole:
             role.has_zero_point = step.kind is Kind.ADD and step in self.multiplied
             role.is_whole = not role.has_zero_point
+            role.terms = self._terms_after(step) if role.has_zero_point else 1
+        if step.kind is Kind.ADD and len(step.inputs) == 2:
+            behind = enumerate(map(self._contraction_behind, reversed(step.inputs)))
+            role.starts = tuple((place, each) for place, each in behind if each and terms_of(each) > _FEW_TERMS)
         if self.half:
             role.factors, role.stored = self._factors(step, is_anew) if role.is_product else (), self._stored(step)
         role.scan = None if step in self.summed else self.recurrences.decay_of(step)
@@ -168,6 +173,18 @@ class _Analysis:
 
     def _is_contraction(self, step: Step) -> bool:
         return step.kind is Kind.PRODUCT or (step.kind is Kind.SUM and step.inputs[0].step in self.products)
+
+    def _contraction_behind(self, value: Value) -> Step | None:
+        step = value.step
+        while step and len(step.inputs) == 1 and (_moves(step) or step.kind is Kind.SCALE):
+            step = step.inputs[0].step
+        return step if step and self._is_contraction(step) else None
+
+    def _terms_after(self, step: Step, left: int = _FARTHEST_BACK) -> int:
+        if self._is_contraction(step):
+            return terms_of(step)
+        leads = (x for x in self.readers[step] if x in self.multiplied or x in self.products or x.kind is Kind.SUM)
+        return max((self._terms_after(each, left - 1) for each in leads if left), default=1)
 
     def has_a_shared_product(self, value: Value, is_shared: bool = False, left: int = _FARTHEST_BACK) -> bool:
         """Whether it is a product, perhaps scaled, that something else reads too."""

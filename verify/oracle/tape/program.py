@@ -25,6 +25,8 @@ class Role:
     is_final: bool = False  # nothing but moves lies between it and the results
     is_whole: bool = False  # its operands are whole numbers, and so it is exact
     has_zero_point: bool = False  # a difference of whole numbers that a kernel may multiply out
+    terms: int = 1  # of the longest sum in which a kernel may multiply it out
+    starts: tuple[tuple[int, Step], ...] = ()  # operands that a contraction may take as the start of its running sum
     is_anew: bool = False  # it repeats another step, and rounds in its own way
     scan: tuple[int, int] | None = None  # a factor of a recurrence: the operand, and the recurrence's length
     rounds_times: int = 1  # it may be taken as a running sum of so many such results, which mostly cancel

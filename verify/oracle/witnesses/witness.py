@@ -51,6 +51,7 @@ class Witness(Arithmetic):
         self.number, self.formats, self.kept = number, formats, kept
         self.policy, self.amplitude = POLICIES[number % len(POLICIES)], AMPLITUDE * formats.unit
         self.loops = sums.PLAIN if formats.half else sums.MEASURED
+        self._drifts: dict[Step, torch.Tensor] = {}  # the share that each long sum has lost
         self._grids = [1 + noise.uniform(noise.key_for(number, -place)) for place in (2, 3)]
 
     def _key(self, instruction: Instruction, use: int = 0) -> int:
@@ -135,6 +136,12 @@ class Witness(Arithmetic):
         first, second = step.bound(operand.double() for operand in operands)[0][:2]
         if len(operands) == 2:
             sizes = torch.hypot(first, second)
+            for place, contraction in instruction.role.starts:  # a bias rounds with each term that is added to it
+                start, share = (first, second)[place].abs(), self.loops.roundings(terms_of(contraction))
+                if (lost := self._drifts.get(contraction)) is not None:
+                    result = torch.addcmul(result, start.nan_to_num_(0, 0, 0), lost)
+                    sizes = sizes.addcmul_(start, lost.abs(), value=1 / self.amplitude)
+                sizes = sizes.add_(start, alpha=share)
             if self.policy.is_tiled and not instruction.role.is_final and step.name == "add":
                 result = result.masked_fill_(torch.fmin(first, second) == -math.inf, -math.inf)
         else:
@@ -142,7 +149,9 @@ class Witness(Arithmetic):
             sizes = tensor.abs().add_(abs(number))
             if not instruction.inputs[0].is_computed and not instruction.role.has_zero_point:
                 sizes.mul_(result != 0)  # as in 1 - mask
-        roundings = _OF_A_ZERO_POINT if instruction.role.has_zero_point else _OF_AN_ADDITION
+        roundings = _OF_AN_ADDITION
+        if instruction.role.has_zero_point:
+            roundings = _OF_A_ZERO_POINT + self.loops.roundings(instruction.role.terms)
         return noise.shifted(result, sizes, self.amplitude * roundings, self._key(instruction))
 
     def _function(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
@@ -196,6 +205,7 @@ class Witness(Arithmetic):
         if self.loops.may_drift(terms) and result.numel():
             rows = _rows_of(step, operands[0])
             lost = sums.drift(rows, self.formats.unit, noise.uniform(self._key(instruction, 1)))
+            self._drifts[step] = lost.take(lost.abs().argmax())
             lost = lost.view(result.shape) if step.kind is Kind.SUM else lost.unsqueeze(step.args[1])
             result = torch.addcmul(result, sizes.nan_to_num_(0, 0, 0), lost)
         deviation = self.formats.unit * self.loops.roundings(terms)
@@ -240,7 +250,8 @@ class Witness(Arithmetic):
             common = -(2 * loss + 2 * _TF32_EPS * formats.tf32) * noise.uniform(self._key(instruction, 2))
         if self.loops.may_drift(terms):
             sample = sums.sampled_terms(operands[0], _second_factor(step, operands), terms, self._key(instruction, 3))
-            common = common + sums.drift(sample, formats.unit, noise.uniform(self._key(instruction, 1)))
+            lost = sums.drift(sample, formats.unit, noise.uniform(self._key(instruction, 1)))
+            self._drifts[step], common = lost, common + lost
         is_a_convolution = step.name.startswith("convolution") and math.prod(operands[-1].shape[2:]) > 1
         if is_a_convolution or instruction.role.is_over_windows:
             sizes, deviation = self._of_a_transform(sizes.mul_(deviation), norms, 2 if is_a_convolution else 0), 1.0

@@ -69,13 +69,13 @@ class ForkServer:
     def alive(self) -> bool:
         return self._owner == os.getpid() and not self._control.closed and self._process.poll() is None
 
-    def fork(self, log: Connection, environment: Mapping[str, str]) -> tuple[int, Connection]:
+    def fork(self, log: Connection, activity: int, environment: Mapping[str, str]) -> tuple[int, Connection]:
         ours, theirs = Pipe()
         path = [os.path.abspath(entry) for entry in sys.path]
         with self._lock, theirs:
             try:
                 self._control.send(("fork", (os.getcwd(), path, {**os.environ, **environment})))
-                for handle in (theirs.fileno(), log.fileno()):
+                for handle in (theirs.fileno(), log.fileno(), activity):
                     send_handle(self._control, handle, self._process.pid)
                 pid = self._control.recv()
             except (EOFError, OSError):

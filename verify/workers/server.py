@@ -18,14 +18,15 @@ import torch
 from verify.errors import UsageError
 from verify.modes import clock, triton
 from verify.torch_private import preload
+from verify.workers.activity import ActivityWriter
 from verify.workers.host import Host
 from verify.workers.processes import kill_session
 from verify.workers.scripts import run_script
 
 
-def _serve(channel: Connection) -> None:
+def _serve(channel: Connection, activity: int) -> None:
     host = Host()
-    with clock.listening(lambda activity: channel.send(("clock", activity))):
+    with clock.listening(ActivityWriter(activity)):
         while True:
             method, args = channel.recv()
             try:
@@ -36,7 +37,9 @@ def _serve(channel: Connection) -> None:
                 channel.send(("bug", traceback.format_exc()))
 
 
-def _become_worker(channel: int, log: int, folder: str, path: list[str], environment: dict[str, str]) -> NoReturn:
+def _become_worker(
+    channel: int, log: int, activity: int, folder: str, path: list[str], environment: dict[str, str]
+) -> NoReturn:
     try:
         os.setsid()  # its compilers can then be found, and killed with it
         for stream in (1, 2):
@@ -47,7 +50,7 @@ def _become_worker(channel: int, log: int, folder: str, path: list[str], environ
         os.environ.update(environment)
         sys.path[:], sys.argv, sys.dont_write_bytecode = path, sys.argv[:1], True
         torch.set_num_threads(1)
-        _serve(Connection(channel))
+        _serve(Connection(channel), activity)
     finally:
         os._exit(1)
 
@@ -72,15 +75,15 @@ def main() -> None:
                 workers.discard(detail)
                 control.send(os.waitstatus_to_exitcode(os.waitpid(detail, 0)[1]))
                 continue
-            channel, log = recv_handle(control), recv_handle(control)
+            channel, log, activity = handles = [recv_handle(control) for _ in range(3)]
             if (pid := os.fork()) == 0:
                 control.close()
-                for handle in (channel, log):  # or a compiler would hold the channel open after a crash
+                for handle in handles:  # or a compiler would hold the channel open after a crash
                     os.set_inheritable(handle, False)
-                _become_worker(channel, log, *detail)
+                _become_worker(channel, log, activity, *detail)
             workers.add(pid)
-            os.close(channel)
-            os.close(log)
+            for handle in handles:
+                os.close(handle)
             control.send(pid)
     except (EOFError, OSError):
         for pid in workers:

@@ -1,6 +1,7 @@
 """Runs cases in a worker, so that an illegal address, an abort or a hang is a finding and the search goes on."""
 
 import math
+import os
 import signal
 import time
 from collections.abc import Callable, Mapping
@@ -20,6 +21,7 @@ from verify.model.spelled_out import ScriptError, SpelledOut
 from verify.model.symptoms import Symptom
 from verify.model.target import Target
 from verify.modes.device import Mode
+from verify.workers.activity import activity_since
 from verify.workers.log import Log
 from verify.workers.processes import fork_server, is_compiling
 from verify.workers.runner import OutOfTime
@@ -79,13 +81,15 @@ class Worker:
 
     def _start(self) -> None:
         self._server, self._log = fork_server(), Log()
-        self._process = self._server.fork(self._log.writer, self.environment)
+        self._activity = open(os.memfd_create("activity"), "rb")  # noqa: SIM115
+        self._process = self._server.fork(self._log.writer, self._activity.fileno(), self.environment)
 
     def _end(self) -> tuple[int, str]:
         assert self._process is not None
         (pid, channel), self._process, self._loaded, self.history = self._process, None, None, []
         status = self._server.reap(pid)
         channel.close()
+        self._activity.close()
         return status, self._log.last_complaint()
 
     def restart(self) -> None:
@@ -96,9 +100,13 @@ class Worker:
     def _ask(self, method: str, *args: Any, timeout: float = _FIRST_PAUSE, pause: float = _FIRST_PAUSE) -> Any:
         assert self._process is not None
         pid, channel = self._process
-        activity: str | None = ""
-        started = began = time.monotonic()
-        kernel_ran = False
+        started = excused = time.monotonic()
+
+        def ended(by_itself: bool) -> WorkerEnded:
+            last = activity_since(self._activity.fileno(), started)
+            status, last_words = self._end()
+            return WorkerEnded(status if by_itself else None, last.pause, last.kernel_ran_at >= started, last_words)
+
         try:
             channel.send((method, args))
             while True:
@@ -109,20 +117,18 @@ class Worker:
                     raise OutOfTime
                 if channel in ready:
                     kind, content = channel.recv()
-                    if kind != "clock":
-                        break
-                    activity, began, kernel_ran = content, now, kernel_ran or content is None
-                    self.show(activity or "")
-                    if method == "run" and now - started > 2 * max(timeout, _FIRST_PAUSE):  # it launches without end
-                        raise WorkerEnded(None, activity, kernel_ran, self._end()[1])
-                elif now - began > (timeout if activity is None else pause):
-                    if activity is None and now - started < pause and is_compiling(pid):
-                        began = now
-                        continue
-                    raise WorkerEnded(None, activity, kernel_ran, self._end()[1])
+                    break
+                activity = activity_since(self._activity.fileno(), started)
+                self.show(activity.pause or "")
+                is_running = activity.pause is None
+                if method == "run" and now - started > 2 * max(timeout, _FIRST_PAUSE):  # it launches without end
+                    raise ended(by_itself=False)
+                if now - max(activity.since, excused) > (timeout if is_running else pause):
+                    if not (is_running and now - started < pause and is_compiling(pid)):
+                        raise ended(by_itself=False)
+                    excused = now
         except (EOFError, OSError):
-            status, last_words = self._end()
-            raise WorkerEnded(status, activity, kernel_ran, last_words) from None
+            raise ended(by_itself=True) from None
         if kind == "usage":
             raise UsageError(content)
         if kind == "bug":

@@ -54,7 +54,7 @@ KV_COLD inline void sanitize_among_agents(Address address, size_t bytes, races::
 }
 
 template <races::Kind kind>
-KV_COLD void sanitize(Address address, size_t bytes, bool writes, Address site) {
+KV_HOT void sanitize(Address address, size_t bytes, bool writes, Address site) {
   if (writes && !races::suspects.empty()) races::settle();
   races::Page& page = races::page_of(address);
   if (!page.legal.holds(address, bytes) && !(page.legal = bounds::check(address, bytes, writes, site)).end) return;
@@ -69,11 +69,11 @@ KV_COLD void sanitize(Address address, size_t bytes, bool writes, Address site) 
   else if (races::watching) races::record(page, address, bytes, kind, site);
 }
 
-template <races::Kind kind>
-KV_HOT void access(const volatile void* pointer, size_t bytes, bool writes, Address site) {
-  const Address address = Address(pointer);
-  if (!launching || !current || !watching_accesses) return;
-  if (is_private(address)) return __builtin_expect(current->has_accumulators, 0) ? accumulators::check(address, bytes, writes, site) : void();
+// Apart from `access`, which so needs no stack frame for the many accesses that are private. `width` is 0 or `any_bytes`.
+template <races::Kind kind, size_t width>
+KV_COLD void access_in_common(Address address, size_t any_bytes, bool may_write, Address site) {
+  const size_t bytes = width ? width : any_bytes;
+  const bool writes = kind == races::write || (kind != races::read && may_write);
   if (address - run.image < run.image_bytes) {
     if (is_bookkeeping(address, bytes, writes)) return;
     if (writes) traces::keep(address, bytes);
@@ -86,6 +86,14 @@ KV_HOT void access(const volatile void* pointer, size_t bytes, bool writes, Addr
   if (const size_t page = address / 4096 % pages_read.size(); !writes && !pages_read[page] && !shared::holds(address))
     pages_read[page] = run.progressed = true;
   if (run.settings.sanitize) sanitize<kind>(address, bytes, writes, site);
+}
+
+template <races::Kind kind, size_t width = 0>
+KV_HOT void access(const volatile void* pointer, size_t bytes, bool writes, Address site) {
+  const Address address = Address(pointer);
+  if (!launching || !current || !watching_accesses) return;
+  if (!is_private(address)) return access_in_common<kind, width>(address, bytes, writes, site);
+  if (__builtin_expect(current->has_accumulators, 0)) accumulators::check(address, bytes, writes, site);
 }
 
 inline void synchronising_access(const volatile void* address, size_t bytes, races::Kind kind, bool writes, Scope scope, Address site) {

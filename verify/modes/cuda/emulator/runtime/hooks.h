@@ -14,15 +14,15 @@ struct TypeMismatch {
 }  // namespace kv
 
 #define KV_HOOK extern "C" KV_PUBLIC
-#define KV_ACCESS_HOOKS(prefix, suffix, bytes, ...)                                                                       \
-  KV_HOOK void prefix##read##suffix(void* at, ##__VA_ARGS__) { kv::access<kv::races::read>(at, bytes, false, KV_CALLER); } \
-  KV_HOOK void prefix##write##suffix(void* at, ##__VA_ARGS__) { kv::access<kv::races::write>(at, bytes, true, KV_CALLER); }
+#define KV_ACCESS_HOOKS(prefix, suffix, width, bytes, ...)                                                                \
+  KV_HOOK void prefix##read##suffix(void* at, ##__VA_ARGS__) { kv::access<kv::races::read, width>(at, bytes, false, KV_CALLER); } \
+  KV_HOOK void prefix##write##suffix(void* at, ##__VA_ARGS__) { kv::access<kv::races::write, width>(at, bytes, true, KV_CALLER); }
 #define KV_SIZED_HOOKS(n)                                                                                \
-  KV_ACCESS_HOOKS(__tsan_, n, n)                                                                         \
+  KV_ACCESS_HOOKS(__tsan_, n, n, n)                                                                      \
   KV_HOOK void __tsan_volatile_read##n(void* at) { kv::volatile_access(at, n, false, KV_CALLER); }       \
   KV_HOOK void __tsan_volatile_write##n(void* at) { kv::volatile_access(at, n, true, KV_CALLER); }
 KV_SIZED_HOOKS(1) KV_SIZED_HOOKS(2) KV_SIZED_HOOKS(4) KV_SIZED_HOOKS(8) KV_SIZED_HOOKS(16)
-KV_ACCESS_HOOKS(__tsan_, _range, bytes, size_t bytes)
+KV_ACCESS_HOOKS(__tsan_, _range, 0, bytes, size_t bytes)
 
 KV_HOOK void __tsan_init() {}
 KV_HOOK void __tsan_vptr_update(void*, void*) {}

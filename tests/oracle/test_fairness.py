@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import verify
 
@@ -167,3 +168,27 @@ def test_an_fft_passes_against_a_product_of_windows():
     got = torch.fft.irfft(torch.fft.rfft(x, 4098) * torch.fft.rfft(taps.flip(0), 4098), 4098)[:, 1:-1]
     for reference in (torch.matmul, lambda windows, taps: (windows * taps).sum(2)):
         verify.assert_close(got, lambda x, taps, f=reference: f(F.pad(x, (1, 1)).unfold(1, 3, 1), taps), x, taps)
+
+
+def test_a_complex_product_may_be_taken_with_fused_multiply_adds():
+    x, turn = normal(4096, 2), normal(4096, 2, seed=1)
+    (a, b), (c, d) = x.unbind(1), turn.unbind(1)
+    got = torch.stack([a.double() * c - b * d, a.double() * d + b * c], 1).float()
+    verify.assert_close(got, lambda *pair: torch.view_as_real(torch.mul(*map(torch.view_as_complex, pair))), x, turn)
+
+
+class AddingInAnyOrder(TorchDispatchMode):
+    """As torch's atomics do on a GPU, in the half type."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op is not torch.ops.aten.index_add.default:
+            return op(*args, **kwargs or {})
+        return sum(args[3].sort(0, descending=True).values.split(1), args[0])
+
+
+def test_torchs_own_sum_in_a_half_type_is_not_taken_for_the_truth():
+    base, index, source = torch.zeros(1, 2).half(), torch.zeros(4096).long(), normal(4096, 2).abs().half()
+    right = source.double().sum(0, keepdim=True).half()
+    with AddingInAnyOrder():
+        assert (base.index_add(0, index, source) / right).max() < 0.95
+        verify.assert_close(right, lambda base, source: base.index_add(0, index, source), base, source)

@@ -17,6 +17,7 @@ from verify.oracle.tape.kinds import PICKS, TO_CODES, Kind, holds_floats
 from verify.oracle.tape.sizes import most_at_once, slice_size
 from verify.oracle.tape.slices import Box, boxes_of, bytes_held, part, whole_box
 from verify.oracle.witnesses.black_box import BlackBox
+from verify.oracle.witnesses.policies import POLICIES
 from verify.oracle.witnesses.source import Compute, Convert, Results, Source, Testimony
 from verify.oracle.witnesses.traced import Trace, Traced, trace_of
 from verify.oracle.witnesses.witness import Formats
@@ -119,18 +120,22 @@ class Envelope:
         return self.trace.tape.imposed
 
     def _a_kernel_has_written(self, exact: Testimony) -> bool:
-        """No op shows that. Torch's own result is then far from the exact one, and also from a replay in its dtype."""
-        if any(pick.scores.isnan().any() for pick in exact.picks.values()):  # torch may sort a NaN to either end
-            return False
-        share, replayed = max(8 * roundoff(self.dtype), _FAR_APART), None
-        for output, native in self.native.items():
-            if self.is_black_box or not native.numel():
-                continue
+        """No op shows that. Torch's own result is then far from the exact one, and no rounding explains it."""
+        if self.is_black_box or any(pick.scores.isnan().any() for pick in exact.picks.values()):
+            return False  # torch may sort a NaN to either end
+        share = max(8 * roundoff(self.dtype), _FAR_APART)
+        replayed, witnessed = functools.cache(self.source.as_traced), functools.cache(self.source.witness)
+        for output in (output for output, native in self.native.items() if native.numel()):
             piece = Piece(self, output, next(boxes_of(exact.results[output], most_at_once(self.device))))
-            if not is_near(piece.native, piece.within(exact), share):
-                replayed = replayed or self.source.as_traced()
-                if replayed and not is_near(piece.native, piece.within(replayed), share):
-                    return True
+            wanted = piece.within(exact)
+            if is_near(piece.native, wanted, share):
+                continue
+            if (again := replayed()) is None or is_near(piece.native, piece.within(again), share):
+                continue
+            # Atomics give other bits in each run, so that a replay in torch's dtype need not be near.
+            witnesses = filter(None, map(witnessed, range(len(POLICIES))))
+            if not any(_is_as_far(piece.within(each), piece.native, wanted) for each in witnesses):
+                return True
         return False
 
     @functools.cached_property
@@ -250,6 +255,11 @@ class Envelope:
         vars(other).update(vars(self))
         other._ask(self.source.with_inputs(change))
         return other
+
+
+def _is_as_far(witness: torch.Tensor, native: torch.Tensor, exact: torch.Tensor) -> bool:
+    ours, theirs = ((each.double() - exact).abs_().nan_to_num_(0, 0).max() for each in (witness, native))
+    return bool(0 < theirs <= 2 * ours)
 
 
 def is_finite(tensor: torch.Tensor) -> bool:

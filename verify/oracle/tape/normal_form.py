@@ -104,7 +104,7 @@ class _Analysis:
         ):
             return False
         numbers = all(arg.is_integer() for arg in step.args if isinstance(arg, float))
-        return numbers and all(value.step in self.whole or not value.dtype.is_floating_point for value in step.inputs)
+        return numbers and all(value.step in self.whole or not holds_floats(value.dtype) for value in step.inputs)
 
     def _rounds_to(self, step: Step) -> torch.dtype | None:
         """Inside one op a kernel keeps sums and differences in float32."""

@@ -19,9 +19,10 @@ KV_INLINE void __cluster_barrier_wait() { kv::cluster_wait(); }
 
 namespace kv::ptx {
 
-// Naming this, as every wgmma does, is what tells the runtime when the library is loaded.
+// Naming this, as every wgmma does, is what tells the runtime when the library is loaded. A string gives it an address
+// in the library, as g++ 13 rejects a variable template that takes its own.
 template <class = void>
-inline const bool has_descriptors = needs_short_addresses(&has_descriptors<>);
+inline const bool has_descriptors = needs_short_addresses("here");
 
 template <class T, int Count>
 struct alignas(sizeof(T) * Count) Vector {

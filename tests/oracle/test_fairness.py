@@ -180,15 +180,19 @@ def test_a_complex_product_may_be_taken_with_fused_multiply_adds():
 class AddingInAnyOrder(TorchDispatchMode):
     """As torch's atomics do on a GPU, in the half type."""
 
+    is_descending = False
+
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op is not torch.ops.aten.index_add.default:
             return op(*args, **kwargs or {})
-        return sum(args[3].sort(0, descending=True).values.split(1), args[0])
+        self.is_descending ^= args[0].dtype == torch.float16
+        return sum(args[3].sort(0, descending=self.is_descending).values.split(1), args[0])
 
 
 def test_torchs_own_sum_in_a_half_type_is_not_taken_for_the_truth():
     base, index, source = torch.zeros(1, 2).half(), torch.zeros(4096).long(), normal(4096, 2).abs().half()
     right = source.double().sum(0, keepdim=True).half()
     with AddingInAnyOrder():
-        assert (base.index_add(0, index, source) / right).max() < 0.95
         verify.assert_close(right, lambda base, source: base.index_add(0, index, source), base, source)
+    with AddingInAnyOrder():
+        assert (base.index_add(0, index, source) / right).max() < 0.95

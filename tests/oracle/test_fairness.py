@@ -10,6 +10,10 @@ import triton.language as tl
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import verify
+from verify.model.outputs import Output, Role
+from verify.oracle.compare import compare
+from verify.oracle.comparers.base import Precision
+from verify.oracle.envelope import Envelope
 
 STATED = {"fail_on": "stated", "fixed_shapes": True}
 
@@ -191,8 +195,10 @@ class AddingInAnyOrder(TorchDispatchMode):
 
 def test_torchs_own_sum_in_a_half_type_is_not_taken_for_the_truth():
     base, index, source = torch.zeros(1, 2).half(), torch.zeros(4096).long(), normal(4096, 2).abs().half()
-    right = source.double().sum(0, keepdim=True).half()
+    right, out = source.double().sum(0, keepdim=True).half(), Output(Role.RETURNED, "out")
     with AddingInAnyOrder():
-        verify.assert_close(right, lambda base, source: base.index_add(0, index, source), base, source)
-    with AddingInAnyOrder():
-        assert (base.index_add(0, index, source) / right).max() < 0.95
+        compute = lambda given: {out: given(base).index_add(0, index, given(source))}  # noqa: E731
+        envelope = Envelope(compute, None, [torch.float16], Precision())
+        assert compare(envelope, {out: right}).mismatch is None
+    assert not envelope.is_black_box
+    assert (envelope.native[out] / right).max() < 0.95

@@ -37,12 +37,8 @@ def _gradients(graph: Graph, upstream: Results, convert: Convert) -> Results:
 class Reference:
     def __init__(self, subject: Subject, experiment: Experiment, values: Mapping[str, Any], turn: int = 0) -> None:
         """Raises whatever the reference raises on these values. `turn` is added to the case's seed."""
-        self.subject, self.case, self.plan, self._seed = (
-            subject,
-            experiment.case,
-            experiment.plan,
-            experiment.case.seed + turn,
-        )
+        self.subject, self.case, self.plan = subject, experiment.case, experiment.plan
+        self._seed = self.case.seed + turn
         self.values = subject.reference.with_own_weights(values) if self.plan.own_weights else values
         self.slots = subject.inputs.slots(self.case)
         self.draws: torch.Tensor | float | None = None  # stands in for a random reference's uniform numbers
@@ -67,9 +63,8 @@ class Reference:
                 value = copies[arg.same_as]
             elif isinstance(value, torch.Tensor):
                 value = convert(value).detach()
-                value = (value if shared and arg.name not in written else value.clone()).requires_grad_(
-                    grad and arg.grad
-                )
+                value = value if shared and arg.name not in written else value.clone()
+                value.requires_grad_(grad and arg.grad)
             copies[arg.name] = value
         leaves = {arg.name: copies[arg.name] for arg in self.case.args if arg.grad and not arg.same_as}
         script = contextlib.nullcontext() if self.draws is None else Scripted(self.draws)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from verify.bench.decoder import Decoder, Dimensions, ops_of
+from verify.timing.decoder import Decoder, Dimensions, ops_of
 
 PAGE_SIZE = 16
 

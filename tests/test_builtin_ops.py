@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from verify.api import with_defaults
+from verify.checks.trial.subject import Callee, outputs_of
 from verify.engine import examine
 from verify.inputs.describe import describe
 from verify.model.options import DEFAULT_EXAMPLES, Options
@@ -14,7 +15,6 @@ from verify.model.target import Target
 from verify.modes.device import device_name
 from verify.ops import backends, contract_of, op_names
 from verify.report.text import subject_text
-from verify.trial.subject import Callee, outputs_of
 
 
 @pytest.mark.parametrize("op", op_names())

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from verify import cache
 from verify.errors import UsageError
 from verify.files import write_atomically
+from verify.modes import cache
 from verify.modes.triton import compiler
 
 

@@ -192,7 +192,7 @@ def test_an_extension(run):
 
 LOSES_THE_DEVICE = """
 import os, pytest
-from verify.watch import on_gpu
+from verify.plugin.watch import on_gpu
 
 @pytest.mark.parametrize("turn", range(5))
 def test_turn(turn):

@@ -11,22 +11,22 @@ from typing import Any
 
 import torch
 
-from verify import ambient
-from verify.cache import prune_now_and_then
 from verify.engine import Progress, Show, deadline_of, examine, examine_with
 from verify.errors import UsageError
 from verify.inputs.ranges import SizeRange
-from verify.loading.definition import Definition
-from verify.loading.parcel import pack
-from verify.loading.targets import file_target
+from verify.model import ambient
 from verify.model.options import Options, options_from
 from verify.model.target import Target
+from verify.modes.cache import prune_now_and_then
 from verify.modes.device import current_mode
+from verify.problem.definition import Definition
+from verify.problem.parcel import pack
+from verify.problem.targets import file_target
 from verify.report.model import SubjectReport
 from verify.report.report import Report
 from verify.report.text import subject_text
+from verify.search.store.accepted import read_accepted, with_accepted
 from verify.settings import project_settings
-from verify.store.accepted import read_accepted, with_accepted
 from verify.torch_private import tree_map
 from verify.workers.in_process import InProcess
 from verify.workers.runner import OutOfTime

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 from verify.errors import UsageError
 from verify.evidence import Evidence
-from verify.loading.loaded import Loaded
 from verify.model.fault import Fault
 from verify.model.options import Options
 from verify.model.plan import Experiment
@@ -17,6 +16,7 @@ from verify.model.reach import Reach
 from verify.model.remarks import Reason, Remark, gap, quoted, remark
 from verify.model.symptoms import Check
 from verify.model.target import Target
+from verify.problem.loaded import Loaded
 from verify.report.findings import subject_report
 from verify.report.model import SubjectReport
 from verify.search.explorer import Explorer
@@ -24,8 +24,8 @@ from verify.search.fuzz import Campaign, fuzz
 from verify.search.ids import accepted_by
 from verify.search.sanitizing import with_sanitizer
 from verify.search.second_look import HIDDEN_CHECKS, not_emulated, with_emulator
+from verify.search.store.cases import saved_experiments
 from verify.search.verdict import Summary, summarize
-from verify.store.cases import saved_experiments
 from verify.workers.runner import OutOfTime, Runner
 from verify.workers.supervisor import Worker
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from verify.errors import UsageError
 from verify.files import write_atomically
-from verify.loading.loaded import Loaded
 from verify.model.failure import Failure
 from verify.model.fault import Fault
 from verify.model.layouts import Layout
@@ -16,12 +15,13 @@ from verify.model.remarks import Reason, Remark, remark
 from verify.model.spelled_out import ScriptError
 from verify.model.symptoms import Check, Symptom
 from verify.model.target import Target
+from verify.problem.loaded import Loaded
 from verify.report.findings import finding_of, message_of, saved_case_of
 from verify.report.model import Finding
 from verify.report.reproducer import replaying_script, standalone_script
 from verify.search.ids import accepted_by, ids_of
 from verify.search.labels import leading_failure
-from verify.store.cases import saved_to_json, stem_of
+from verify.search.store.cases import saved_to_json, stem_of
 from verify.workers.runner import OutOfTime
 from verify.workers.supervisor import Worker
 

@@ -18,8 +18,8 @@ from verify.search.confirm import REPLAYS
 from verify.search.ids import UNEXPLAINED
 from verify.search.reach import reach_of
 from verify.search.sanitizing import with_sanitizer
+from verify.search.store.cases import Heading, SavedCase
 from verify.search.verdict import Summary
-from verify.store.cases import Heading, SavedCase
 from verify.workers.supervisor import Worker
 
 _BY_CHANCE = (Check.RACES, Check.RANDOM, Check.GRADIENTS)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from verify.errors import UsageError, unknown
 from verify.model.options import OPTION_NAMES, Options, options_from
-from verify.store.accepted import Accepted, accepted_from, read_accepted
+from verify.search.store.accepted import Accepted, accepted_from, read_accepted
 
 _TABLE = "kernel-verify"
 _KEYS = (*OPTION_NAMES, "accepted")

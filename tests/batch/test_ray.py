@@ -13,7 +13,7 @@ from verify.batch.shipping import bring_back, bundle_of, carry_out_elsewhere, sa
 from verify.files import findings_dir
 from verify.model.options import Options
 from verify.model.target import Target
-from verify.store.cases import read_saved
+from verify.search.store.cases import read_saved
 
 needs_ray = pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the extra `ray`")
 

@@ -5,7 +5,7 @@ import torch
 
 import verify
 from verify.replay import replay
-from verify.store.cases import saved_from_json
+from verify.search.store.cases import saved_from_json
 
 PLAIN = {"dtypes": ["float32"], "skip": ["gradients"]}
 TUNED = """

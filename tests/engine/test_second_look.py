@@ -16,7 +16,7 @@ from verify.report.remarks import not_checked
 from verify.search.explorer import Explorer
 from verify.search.labels import check_of
 from verify.search.second_look import with_emulator
-from verify.store.cases import saved_from_json
+from verify.search.store.cases import saved_from_json
 from verify.workers.supervisor import Worker
 
 KERNEL = """

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 import verify
 from verify.inputs.fixed_list import fixed_list
-from verify.loading.definition import Definition
 from verify.model.options import Options
 from verify.model.target import Target
+from verify.problem.definition import Definition
 from verify.workers.host import Host
 
 

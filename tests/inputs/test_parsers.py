@@ -16,7 +16,7 @@ from verify.model.dtypes import FLOATS
 from verify.model.options import Options
 from verify.model.plan import Experiment, Plan
 from verify.model.target import Target
-from verify.store.cases import Heading, SavedCase, saved_from_json, saved_to_json
+from verify.search.store.cases import Heading, SavedCase, saved_from_json, saved_to_json
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 SIGNATURE = describe([form("... c", verify.indices("...", below="c"), mode=choice(1, None))], FLOATS).signature

@@ -4,13 +4,13 @@ import pytest
 
 from verify.inputs.describe import describe
 from verify.inputs.forms import form
-from verify.loading.loaded import Loaded
 from verify.model.failure import Failure
 from verify.model.options import Options
 from verify.model.outcome import Outcome, Status
 from verify.model.plan import Experiment, Haste
 from verify.model.remarks import quoted
 from verify.model.symptoms import Symptom
+from verify.problem.loaded import Loaded
 from verify.search.explorer import Explorer
 
 

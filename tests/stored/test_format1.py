@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import verify
-from verify.bench.timings import read_timings
 from verify.cli import main
 from verify.inputs.building import upstream_gradient
 from verify.inputs.describe import describe
@@ -19,8 +18,9 @@ from verify.model.plan import Plan
 from verify.model.symptoms import Symptom
 from verify.model.target import Target
 from verify.report.report import subject_from_json, subject_to_json
-from verify.store.cases import saved_experiments, saved_from_json
-from verify.store.corpus import corpus_from_json, read_corpus
+from verify.search.store.cases import saved_experiments, saved_from_json
+from verify.search.store.corpus import corpus_from_json, read_corpus
+from verify.timing.timings import read_timings
 
 SAMPLES = Path(__file__).with_name("format1")
 FAULTS = {"strided": "values", "unwritten": "memory", "cached": "state", "wrong_pick": "values"}

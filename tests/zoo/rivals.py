@@ -6,11 +6,11 @@ import os
 
 import torch
 
-from verify.loading.load import load
 from verify.model.options import Options
 from verify.modes.active import running_kernels, synchronize
 from verify.modes.device import device_name
 from verify.modes.observation import Conditions, Observation, observing
+from verify.problem.load import load
 
 _numbers = itertools.count()
 

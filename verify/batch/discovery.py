@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from verify.batch.sources import files_under
-from verify.loading.problem_places import looks_like_a_solution
+from verify.problem.formats.problem_places import looks_like_a_solution
 
 _KEY_NAMES = frozenset({"kernel", "reference", "like", "inputs", "ModelNew", "Model", "get_inputs"})
 

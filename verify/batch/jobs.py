@@ -15,7 +15,7 @@ from verify.model.reach import Reach
 from verify.model.target import Target
 from verify.report.model import SubjectReport, nearest_first
 from verify.search.fuzz import Campaign
-from verify.store.cases import identity, slug
+from verify.search.store.cases import identity, slug
 
 _GRAVEST_FIRST = (*Reach, "fail", "error", "pass")
 

@@ -18,16 +18,16 @@ from verify.batch.journal import Identity, Journal, open_journal
 from verify.batch.local import Results, run_locally
 from verify.batch.shipping import bundle_of
 from verify.batch.sources import fingerprint, source_files, source_folders
-from verify.cache import prune_now_and_then
 from verify.engine import Progress, cut_short
 from verify.model.options import Options
 from verify.model.remarks import Reason
 from verify.model.target import Target
+from verify.modes.cache import prune_now_and_then
 from verify.report.model import SubjectReport, Verdict
 from verify.report.report import Report
 from verify.report.terminal import Terminal
 from verify.search.fuzz import Campaign
-from verify.store.accepted import Accepted, with_accepted
+from verify.search.store.accepted import Accepted, with_accepted
 
 _MOST_DEFAULT_JOBS = 8
 _PACKAGES = ("kernel-verify", "torch", "triton")

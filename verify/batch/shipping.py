@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
-from verify import cache
 from verify.batch.jobs import Job, carry_out
 from verify.errors import UsageError
 from verify.files import cache_dir, findings_dir, write_atomically
 from verify.model.target import Target
+from verify.modes import cache
 from verify.report.model import SubjectReport
 from verify.report.report import subject_from_json, subject_to_json
-from verify.store.cases import identity, saved_paths
-from verify.store.corpus import corpus_path
+from verify.search.store.cases import identity, saved_paths
+from verify.search.store.corpus import corpus_path
 
 _MOST_BYTES = 2**28
 Files = Mapping[str, bytes]

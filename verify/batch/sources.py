@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from verify.files import findings_dir
-from verify.loading.importing import module_of, split_target
-from verify.loading.problem_places import problem_folders
 from verify.model.target import Target
+from verify.problem.formats.problem_places import problem_folders
+from verify.problem.importing import module_of, split_target
 
 _CODE = (".py", ".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp", ".inc", ".inl", ".ptx", ".cubin", ".so")
 _DATA = (".json", ".toml", ".yaml", ".yml", ".ini", ".cfg", ".csv", ".pt", ".pth", ".npy", ".npz", ".safetensors")

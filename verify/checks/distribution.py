@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 import torch
 
+from verify.checks.trial.reference import Reference
+from verify.checks.trial.run import same_bits
+from verify.checks.trial.trial import Trial
 from verify.checks.values import within_envelope
 from verify.model.failure import Failure
 from verify.model.outcome import Seen
@@ -17,9 +20,6 @@ from verify.oracle.compare import comparable, compare
 from verify.oracle.envelope import Results
 from verify.oracle.formats import accumulator, comparable_form, roundoff
 from verify.oracle.two_samples import PILOTS, Statistics
-from verify.trial.reference import Reference
-from verify.trial.run import same_bits
-from verify.trial.trial import Trial
 
 _ENOUGH_TOKENS, _MOST_CALLS = 2048, 128
 _MOST_SECONDS = 10.0  # nominal, of the calls that a test makes of a kernel which looks right

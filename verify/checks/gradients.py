@@ -9,6 +9,10 @@ import torch
 
 from verify.checks.distribution import always_draws_alike
 from verify.checks.mutation import nothing_overwritten
+from verify.checks.trial.exceptions import is_driver_error, summary
+from verify.checks.trial.run import Run
+from verify.checks.trial.subject import Callee, outputs_of
+from verify.checks.trial.trial import Inconclusive, Trial
 from verify.checks.values import within_envelope
 from verify.errors import raise_if_out_of_memory
 from verify.model.failure import Failure
@@ -21,10 +25,6 @@ from verify.oracle.compare import MaybeResults, comparable
 from verify.oracle.envelope import Envelope, Results
 from verify.oracle.formats import comparable_form
 from verify.torch_private import is_custom_node
-from verify.trial.exceptions import is_driver_error, summary
-from verify.trial.run import Run
-from verify.trial.subject import Callee, outputs_of
-from verify.trial.trial import Inconclusive, Trial
 
 Made = TypeVar("Made")
 

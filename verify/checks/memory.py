@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import torch
 
-from verify.memory.placement import FINITE_POISON, NAN_POISON
+from verify.checks.trial.run import bits, same_bits
+from verify.checks.trial.trial import Trial
 from verify.model.failure import Failure, Held
 from verify.model.symptoms import Symptom
 from verify.modes.device import current_mode
+from verify.modes.memory.placement import FINITE_POISON, NAN_POISON
 from verify.oracle.compare import error_map
-from verify.trial.run import bits, same_bits
-from verify.trial.trial import Trial
 
 
 def margins_untouched(trial: Trial) -> Iterator[Failure]:

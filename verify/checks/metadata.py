@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from verify.checks.trial.trial import Trial
 from verify.model.failure import Failure
 from verify.oracle.compare import unlike
-from verify.trial.trial import Trial
 
 
 def same_metadata(trial: Trial) -> Iterator[Failure]:

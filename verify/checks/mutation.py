@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from verify.checks.trial.run import same_bits
+from verify.checks.trial.trial import Trial
 from verify.model.failure import Failure
 from verify.model.symptoms import Symptom
-from verify.trial.run import same_bits
-from verify.trial.trial import Trial
 
 
 def nothing_overwritten(trial: Trial, backward: bool = False) -> Iterator[Failure]:

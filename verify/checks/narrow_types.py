@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
+from verify.checks.trial.reference import Reference
+from verify.checks.trial.run import bits, same_bits
+from verify.checks.trial.trial import Trial
 from verify.model.dtypes import TF32
 from verify.model.outputs import Output, Role
 from verify.oracle.compare import MaybeResults
-from verify.trial.reference import Reference
-from verify.trial.run import bits, same_bits
-from verify.trial.trial import Trial
 
 _DROPPED_BITS = {"bfloat16": 16, TF32: 13}  # of a float32
 

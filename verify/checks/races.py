@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from verify.memory.placement import FINITE_POISON, NAN_POISON
+from verify.checks.trial.trial import Trial
 from verify.model.failure import Failure, Mismatch
 from verify.model.outputs import Role
 from verify.model.symptoms import Symptom
 from verify.modes.device import current_mode
+from verify.modes.memory.placement import FINITE_POISON, NAN_POISON
 from verify.oracle.envelope import Envelope
-from verify.trial.trial import Trial
 
 
 def unsteady(trial: Trial, envelope: Envelope, mismatch: Mismatch, first_was_wrong: bool) -> Failure:

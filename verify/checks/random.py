@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from verify.checks.trial.reference import Reference
+from verify.checks.trial.run import same_bits
+from verify.checks.trial.trial import Trial
 from verify.model.failure import Failure
 from verify.model.outcome import Seen
 from verify.model.outputs import Output
@@ -13,9 +16,6 @@ from verify.model.symptoms import Symptom
 from verify.oracle.chance import NotScriptable, dependent_lag, generators, rate_is_off
 from verify.oracle.tape.graph import Step
 from verify.oracle.tape.kinds import Kind
-from verify.trial.reference import Reference
-from verify.trial.run import same_bits
-from verify.trial.trial import Trial
 
 _HIGHEST = 1 - 2.0**-24  # the draw that makes any coin show tails
 _ELEMENTWISE = (Kind.MOVE, Kind.CAST, Kind.TEST)

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from verify.checks.trial.exceptions import is_library
+from verify.checks.trial.run import KernelRaised
 from verify.torch_private import calls_a_users_op, is_torch_check
-from verify.trial.exceptions import is_library
-from verify.trial.run import KernelRaised
 
 _OF_A_CHECK = (AssertionError, ValueError, TypeError, RuntimeError)  # NotImplementedError is a RuntimeError
 _SHAPES = ("shape", "size", "stride")

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import torch
 
+from verify.checks.trial.run import KernelRaised, Run, Setting, bits
+from verify.checks.trial.trial import Trial
 from verify.inputs.kinds.base import TensorKind
 from verify.inputs.shapes import BATCH
 from verify.model.failure import Failure, Mismatch
@@ -14,8 +16,6 @@ from verify.model.plan import Experiment
 from verify.model.symptoms import Symptom
 from verify.modes.device import current_mode, device_name
 from verify.oracle.formats import comparable_form
-from verify.trial.run import KernelRaised, Run, Setting, bits
-from verify.trial.trial import Trial
 
 
 def _other_bits(output: Output, got: torch.Tensor, expected: torch.Tensor) -> Mismatch | None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from verify.checks.trial.reference import Reference
+from verify.checks.trial.run import Run, same_bits
+from verify.checks.trial.trial import Trial
 from verify.errors import raise_if_out_of_memory
 from verify.model.failure import Failure, Mismatch
 from verify.model.symptoms import Symptom
 from verify.oracle.formats import comparable_form
-from verify.trial.reference import Reference
-from verify.trial.run import Run, same_bits
-from verify.trial.trial import Trial
 
 _MOST_CONFIGS = 32
 

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 import torch
 
+from verify.checks.trial.exceptions import summary
+from verify.checks.trial.run import KernelRaised
+from verify.checks.trial.trial import Trial
 from verify.errors import raise_if_out_of_memory
 from verify.model.failure import Failure
 from verify.model.outcome import Seen
@@ -12,9 +15,6 @@ from verify.model.remarks import Reason, gap
 from verify.model.symptoms import Check, Symptom
 from verify.modes.active import synchronize
 from verify.torch_private import keep_gpu_busy
-from verify.trial.exceptions import summary
-from verify.trial.run import KernelRaised
-from verify.trial.trial import Trial
 
 _CYCLES = 60_000_000  # about 30 ms: longer than the host takes to reach the launch
 

@@ -8,7 +8,10 @@ import torch
 
 from verify.checks import memory, races
 from verify.checks.narrow_types import narrow_types
-from verify.memory.placement import FINITE_POISON
+from verify.checks.trial.exceptions import place_of, summary, user_frame
+from verify.checks.trial.run import KernelRaised, Run, same_bits
+from verify.checks.trial.subject import arguments_of
+from verify.checks.trial.trial import Inconclusive, Trial
 from verify.model.failure import Failure, Mismatch
 from verify.model.layouts import Layout
 from verify.model.outcome import BIAS_LIMIT, Seen
@@ -17,6 +20,7 @@ from verify.model.plan import Haste
 from verify.model.remarks import Reason, gap, remark
 from verify.model.symptoms import Check, Symptom
 from verify.modes.device import current_mode
+from verify.modes.memory.placement import FINITE_POISON
 from verify.oracle.bias import bias
 from verify.oracle.compare import MaybeResults, comparable, compare
 from verify.oracle.envelope import Envelope
@@ -24,10 +28,6 @@ from verify.oracle.formats import comparable_form
 from verify.oracle.quiet import judging
 from verify.oracle.resolution import resolutions
 from verify.torch_private import tree_map
-from verify.trial.exceptions import place_of, summary, user_frame
-from verify.trial.run import KernelRaised, Run, same_bits
-from verify.trial.subject import arguments_of
-from verify.trial.trial import Inconclusive, Trial
 
 
 def results_match(trial: Trial) -> Iterator[Seen]:

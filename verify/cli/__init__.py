@@ -11,7 +11,7 @@ from typing import Any
 
 from verify.cli import bench, check, compare, doctor, replay
 from verify.errors import UsageError
-from verify.store.cases import saved_from_json
+from verify.search.store.cases import saved_from_json
 
 COULD_NOT_CHECK = 2
 

@@ -10,20 +10,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from verify.bench import baselines, plot, table
-from verify.bench.gate import Gate
-from verify.bench.job import DECODER, PEERS, Job, Untimed
-from verify.bench.session import Event, Session
-from verify.bench.timings import Benchmark, Machine, Timings, write_timings
 from verify.cli import sweep
 from verify.cli.compare import add_threshold, announce
 from verify.cli.output import require_writable
 from verify.cli.targets import add_target_arguments, builtin_targets, targets_of
 from verify.errors import UsageError
-from verify.loading.importing import joined_target
 from verify.model.options import options_from
 from verify.model.target import Target
+from verify.problem.importing import joined_target
 from verify.settings import project_settings
+from verify.timing import baselines, plot, table
+from verify.timing.gate import Gate
+from verify.timing.job import DECODER, PEERS, Job, Untimed
+from verify.timing.session import Event, Session
+from verify.timing.timings import Benchmark, Machine, Timings, write_timings
 
 _MOST_DEFAULT_JOBS = 8
 _QUIET_SECONDS = 10.0  # between lines of progress

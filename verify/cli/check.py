@@ -23,8 +23,8 @@ from verify.model.target import Target
 from verify.report.report import Report
 from verify.report.terminal import Terminal
 from verify.search.fuzz import Campaign
+from verify.search.store.accepted import read_accepted, write_accepted
 from verify.settings import project_settings
-from verify.store.accepted import read_accepted, write_accepted
 
 _MOST_JOBS = 4096
 

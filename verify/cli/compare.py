@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from verify.bench.gate import THRESHOLD, Gate, Verdict, check_threshold, require_same_gpu
-from verify.bench.table import verdict_lines
-from verify.bench.timings import read_timings
+from verify.timing.gate import THRESHOLD, Gate, Verdict, check_threshold, require_same_gpu
+from verify.timing.table import verdict_lines
+from verify.timing.timings import read_timings
 
 
 def add_threshold(parser: argparse.ArgumentParser) -> None:

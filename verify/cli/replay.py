@@ -9,7 +9,7 @@ from verify.cli.output import EXIT_STATUS, write_json
 from verify.model.options import Options
 from verify.replay import replay
 from verify.report.report import Report
-from verify.store.cases import SavedCase, read_saved
+from verify.search.store.cases import SavedCase, read_saved
 
 
 def register(commands: Any) -> None:

@@ -10,15 +10,15 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from verify.bench.job import Job, Untimed
-from verify.bench.session import Session, Timer, side_by_side
-from verify.bench.sweep import drawing, results
-from verify.bench.sweep.results import Swept
-from verify.bench.sweep.search import Sample, Sweep
-from verify.bench.timings import EMULATED, Machine
 from verify.errors import UsageError
 from verify.inputs.signature import Signature
 from verify.model.case import Case
+from verify.timing.job import Job, Untimed
+from verify.timing.session import Session, Timer, side_by_side
+from verify.timing.sweep import drawing, results
+from verify.timing.sweep.results import Swept
+from verify.timing.sweep.search import Sample, Sweep
+from verify.timing.timings import EMULATED, Machine
 
 SECONDS = 60.0
 _MOST_SHAPES = 2000  # of one target

@@ -8,10 +8,10 @@ from pathlib import Path
 from verify.batch.discovery import survey
 from verify.errors import UsageError, unknown
 from verify.inputs.shapes import parse_shape
-from verify.loading.importing import joined_target, split_target
-from verify.loading.targets import absolute_reference, file_target, target_at
 from verify.model.target import Target
 from verify.ops import backends, op_names
+from verify.problem.importing import joined_target, split_target
+from verify.problem.targets import absolute_reference, file_target, target_at
 
 
 @dataclass(frozen=True)

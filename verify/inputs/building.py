@@ -15,12 +15,12 @@ from verify.inputs.kinds.built import Built
 from verify.inputs.kinds.floats import draw_floats
 from verify.inputs.layouts import geometry
 from verify.inputs.signature import Signature, Slot
-from verify.memory.hollow import REAL_UP_TO
-from verify.memory.placement import untouched_like
 from verify.model.case import Argument, Case
 from verify.model.dtypes import dtype_name
 from verify.model.layouts import Geometry, Layout
 from verify.model.regimes import FRESH, GIVEN
+from verify.modes.memory.hollow import REAL_UP_TO
+from verify.modes.memory.placement import untouched_like
 
 # A tensor past this many elements repeats a block of them. The block's length is prime, so no row repeats in step.
 _BLOCK = 1_000_003

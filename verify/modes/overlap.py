@@ -3,10 +3,10 @@
 That is the one just before it on its stream. Any other work or wait between the two means that the first has ended.
 """
 
-from verify.memory import torch_work
 from verify.model.remarks import Gap, quoted
 from verify.model.symptoms import Check
 from verify.modes import observation
+from verify.modes.memory import torch_work
 from verify.modes.observation import LatestLaunch
 
 _ACROSS_LANGUAGES = Gap(Check.RACES, quoted("between a dependent launch and a kernel before it in another language"))

@@ -56,7 +56,7 @@ def pytest_configure(config: pytest.Config) -> None:
         options.dtypes(config)
         ids_named(options.chosen(config, "verify_accept"))
         for path in options.accepted_files(config):
-            from verify.store.accepted import read_accepted
+            from verify.search.store.accepted import read_accepted
 
             read_accepted(path)
         for name in options.chosen(config, "verify_backend"):
@@ -93,7 +93,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Iterator[None]:
-    from verify import ambient
+    from verify.model import ambient
 
     config, marker = item.config, item.get_closest_marker("verify")
     given = {"examples": PROFILES.get(config.getoption("verify_profile")), "seed": config.getoption("verify_seed")}
@@ -120,7 +120,7 @@ def pytest_runtest_call(item: pytest.Item) -> Iterator[None]:
 def _save_accepted(path: Path, reports: Iterable[Any]) -> None:
     """Tests may check one kernel in several ways, so ids are only ever added."""
     from verify.model.target import Target
-    from verify.store.accepted import write_accepted
+    from verify.search.store.accepted import write_accepted
 
     found = (value for report in reports for name, value in getattr(report, "user_properties", ()) if name == FOUND)
     write_accepted(path, ((Target(name, path=file, attribute=part), ids, False) for name, file, part, ids in found))

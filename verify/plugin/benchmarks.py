@@ -12,9 +12,9 @@ import pytest
 from verify.errors import UsageError
 
 if TYPE_CHECKING:
-    from verify.bench.fixture import KernelBenchmark
-    from verify.bench.gate import Gate
-    from verify.bench.timings import Benchmark
+    from verify.timing.fixture import KernelBenchmark
+    from verify.timing.gate import Gate
+    from verify.timing.timings import Benchmark
 
 
 @dataclass
@@ -36,7 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _folder(config: pytest.Config) -> Path:
-    from verify.bench.baselines import FOLDER
+    from verify.timing.baselines import FOLDER
 
     return config.rootpath / FOLDER
 
@@ -58,8 +58,8 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     if cause := _switched_off_by(config):
         raise pytest.UsageError(f"--verify-save and --verify-against need timing, which is switched off by {cause}")
-    from verify.bench import baselines, gate
-    from verify.bench.machine import this_machine
+    from verify.timing import baselines, gate
+    from verify.timing.machine import this_machine
 
     try:
         if save is not None:
@@ -75,7 +75,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def kernel_benchmark(request: pytest.FixtureRequest, benchmark: Any) -> KernelBenchmark:
     """As `benchmark`, but it records device time, and gives none to a kernel whose result is wrong."""
-    from verify.bench.fixture import KernelBenchmark
+    from verify.timing.fixture import KernelBenchmark
 
     state = request.config.stash[_STATE]
     return KernelBenchmark(benchmark, state.gate, state.timed, request.node.nodeid.partition("::")[0])
@@ -111,9 +111,9 @@ def _fail(session: pytest.Session, errors: Sequence[str]) -> None:
 
 
 def _conclude(session: pytest.Session, save: str | None) -> None:
-    from verify.bench import baselines, table
-    from verify.bench.machine import this_machine
-    from verify.bench.timings import Timings, write_timings
+    from verify.timing import baselines, table
+    from verify.timing.machine import this_machine
+    from verify.timing.timings import Timings, write_timings
 
     state = session.config.stash[_STATE]
     run = Timings(this_machine(), tuple(state.timed))
@@ -147,7 +147,7 @@ def pytest_runtestloop(session: pytest.Session) -> Iterator[None]:
 def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: dict[str, Any]) -> None:
     """So that `compare` can tell the GPU of a file from --benchmark-json too."""
     if _STATE in config.stash and config.stash[_STATE].timed:
-        from verify.bench.machine import this_machine
+        from verify.timing.machine import this_machine
 
         machine_info.update(this_machine().to_json())
 
@@ -155,8 +155,8 @@ def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: di
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     state = config.stash[_STATE]
     if state.timed or state.lines:
-        from verify.bench import table
-        from verify.bench.machine import this_machine
+        from verify.timing import table
+        from verify.timing.machine import this_machine
 
         terminalreporter.section("kernel-verify timings")
         rows = [table.heading(this_machine()), *map(table.row, state.timed)] if state.timed else []

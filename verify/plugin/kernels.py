@@ -15,13 +15,13 @@ from verify.modes.device import as_card, current_mode
 from verify.modes.observation import CannotEmulate, KernelFault
 from verify.plugin import ledger, options
 from verify.plugin.relay import Relay
+from verify.plugin.watch.base import Watch, id_of
+from verify.plugin.watch.emulated import Emulated
+from verify.plugin.watch.on_gpu import OnGpu
 from verify.report.failures import failure_text
 from verify.report.remarks import remark_text
+from verify.search.store.accepted import read_accepted
 from verify.settings import project_settings
-from verify.store.accepted import read_accepted
-from verify.watch.base import Watch, id_of
-from verify.watch.emulated import Emulated
-from verify.watch.on_gpu import OnGpu
 
 _WATCH = pytest.StashKey[Watch]()
 

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 
 import pytest
 
-from verify.watch import on_gpu
+from verify.plugin.watch import on_gpu
 
 _CHANNEL = "KERNEL_VERIFY_RELAY"  # the descriptor on which a process is handed its tests
 _NEXT, _LOST = "next", "lost"

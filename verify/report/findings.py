@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from verify.inputs.kinds.base import TensorKind
 from verify.inputs.signature import Signature
-from verify.loading.loaded import Loaded
 from verify.model.factors import SIZE_NEEDS
 from verify.model.failure import ErrorMap, Failure
 from verify.model.fault import Fault
@@ -14,6 +13,7 @@ from verify.model.plan import Experiment
 from verify.model.reach import Reach
 from verify.model.regimes import NORMAL
 from verify.model.target import Target
+from verify.problem.loaded import Loaded
 from verify.report.causes import cause_text, refused_text
 from verify.report.failures import failure_text, lead_text
 from verify.report.model import Finding, SubjectReport, Verdict, nearest_first
@@ -22,8 +22,8 @@ from verify.report.repairs import repair_for
 from verify.report.words import listed
 from verify.search.ids import NEED_WORDS
 from verify.search.labels import check_of, leading_failure
+from verify.search.store.cases import Heading, SavedCase, saved_to_json
 from verify.search.verdict import Summary
-from verify.store.cases import Heading, SavedCase, saved_to_json
 
 _MOST_EARLIER_CALLS = 3
 _MOST_PARAMETERS = 4

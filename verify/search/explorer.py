@@ -8,7 +8,6 @@ from verify.inputs.drawing import examples_of
 from verify.inputs.fixed_list import aligned_cases, fixed_list, is_long_tie
 from verify.inputs.ranges import SizeRange
 from verify.inputs.strategies import experiments
-from verify.loading.loaded import Loaded
 from verify.model.factors import Factor, Need
 from verify.model.failure import Failure
 from verify.model.fault import Fault
@@ -18,6 +17,7 @@ from verify.model.plan import Experiment, Haste
 from verify.model.reach import Reach
 from verify.model.remarks import Reason, gap, remark
 from verify.model.symptoms import Check, Symptom
+from verify.problem.loaded import Loaded
 from verify.search.ids import accepted_by
 from verify.search.narrowing import accepted_sizes
 from verify.search.reach import made_ordinary

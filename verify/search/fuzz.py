@@ -10,9 +10,9 @@ from verify.model.plan import Experiment
 from verify.model.target import Target
 from verify.search.explorer import Explorer
 from verify.search.mutations import mutate
+from verify.search.store.corpus import read_corpus, write_corpus
 from verify.search.tally import features
 from verify.search.verdict import LEAST_CASES
-from verify.store.corpus import read_corpus, write_corpus
 
 _CORPUS_SIZE = 300
 _BYTES_AN_ELEMENT = 512  # inputs, results and gradients, with the oracle's float64 copies of each

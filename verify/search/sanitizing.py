@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from verify.loading.loaded import Loaded
 from verify.model.case import Case
 from verify.model.fault import Fault
 from verify.model.plan import Experiment
 from verify.model.remarks import Gap, Reason, gap
 from verify.model.symptoms import Check
 from verify.model.target import Target
+from verify.problem.loaded import Loaded
 from verify.search.labels import check_of
 from verify.search.reach import reach_of_case
 from verify.workers.sanitizer import sanitize

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from verify.errors import UsageError
-from verify.loading.loaded import Loaded
 from verify.model.case import Case
 from verify.model.failure import Failure, Key
 from verify.model.fault import Fault
@@ -14,6 +13,7 @@ from verify.model.outcome import Outcome, Status
 from verify.model.plan import Experiment, Haste
 from verify.model.remarks import PARTIAL_LAUNCH, Gap, Reason, Remark, gap, quoted, remark
 from verify.model.symptoms import Check
+from verify.problem.loaded import Loaded
 from verify.search.explorer import Explorer
 from verify.search.labels import check_of
 from verify.workers.runner import Runner

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from verify.inputs.signature import Signature, StatedCase
-from verify.loading.loaded import Loaded
 from verify.model.case import Case
 from verify.model.factors import Need
 from verify.model.fault import Fault
@@ -16,6 +15,7 @@ from verify.model.reach import Reach
 from verify.model.regimes import FRESH, GIVEN, NORMAL
 from verify.model.remarks import PARTIAL_LAUNCH, Gap, Reason, Remark, gap, remark
 from verify.model.symptoms import Check, Symptom
+from verify.problem.loaded import Loaded
 from verify.search.identity import lacked_by
 from verify.search.tester import Tester
 

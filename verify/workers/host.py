@@ -12,11 +12,10 @@ from typing import Any
 import torch
 
 from verify.checks.crash import OUT_OF_MEMORY, needs_a_gpu
-from verify.loading.definition import Definition
-from verify.loading.load import load
-from verify.loading.loaded import Loaded
-from verify.loading.memo import Memo
-from verify.memory.budget import BUDGET
+from verify.checks.suite.running import run_experiment
+from verify.checks.trial.bounds import bytes_needed
+from verify.checks.trial.exceptions import is_driver_error, place_of, summary
+from verify.checks.trial.subject import Subject
 from verify.model.options import Options
 from verify.model.outcome import Outcome, unchecked
 from verify.model.plan import Experiment, Haste
@@ -26,12 +25,13 @@ from verify.model.target import Target
 from verify.modes import clock
 from verify.modes.active import room_on_the_gpu, running_kernels
 from verify.modes.device import as_card, current_mode
+from verify.modes.memory.budget import BUDGET
 from verify.modes.observation import CannotEmulate, own_languages
-from verify.suite.running import run_experiment
+from verify.problem.definition import Definition
+from verify.problem.load import load
+from verify.problem.loaded import Loaded
+from verify.problem.memo import Memo
 from verify.torch_private import slow_imports
-from verify.trial.bounds import bytes_needed
-from verify.trial.exceptions import is_driver_error, place_of, summary
-from verify.trial.subject import Subject
 from verify.workers.spelling_out import spell_out
 
 

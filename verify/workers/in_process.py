@@ -8,8 +8,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from verify.loading.definition import Definition
-from verify.loading.loaded import Loaded
 from verify.model.case import Case
 from verify.model.options import Options
 from verify.model.outcome import Outcome, unchecked
@@ -18,6 +16,8 @@ from verify.model.remarks import Reason, remark
 from verify.model.target import Target
 from verify.modes import clock
 from verify.oracle.chance import generator_states, generators
+from verify.problem.definition import Definition
+from verify.problem.loaded import Loaded
 from verify.workers.host import Host
 from verify.workers.runner import OutOfTime
 

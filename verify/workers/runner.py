@@ -2,10 +2,10 @@
 
 from typing import Protocol
 
-from verify.loading.loaded import Loaded
 from verify.model.case import Case
 from verify.model.outcome import Outcome
 from verify.model.plan import Experiment, Haste
+from verify.problem.loaded import Loaded
 
 
 class OutOfTime(Exception):

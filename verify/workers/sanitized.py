@@ -5,14 +5,14 @@ import pickle
 import sys
 from pathlib import Path
 
+from verify.checks.trial.run import KernelRaised, Run, Setting
 from verify.inputs.building import upstream_gradient
 from verify.inputs.kinds.base import NoSuchInput
-from verify.loading.load import load
-from verify.memory.placement import Placement
 from verify.model.plan import Experiment
 from verify.modes.active import running_kernels
 from verify.modes.device import device_name
-from verify.trial.run import KernelRaised, Run, Setting
+from verify.modes.memory.placement import Placement
+from verify.problem.load import load
 from verify.workers.sanitizer import ALL_RAN, NEXT_CASE
 
 

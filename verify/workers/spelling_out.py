@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
+from verify.checks.trial.reference import Reference
+from verify.checks.trial.subject import Subject
+from verify.checks.trial.unread import values_of
 from verify.inputs.building import upstream_gradient
 from verify.model.layouts import Geometry
 from verify.model.plan import Experiment
 from verify.model.spelled_out import SpelledOut, TensorLiteral
 from verify.oracle.formats import comparable_form
-from verify.trial.reference import Reference
-from verify.trial.subject import Subject
-from verify.trial.unread import values_of
 
 _LITERAL_UP_TO = 512  # elements in all; more go into a file beside the script
 _STORED_UP_TO = 2**23

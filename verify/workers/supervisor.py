@@ -9,8 +9,6 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from verify.errors import UsageError
-from verify.loading.loaded import Loaded
-from verify.loading.memo import Memo
 from verify.model.case import Case
 from verify.model.failure import Failure
 from verify.model.options import Options
@@ -21,6 +19,8 @@ from verify.model.spelled_out import ScriptError, SpelledOut
 from verify.model.symptoms import Symptom
 from verify.model.target import Target
 from verify.modes.device import Mode
+from verify.problem.loaded import Loaded
+from verify.problem.memo import Memo
 from verify.workers.activity import activity_since
 from verify.workers.log import Log
 from verify.workers.processes import fork_server, is_compiling

@@ -5,7 +5,7 @@ import torch
 from verify.modes.active import running_kernels
 from verify.modes.cuda import residence
 from verify.modes.device import current_mode
-from verify.watch.emulated import Emulated
+from verify.plugin.watch.emulated import Emulated
 
 
 def test_a_test_draws_what_it_would_on_an_h100(held_to_the_card, monkeypatch):

@@ -13,10 +13,9 @@ from typing import Any
 
 import torch
 
-from verify import cache
 from verify.errors import UsageError
 from verify.files import write_atomically
-from verify.modes import observation
+from verify.modes import cache, observation
 from verify.modes.cuda import (
     diagnosis,
     emulated,

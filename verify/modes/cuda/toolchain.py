@@ -13,10 +13,9 @@ from pathlib import Path
 
 import ninja
 
-from verify import cache
 from verify.errors import UsageError
 from verify.files import cache_dir
-from verify.modes import clock
+from verify.modes import cache, clock
 
 PUBLIC_HEADERS = Path(__file__).parent / "include"
 Command = Sequence[object]

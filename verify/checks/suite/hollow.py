@@ -1,0 +1,39 @@
+"""Launches a case that is too large to emulate, for its limits and bounds and for the names of its kernels."""
+
+from dataclasses import replace
+
+from verify.checks import crash
+from verify.checks.suite.summing import launches_of
+from verify.checks.trial.run import KernelRaised, Run, Setting
+from verify.checks.trial.subject import Subject
+from verify.model.outcome import Outcome, Readings, Status, unchecked
+from verify.model.plan import Experiment
+from verify.model.remarks import Reason, remark
+from verify.model.symptoms import Check
+from verify.modes.memory.hollow import NeedsValues
+from verify.modes.memory.placement import Placement
+from verify.modes.observation import Conditions
+
+_BUDGET = 0.05  # past it a launch runs only its first and last programs
+_WHATEVER_THE_VALUES = (Check.LAUNCH, Check.MEMORY, Check.CRASH)
+
+
+def launch_hollow(subject: Subject, experiment: Experiment) -> Outcome:
+    values = subject.inputs.values(experiment.case, hollow=True)
+
+    def prepared() -> Run:
+        return Run(subject, experiment, values, Setting(Conditions(_BUDGET), Placement(hollow=True)))
+
+    run, ending = prepared(), Outcome(Status.RAN)
+    try:
+        run.forward()
+    except KernelRaised as raised:
+        if run.allocations.read_a_value or isinstance(raised.error, NeedsValues):
+            return unchecked(remark(Reason.HOLLOW_VALUES_READ))
+        ending = crash.interpret(raised, lambda: prepared().forward())
+    failures = [failure for failure in run.failures if failure.check in _WHATEVER_THE_VALUES]
+    if failures and not run.allocations.read_a_value:
+        ending = Outcome(Status.RAN, tuple(failures[:1]))
+    seen = run.observation
+    readings = Readings(own_kernel=bool(seen.launches), skipped_compiled_code=seen.skipped_compiled_code)
+    return replace(ending, launches=launches_of(seen), readings=readings, cost=seen.cost)

@@ -1,0 +1,104 @@
+"""From what the checks saw to an outcome, which keeps the failures that are causes rather than consequences."""
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+
+from verify.checks.memory import margins_untouched
+from verify.checks.trial.run import bits
+from verify.checks.trial.trial import Trial
+from verify.model.failure import Failure, Key
+from verify.model.outcome import Launch, Outcome, Readings, Status
+from verify.model.regimes import NORMAL
+from verify.model.remarks import PARTIAL_LAUNCH, Gap, Reason, Remark, quoted, remark
+from verify.model.symptoms import Check
+from verify.modes.observation import Observation, own_languages
+
+_MOST_LAUNCHES = 64
+_DIGESTED = 1024  # elements of each tensor
+
+
+def _seen_by_the_mode(trial: Trial) -> list[Failure]:
+    first_of_each: dict[Check, Failure] = {}
+    for run in trial.runs:
+        for failure in run.failures:
+            first_of_each.setdefault(failure.check, failure)
+    if Check.MEMORY in first_of_each:  # stray accesses land on each other too
+        first_of_each.pop(Check.RACES, None)
+    return list(first_of_each.values())
+
+
+def root_failures(failures: Iterable[Failure], skip: frozenset[Check]) -> tuple[Failure, ...]:
+    """A stray access, a race or a failed launch explains the wrong numbers that follow from it."""
+    by_key: dict[Key, Failure] = {}
+    for failure in failures:
+        # Whether wrong numbers fall under values or special-values is known only once they are shrunk.
+        if failure.check not in skip - {Check.VALUES}:
+            by_key.setdefault(failure.key, failure)
+    distinct = tuple(by_key.values())
+    root = next((each for each in distinct if each.check in (Check.LAUNCH, Check.MEMORY, Check.RACES)), None)
+    if root is None:
+        return distinct
+    effect = next((each for each in distinct if each.is_wrong_number), None)
+    apart = [each for each in distinct if each.check in (Check.METADATA, Check.STREAMS)]
+    return (replace(root, effect=root.effect or effect), *apart)
+
+
+def launches_of(observation: Observation) -> tuple[Launch, ...]:
+    """The first few, and one of every further kernel."""
+    distinct = list(dict.fromkeys(observation.launches))
+    return (*distinct[:_MOST_LAUNCHES], *{launch.kernel: launch for launch in distinct[_MOST_LAUNCHES:]}.values())
+
+
+def _digest(trial: Trial) -> int:
+    """Of all that the kernel can tell about its inputs, short of the last of their elements."""
+    case = trial.case
+    recipe = replace(case.with_tensors(regime=NORMAL), seed=0, untied=False, after=())
+    heads = (trial.values[arg.name].reshape(-1)[:_DIGESTED].cpu() for arg in case.tensors)
+    return zlib.crc32(b"".join([repr(recipe).encode(), *(bits(head).numpy().tobytes() for head in heads)]))
+
+
+def _readings(trial: Trial, fatal: bool) -> Readings:
+    return replace(
+        trial.readings,
+        own_kernel=any(run.launched_its_own for run in trial.runs),
+        can_be_emulated=bool(own_languages),
+        skipped_compiled_code=any(run.observation.skipped_compiled_code for run in trial.runs),
+        digest=None if fatal else _digest(trial),
+    )
+
+
+def summed_up(trial: Trial, ending: Outcome) -> Outcome:
+    """`ending` is how the checks ended: by running out, or by an exception."""
+    fatal = ending.fatal or trial.fatal
+    failures = [*_seen_by_the_mode(trial), *(() if fatal else margins_untouched(trial)), *trial.failures]
+    if ending.status is Status.RAN:
+        failures += ending.failures
+    roots = root_failures(failures, trial.subject.skip)
+    if ending.status is Status.REFUSED and not roots:
+        return ending
+    if ending.failures and not roots:  # an end that the user has asked to skip
+        return Outcome(Status.UNCHECKED, why=remark(Reason.QUOTED, ending.failures[0]), fatal=fatal)
+    observations = [run.observation for run in trial.runs]
+    status, why, gaps = Status.RAN if roots else ending.status, ending.why, list(ending.gaps)
+    if trial.is_partial:
+        gaps.append(PARTIAL_LAUNCH)
+        why = why or PARTIAL_LAUNCH.remark
+    if observations[0].partial and not roots:
+        status = Status.UNCHECKED
+    gaps += [gap for observation in observations for gap in observation.gaps]
+    if (readings := _readings(trial, fatal)).skipped_compiled_code:
+        gaps.append(Gap(Check.VALUES, remark(Reason.COMPILED_CODE_SKIPPED)))
+    notes = [quoted(note) for observation in observations for note in observation.notes]
+    return Outcome(
+        status,
+        roots,
+        why,
+        (*gaps, *(seen for seen in trial.seen if isinstance(seen, Gap))),
+        (*notes, *(seen for seen in trial.seen if isinstance(seen, Remark))),
+        readings,
+        launches_of(observations[0]),
+        sum(observation.cost for observation in observations),
+        fatal,
+        ending.not_emulated,
+    )

@@ -1,0 +1,205 @@
+"""One watched call of the kernel, and its backward passes."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from verify.checks.trial.subject import Subject, outputs_of, result_of
+from verify.inputs.building import distinct
+from verify.model.failure import Failure, Held
+from verify.model.layouts import Geometry
+from verify.model.outputs import Output, Role
+from verify.model.plan import Experiment
+from verify.model.regimes import NORMAL
+from verify.modes import clock
+from verify.modes.active import synchronize
+from verify.modes.device import current_mode
+from verify.modes.memory.allocations import Allocations
+from verify.modes.memory.hollow import LARGEST_CARD
+from verify.modes.memory.placement import Placed, Placement, place
+from verify.modes.observation import Conditions, Observation, compile_errors, observing
+from verify.oracle.chance import seed_torch
+from verify.oracle.envelope import Results
+
+Upstream = Mapping[Output, tuple[torch.Tensor, Geometry]]
+
+_PLAIN_FROM = 32  # normal values, of which hardly any kernel makes nothing but zeros
+
+
+@dataclass(frozen=True)
+class Setting:
+    conditions: Conditions = field(default_factory=Conditions)
+    placement: Placement = field(default_factory=Placement)
+    device: int | None = None  # a GPU other than the current one
+    watched: bool = True  # False leaves the wrapper's allocations alone, as streams and graphs need
+    instead: contextlib.AbstractContextManager[Any] = field(default_factory=contextlib.nullcontext)  # of that watch
+
+
+@dataclass(eq=False)
+class KernelRaised(Exception):
+    """Carries an exception out of the kernel, apart from any of our own."""
+
+    error: BaseException
+    backward: bool
+    launched: bool = False  # a kernel had been launched by then
+    by_torch: bool = False  # one of torch's own ops raised it
+    asked_for: int = 0  # on the stated inputs: the bytes for which there was no memory
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and first.dtype == second.dtype and torch.equal(bits(first), bits(second))
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    """NaN is unequal to itself, and a kernel's stores do not bump a tensor's version, so compare bits."""
+    return tensor.detach().view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+
+
+class _InPlaceOf(torch.autograd.Function):
+    """The memory of a leaf as a tensor that is none, which torch lets a kernel write to."""
+
+    @staticmethod
+    def forward(ctx: Any, leaf: torch.Tensor) -> torch.Tensor:
+        return leaf.data
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return gradients[0]
+
+
+class Run:
+    def __init__(self, subject: Subject, experiment: Experiment, values: Mapping[str, Any], setting: Setting) -> None:
+        self.subject, self.case, self.plan, self.setting = subject, experiment.case, experiment.plan, setting
+        self.slots = subject.inputs.slots(self.case)
+        self.observation = Observation(setting.conditions)
+        self.allocations = Allocations(self.observation.allocations, setting.placement, current_mode() == "gpu")
+        self.placed: dict[Held, tuple[Placed, torch.Tensor]] = {}  # each with the elements that were put there
+        self.args = subject.kernel.with_own_weights(values) if self.plan.own_weights else dict(values)
+        for arg in self.case.tensors:
+            if arg.same_as:
+                self.args[arg.name] = self.args[arg.same_as]
+            else:
+                placed = self._hand_over(Held(arg.name), self.args[arg.name], subject.inputs.geometry(arg))
+                self.args[arg.name] = placed.requires_grad_(arg.grad)
+        self.leaves = {arg.name: self.args[arg.name] for arg in self.case.args if arg.grad and not arg.same_as}
+        for slot in self.slots:
+            if slot.overwritten and slot.name in self.leaves:
+                self.args[slot.name] = _InPlaceOf.apply(self.leaves[slot.name])
+        self.result: Any = None
+        self.live: dict[Output, torch.Tensor] = {}  # the outputs themselves
+        self.outputs: dict[Output, torch.Tensor] = {}  # copies made as the call returned
+        self._forward_failures: int | None = None  # how many the mode had seen before the first backward pass
+
+    @property
+    def launched_its_own(self) -> bool:
+        """On a GPU an extension's launches go unseen, but the buffers that it makes for them do not."""
+        is_plain = self.case.elements >= _PLAIN_FROM and all(arg.regime == NORMAL for arg in self.case.tensors)
+        may_write_zeros = current_mode() == "gpu" and not is_plain
+        return bool(self.observation.launches) or self.allocations.has_foreign_writer(may_write_zeros)
+
+    @property
+    def failures(self) -> list[Failure]:
+        """Those that the mode itself saw."""
+        seen, count = self.observation.failures, self._forward_failures
+        return seen if count is None else [*seen[:count], *(replace(each, backward=True) for each in seen[count:])]
+
+    def _hand_over(self, held: Held, elements: torch.Tensor, layout: Geometry) -> torch.Tensor:
+        """A tensor for the kernel, in watched memory."""
+        if self.plan.hollow:
+            self.observation.arguments.append((held.argument, elements))
+            return elements.detach()
+        device = torch.device("cpu")
+        if current_mode() == "gpu":
+            index = self.setting.device
+            device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
+        placement = self.setting.placement
+        placed = place(layout.shape, layout.strides, layout.offset, elements.dtype, device, placement, spare=True)
+        self._fill(held, placed, elements)
+        label = f"the gradient of {held.gradient_of.name}" if held.gradient_of else held.argument
+        self.observation.arguments.append((label, placed.tensor))
+        # The kernel may reshape its tensor in place; ours keeps the geometry.
+        return placed.tensor.detach()
+
+    def _fill(self, held: Held, placed: Placed, elements: torch.Tensor) -> None:
+        strides = placed.tensor.stride()
+        distinct(placed.tensor, strides).copy_(distinct(elements, strides))
+        self.placed[held] = placed, elements
+
+    def refill(self, values: Mapping[str, Any]) -> None:
+        """Write other elements into the same arguments."""
+        values = self.subject.kernel.with_own_weights(values) if self.plan.own_weights else values
+        for held, (placed, _) in self.placed.items():
+            if held.argument in values:
+                self._fill(held, placed, values[held.argument])
+
+    def refill_upstream(self, upstream: Upstream) -> None:
+        for output, (elements, _) in upstream.items():
+            held = Held(gradient_of=output)
+            self._fill(held, self.placed[held][0], elements)
+
+    @contextlib.contextmanager
+    def watching(self, backward: bool = False, wait: bool = True) -> Iterator[None]:
+        launches = len(self.observation.launches)
+        watcher = self.allocations if self.setting.watched else self.setting.instead
+        compile_errors.clear()
+        try:
+            with clock.running(), observing(self.observation):
+                with self.subject.kernel.patches.applied(), watcher:
+                    yield
+                if wait:
+                    synchronize()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            launched = len(self.observation.launches) > launches or (not backward and self._has_stored())
+            fits_a_card = self.plan.stated and 8 * self.subject.inputs.signature.weight(self.case) < LARGEST_CARD
+            asked_for = self.allocations.largest_refused if fits_a_card else 0
+            raise KernelRaised(error, backward, launched, error is self.allocations.torch_error, asked_for) from None
+        if not backward or compile_errors:
+            self._note_a_swallowed_error()
+
+    def _has_stored(self) -> bool:
+        """On a GPU that is the one sign of an extension's launch."""
+        try:
+            return current_mode() == "gpu" and self.setting.watched and self.allocations.shows_a_foreign_store()
+        except RuntimeError:  # a launch has left the device unusable
+            return True
+
+    def _note_a_swallowed_error(self) -> None:
+        """A wrapper may remember that its kernel did not compile, and never try again."""
+        self.subject.swallowed[:] = compile_errors or self.subject.swallowed
+        if compile_errors or not self.launched_its_own:
+            self.observation.failures += [replace(failure, swallowed=True) for failure in self.subject.swallowed]
+
+    def forward(self, seed: int | None = 0, wait: bool = True) -> Results:
+        """`seed` is added to the case's; None leaves torch's generators as they are."""
+        if seed is not None:
+            seed_torch(self.case.seed + seed)
+        with torch.set_grad_enabled(not self.case.no_grad), self.watching(wait=wait):
+            result = self.subject.kernel(self.slots, self.args)
+        self.result = result_of(result, self.slots, self.args)
+        self.live = outputs_of(result, self.slots, self.args)
+        self.outputs = {output: self._copy(value) for output, value in self.live.items()}
+        return self.outputs
+
+    def _copy(self, result: torch.Tensor) -> torch.Tensor:
+        """A large case has no room for one."""
+        dense = result.detach().to_dense()
+        return dense if self.plan.large or self.plan.hollow else dense.clone()
+
+    def hand_back(self, upstream: Upstream) -> Results:
+        return {output: self._hand_over(Held(gradient_of=output), *given) for output, given in upstream.items()}
+
+    def backward(self, handed_back: Results, wait: bool = True) -> dict[Output, torch.Tensor | None]:
+        if self._forward_failures is None:
+            self._forward_failures = len(self.observation.failures)
+        outputs, leaves = [self.live[output] for output in handed_back], list(self.leaves.values())
+        with self.watching(backward=True, wait=wait):
+            found = torch.autograd.grad(outputs, leaves, [*handed_back.values()], retain_graph=True, allow_unused=True)
+        return {
+            Output(Role.GRADIENT, name): None if gradient is None else self._copy(gradient)
+            for name, gradient in zip(self.leaves, found, strict=True)
+        }

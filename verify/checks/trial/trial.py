@@ -1,0 +1,135 @@
+"""A trial: one experiment on one subject, with the runs that the checks share."""
+
+import functools
+from typing import Any
+
+import torch
+
+from verify.checks.trial.reference import Reference
+from verify.checks.trial.run import Run, Setting, Upstream
+from verify.checks.trial.subject import Subject
+from verify.inputs.building import upstream_gradient
+from verify.model.failure import Failure, Mismatch
+from verify.model.outcome import STATED_SECONDS, Readings, Seen
+from verify.model.outputs import Output
+from verify.model.plan import Experiment, Haste
+from verify.model.regimes import FRESH, GIVEN
+from verify.model.remarks import Remark
+from verify.model.symptoms import Check
+from verify.modes.device import current_mode, device_name
+from verify.modes.memory.placement import NAN_POISON, Placement
+from verify.modes.observation import Conditions
+from verify.oracle.compare import MaybeResults, comparable, compare
+from verify.oracle.envelope import Envelope
+
+_SIDE_STREAM = 0x57AEA0  # the emulator's stand-in for a stream other than the default one
+_LARGEST_BUDGET, _LEAST_BUDGET = 20.0, 0.1
+
+
+class Inconclusive(Exception):
+    """The case can say nothing about values."""
+
+    def __init__(self, why: Remark, fatal: bool = False) -> None:
+        super().__init__(why)
+        self.why = why
+        self.fatal = fatal  # the process can run no further case
+
+
+class Trial:
+    def __init__(self, subject: Subject, experiment: Experiment, values: dict[str, Any], haste: Haste) -> None:
+        """Raises whatever the reference raises on these values."""
+        self.subject, self.experiment, self.values, self.haste = subject, experiment, values, haste
+        self.case, self.plan = experiment.case, experiment.plan
+        self.reference = Reference(subject, experiment, values)
+        self.runs: list[Run] = []
+        self.seen: list[Seen] = []
+        self.readings = Readings()
+        self.silent: dict[Output, torch.Tensor] = {}  # elements that must be handed no gradient
+        self.follows_the_draws = False  # a random reference has drawn as the kernel has
+        self.gradient_envelope: Envelope | None = None  # set once the gradients have passed
+        self.fatal = False  # the process can run no further case
+
+    @property
+    def _budget(self) -> float:
+        if self.plan.unbudgeted:
+            return STATED_SECONDS if self.plan.stated else _LARGEST_BUDGET
+        return _LEAST_BUDGET if self.plan.accesses_only else Conditions.budget
+
+    def prepare(self, poison: int = NAN_POISON, *, values: Any = None, **changes: Any) -> Run:
+        """A run that has not started. `changes` are fields of `Conditions` and `Setting`."""
+        on_side_stream = self.plan.streams and current_mode() == "cpu" and Check.STREAMS not in self.subject.skip
+        conditions = Conditions(
+            budget=self._budget,
+            schedule=changes.pop("schedule", self.case.seed),
+            config=changes.pop("config", None),
+            sanitize=changes.pop("sanitize", not self.runs and not self.plan.values_only),
+            stream=_SIDE_STREAM if on_side_stream else 0,
+        )
+        setting = Setting(conditions, Placement(poison, guard_start=poison != NAN_POISON), **changes)
+        self.runs.append(Run(self.subject, self.experiment, values or self.values, setting))
+        return self.runs[-1]
+
+    def release(self) -> None:
+        """Let go of every tensor now. Caught exceptions tie a trial into cycles, which would keep them for long."""
+        for holder in (*self.runs, self.reference, self):
+            vars(holder).clear()
+
+    @functools.cached_property
+    def first(self) -> Run:
+        run = self.prepare()
+        run.forward()
+        return run
+
+    @functools.cached_property
+    def other_values(self) -> dict[str, Any]:
+        case = self.case.reseeded(1).with_args(lambda arg: arg.regime == GIVEN, regime=FRESH)
+        inputs = self.subject.inputs
+        values = inputs.values(case if inputs.build else inputs.signature.resolve(case), device_name())
+        # A function of the user's may draw its shapes too.
+        has_the_same_shapes = all(values[arg.name].shape == arg.shape for arg in self.case.tensors)
+        return values if has_the_same_shapes else self.values
+
+    @property
+    def envelope(self) -> Envelope:
+        """That of the forward pass."""
+        return self.reference.envelope
+
+    @property
+    def failures(self) -> list[Failure]:
+        """Those that the checks have yielded so far."""
+        return [seen for seen in self.seen if isinstance(seen, Failure)]
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether a launch ran only in part, so that the results mean nothing."""
+        return any(run.observation.partial for run in self.runs)
+
+    @functools.cached_property
+    def upstream(self) -> Upstream:
+        """A gradient for each output that both sides can differentiate."""
+        made = {}
+        for index, output in enumerate(self.reference.differentiable):
+            if output in self.first.live and self.first.live[output].requires_grad:
+                gradient, layout = upstream_gradient(self.case, index, self.reference.native[output])
+                if output in self.silent:
+                    if 0 in layout.strides and self.silent[output].any():
+                        continue
+                    gradient = gradient.masked_fill(self.silent[output], 0)
+                made[output] = gradient, layout
+        return made
+
+    def again(self, backward: bool, poison: int = NAN_POISON, **changes: Any) -> MaybeResults:
+        """The outputs of a new call, and with `backward` its gradients too."""
+        run = self.prepare(poison, **changes)
+        results: dict[Output, torch.Tensor | None] = {**run.forward()}
+        return results | run.backward(run.hand_back(self.upstream)) if backward else results
+
+    def mismatch(self, results: MaybeResults, envelope: Envelope | None = None) -> Mismatch | None:
+        """The first wrong result, by `envelope` or else by that of every pass that has been right so far."""
+        if self.is_partial:
+            return None
+        if not envelope and not self.envelope.is_following(comparable(self.envelope, results)):
+            envelope = self.envelope  # ties fell another way this time, and the gradients with them
+        envelopes = [envelope] if envelope else filter(None, (self.envelope, self.gradient_envelope))
+        mismatches = (compare(each, results, haste=self.haste).mismatch for each in envelopes)
+        return next(filter(None, mismatches), None)

@@ -1,0 +1,99 @@
+"""KernelBench's form: Model, ModelNew, get_inputs and get_init_inputs."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from verify.checks.trial.patches import Patches
+from verify.errors import UsageError, raise_if_out_of_memory
+from verify.inputs.infer.probing import weight_of
+from verify.model.options import Options, settled
+from verify.modes.device import current_mode
+from verify.oracle.chance import seed_torch
+from verify.problem.definition import Definition
+from verify.problem.formats.plain_file import keywords_in
+from verify.problem.full_size import StatedModules
+from verify.problem.memo import Memo
+from verify.problem.scaling import on_meta, scaled, smaller_sizes
+from verify.problem.shapes_only import stated_inputs
+
+
+def is_kernelbench(module: ModuleType) -> bool:
+    return hasattr(module, "ModelNew") or (hasattr(module, "Model") and hasattr(module, "get_inputs"))
+
+
+def _need(module: ModuleType, name: str, hint: str = "") -> Any:
+    if not hasattr(module, name):
+        raise UsageError(f"{module.__file__} defines no {name}{hint}")
+    return getattr(module, name)
+
+
+@dataclass(frozen=True)
+class _Problem:
+    model: Callable[..., Any]
+    get_inputs: Callable[[], Iterable[Any]]
+    get_init_inputs: Callable[[], Iterable[Any] | None]
+
+    def arguments(self, sizes: Mapping[int, int]) -> list[Any]:
+        """Anew for each module, which may keep or change what it is given."""
+        seed_torch(0)
+        stated = list(self.get_init_inputs() or ())
+        return scaled(stated, sizes) if sizes else stated
+
+    def modules(self, solution: Callable[..., Any], patches: Patches, sizes: Mapping[int, int]) -> tuple[Any, Any]:
+        """The solution's and the reference's, from one seed."""
+
+        def build(model: Callable[..., Any]) -> Any:
+            arguments = self.arguments(sizes)
+            seed_torch(0)
+            return model(*arguments)
+
+        reference = build(self.model)
+        with patches.applied():
+            return build(solution), reference
+
+    def generate(self, seed: int, device: str) -> list[Any]:
+        seed_torch(seed)
+        try:
+            with torch.device(device):
+                return list(self.get_inputs())
+        except (RuntimeError, TypeError) as error:  # its code may work on the CPU alone
+            raise_if_out_of_memory(error)
+            return list(self.get_inputs())
+
+    def weight(self, inputs: Sequence[Any]) -> int:
+        module = on_meta(self.model, self.arguments({}))
+        state = {f"self.{name}": value for name, value in module.state_dict().items()}
+        named = {str(place): value for place, value in enumerate(inputs)}
+        work = weight_of(lambda values: module(*(values[place] for place in named)), named | state)
+        return max(work, *(value.numel() for value in state.values()))
+
+
+def kernelbench_definition(
+    solution: ModuleType, problem_file: ModuleType, attribute: str, options: Options, patches: Patches, memo: Memo
+) -> Definition:
+    hint = ": name the problem's file with --ref" if problem_file is solution else ""
+    model, needed = _need(solution, attribute), (_need(problem_file, name, hint) for name in ("Model", "get_inputs"))
+    problem = _Problem(next(needed), next(needed), getattr(problem_file, "get_init_inputs", list))
+    inputs = stated_inputs(problem.get_inputs)
+    keywords = keywords_in(problem_file, is_meant_for_us=problem_file is not solution)
+    definition = Definition(None, options=keywords, is_solution=True, patches=patches, generate=problem.generate)
+
+    def at(sizes: Mapping[int, int]) -> Definition:
+        kernel, reference = problem.modules(model, patches, sizes)
+        return replace(definition, kernel=kernel, reference=reference, inputs=inputs)
+
+    sizes = memo.recall("sizes", lambda: smaller_sizes(problem.model, problem.arguments({}), inputs))
+    if not sizes or settled(options, keywords).fixed_shapes:
+        return at({})
+    try:
+        small = at(sizes)
+    except (AssertionError, ValueError, NotImplementedError):  # the solution is written for the stated sizes alone
+        return at({})
+    changes = tuple((size, smaller) for size, smaller in sorted(sizes.items()) if smaller != size)
+    weight = memo.recall(f"full weight on {current_mode()}", lambda: problem.weight(inputs))
+    stated = StatedModules(inputs, lambda: problem.modules(model, patches, {}), weight, changes)
+    return replace(small, inputs=scaled(inputs, sizes), full_size=stated)

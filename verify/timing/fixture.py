@@ -1,0 +1,77 @@
+"""What the `kernel_benchmark` fixture hands to a test."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+from verify.modes.active import running_kernels
+from verify.modes.observation import CannotEmulate
+from verify.timing.contest import Contest
+from verify.timing.gate import Gate
+from verify.timing.job import PEERS
+from verify.timing.timings import Benchmark
+from verify.timing.work import NotTimed, work_of_call
+
+
+class KernelBenchmark:
+    """Called like pytest-benchmark's `benchmark`. Set `reference` first to have results checked and peers timed."""
+
+    def __init__(self, benchmark: Any, gate: Gate | None, timed: list[Benchmark], file: str) -> None:
+        self.reference: Callable[..., Any] | None = None
+        self.peers: tuple[str, ...] = PEERS
+        self.group, self.extra_info = benchmark.group, benchmark.extra_info
+        self._benchmark, self._gate, self._timed, self._file = benchmark, gate, timed, file
+
+    @property
+    def stats(self) -> Any:
+        return self._benchmark.stats
+
+    def __call__(self, kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Time `kernel(*args, **kwargs)` on copies of the tensors, then make that very call and return its result."""
+        __tracebackhide__ = True
+        return self._time(kernel, args, kwargs, backward=False)
+
+    def backward(self, kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Time the backward pass alone: for the arguments that require a gradient, or else for all that can."""
+        __tracebackhide__ = True
+        return self._time(kernel, args, kwargs, backward=True)
+
+    def _time(self, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool) -> Any:
+        __tracebackhide__ = True
+        name = self._benchmark.fullname
+        entries: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        try:
+            with running_kernels():
+                work = work_of_call(kernel, self.reference, entries, backward)
+            contest = Contest(work, self.peers, key=object())
+            if self._benchmark.disabled:
+                contest.check(work.subject.kernel)
+            else:
+                self.record(lambda: contest.run(name, work.subject.kernel, {"target": self._file, "group": self.group}))
+        except CannotEmulate as error:
+            pytest.skip(f"needs a GPU: {error}")
+        except NotTimed as error:
+            raise pytest.fail.Exception(f"not timed: {str(error) or 'there is no gradient'}", pytrace=False) from None
+        with running_kernels():
+            return kernel(*args, **kwargs)
+
+    def record(self, measure: Callable[[], Benchmark]) -> None:
+        """Hand a measurement to pytest-benchmark, and fail the test if it is a regression."""
+        __tracebackhide__ = True
+        timed = self._gate.confirmed(measure(), measure) if self._gate else measure()
+        self.extra_info.update(timed.info)
+        self._benchmark.group, self._benchmark.extra_info = timed.info["group"], self.extra_info
+        self._benchmark.fullname = timed.name
+        # pytest-benchmark reads its timer before and after each round, so this one makes it store device times.
+        readings = itertools.chain.from_iterable((0.0, seconds) for seconds in timed.stats["data"])
+
+        def device_clock() -> float:
+            return next(readings, 0.0)
+
+        self._benchmark._timer = device_clock
+        self._benchmark.pedantic(lambda: None, rounds=timed.stats["rounds"])
+        self._timed.append(Benchmark(timed.name, timed.stats, self.extra_info))
+        if self._gate and (regressions := self._gate.regressions(timed)):
+            pytest.fail("\n".join(regressions), pytrace=False)

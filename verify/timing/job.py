@@ -1,0 +1,50 @@
+"""What to time and what came of it, as plain data that travels to and from a worker."""
+
+from dataclasses import dataclass, field
+
+from verify.model.options import Options
+from verify.model.target import Target
+from verify.timing.timings import Benchmark
+
+PEERS = ("eager", "compile")
+DECODER = "decoder"  # stands in an op's place for the whole steps of a model
+
+
+@dataclass(frozen=True)
+class Job:
+    """Kernels with one reference: a built-in op on each backend, or a file's kernel."""
+
+    targets: tuple[Target, ...]
+    options: Options = field(default_factory=Options)
+    sizes: tuple[tuple[str, int], ...] = ()  # by axis, in place of the default ones
+    peers: tuple[str, ...] = PEERS
+    for_a_plot: bool = False  # add smaller sizes
+
+    @property
+    def tasks(self) -> str:
+        """The module that a worker finds them in."""
+        return "verify.timing.steps" if self.targets[0].op == DECODER else "verify.timing.tasks"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One pass at one size."""
+
+    size: int  # its place among the job's
+    label: str  # "8192x8192-float32-forward"
+    backward: bool
+    only_plotted: bool
+
+    def name(self, target: Target) -> str:
+        return f"{target.name}-{self.label}"
+
+
+class Untimed(Exception):
+    """`wrong` if the kernel is at fault, `fatal` if its process is spoilt."""
+
+    def __init__(self, why: str, wrong: bool = False, fatal: bool = False) -> None:
+        super().__init__(why, wrong, fatal)
+        self.why, self.wrong, self.fatal = why, wrong, fatal
+
+
+Timed = Benchmark | Untimed

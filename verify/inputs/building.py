@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from verify.inputs.coordinates import generator_of
 from verify.inputs.infer.probing import sample_of
 from verify.inputs.kinds.base import Drawing, PlainKind, TensorKind
 from verify.inputs.kinds.built import Built
@@ -75,8 +76,7 @@ class Inputs:
                 )
             else:
                 assert isinstance(slot.kind, TensorKind)
-                rng = np.random.default_rng([case.seed, position])
-                drawing = Drawing(case, arg, _drawn_shape(arg.shape or ()), rng, made)
+                drawing = Drawing(case, arg, _drawn_shape(arg.shape or ()), generator_of(case, position), made)
                 elements = generated[arg.name] if arg.name in generated else self._tensor(slot.kind, drawing, device)
                 made[arg.name] = as_seen_through(elements, self.geometry(arg))
         return made
@@ -161,7 +161,7 @@ def upstream_gradient(case: Case, index: int, like: torch.Tensor) -> tuple[torch
     layout = geometry(shape, case.upstream[index % len(case.upstream)])
     if like.numel() == 0:
         return torch.empty_like(like), layout
-    rng = np.random.default_rng([case.seed, 1000 + index])
+    rng = generator_of(case, 1000 + index)
     drawn = draw_floats(rng, _drawn_shape(shape), case.upstream_regime, dtype_name(like.dtype))
     elements = torch.from_numpy(drawn).to(like.dtype).reshape(_drawn_shape(shape)).to(like.device)
     return as_seen_through(_filling(shape, elements), layout), layout

@@ -39,6 +39,7 @@ class Case:
     no_grad: bool = False  # call under torch.no_grad, whatever requires a gradient
     untied: bool = False  # nudge the values so that none is zero or equal to another
     after: tuple[Case, ...] = ()  # calls made first, in the same process
+    sequential: bool = False  # saved in format 1 or 2, whose values were drawn in a row and not by coordinate
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -45,4 +45,5 @@ def mutate(case: Case, signature: Signature, blocks: Sequence[int], rng: random.
     if redraw():
         case = replace(case, upstream=(rng.choice(LAYOUTS), rng.choice(LAYOUTS)), upstream_regime=rng.choice(UPSTREAM))
     plan = Plan(repeat=rng.random() < 0.2)
-    return Experiment(signature.resolve(replace(case.with_sizes(sizes), seed=rng.randrange(2**31), after=())), plan)
+    case = replace(case.with_sizes(sizes), seed=rng.randrange(2**31), after=(), sequential=False)
+    return Experiment(signature.resolve(case), plan)

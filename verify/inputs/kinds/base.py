@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
-from numpy.random import Generator, default_rng
+from numpy.random import Generator
 
 from verify.errors import UsageError, unknown
+from verify.inputs.coordinates import generator_of
 from verify.inputs.shapes import shape_of
 from verify.model.case import Argument, Case
 from verify.model.dtypes import DTYPES, Numbers, dtype_name
@@ -42,7 +43,7 @@ class Drawing:
     case: Case
     arg: Argument
     shape: tuple[int, ...]  # the argument's own, or for a vast tensor that of the block which it repeats
-    rng: Generator
+    rng: Generator  # asked for an array of `shape`, it draws by coordinate
     earlier: Mapping[str, Any]  # the arguments before it, by name; all of them for a kind that follows another
 
 
@@ -161,7 +162,7 @@ class WholeNumbers(TensorKind):
         is_drawn = arg.regime not in (GIVEN, FRESH) and not self.source and arg.layout not in OVERLAPPING
         if not (is_drawn and arg.shape and 0 < math.prod(arg.shape) <= _MOST_LISTED):
             return []
-        drawing = Drawing(case, arg, arg.shape, default_rng([case.seed, position]), {})
+        drawing = Drawing(case, arg, arg.shape, generator_of(case, position), {})
         return self.draw(drawing).reshape(arg.shape).tolist()  # type: ignore[no-any-return]
 
 

@@ -1,13 +1,15 @@
 """The regimes of a float tensor, and their elements."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from verify.inputs.coordinates import ByCoordinate
 from verify.model.dtypes import DTYPES
 from verify.model.regimes import NORMAL, Regime, Trait
 
@@ -45,8 +47,11 @@ FUZZ_ONLY = (VAST, MINUTE)
 UPSTREAM = (NORMAL, SPARSE, CONSTANT, LARGE, SMALL, POSITIVE)  # for the gradients that are handed back
 
 
-def _scatter(rng: Generator, values: Array, specials: list[float], share: float) -> Array:
-    """Put specials at about `share` of the places, and at one at least."""
+def scatter(rng: Generator, values: NDArray[Any], specials: Sequence[float], share: float) -> NDArray[Any]:
+    """Put specials at about `share` of the places, and at one at least. A smaller array keeps those that it has."""
+    if isinstance(rng, ByCoordinate):
+        luck = rng.random(values.shape)
+        return np.where(luck <= max(share, luck.min()), rng.choice(specials, values.shape), values)
     flat = values.reshape(-1)
     places = rng.choice(flat.size, max(1, int(flat.size * share)), replace=False)
     flat[places] = rng.choice(specials, places.size)
@@ -102,7 +107,7 @@ def draw_floats(rng: Generator, shape: tuple[int, ...], regime: Regime, dtype: s
         NEGATIVE: lambda: -np.abs(normal) - 0.01,
         LARGE: lambda: normal * 30,
         INTEGERS: lambda: rng.integers(-3, 7, shape).astype(float),
-        ZEROS: lambda: _scatter(rng, normal, [0.0, 0.0, -0.0], 0.5),
+        ZEROS: lambda: scatter(rng, normal, [0.0, 0.0, -0.0], 0.5),
         TIES: lambda: rng.choice([-1.5, 0.5, 2.5], shape, p=[0.2, 0.2, 0.6]),
         CONSTANT: lambda: np.full(shape, normal.flat[0]),
         SPARSE: lambda: _sparse(rng, normal),
@@ -114,8 +119,8 @@ def draw_floats(rng: Generator, shape: tuple[int, ...], regime: Regime, dtype: s
         WIDE: lambda: _powers(rng, normal, -6, math.log10(largest)),
         ALL_ZERO: lambda: np.zeros(shape),
         MASKED: lambda: _masked(rng, normal),
-        NAN: lambda: _scatter(rng, normal, [math.nan], rare),
-        INF: lambda: _scatter(rng, normal, [math.inf, math.inf, -math.inf], rare),
+        NAN: lambda: scatter(rng, normal, [math.nan], rare),
+        INF: lambda: scatter(rng, normal, [math.inf, math.inf, -math.inf], rare),
         VAST: lambda: _powers(rng, normal, 0, math.log10(6e4) if overflows_early else 15),
         MINUTE: lambda: _powers(rng, normal, -15, 0),
     }

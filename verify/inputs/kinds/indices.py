@@ -104,17 +104,17 @@ class Indices(WholeNumbers):
         below = min(evaluate(self.below, drawing.case.sizes), np.iinfo(self.dtype).max)
         if below <= self.low:
             raise NoSuchInput(remark(Reason.EMPTY_INDEX_RANGE, drawing.arg.name))
-        values = self._without_repeats(drawing, below) if self.unique else rng.integers(self.low, below, count)
+        shape = drawing.shape or (1,)
+        values = self._without_repeats(drawing, below) if self.unique else rng.integers(self.low, below, shape)
         if regime == CONSTANT:
-            values[:] = values[0]
+            values[:] = values.flat[0]
         elif regime == ENDS and not self.unique:
-            values = np.where(np.arange(values.size) % 3 == 1, self.low, below - 1)
+            values = np.where(np.arange(count) % 3 == 1, self.low, below - 1)
         elif regime == BLOCK_ENDS:
             values = around_blocks(rng, count, below).clip(self.low, below - 1)
         elif regime in (EXTRAS, ALL_EXTRAS):
-            count = values.size if regime == ALL_EXTRAS else max(1, values.size // 3)
-            values[rng.choice(values.size, count, replace=False)] = rng.choice(self.also, count)
-        return np.sort(values.reshape(drawing.shape or (1,))) if self.rising else values
+            values = floats.scatter(rng, values.reshape(shape), self.also, 1 if regime == ALL_EXTRAS else 1 / 3)
+        return np.sort(values.reshape(shape)) if self.rising else values
 
     def draw_like(self, drawing: Drawing, sample: NDArray[Any]) -> NDArray[Any]:
         values, usual = self.draw(drawing), sample[sample >= self.low]

@@ -16,10 +16,10 @@ from verify.model.plan import Experiment
 from verify.model.reach import Reach
 from verify.model.symptoms import Check, Symptom
 from verify.model.target import Target
-from verify.search.store import format1
+from verify.search.store import format1, format2
 from verify.search.store.recipes import experiment_from_json, experiment_to_json
 
-FORMAT = 2
+FORMAT = 3
 # Options that no one case depends on.
 _OF_THE_SEARCH = ("seed", "examples", "fail_on", "accept", "allow_torch", "allow_smaller", "time")
 
@@ -83,6 +83,11 @@ def require_known_format(number: object) -> None:
         raise UsageError(f"it has format {number!r}, and this release reads formats up to {FORMAT}")
 
 
+def stored_experiment(recipe: dict[str, Any], format_number: int) -> Experiment:
+    experiment = experiment_from_json(format1.recipe(recipe) if format_number == 1 else recipe)
+    return experiment.on(format2.case(experiment.case)) if format_number <= 2 else experiment
+
+
 def saved_from_json(data: Any) -> SavedCase:
     if isinstance(data, dict) and "subjects" in data:
         raise UsageError("it is not a saved case, but a report")
@@ -94,7 +99,7 @@ def saved_from_json(data: Any) -> SavedCase:
     target = validated({"name": "", **validated(recipe.pop("target"), dict[str, Any])}, Target)
     options = options_from(**validated(recipe.pop("options", {}), dict[str, Any]))
     found = validated(recipe.pop("found", {}), Heading)
-    return SavedCase(target, options, experiment_from_json(recipe) if recipe else None, found)
+    return SavedCase(target, options, stored_experiment(recipe, data["format"]) if recipe else None, found)
 
 
 def read_saved(path: Path) -> SavedCase:

@@ -11,9 +11,8 @@ from verify.errors import UsageError
 from verify.files import findings_dir, read_json, validated, write_atomically
 from verify.model.plan import Experiment
 from verify.model.target import Target
-from verify.search.store import format1
-from verify.search.store.cases import FORMAT, identity, require_known_format, slug
-from verify.search.store.recipes import experiment_from_json, experiment_to_json
+from verify.search.store.cases import FORMAT, identity, require_known_format, slug, stored_experiment
+from verify.search.store.recipes import experiment_to_json
 
 
 class _Corpus(msgspec.Struct):
@@ -28,7 +27,7 @@ def corpus_path(target: Target) -> Path:
 def corpus_from_json(data: Any) -> list[Experiment]:
     corpus = validated(data, _Corpus)
     require_known_format(corpus.format)
-    return [experiment_from_json(format1.recipe(case) if corpus.format == 1 else case) for case in corpus.cases]
+    return [stored_experiment(case, corpus.format) for case in corpus.cases]
 
 
 def read_corpus(target: Target) -> list[Experiment]:

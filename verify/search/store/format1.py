@@ -57,7 +57,7 @@ def _symptom(kind: str, check: str) -> Symptom:
 
 
 def saved_case(old: dict[str, Any]) -> dict[str, Any]:
-    new = recipe(old) if "args" in old else dict(old)
+    new = dict(old)
     found = validated(old.get("found", {}), dict[str, str])
     kind = found.pop("kind", "")
     backward = kind.startswith(("gradient", "overwritten by the backward"))

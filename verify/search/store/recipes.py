@@ -42,6 +42,7 @@ class _Recipe(msgspec.Struct, forbid_unknown_fields=True):
     no_grad: bool = False
     untied: bool = False
     after: "tuple[_Recipe, ...]" = ()
+    sequential: bool = False
     plan: dict[str, bool] = {}
 
 
@@ -83,6 +84,7 @@ def _case_of(recipe: _Recipe) -> Case:
         recipe.no_grad,
         recipe.untied,
         tuple(map(_case_of, recipe.after)),
+        recipe.sequential,
     )
 
 

@@ -89,6 +89,12 @@ class Host:
         """Call "module:function" here, for the layers above."""
         return pkgutil.resolve_name(name)(*args)
 
+    def stage(self, name: str, *args: Any) -> Any:
+        """Call "module:function" on what is loaded. It turns on `running_kernels` itself, which would slow a timing."""
+        assert self.subject is not None
+        with as_card(self.arch), clock.paused(""):
+            return pkgutil.resolve_name(name)(self.subject, *args)
+
     def spell_out(self, experiment: Experiment, backward: bool) -> SpelledOut | None:
         assert self.subject is not None
         with _undisturbed(self.arch):

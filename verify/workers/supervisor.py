@@ -176,6 +176,12 @@ class Worker:
         self.load()
         return self._ask("spell_out", experiment, backward)
 
+    def stage(self, name: str, *args: Any, timeout: float) -> Any:
+        """Call "module:function" in the worker, with the loaded subject before `args`. Raises WorkerEnded."""
+        if self.load().signature is None:
+            raise UsageError(f"{self.target.name} no longer loads")
+        return self._ask("stage", name, *args, timeout=timeout)
+
     def apply(self, name: str, *args: Any, timeout: float) -> Any:
         """Call "module:function" in the worker, with nothing loaded first. Raises WorkerEnded."""
         if self._process is None:

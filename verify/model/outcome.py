@@ -33,6 +33,7 @@ class Launch:
     block_sizes: tuple[int, ...] = ()  # threads a block, or the power-of-two constexprs; the fuzzer aims at these
     constants: tuple[tuple[str, str], ...] = ()  # (name, repr) of each constexpr; a new set is a new compile
     configs: int = 1  # how many configs its autotuner holds
+    numbers: tuple[tuple[str, int], ...] = field(default=(), compare=False)  # each argument that is a whole number
 
 
 def function_of(kernel: str) -> str:
@@ -56,6 +57,7 @@ class Readings:
     narrow_types: tuple[str, ...] = ()  # that a wrong result shows signs of, the narrowest first
     resolutions: dict[Output, float | None] = field(default_factory=dict)
     picks: bool = False  # the reference picks among elements, as argmax does, so ties matter
+    constants: frozenset[int] = frozenset()  # in the kernel's source. A GPU shows no launch of CUDA code
     witnesses: int = 0  # most of what a judgement costs
     witness_seconds: float = 0.0  # nominal, of one for each pass
     digest: int | None = None  # of the inputs. Cases that share one count once

@@ -87,6 +87,8 @@ compile_errors: list[Failure] = []
 lacked: list[CannotEmulate] = []
 # "cuda" once this process has loaded CUDA source, and "triton" once it has launched a Triton kernel.
 own_languages: set[str] = set()
+# The whole numbers in that source: see constants.py.
+source_constants: set[int] = set()
 
 
 def current() -> Observation | None:

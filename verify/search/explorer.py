@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from verify.checks.special_values import without_special_values
 from verify.inputs.drawing import examples_of
-from verify.inputs.fixed_list import aligned_cases, fixed_list, is_long_tie
+from verify.inputs.fixed_list import aligned_cases, around_constants, constants_of, fixed_list, is_long_tie
 from verify.inputs.ranges import SizeRange
 from verify.inputs.strategies import experiments
 from verify.model.factors import Factor, Need
@@ -61,6 +61,7 @@ class Explorer:
         first, *further = [Stated(self.tester, loaded, is_second_look, x) for x in self.signature.workloads or [None]]
         self.stated, self.further_stated = first if self.signature.example else None, further
         self.launches_nothing = False  # a solution that must: it cannot pass, and has no kernel to search
+        self._first_outcomes: list[Outcome] = []
         self._max_elements, self._unjudged_in_a_row, self._costly_repeats = MAX_ELEMENTS, 0, 0
 
     @property
@@ -123,6 +124,7 @@ class Explorer:
         experiment = experiment.planned(resolution=self.tally.resolutions.wants(experiment))
         outcome = self.tester.run(experiment, haste=self._haste(experiment), patience=_AFTER_A_HANG if has_hung else 1)
         self.tally.add(experiment, outcome)
+        self._first_outcomes += [outcome][: _MOST_LISTED - len(self._first_outcomes)]
         if is_main:
             self.tally.require(outcome)
         self._unjudged_in_a_row = 0 if outcome.status is Status.RAN else self._unjudged_in_a_row + 1
@@ -307,6 +309,10 @@ class Explorer:
         for index, each in enumerate(listed):
             if not self.done and self._can_add_something(each):
                 self.explore(each.on(replace(each.case, seed=(seed * 1009 + index) % 2**31)), each.case in main)
+        around = around_constants(signature, constants_of(self._first_outcomes))
+        if self.options.examples is None:
+            self.wanted = max(self.wanted, len(listed) + len(around) + _LEAST_DRAWN)
+        self.explore_all(around)
 
     def open_with_what_users_call(self) -> None:
         """For a search that has no fixed list: a pass needs these cases all the same."""

@@ -12,7 +12,8 @@ from verify.model.outcome import Launch, Outcome, Readings, Status
 from verify.model.regimes import NORMAL
 from verify.model.remarks import PARTIAL_LAUNCH, Gap, Reason, Remark, quoted, remark
 from verify.model.symptoms import Check
-from verify.modes.observation import Observation, own_languages
+from verify.modes.constants import in_python
+from verify.modes.observation import Observation, own_languages, source_constants
 
 _MOST_LAUNCHES = 64
 _DIGESTED = 1024  # elements of each tensor
@@ -64,6 +65,7 @@ def _readings(trial: Trial, fatal: bool) -> Readings:
         own_kernel=any(run.launched_its_own for run in trial.runs),
         can_be_emulated=bool(own_languages),
         skipped_compiled_code=any(run.observation.skipped_compiled_code for run in trial.runs),
+        constants=in_python(trial.subject.kernel.function) | source_constants,
         digest=None if fatal else _digest(trial),
     )
 

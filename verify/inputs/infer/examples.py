@@ -73,7 +73,7 @@ def _axes(call: ByName, values: Mapping[str, Any], shapes: Shapes, hints: Hints)
 def _float_kind(kind: AnyValues, name: str, patterns: tuple[str, ...], domain: Domain) -> AnyValues:
     if not patterns:
         low, high = float_range(name, domain)
-        return replace(kind, low=low, high=high)
+        return replace(kind, low=low, high=high, open_ends=True)
     # Any bound keeps out NaN and inf, which would show through the zeros that a kernel may skip.
     return Patterned(kind.axes, kind.dtype, -math.inf, None, _unexpanded(kind.layouts), grad=False, patterns=patterns)
 

@@ -25,11 +25,13 @@ CONSTANT = Regime("constant", "one repeated value", Trait.TIED)
 SPARSE = Regime("sparse", "a few spikes among zeros", Trait.TIED)
 LARGE_MEAN = Regime("large-mean", "a large mean", Trait.EXTREME)
 NEGATIVE_MEAN = Regime("negative-mean", "a large negative mean", Trait.EXTREME)
+ALMOST_EQUAL = Regime("almost-equal", "almost equal values", Trait.EXTREME)
 SMALL = Regime("small", "values of size 1e-3", Trait.EXTREME)
 TINY = Regime("tiny", "values of size 1e-6", Trait.EXTREME)
 HUGE = Regime("huge", "huge values", Trait.EXTREME)
 WIDE = Regime("wide", "values from 1e-6 to 1e6", Trait.EXTREME)
 ALL_ZERO = Regime("all-zero", "nothing but zeros", Trait.TIED)
+SPREAD = Regime("spread", "values from one end of their range to the other")  # of a bounded input
 MASKED = Regime("masked", "runs of -inf", Trait.MASKED, includes=(Trait.ONE_SIGN,))
 NAN = Regime("nan", "NaN", Trait.NON_FINITE)
 INF = Regime("inf", "infinities", Trait.NON_FINITE, includes=(Trait.MASKED, Trait.ONE_SIGN, Trait.EXTREME))
@@ -40,7 +42,7 @@ MINUTE = Regime("minute", "values down to 1e-15", Trait.EXTREME, fuzz_only=True)
 # Plainest first.
 FINITE = (
     *(NORMAL, POSITIVE, NEGATIVE, LARGE, INTEGERS, ZEROS, TIES, CONSTANT, SPARSE),
-    *(LARGE_MEAN, NEGATIVE_MEAN, SMALL, TINY, HUGE, WIDE, ALL_ZERO),
+    *(LARGE_MEAN, NEGATIVE_MEAN, SMALL, TINY, HUGE, WIDE, ALL_ZERO, ALMOST_EQUAL),
 )
 NON_FINITE = (MASKED, NAN, INF)
 FUZZ_ONLY = (VAST, MINUTE)
@@ -85,9 +87,13 @@ def _powers(rng: Generator, normal: Array, low: float, high: float) -> Array:
     return np.copysign(10 ** rng.uniform(low, high, normal.shape), normal)
 
 
+def largest_of(dtype: str) -> float:
+    return float(ml_dtypes.finfo(getattr(ml_dtypes, dtype, dtype)).max)
+
+
 def _within_8_bits(values: Array, dtype: str) -> Array:
     """Large values are scaled into the range. Of these dtypes only e5m2 has infinities."""
-    largest, finite = float(ml_dtypes.finfo(getattr(ml_dtypes, dtype)).max), np.isfinite(values)
+    largest, finite = largest_of(dtype), np.isfinite(values)
     scaled = values * min(largest / np.abs(values[finite]).max(initial=1.0), 1)
     return scaled if dtype == "float8_e5m2" else np.clip(scaled, -largest, largest)
 
@@ -113,6 +119,7 @@ def draw_floats(rng: Generator, shape: tuple[int, ...], regime: Regime, dtype: s
         SPARSE: lambda: _sparse(rng, normal),
         LARGE_MEAN: lambda: normal * spread + mean,
         NEGATIVE_MEAN: lambda: normal * spread - mean * 3,
+        ALMOST_EQUAL: lambda: 1.1 + normal * spread / mean,
         SMALL: lambda: normal * 1e-3,
         TINY: lambda: normal * 1e-6,
         HUGE: lambda: rng.uniform(-largest, largest, shape),

@@ -39,6 +39,13 @@ def _fold(values: floats.Array, low: float | None, high: float | None) -> floats
     return values if high is None else high - np.abs(high - values)
 
 
+def _with_both_ends(values: NDArray[Any], low: float, high: float) -> NDArray[Any]:
+    """The least and the greatest move out to the bounds. Many there would be ties."""
+    if values.size > 2:
+        values.flat[[values.argmin(), values.argmax()]] = low, high
+    return values
+
+
 def _inward(like: Tensor, bound: float, toward: float) -> Tensor:
     """The nearest value in the dtype of `like` that is not beyond `bound`."""
     rounded = like.new_tensor(bound)
@@ -63,6 +70,7 @@ class AnyValues(TensorKind):
     high: float | None = None
     layouts: tuple[Layout, ...] = LAYOUTS
     grad: bool = True
+    open_ends: bool = False  # the bounds are those of the reference's domain, where it may have a pole
 
     @property
     def is_bounded(self) -> bool:
@@ -74,9 +82,11 @@ class AnyValues(TensorKind):
         return low, high
 
     def regimes(self, dtype: str) -> tuple[Regime, ...]:
+        spread = () if self._finite_bounds == (None, None) else (floats.SPREAD,)
         if not DTYPES[dtype].is_float:
-            return _WHOLE_NUMBER_REGIMES
-        return (*floats.FINITE, *(() if self.is_bounded else (*floats.NON_FINITE, floats.UNREAD)), *floats.FUZZ_ONLY)
+            return (*_WHOLE_NUMBER_REGIMES, *spread)
+        unbounded = () if self.is_bounded else (*floats.NON_FINITE, floats.UNREAD)
+        return (*floats.FINITE, *spread, *unbounded, *floats.FUZZ_ONLY)
 
     def takes_gradient(self, dtype: str) -> bool:
         return self.grad and dtype in FLOATS
@@ -92,10 +102,22 @@ class AnyValues(TensorKind):
             return np.asarray(rng.random(drawing.shape) < _SHARE_OF_TRUE.get(arg.regime, 0.5))
         if DTYPES[arg.dtype].numbers is Numbers.INTEGER:
             return self._integers(drawing)
+        if arg.regime == floats.SPREAD:
+            return self._spread(drawing)
         values = floats.draw_floats(rng, drawing.shape, arg.regime, arg.dtype)
         if drawing.case.untied:
             values = floats.untie(rng, values)
         return _fold(values, *self._finite_bounds)
+
+    def _spread(self, drawing: Drawing) -> floats.Array:
+        """Evenly between two bounds, or close to a single one. Folded normal values stay near zero."""
+        (low, high), shape = self._finite_bounds, drawing.shape or (1,)
+        if low is None or high is None:
+            return _fold((low or high or 0) + drawing.rng.standard_normal(shape), low, high)
+        largest = min(floats.largest_of(drawing.arg.dtype), 1e300)
+        low, high = np.clip([float(low), float(high)], -largest, largest)
+        margin = (high - low) / 256 if self.open_ends else 0
+        return _with_both_ends(drawing.rng.uniform(low + margin, high - margin, shape), low + margin, high - margin)
 
     def draw_like(self, drawing: Drawing, sample: NDArray[Any]) -> NDArray[Any]:
         places = drawing.rng.uniform(0, len(sample) - 1, drawing.shape or (1,))
@@ -111,6 +133,8 @@ class AnyValues(TensorKind):
         low = max(limits.min, min(-reach, int(high or 0) - reach) if low is None else math.ceil(low))
         high = min(limits.max, max(reach, low + reach) if high is None else math.floor(high))
         values = rng.integers(low, max(low, high), drawing.shape or (1,), endpoint=True)
+        if regime == floats.SPREAD:
+            return _with_both_ends(values, low, max(low, high))
         shaped = {
             floats.POSITIVE: np.abs(values),
             floats.NEGATIVE: -np.abs(values),

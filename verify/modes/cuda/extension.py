@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from verify.modes.constants import note_cuda_source
 from verify.modes.cuda import lines, toolchain, torch_internals
 
 _SCRATCH_PREFIX = "kernel-verify-inline-"
@@ -75,6 +76,7 @@ def calling_files() -> Iterator[str]:
 
 def load_built(extension: Extension, library: Path) -> Any:
     """What torch would return for it."""
+    note_cuda_source(extension.text)
     if not extension.is_python_module:
         torch.ops.load_library(str(library))
         return str(library)

@@ -16,7 +16,8 @@ from verify.errors import UsageError
 from verify.model.failure import Failure
 from verify.model.symptoms import Symptom
 from verify.modes import observation
-from verify.modes.cuda import emulated, native, runtime, streams, torch_internals
+from verify.modes.constants import note_cuda_source
+from verify.modes.cuda import emulated, native, runtime, streams, toolchain, torch_internals
 from verify.modes.device import current_mode
 from verify.modes.observation import KernelFault
 
@@ -123,6 +124,7 @@ def emulated_export(binary: Path, source: Path, name: str) -> Built:
 @functools.cache
 def load(source: Path) -> Library:
     """Build `source` unless the cache has it: with nvcc for this machine's GPUs, or else with g++ for the emulator."""
+    note_cuda_source(b"\n".join(reversed(toolchain.with_headers([source], []).values())))
     if current_mode() == "cpu":
         runtime.attach()
         return _EmulatedLibrary(source, functools.cache(functools.partial(emulated.build, source)))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from verify.model.outcome import Launch
 from verify.modes import observation
+from verify.modes.constants import in_python
 from verify.modes.triton.adapter import Call
 from verify.modes.triton.binary import Binary, Resources
 
@@ -48,4 +49,7 @@ def launched(call: Call, grid: tuple[int, ...]) -> None:
         constants = {each.name: call.arguments[each.name] for each in call.kernel.params if each.is_constexpr}
         sizes = {value for value in constants.values() if type(value) is int and value > 1 and not value & (value - 1)}
         shown = tuple((name, repr(value)) for name, value in constants.items())
-        watcher.launches.append(Launch("triton", call.kernel.__name__, grid, tuple(sorted(sizes)), shown, _configs[-1]))
+        numbers = tuple((name, value) for name, value in call.arguments.items() if type(value) is int)
+        launch = Launch("triton", call.kernel.__name__, grid, tuple(sorted(sizes)), shown, _configs[-1], numbers)
+        watcher.launches.append(launch)
+        observation.source_constants.update(in_python(call.kernel.fn))

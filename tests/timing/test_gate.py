@@ -59,7 +59,7 @@ def gate(old, gpu="NVIDIA H200"):
 )
 def test_what_looks_slower_is_measured_again(times, kept, used):
     tries = iter(map(benchmark, times))
-    assert gate(benchmark()).confirmed(next(tries), lambda: next(tries)).median == kept
+    assert gate(benchmark()).confirmed(lambda: next(tries)).median == kept
     assert len(times) - len(list(tries)) == used
 
 

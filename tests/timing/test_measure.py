@@ -8,8 +8,9 @@ from verify.modes.device import device_name
 from verify.timing import stopwatch
 from verify.timing.ceilings import Ceiling, flops_of, yardstick_of
 from verify.timing.contest import Contest
+from verify.timing.job import Untimed
 from verify.timing.measure import WrongResult
-from verify.timing.work import NotTimed, work_of_call
+from verify.timing.work import work_of_call
 
 
 def normal(*shape, dtype=torch.float32):
@@ -18,7 +19,7 @@ def normal(*shape, dtype=torch.float32):
 
 def timed(kernel, reference, *args, backward=False, peers=()):
     work = work_of_call(kernel, reference, dict(enumerate(args)), backward)
-    return Contest(work, peers, key=object()).run("it", work.subject.kernel, {})
+    return Contest(work, peers, {}).run("it")
 
 
 def wrong_from(call):
@@ -77,7 +78,7 @@ def test_another_order_of_summation_is_right():
 
 
 def test_a_kernel_with_no_backward_pass_says_so():
-    with pytest.raises(NotTimed, match="no backward"):
+    with pytest.raises(Untimed, match="no backward"):
         timed(lambda x: torch.relu(x.detach()), torch.relu, normal(8, 8), backward=True)
 
 

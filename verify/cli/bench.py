@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from verify.cli import sweep
-from verify.cli.compare import add_threshold, announce
+from verify.cli.compare import add_threshold, announce, exit_status
 from verify.cli.output import require_writable
 from verify.cli.targets import add_target_arguments, builtin_targets, targets_of
 from verify.errors import UsageError
@@ -21,10 +21,11 @@ from verify.problem.importing import joined_target
 from verify.settings import project_settings
 from verify.timing import baselines, plot, table
 from verify.timing.gate import Gate
-from verify.timing.job import DECODER, PEERS, Job, Untimed
-from verify.timing.session import Event, Session
+from verify.timing.job import DECODER, PEERS, Job, Piece, Timed, Untimed
+from verify.timing.session import Timer, in_waves, machine_of, timers_for
 from verify.timing.timings import Benchmark, Machine, Timings, write_timings
 
+_PEERS = {"all": PEERS, "eager": ("eager",), "none": ()}
 _MOST_DEFAULT_JOBS = 8
 _QUIET_SECONDS = 10.0  # between lines of progress
 
@@ -44,12 +45,7 @@ def register(commands: Any) -> None:
     add("--seed", type=int, help="repeat a sweep's shapes")
     add("--dtype", action="extend", nargs="+", help="for a file: the dtypes to time; for built-in ops: a filter")
     add("--size", action="extend", nargs="+", metavar="AXIS=N", help="for a file: the size of an axis, as in n=4096")
-    add(
-        "--peers",
-        choices=("all", "eager", "none"),
-        default="all",
-        help="all: torch eager, torch.compile and an op's own",
-    )
+    add("--peers", choices=_PEERS, default="all", help="all: torch eager, torch.compile and an op's own")
     add("--timeout", type=float, metavar="SECONDS", help="for the first calls of a kernel (default: 30)")
     add("--jobs", "-j", type=int, metavar="N", help="targets built at a time (default: the cores, up to 8)")
     parser.set_defaults(run=_run)
@@ -80,8 +76,12 @@ def _targets(arguments: argparse.Namespace) -> list[Target]:
     if steps and (arguments.sweep or arguments.ref or arguments.inputs or arguments.like):
         raise UsageError(f"the {DECODER} has fixed sizes and inputs: it takes no --sweep, --ref, --inputs or --like")
     others = [word for word in words if word not in steps]
-    targets = targets_of(argparse.Namespace(**vars(arguments) | {"targets": others})) if others or not steps else []
-    for word in steps if words or arguments.sweep else [DECODER]:
+    targets = []
+    if others or not steps:
+        targets = targets_of(argparse.Namespace(**vars(arguments) | {"targets": others}))
+    if not words and not arguments.sweep:
+        steps = [DECODER]
+    for word in steps:
         backend = word.rpartition(":")[0]
         targets += builtin_targets([DECODER], [backend] if backend else arguments.backend)
     return targets
@@ -90,12 +90,12 @@ def _targets(arguments: argparse.Namespace) -> list[Target]:
 def _jobs(arguments: argparse.Namespace) -> list[Job]:
     dtypes = arguments.dtype and [part.strip() for word in arguments.dtype for part in word.split(",")]
     options = replace(options_from(dtypes=dtypes, timeout=arguments.timeout), defaults=project_settings().options)
-    sizes, peers = tuple(map(_axis, arguments.size or ())), PEERS[: ("none", "eager", "all").index(arguments.peers)]
+    sizes, peers = tuple(map(_axis, arguments.size or ())), _PEERS[arguments.peers]
     groups: dict[object, list[Target]] = {}
     for target in _named_for_baselines(_targets(arguments)):
         if sizes and target.op:
             raise UsageError("--size goes with a file: the sizes of a built-in op are fixed")
-        groups.setdefault(target.op or target, []).append(target)
+        groups.setdefault(DECODER if target.op == DECODER else target, []).append(target)
     if not groups:
         raise UsageError("there is no kernel to time")
     return [Job(tuple(targets), options, sizes, peers, arguments.plot is not None) for targets in groups.values()]
@@ -112,15 +112,15 @@ class _Log:
     last_line: float = field(default_factory=time.monotonic)
 
     def progress(self, activity: str) -> None:
-        if time.monotonic() - self.last_line > _QUIET_SECONDS:
+        if activity and time.monotonic() - self.last_line > _QUIET_SECONDS:
             self.last_line = time.monotonic()
             print(f"... {activity}", file=sys.stderr)
 
-    def add(self, event: Event) -> None:
-        target, piece, timed = event.target, event.piece, event.timed
+    def add(self, target: Target, piece: Piece | None, timed: Timed) -> None:
         name, line = piece.name(target) if piece else target.name, ""
         if not isinstance(timed, Untimed):
-            (self.only_plotted if piece and piece.only_plotted else self.benchmarks).append(timed)
+            kept = self.only_plotted if piece and piece.only_plotted else self.benchmarks
+            kept.append(timed)
             line = table.row(timed)
         elif timed.wrong:
             self.wrong.add(target.name)
@@ -138,7 +138,7 @@ class _Log:
             print(f"kernel-verify: cannot time {name}: {self.excuses[name]}", file=sys.stderr)
         if not (self.benchmarks or self.wrong or untimed):
             raise UsageError("nothing was timed: no benchmark has that dtype")
-        return 1 if self.wrong else 2 if untimed else 0
+        return exit_status(failed=self.wrong, unjudged=untimed)
 
 
 def _was_asked_for(old: Benchmark, arguments: argparse.Namespace, jobs: list[Job]) -> bool:
@@ -176,7 +176,7 @@ def _conclude(arguments: argparse.Namespace, jobs: list[Job], machine: Machine, 
     if arguments.plot and run.benchmarks:
         plot.draw([*log.benchmarks, *log.only_plotted], machine, arguments.plot)
         print(f"drew {arguments.plot}")
-    return 1 if 1 in statuses else max(statuses)
+    return exit_status(failed=1 in statuses, unjudged=2 in statuses)
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -184,16 +184,17 @@ def _run(arguments: argparse.Namespace) -> int:
     _validate(arguments)
     jobs, log, gate = _jobs(arguments), _Log(), None
     at_once = arguments.jobs or min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS)
-    if arguments.sweep:
-        return sweep.run(arguments, jobs, at_once, log.progress)
-    with Session(jobs, at_once, log.progress) as session:
-        machine = session.machine()
+    with timers_for(jobs, log.progress) as timers:
+        machine = machine_of(timers[0])
+        if arguments.sweep:
+            return sweep.run(arguments, timers, at_once, machine)
         if arguments.against:
             baseline = baselines.read_baseline(arguments.against, machine, arguments.baselines)
             gate = Gate(baseline, machine, arguments.threshold, live=True)
         print(table.heading(machine), flush=True)
-        for event in session.events(gate):
-            log.add(event)
-            if arguments.json:
-                write_timings(Timings(machine, tuple(log.benchmarks)), arguments.json)
+        for timer in in_waves(timers, at_once, Timer.build):
+            for event in timer.events(gate):
+                log.add(*event)
+                if arguments.json:
+                    write_timings(Timings(machine, tuple(log.benchmarks)), arguments.json)
     return _conclude(arguments, jobs, machine, gate, log)

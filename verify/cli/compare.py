@@ -27,13 +27,20 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=_run)
 
 
+def exit_status(failed: object, unjudged: object) -> int:
+    """A failure outranks what could not be timed or compared."""
+    if failed:
+        return 1
+    return 2 if unjudged else 0
+
+
 def announce(verdict: Verdict) -> int:
     """Returns the exit status."""
     for line in verdict_lines(verdict):
         print(line, flush=True)
     for error in verdict.errors:
         print(f"kernel-verify: {error}", file=sys.stderr)
-    return 1 if verdict.regressions else 2 if verdict.errors else 0
+    return exit_status(failed=verdict.regressions, unjudged=verdict.errors)
 
 
 def _run(arguments: argparse.Namespace) -> int:

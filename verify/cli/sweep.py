@@ -2,19 +2,19 @@
 
 import argparse
 import contextlib
-import functools
 import itertools
 import random
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
+from verify.cli.compare import exit_status
 from verify.errors import UsageError
 from verify.inputs.signature import Signature
 from verify.model.case import Case
 from verify.timing.job import Job, Untimed
-from verify.timing.session import Session, Timer, side_by_side
+from verify.timing.session import Timer, in_waves
 from verify.timing.sweep import drawing, results
 from verify.timing.sweep.results import Swept
 from verify.timing.sweep.search import Sample, Sweep
@@ -48,18 +48,22 @@ def _dtypes(signature: Signature, job: Job) -> Sequence[str]:
 def _rehearse(timer: Timer, room: drawing.Room, seed: int, until: float) -> None:
     """Compiles for the first shapes. Whatever goes wrong here goes wrong again when it is timed."""
     with contextlib.suppress(Untimed):
-        signature = timer.ask("signature", timer.job)
+        signature = timer.load()
         cases = drawing.realistic_cases(signature, _dtypes(signature, timer.job), room, seed)
         for case in itertools.islice(cases, _REHEARSED):
             if time.monotonic() > until:
                 return
-            timer.ask("rehearse", timer.job, case)
+            try:
+                timer.ask("rehearse", case)
+            except Untimed as untimed:
+                if untimed.wrong or timer.cancelled:
+                    return
 
 
 def _sweep(timer: Timer, swept: Swept, room: drawing.Room, seconds: float, seed: int) -> None:
     def timed(case: Case) -> Sample | None:
         try:
-            return timer.ask("beside_reference", timer.job, case)
+            return timer.ask("beside_reference", case)
         except Untimed as untimed:
             if untimed.wrong:
                 raise Untimed(f"{untimed.why} (at {case.sizes}, in {case.dtype})", wrong=True) from None
@@ -67,61 +71,60 @@ def _sweep(timer: Timer, swept: Swept, room: drawing.Room, seconds: float, seed:
             return None
 
     try:
-        signature, began = timer.ask("signature", timer.job), time.monotonic()
+        signature, began = timer.load(), time.monotonic()
 
         def within(share: float) -> bool:
             return time.monotonic() - began < share * seconds
 
         dtypes, seen = _dtypes(signature, timer.job), set[Case]()
         swept.sweep = Sweep(signature, dtypes, room, timed, lambda: within(_GRACE))
-        for _, case in zip(range(_MOST_SHAPES), drawing.realistic_cases(signature, dtypes, room, seed), strict=False):
+        for case in itertools.islice(drawing.realistic_cases(signature, dtypes, room, seed), _MOST_SHAPES):
             if (unseeded := replace(case, seed=0)) not in seen:
                 seen.add(unseeded)
                 swept.sweep.take(case)
-            is_over = not within(1) if swept.samples else len(swept.untimed) >= _MOST_UNTIMED
-            if is_over:
+            if swept.samples and not within(1):
+                return
+            if not swept.samples and len(swept.untimed) >= _MOST_UNTIMED:
                 return
     except Untimed as untimed:
-        (swept.wrong if untimed.wrong else swept.untimed).append(untimed.why)
-    finally:
-        timer.worker.restart()
+        reasons = swept.wrong if untimed.wrong else swept.untimed
+        reasons.append(untimed.why)
 
 
-def _sweep_all(session: Session, machine: Machine, arguments: argparse.Namespace, seed: int) -> list[Swept]:
-    room = drawing.EMULATED if machine.gpu == EMULATED else drawing.ON_A_GPU
-    title = (
-        "No GPU: small sizes, emulated. These times say nothing of a GPU's" if room is drawing.EMULATED else machine.gpu
-    )
+def _sweep_all(
+    arguments: argparse.Namespace, timers: Sequence[Timer], at_once: int, machine: Machine, seed: int
+) -> list[Swept]:
+    room, title = drawing.ON_A_GPU, machine.gpu
+    if machine.gpu == EMULATED:
+        room, title = drawing.EMULATED, "No GPU: small sizes, emulated. These times say nothing of a GPU's"
     print(f"{title}. Forward passes beside torch eager, seed {seed}.", flush=True)
     done, deadline = list[Swept](), time.monotonic() + (arguments.time or SECONDS)
 
     def share() -> float:
-        return (deadline - time.monotonic()) / (len(session.timers) - len(done))
+        return (deadline - time.monotonic()) / (len(timers) - len(done))
 
-    for wave in session.waves():
-        until = time.monotonic() + _REHEARSING * len(wave) * share()
-        side_by_side(wave, functools.partial(_rehearse, room=room, seed=seed, until=until))
-        for timer in wave:
-            seconds = share()
-            done.append(swept := Swept(timer.job.targets[0].name))
-            try:
-                _sweep(timer, swept, room, seconds, seed)
-            finally:
-                for line in results.lines_of(swept):
-                    print(line, flush=True)
-                if arguments.json:
-                    results.write_json(done, machine, seed, arguments.json)
+    def rehearse(timer: Timer) -> None:
+        in_its_wave = min(at_once, len(timers) - len(done))
+        _rehearse(timer, room, seed, until=time.monotonic() + _REHEARSING * in_its_wave * share())
+
+    for timer in in_waves(timers, at_once, rehearse):
+        seconds = share()
+        done.append(swept := Swept(timer.job.target.name))
+        try:
+            _sweep(timer, swept, room, seconds, seed)
+        finally:
+            for line in results.lines_of(swept):
+                print(line, flush=True)
+            if arguments.json:
+                results.write_json(done, machine, seed, arguments.json)
     return done
 
 
-def run(arguments: argparse.Namespace, jobs: Sequence[Job], at_once: int, show: Callable[[str], None]) -> int:
-    jobs = [replace(job, targets=(target,)) for job in jobs for target in job.targets]
+def run(arguments: argparse.Namespace, timers: Sequence[Timer], at_once: int, machine: Machine) -> int:
     seed = random.randrange(10_000) if arguments.seed is None else arguments.seed
-    with Session(jobs, at_once, show) as session:
-        machine = session.machine()
-        done = _sweep_all(session, machine, arguments, seed)
-    for backend in dict.fromkeys(job.targets[0].backend for job in jobs if job.targets[0].op):
-        own = [swept for job, swept in zip(jobs, done, strict=True) if job.targets[0].backend == backend]
+    done, targets = _sweep_all(arguments, timers, at_once, machine, seed), [timer.job.target for timer in timers]
+    for backend in dict.fromkeys(target.backend for target in targets if target.op):
+        own = [swept for target, swept in zip(targets, done, strict=True) if target.backend == backend]
         if len(own) > 1 and (mean := results.overall_mean(own)):
             print(f"{backend}: {mean:.2f}× torch's speed (the geometric mean of {len(own)} ops)")
     if arguments.plot and any(swept.samples for swept in done):
@@ -130,4 +133,4 @@ def run(arguments: argparse.Namespace, jobs: Sequence[Job], at_once: int, show: 
     timeless = [swept for swept in done if not swept.samples and not swept.wrong]
     for swept in timeless:
         print(f"kernel-verify: cannot time {swept.name}: {swept.untimed[0]}", file=sys.stderr)
-    return 1 if any(swept.wrong for swept in done) else 2 if timeless else 0
+    return exit_status(failed=any(swept.wrong for swept in done), unjudged=timeless)

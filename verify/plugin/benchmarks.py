@@ -48,7 +48,9 @@ def _switched_off_by(config: pytest.Config) -> str:
         return "xdist: run with -n 0"
     if config.getoption("benchmark_disable") and not config.getoption("benchmark_enable"):
         return "--benchmark-disable"
-    return "--benchmark-skip" if config.getoption("benchmark_skip") and not config.getoption("benchmark_only") else ""
+    if config.getoption("benchmark_skip") and not config.getoption("benchmark_only"):
+        return "--benchmark-skip"
+    return ""
 
 
 def pytest_configure(config: pytest.Config) -> None:

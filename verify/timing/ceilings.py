@@ -46,9 +46,8 @@ class Ceiling:
             return functools.partial(torch.empty_like(source).copy_, source), 2 * source.nbytes
         # Zeros would draw less power and run faster.
         drawn = torch.float32 if self.dtype is _FP8 else self.dtype
-        a, b = torch.randn(2, _SIDE, _SIDE, dtype=drawn, device="cuda", generator=torch.Generator("cuda")).to(
-            self.dtype
-        )
+        generator = torch.Generator("cuda")
+        a, b = torch.randn(2, _SIDE, _SIDE, dtype=drawn, device="cuda", generator=generator).to(self.dtype)
         if self.dtype is _FP8:
             one = torch.ones((), device="cuda")
             return functools.partial(scaled_mm, a, b.t(), one, one, out_dtype=torch.bfloat16), 2 * _SIDE**3

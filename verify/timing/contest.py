@@ -1,4 +1,4 @@
-"""Kernels on one piece of work, beside torch eager and torch.compile."""
+"""A kernel on one piece of work, beside torch eager and torch.compile."""
 
 import functools
 import statistics
@@ -39,18 +39,20 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
 
 class Contest:
     def __init__(
-        self, work: Work, peers: Sequence[str], key: Hashable, rivals: Mapping[str, Callable[..., Any]] | None = None
+        self,
+        work: Work,
+        peers: Sequence[str],
+        labels: Mapping[str, Any],
+        key: Hashable = None,
+        rivals: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
-        """Contests with the same `key` have the same reference, shapes and pass, and share one compile.
-
-        `rivals` are further peers, which take the reference's arguments.
-        """
-        self._rivals = dict(rivals or {})
-        peers = [*peers, *self._rivals]
-        self.work, self._key, self._gaps = work, key, list[str]()
-        self._timed: set[str] = set()
+        """Contests with the same `key` share one compile. `rivals` are further peers, called as the reference is."""
+        self.work, self._labels, self._key, self._rivals = work, labels, key or object(), rivals or {}
+        self._own_call = functools.partial(TimedCall, work, work.subject.kernel)
+        self._gaps, self._was_timed = list[str](), False
         has_reference = work.subject.reference is not work.subject.kernel
-        self._peers = [peer for peer in peers if has_reference and (peer == "eager" or current_mode() == "gpu")]
+        peers = [*peers, *self._rivals] if has_reference else []
+        self._peers = [peer for peer in peers if peer == "eager" or current_mode() == "gpu"]
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._key not in _compiled:
@@ -60,8 +62,9 @@ class Contest:
     def _peer_call(self, peer: str) -> TimedCall:
         if peer in self._rivals:
             return TimedCall(self.work, Callee(self._rivals[peer]))
-        wrap = self._compiled if peer == "compile" else lambda function: function
-        return TimedCall(self.work, self.work.subject.reference, wrap)
+        if peer == "compile":
+            return TimedCall(self.work, self.work.subject.reference, self._compiled)
+        return TimedCall(self.work, self.work.subject.reference)
 
     @functools.cached_property
     def _expected(self) -> Expected:
@@ -71,9 +74,9 @@ class Contest:
     def _flops(self) -> int:
         return flops_of(self.work)
 
-    def _own(self, kernel: Callee) -> Measurement:
+    def _own(self) -> Measurement:
         """Its graph is let go before the peers need the memory."""
-        own = measure(functools.partial(TimedCall, self.work, kernel), self._expected)
+        own = measure(self._own_call, self._expected)
         if own.replay is None:
             return own
         seconds = own.seconds
@@ -96,42 +99,39 @@ class Contest:
                 self._gaps.append(f"{peer} as a peer: it raised {summary(error)}")
         return measured
 
-    def build(self, kernels: Sequence[Callee]) -> None:
+    def build(self) -> None:
         """Compile all that `run` will need. It times nothing, so other processes may use the GPU meanwhile."""
         for peer in self._peers:
             first_call(functools.partial(self._peer_call, peer), None, peer=True)
-        for kernel in kernels:
-            call, _ = first_call(functools.partial(TimedCall, self.work, kernel), None)
-            if current_mode() == "cpu":
-                footprint_of(call)
+        call, _ = first_call(self._own_call, None)
+        if current_mode() == "cpu":
+            footprint_of(call)
 
-    def check(self, kernel: Callee) -> None:
-        first_call(functools.partial(TimedCall, self.work, kernel), self._expected)
+    def check(self) -> None:
+        first_call(self._own_call, self._expected)
 
-    def run(self, name: str, kernel: Callee, labels: dict[str, Any]) -> Benchmark:
-        """Raises WrongResult, NotTimed, or whatever the kernel raises."""
-        if name in self._timed and current_mode() == "gpu":  # it looked slower, which a throttled card explains too
+    def run(self, name: str) -> Benchmark:
+        """Raises WrongResult, Untimed, or whatever the kernel raises."""
+        if self._was_timed and current_mode() == "gpu":  # it looked slower, which a throttled card explains too
             time.sleep(_REST)
-        self._timed.add(name)
-        own = self._own(kernel)
+        self._was_timed = True
+        own = self._own()
         stats, peers = stats_of(own.seconds), self._peer_measurements
         # An implementation that saves more for its backward pass gets no credit for moving it.
         traffic = min(each.bytes for each in (own, *peers.values()))
-        info = {**labels, "pass": "backward" if self.work.backward else "forward", **own.facts, "bytes": traffic}
+        info = {**self._labels, "pass": "backward" if self.work.backward else "forward", **own.facts, "bytes": traffic}
         for peer, each in peers.items():
             info[peer] = {"seconds": statistics.median(each.seconds), **each.facts}
         if rivals := [peer for peer in peers if peer in self._rivals]:
             info["rivals"] = rivals
         if "eager" in peers and current_mode() == "gpu":  # in turns, so that their ratio holds
-            calls, longer = (
-                [TimedCall(self.work, kernel), self._peer_call("eager")],
-                max(stats["median"], info["eager"]["seconds"]),
-            )
+            calls = [self._own_call(), self._peer_call("eager")]
+            longer = max(stats["median"], info["eager"]["seconds"])
             info["host_seconds"], info["eager"]["host_seconds"] = host_seconds(calls, longer, turns=5)
         gap = ""
         if current_mode() == "cpu":
             with running_kernels():
-                call = TimedCall(self.work, kernel)
+                call = self._own_call()
             info["resources"], gap = footprint_of(call)
         elif traffic and stats["median"] > info.get("resolution", 0):
             info |= rates(ceiling_of(self.work, self._flops, traffic), self._flops, stats["median"], traffic)

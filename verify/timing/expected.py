@@ -13,7 +13,8 @@ from verify.oracle.compare import compare, unlike
 from verify.oracle.envelope import Envelope
 from verify.report.failures import failure_text, mismatch_text
 from verify.report.words import tensor_name
-from verify.timing.work import NotTimed, Results, TimedCall, Work
+from verify.timing.job import Untimed
+from verify.timing.work import Results, TimedCall, Work
 
 _STEADY = 0.02  # of the norm: how far a call with no reference may move from the one before timing
 
@@ -42,21 +43,23 @@ class Expected:
             try:
                 self._reference = Reference(work.subject, Experiment(work.case), work.values)
             except Exception as error:
-                raise NotTimed(f"the reference raised {summary(error)}") from None
+                raise Untimed(f"the reference raised {summary(error)}") from None
             if work.backward and not self._reference.differentiable:
-                raise NotTimed
+                raise Untimed
             if work.subject.reference is work.subject.kernel:
                 self._native, again = self._native_results(), self._native_results()
-                self.gap = "it has no reference, so its results after timing were only held to those before"
                 self.blind = not again or not all(map(same_bits, self._native.values(), again.values()))
-                self.gap = "it has no reference, and no result that repeats" if self.blind else self.gap
+                if self.blind:
+                    self.gap = "it has no reference, and no result that repeats"
+                else:
+                    self.gap = "it has no reference, so its results after timing were only held to those before"
             elif self._reference.is_random:
                 self._coin = coin_of(self._reference)
                 self.blind = self._coin is None
                 if self.blind:
                     self.gap = "the values of a random reference that tosses no coin for each element"
             elif not self._reference.native:
-                raise NotTimed("the reference returns no tensor, and writes to none")
+                raise Untimed("the reference returns no tensor, and writes to none")
         if self._coin and work.backward:  # an element that hides its toss must not reach the gradients
             work.gradient_for(self._coin.output, self._coin.heads).masked_fill_(~self._coin.sides_differ, 0)
 

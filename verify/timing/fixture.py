@@ -10,9 +10,9 @@ from verify.modes.active import running_kernels
 from verify.modes.observation import CannotEmulate
 from verify.timing.contest import Contest
 from verify.timing.gate import Gate
-from verify.timing.job import PEERS
+from verify.timing.job import PEERS, Untimed
 from verify.timing.timings import Benchmark
-from verify.timing.work import NotTimed, work_of_call
+from verify.timing.work import work_of_call
 
 
 class KernelBenchmark:
@@ -40,27 +40,25 @@ class KernelBenchmark:
 
     def _time(self, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool) -> Any:
         __tracebackhide__ = True
-        name = self._benchmark.fullname
         entries: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         try:
-            with running_kernels():
-                work = work_of_call(kernel, self.reference, entries, backward)
-            contest = Contest(work, self.peers, key=object())
+            work = work_of_call(kernel, self.reference, entries, backward)
+            contest = Contest(work, self.peers, {"target": self._file, "group": self.group})
             if self._benchmark.disabled:
-                contest.check(work.subject.kernel)
+                contest.check()
             else:
-                self.record(lambda: contest.run(name, work.subject.kernel, {"target": self._file, "group": self.group}))
+                self.record(lambda: contest.run(self._benchmark.fullname))
         except CannotEmulate as error:
             pytest.skip(f"needs a GPU: {error}")
-        except NotTimed as error:
-            raise pytest.fail.Exception(f"not timed: {str(error) or 'there is no gradient'}", pytrace=False) from None
+        except Untimed as error:
+            raise pytest.fail.Exception(f"not timed: {error.why or 'there is no gradient'}", pytrace=False) from None
         with running_kernels():
             return kernel(*args, **kwargs)
 
     def record(self, measure: Callable[[], Benchmark]) -> None:
         """Hand a measurement to pytest-benchmark, and fail the test if it is a regression."""
         __tracebackhide__ = True
-        timed = self._gate.confirmed(measure(), measure) if self._gate else measure()
+        timed = self._gate.confirmed(measure) if self._gate else measure()
         self.extra_info.update(timed.info)
         self._benchmark.group, self._benchmark.extra_info = timed.info["group"], self.extra_info
         self._benchmark.fullname = timed.name

@@ -6,10 +6,9 @@ from verify.modes import triton
 from verify.modes.active import running_kernels
 from verify.modes.cuda import resources as cuda
 from verify.modes.cuda.toolchain import BuildError, find_nvcc
+from verify.timing.timings import RESOURCES
 
 Footprint = dict[str, dict[str, int]]
-
-_MEASURES = ("registers", "spill_bytes", "shared_bytes")
 
 
 def footprint_of(call: Callable[[], object]) -> tuple[Footprint, str]:
@@ -27,6 +26,6 @@ def footprint_of(call: Callable[[], object]) -> tuple[Footprint, str]:
             why = "nvcc fails: " + next((line for line in str(error).splitlines() if "error" in line), "").strip()
     found: Footprint = {}
     for kernel, *amounts in usage:  # of one kernel launched with several sets of constants, the largest counts
-        named = zip(_MEASURES, amounts, strict=True)
+        named = zip(RESOURCES, amounts, strict=True)
         found[kernel] = {what: max(amount, found.get(kernel, {}).get(what, 0)) for what, amount in named}
-    return found, why and f"registers, spills and shared memory: {why}"
+    return found, f"registers, spills and shared memory: {why}" if why else ""

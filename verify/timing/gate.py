@@ -60,7 +60,9 @@ class Gate:
         return f"{new.name} is {how}{beside}: {times} (noise {duration(change.noise * old.median)})"
 
     def _growth(self, old: Benchmark, new: Benchmark) -> Iterator[str]:
-        for kernel, usage in new.resources.items() if old.resources else ():
+        if not old.resources:
+            return
+        for kernel, usage in new.resources.items():
             # A kernel under a new name is held to the most that any took before.
             before = [old.resources[kernel]] if kernel in old.resources else list(old.resources.values())
             for what, amount in usage.items():
@@ -73,11 +75,12 @@ class Gate:
         slower = [self._told(old, new, self._change(old, new))] if self._slower(old, new) else []
         return [*slower, *self._growth(old, new)]
 
-    def confirmed(self, new: Benchmark, measure_again: Callable[[], Benchmark]) -> Benchmark:
+    def confirmed(self, measure: Callable[[], Benchmark]) -> Benchmark:
         """The best of a few tries for a benchmark that looks slower: disturbances only ever add time."""
+        new = measure()
         old, tries = self._old(new.name), [new]
         while old and len(tries) <= _REMEASURES and self._slower(old, new):
-            tries.append(measure_again())
+            tries.append(measure())
             new = min(tries, key=lambda each: self._change(old, each).ratio)
         return new
 

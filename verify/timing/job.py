@@ -12,7 +12,7 @@ DECODER = "decoder"  # stands in an op's place for the whole steps of a model
 
 @dataclass(frozen=True)
 class Job:
-    """Kernels with one reference: a built-in op on each backend, or a file's kernel."""
+    """What one worker times: a kernel, or the decoder on each backend."""
 
     targets: tuple[Target, ...]
     options: Options = field(default_factory=Options)
@@ -21,9 +21,8 @@ class Job:
     for_a_plot: bool = False  # add smaller sizes
 
     @property
-    def tasks(self) -> str:
-        """The module that a worker finds them in."""
-        return "verify.timing.steps" if self.targets[0].op == DECODER else "verify.timing.tasks"
+    def target(self) -> Target:
+        return self.targets[0]
 
 
 @dataclass(frozen=True)
@@ -40,11 +39,14 @@ class Piece:
 
 
 class Untimed(Exception):
-    """`wrong` if the kernel is at fault, `fatal` if its process is spoilt."""
+    """`wrong` if the kernel is at fault, `fatal` if its process is spoilt. With no `why` there is nothing to time."""
 
-    def __init__(self, why: str, wrong: bool = False, fatal: bool = False) -> None:
+    def __init__(self, why: str = "", wrong: bool = False, fatal: bool = False) -> None:
         super().__init__(why, wrong, fatal)
         self.why, self.wrong, self.fatal = why, wrong, fatal
+
+    def __str__(self) -> str:
+        return self.why
 
 
 Timed = Benchmark | Untimed

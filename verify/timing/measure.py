@@ -13,7 +13,8 @@ from verify.modes.active import running_kernels, synchronize
 from verify.modes.device import current_mode
 from verify.timing import stopwatch
 from verify.timing.expected import Expected
-from verify.timing.work import NotTimed, Results, TimedCall, bytes_of
+from verify.timing.job import Untimed
+from verify.timing.work import Results, TimedCall, bytes_of
 
 _L2_TIMES = 10  # what the rotating copies add up to
 _MOST_CALLS = 256  # in one graph
@@ -143,7 +144,7 @@ def _on_the_gpu(
 ) -> Measurement:
     tensors = [*call.inputs, *results.values()]
     if tensors and not any(tensor.is_cuda for tensor in tensors):
-        raise NotTimed("none of its tensors is on the GPU")
+        raise Untimed("none of its tensors is on the GPU")
     traffic, rough = _traffic(call, results), stopwatch.rough_seconds(call)
     [host] = stopwatch.host_seconds([call], rough, turns=2)
     facts = {"clock": "graph", "host_seconds": host, "peak_bytes": _peak_bytes(make)}
@@ -151,7 +152,8 @@ def _on_the_gpu(
     # What a call writes in place is only right after a single lap.
     in_place = any(slot.mutable for slot in call.work.slots)
     laps = 1 if in_place else math.ceil(stopwatch.calls_a_round(max(rough - host, rough / 8), _MOST_CALLS) / copies)
-    if not (expected and expected.blind) and (timed := _by_graph(make, expected, copies, laps, results)):
+    trusts_a_graph = expected is None or not expected.blind  # unjudged, a replay could leave out a launch
+    if trusts_a_graph and (timed := _by_graph(make, expected, copies, laps, results)):
         return Measurement(timed[0], traffic, facts, timed[1])
     seconds = stopwatch.by_events([call, *(make() for _ in range(copies - 1))], host)
     _check_again(expected, call)

@@ -5,48 +5,64 @@ import functools
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from verify.errors import UsageError
+from verify.inputs.signature import Signature
 from verify.model.options import DEFAULT_TIMEOUT
 from verify.model.target import Target
+from verify.report.failures import failure_text
+from verify.report.remarks import remark_text
 from verify.timing.gate import Gate
-from verify.timing.job import Job, Piece, Timed, Untimed
-from verify.timing.timings import Benchmark, Machine
+from verify.timing.job import DECODER, Job, Piece, Timed, Untimed
+from verify.timing.timings import Machine
 from verify.workers.processes import stop_servers
 from verify.workers.supervisor import Worker, WorkerEnded
 
-Show = Callable[[str], None]
+Event = tuple[Target, Piece | None, Timed]  # with no piece if the target did not load
 
 # Each worker would otherwise start a pool of compilers as large as the machine.
 _ENVIRONMENT = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
-@dataclass(frozen=True)
-class Event:
-    target: Target
-    piece: Piece | None  # None if the target did not load
-    timed: Timed
-
-
 class Timer:
-    """A worker for one job."""
+    """Times the kernel that a worker holds. The same worker may have checked it first."""
 
-    def __init__(self, job: Job, show: Show) -> None:
-        self.job, self._show, self.cancelled = job, show, False
-        self.worker = Worker(job.targets[0], job.options, lambda doing: show(doing) if doing else None, _ENVIRONMENT)
+    def __init__(self, job: Job, worker: Worker) -> None:
+        self.job, self.worker, self.cancelled = job, worker, False
+
+    def load(self) -> Signature:
+        """Raises Untimed."""
+        try:
+            loaded = self.worker.load()
+        except UsageError as error:
+            raise Untimed(str(error)) from None
+        if loaded.failure is not None:
+            raise Untimed(failure_text(loaded.failure), wrong=True)
+        if loaded.signature is None:
+            raise Untimed(remark_text(loaded.gaps[0].remark))
+        if not self.job.target.op:  # a file has a say in its options
+            self.job = replace(self.job, options=loaded.options)
+        return loaded.signature
+
+    def _request(self, task: str, *args: Any) -> Any:
+        if self.job.target.op == DECODER:  # it has no kernel to load
+            request = functools.partial(self.worker.apply, f"verify.timing.steps:{task}")
+        else:
+            self.load()
+            request = functools.partial(self.worker.stage, "verify.timing.tasks:answer", task)
+        return request(self.job, *args, timeout=self.job.options.timeout or DEFAULT_TIMEOUT)
 
     def ask(self, task: str, *args: Any) -> Any:
         """Raises Untimed."""
         if self.cancelled:
             raise Untimed("interrupted")
-        timeout = self.job.options.timeout or DEFAULT_TIMEOUT
         try:
-            answer = self.worker.apply(f"{self.job.tasks}:{task}", *args, timeout=timeout)
+            answer = self._request(task, *args)
         except WorkerEnded as error:
             # Only the system sends SIGKILL, for want of memory.
-            at_fault = task not in ("pieces", "signature") and error.status != -signal.SIGKILL
+            at_fault = task != "pieces" and error.status != -signal.SIGKILL
             raise Untimed(f"its process was lost ({error})", wrong=at_fault) from None
         except UsageError as error:
             raise Untimed(str(error)) from None
@@ -59,63 +75,59 @@ class Timer:
     def build(self) -> None:
         """Whatever goes wrong here goes wrong again when it is timed, and is reported then."""
         with contextlib.suppress(Untimed):
-            for piece in self.ask("pieces", self.job):
-                self._show(f"building {self.job.targets[0].op or self.job.targets[0].name}")
+            for piece in self.ask("pieces"):
+                self.worker.show(f"building {self.job.target.name}")
                 with contextlib.suppress(Untimed):
-                    self.ask("build", self.job, piece)
+                    self.ask("build", piece)
 
-    def events(self, gate: Gate | None) -> Iterator[Event]:
+    def events(self, gate: Gate | None = None) -> Iterator[Event]:
         try:
-            pieces = self.ask("pieces", self.job)
+            pieces = self.ask("pieces")
         except Untimed as untimed:
-            yield from (Event(target, None, untimed) for target in self.job.targets)
+            yield from ((target, None, untimed) for target in self.job.targets)
             return
         for piece in pieces:
             for target in self.job.targets:
-                self._show(f"timing {piece.name(target)}")
-                measure: Callable[[], Benchmark] = functools.partial(self.ask, "time", self.job, piece, target)
+                self.worker.show(f"timing {piece.name(target)}")
+                measure = functools.partial(self.ask, "time", piece, target)
                 try:
-                    timed: Timed = gate.confirmed(measure(), measure) if gate else measure()
+                    timed: Timed = gate.confirmed(measure) if gate else measure()
                 except Untimed as untimed:
                     timed = untimed
-                yield Event(target, piece, timed)
+                yield target, piece, timed
 
 
-def side_by_side(wave: Sequence[Timer], prepare: Callable[[Timer], None]) -> None:
-    """A timer on its own gains nothing from it."""
+@contextlib.contextmanager
+def timers_for(jobs: Sequence[Job], show: Callable[[str], None]) -> Iterator[list[Timer]]:
+    """A worker starts only when it is first asked something."""
+    with contextlib.ExitStack() as stack:
+        yield [Timer(job, stack.enter_context(Worker(job.target, job.options, show, _ENVIRONMENT))) for job in jobs]
+
+
+def machine_of(timer: Timer) -> Machine:
+    try:
+        return timer.worker.apply("verify.timing.machine:this_machine", timeout=DEFAULT_TIMEOUT)
+    except WorkerEnded as error:
+        raise UsageError(f"cannot look at this machine: its process was lost ({error})") from None
+
+
+def in_waves(timers: Sequence[Timer], at_once: int, prepare: Callable[[Timer], None]) -> Iterator[Timer]:
+    """Prepares `at_once` timers side by side, then hands them out in turn. Each worker ends with its turn."""
+    for start in range(0, len(timers), at_once):
+        wave = timers[start : start + at_once]
+        if len(wave) > 1:
+            _side_by_side(wave, prepare)
+        for timer in wave:
+            yield timer
+            timer.worker.restart()
+
+
+def _side_by_side(wave: Sequence[Timer], prepare: Callable[[Timer], None]) -> None:
     with ThreadPoolExecutor(len(wave)) as pool:
         try:
-            list(pool.map(prepare, wave if len(wave) > 1 else ()))
+            list(pool.map(prepare, wave))
         except BaseException:
             for timer in wave:
                 timer.cancelled = True
             stop_servers()  # or the threads would wait for their compilers
             raise
-
-
-class Session:
-    def __init__(self, jobs: Sequence[Job], at_once: int, show: Show) -> None:
-        self.timers, self._at_once = [Timer(job, show) for job in jobs], at_once
-
-    def __enter__(self) -> "Session":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for timer in self.timers:
-            timer.worker.restart()
-
-    def machine(self) -> Machine:
-        try:
-            return self.timers[0].ask("machine")
-        except Untimed as untimed:
-            raise UsageError(f"cannot look at this machine: {untimed.why}") from None
-
-    def waves(self) -> Iterator[Sequence[Timer]]:
-        return (self.timers[start : start + self._at_once] for start in range(0, len(self.timers), self._at_once))
-
-    def events(self, gate: Gate | None) -> Iterator[Event]:
-        for wave in self.waves():
-            side_by_side(wave, Timer.build)
-            for timer in wave:
-                yield from timer.events(gate)
-                timer.worker.restart()

@@ -16,7 +16,9 @@ from verify.inputs.kinds.size_of import SizeOf
 from verify.inputs.signature import Signature
 from verify.model.case import BATCH_AXES, Case
 from verify.modes.device import current_mode
+from verify.ops import contract_of
 from verify.ops.common.contract import Workload
+from verify.timing.job import Job
 
 _ELEMENTS = {"gpu": (2**20, 2**26), "cpu": (2**10, 2**12)}  # of the largest tensor
 _MOST_STEPS = 2**36  # a product of matrices with sides of 4,096
@@ -66,26 +68,29 @@ def _emulable(size: int) -> int:
     return 8 * math.ceil(math.sqrt(size) / 8) + size % 8
 
 
-def _smaller(workload: Workload) -> Iterator[Workload]:
+def _smaller(workload: Workload) -> list[Workload]:
     """With one size divided, wherever that stands."""
     varied = int(re.findall(r"\d+", workload.name)[0]) if workload.varied is None else workload.varied
 
     def cut(divisor: int) -> Workload:
         return _resized(workload, lambda size: size // divisor if size == varied else size)
 
-    return map(cut, _PLOT_DIVISORS if varied else ())
+    return list(map(cut, _PLOT_DIVISORS)) if varied else []
 
 
-def built_in_sizes(subject: Subject, workloads: tuple[Workload, ...], for_a_plot: bool) -> Iterator[Size]:
-    for number, workload in enumerate(workloads):
-        workload = _resized(workload, _emulable) if current_mode() == "cpu" else workload
+def _built_in_sizes(subject: Subject, job: Job) -> Iterator[Size]:
+    dtypes = job.options.dtypes
+    workloads = [each for each in contract_of(job.target.op).workloads if not dtypes or each.dtype in dtypes]
+    if current_mode() == "cpu":
+        workloads = [_resized(each, _emulable) for each in workloads]
+    for workload in workloads:
         series = f"up to {_label(workload.name, workload.dtype)}"
-        for each in (workload, *(_smaller(workload) if for_a_plot and not number else ())):
+        smaller = _smaller(workload) if job.for_a_plot and workload is workloads[0] else []
+        for each in (workload, *smaller):
             inputs = describe([each.form], [each.dtype], [subject.reference.function])
             own, label = replace(subject, inputs=inputs), _label(each.name, each.dtype)
-            yield Size(
-                label, series, own, inputs.signature.blank(), each.flops, each is not workload, each.backward_factor
-            )
+            size = Size(label, series, own, inputs.signature.blank(), each.flops)
+            yield replace(size, only_plotted=each is not workload, backward_factor=each.backward_factor)
 
 
 def _grown(signature: Signature, elements: int, fixed: Mapping[str, int]) -> Case:
@@ -114,20 +119,21 @@ def _cases(signature: Signature, fixed: Mapping[str, int]) -> list[Case]:
     return [case if fixed or current_mode() == "gpu" else signature.capped(case, elements[-1])]
 
 
-def file_sizes(
-    subject: Subject, dtypes: tuple[str, ...] | None, fixed: Mapping[str, int], for_a_plot: bool
-) -> Iterator[Size]:
+def _file_sizes(subject: Subject, job: Job) -> Iterator[Size]:
     """At the shapes of its examples, or else once where the launch counts and once where the memory does."""
     signature = subject.inputs.signature
-    cases = _cases(signature, fixed)
-    smaller = [
-        signature.capped(cases[-1], cases[-1].elements // divisor**2) for divisor in _PLOT_DIVISORS if for_a_plot
-    ]
-    seen = set()
-    for dtype, case in itertools.product(signature.dtypes if dtypes else [cases[0].dtype], cases + smaller):
+    cases, smaller, seen = _cases(signature, dict(job.sizes)), [], set()
+    if job.for_a_plot:
+        smaller = [signature.capped(cases[-1], cases[-1].elements // divisor**2) for divisor in _PLOT_DIVISORS]
+    dtypes = signature.dtypes if job.options.dtypes else [cases[0].dtype]
+    for dtype, case in itertools.product(dtypes, cases + smaller):
         typed = signature.resolve(replace(case, dtype=dtype))
         shape = max((arg.shape or () for arg in typed.tensors), key=math.prod, default=())
         label = _label("x".join(map(str, [size for _, size in typed.axes] or shape)) or "scalar", dtype)
         if label not in seen:
             seen.add(label)
             yield Size(label, dtype, subject, typed, only_plotted=case not in cases)
+
+
+def sizes_of(subject: Subject, job: Job) -> list[Size]:
+    return list(_built_in_sizes(subject, job) if job.target.op else _file_sizes(subject, job))

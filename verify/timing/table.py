@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from verify.report.words import counted
 from verify.timing.gate import Verdict
 from verify.timing.job import PEERS
-from verify.timing.timings import EMULATED, Benchmark, Machine
+from verify.timing.timings import EMULATED, RESOURCES, Benchmark, Machine
 from verify.timing.units import amount, duration
 
 _NAME = 56
@@ -35,18 +36,15 @@ def _beside_eager(info: Any, key: str, spell: Any) -> str:
 def row(benchmark: Benchmark) -> str:
     info, seconds = benchmark.info, benchmark.median
     if info["clock"] == EMULATED:
-        usages = benchmark.resources.values()
-        most = [
-            max((each[what] for each in usages), default="") for what in ("registers", "spill_bytes", "shared_bytes")
-        ]
+        most = [max((each[what] for each in benchmark.resources.values()), default="") for what in RESOURCES]
         return _line(benchmark.name, [duration(seconds), *map(str, most)], _EMULATED)
     idle = seconds < info.get("resolution", 0)
     cells = ["no kernel" if idle else duration(seconds)]
-    cells += (
-        [f"{info['rate']:,.{info['rate'] < 100:d}f} {info['unit']}", f"{info['share']:.0%}"]
-        if "rate" in info
-        else ["", ""]
-    )
+    if "rate" in info:
+        decimals = 1 if info["rate"] < 100 else 0
+        cells += [f"{info['rate']:,.{decimals}f} {info['unit']}", f"{info['share']:.0%}"]
+    else:
+        cells += ["", ""]
     for peer in PEERS:
         theirs = info[peer]["seconds"] if peer in info and not idle else None
         cells.append(f"{duration(theirs)} {theirs / seconds:5.2f}×" if theirs else "")
@@ -65,12 +63,13 @@ def gap_lines(benchmarks: list[Benchmark]) -> Iterator[str]:
         for gap in benchmark.info["not_checked"]:
             names.setdefault(gap, []).append(benchmark.name)
     for gap, (first, *others) in names.items():
-        yield f"not checked: {gap} ({first}{f' and {len(others)} more' * bool(others)})"
+        more = f" and {len(others)} more" if others else ""
+        yield f"not checked: {gap} ({first}{more})"
 
 
 def verdict_lines(verdict: Verdict) -> Iterator[str]:
     yield from (f"note: {note}" for note in verdict.notes)
     yield from (f"FAIL {regression}" for regression in verdict.regressions)
     if verdict.regressions or not verdict.errors:
-        count = len(verdict.regressions)
-        yield f"{verdict.judged} compared with the baseline: {count or 'no'} regression{'s' * (count > 1)}"
+        found = counted(len(verdict.regressions), "regression") if verdict.regressions else "no regression"
+        yield f"{verdict.judged} compared with the baseline: {found}"

@@ -16,6 +16,7 @@ from verify.files import read_json, validated, write_atomically
 
 FORMAT = 1
 EMULATED = "emulated"  # stands for the GPU's name where there is none
+RESOURCES = ("registers", "spill_bytes", "shared_bytes")  # of a kernel
 _Amount = Annotated[float, msgspec.Meta(ge=0, lt=1e18)]
 _VERSIONS = ("driver", "cuda", "nvcc", "torch", "triton", "kernel_verify")
 
@@ -116,7 +117,7 @@ class _Entry(msgspec.Struct):
 
 
 def _benchmark(entry: Any) -> Benchmark:
-    name = entry.get("fullname") or entry.get("name") if isinstance(entry, dict) else None
+    name = (entry.get("fullname") or entry.get("name")) if isinstance(entry, dict) else None
     if not isinstance(name, str) or not name:
         raise UsageError("one of its benchmarks has no name")
     try:

@@ -19,13 +19,11 @@ from verify.model.dtypes import FLOATS
 from verify.model.layouts import Geometry
 from verify.model.outputs import Output, Role
 from verify.model.regimes import GIVEN, NORMAL
+from verify.modes.active import running_kernels
 from verify.modes.device import device_name
+from verify.timing.job import Untimed
 
 Results = dict[Output, torch.Tensor]
-
-
-class NotTimed(Exception):
-    """No time can be had, through no fault of the kernel. An empty reason means that there is nothing to time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +62,8 @@ def _laid_out(elements: torch.Tensor, layout: Geometry | None = None) -> torch.T
     return _refill(memory.as_strided(layout.shape, layout.strides, layout.offset).detach(), elements)
 
 
-def work_of_case(subject: Subject, case: Case, backward: bool, flops: int | None = None) -> Work:
+@running_kernels()  # the user's code may make the inputs
+def work_of_case(subject: Subject, case: Case, backward: bool = False, flops: int | None = None) -> Work:
     inputs = subject.inputs
     case = inputs.realised(inputs.signature.resolve(case.with_tensors(grad=backward)))
     # Drawing a large tensor on the host takes longer than timing it.
@@ -80,6 +79,7 @@ def work_of_case(subject: Subject, case: Case, backward: bool, flops: int | None
     return Work(subject, case, values, backward, flops)
 
 
+@running_kernels()
 def work_of_call(
     kernel: Callable[..., Any], reference: Callable[..., Any] | None, entries: Mapping[int | str, Any], backward: bool
 ) -> Work:
@@ -88,18 +88,19 @@ def work_of_call(
     values = {names[key]: value for key, value in entries.items()}
     tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
     everything = backward and not any(value.requires_grad for value in tensors.values())
-    args = tuple(
-        Argument(name, tuple(x.shape), grad=x.requires_grad or (everything and x.is_floating_point()))
-        if (x := tensors.get(name)) is not None
-        else Argument(name)
-        for name in values
-    )
+
+    def argument(name: str, x: Any) -> Argument:
+        if name not in tensors:
+            return Argument(name)
+        return Argument(name, tuple(x.shape), grad=x.requires_grad or (everything and x.is_floating_point()))
+
+    case = Case(0, "", (), tuple(argument(*each) for each in values.items()))
 
     def work(written: Iterable[str] = ()) -> Work:
         slots = tuple(Slot(name, key, Choice(()), mutable=name in written) for key, name in names.items())
         callee, inputs = Callee(kernel), Inputs(Signature((Overload(slots),), ()))
         subject = Subject(callee, callee if reference is None else Callee(reference), inputs)
-        return Work(subject, Case(0, "", (), args), values, backward, 0 if reference is None else None)
+        return Work(subject, case, values, backward, 0 if reference is None else None)
 
     probe = TimedCall(plain := work(), plain.subject.reference)
     probe()
@@ -145,7 +146,7 @@ class TimedCall:
             self.outputs = outputs_of(self._run(), self.work.slots, self.args)
         live = {name: value for name, value in self.outputs.items() if value.requires_grad}
         if not live or not self._leaves:
-            raise NotTimed("it has no backward pass")
+            raise Untimed("it has no backward pass")
         gradients = [self.work.gradient_for(name, value) for name, value in live.items()]
         self._sources = [(gradient.clone(), gradient) for gradient in gradients]
         arguments = [*live.values()], [*self._leaves.values()], self.inputs

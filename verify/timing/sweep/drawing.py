@@ -88,9 +88,9 @@ def realistic_cases(signature: Signature, dtypes: Sequence[str], room: Room, see
         case = replace(signature.blank(form), dtype=rng.choice(dtypes), seed=number)
         case = signature.resolve(case.with_sizes({name: _size(rng) for name in names}))
         for slot in overload.slots:
-            case = case.with_arg(slot.name, shown=rng.choice(slot.options)) if slot.options else case
+            if slot.options:
+                case = case.with_arg(slot.name, shown=rng.choice(slot.options))
         elements = round(room.least_elements * (room.most_elements / room.least_elements) ** rng.random())
-        case = _fitted(
-            signature, signature.resolve(case), replace(room, most_elements=min(2 * elements, room.most_elements)), rng
-        )
+        own_room = replace(room, most_elements=min(2 * elements, room.most_elements))
+        case = _fitted(signature, signature.resolve(case), own_room, rng)
         yield _with_a_layout(signature, case, rng) if rng.random() < _SHARE_NOT_CONTIGUOUS else case

@@ -1,6 +1,5 @@
 """A sweep as text, as JSON and as a picture."""
 
-import io
 import json
 import statistics
 from collections.abc import Iterator, Sequence
@@ -12,9 +11,10 @@ from verify.files import write_atomically
 from verify.model.plan import Experiment
 from verify.report.findings import input_lines
 from verify.report.words import counted, listed
+from verify.timing.plot import picture
 from verify.timing.sweep.conditions import SHORT, Condition, Kind
 from verify.timing.sweep.search import SLOW, Cliff, Sample, Sweep, Untried
-from verify.timing.timings import EMULATED, Machine
+from verify.timing.timings import Machine
 from verify.timing.units import duration
 
 FORMAT = 1
@@ -90,12 +90,10 @@ def lines_of(swept: Swept) -> Iterator[str]:
         worst = cliff.worst
         yield f"  {_headline(cliff)} ({counted(cliff.count, 'shape')})"
         yield from (f"    {line}" for line in _inputs(sweep, worst))
-        mended = (
-            f". With {_change(cliff, cliff.mended)} it has {cliff.mended.speed:.2f}× torch's speed"
-            if cliff.mended
-            else ""
-        )
-        yield f"    {duration(worst.seconds)}, against torch's {duration(worst.reference_seconds)}{mended}"
+        line = f"    {duration(worst.seconds)}, against torch's {duration(worst.reference_seconds)}"
+        if cliff.mended:
+            line += f". With {_change(cliff, cliff.mended)} it has {cliff.mended.speed:.2f}× torch's speed"
+        yield line
     if swept.untimed:
         yield f"  not timed: {counted(len(swept.untimed), 'shape')}, such as: {swept.untimed[0]}"
 
@@ -108,14 +106,8 @@ def overall_mean(results: Sequence[Swept]) -> float | None:
 
 def _target_json(swept: Swept) -> dict[str, Any]:
     def sample(sweep: Sweep, each: Sample) -> dict[str, Any]:
-        times = {"seconds": each.seconds, "reference_seconds": each.reference_seconds, "speed": each.speed}
-        return {
-            "sizes": each.case.sizes,
-            "dtype": each.case.dtype,
-            "inputs": _inputs(sweep, each),
-            "bytes": each.bytes,
-            **times,
-        }
+        case = {"sizes": each.case.sizes, "dtype": each.case.dtype, "inputs": _inputs(sweep, each), "bytes": each.bytes}
+        return case | {"seconds": each.seconds, "reference_seconds": each.reference_seconds, "speed": each.speed}
 
     head = {"target": swept.name, "wrong": swept.wrong, "untimed": swept.untimed}
     if not (sweep := swept.sweep):
@@ -139,21 +131,9 @@ def write_json(results: Sequence[Swept], machine: Machine, seed: int, path: Path
 
 
 def draw(results: Sequence[Swept], machine: Machine, path: Path) -> None:
-    from matplotlib.figure import Figure
-
     timed = [each for each in results if each.samples]
-    columns = min(len(timed), 4)
-    rows = -(-len(timed) // columns)
-    figure = Figure(figsize=(max(3.6 * columns, 6), 2.8 * rows + 1.1), layout="constrained")
-    for index, swept in enumerate(timed):
-        axes = figure.add_subplot(rows, columns, index + 1, xscale="log", yscale="log")
-        colours = ["#D55E00" if each.speed < SLOW else "#0072B2" for each in swept.samples]
-        axes.scatter([each.bytes / 1e6 for each in swept.samples], [each.speed for each in swept.samples], 12, colours)
-        axes.axhline(1, color="#555555", linewidth=0.8)
-        axes.set_title(swept.name, fontsize=9, parse_math=False)
-        axes.tick_params(which="both", labelsize=8)
-    figure.suptitle("Emulated: these times say nothing of a GPU's" if machine.gpu == EMULATED else machine.gpu)
-    figure.supxlabel("MB read and written", fontsize=10)
-    figure.supylabel("speed against torch eager", fontsize=10)
-    figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=100)
-    write_atomically(path, picture.getvalue())
+    with picture([each.name for each in timed], machine, "speed against torch eager", path) as figure:
+        for axes, swept in zip(figure.axes, timed, strict=True):
+            megabytes, speeds = [each.bytes / 1e6 for each in swept.samples], [each.speed for each in swept.samples]
+            axes.scatter(megabytes, speeds, 12, ["#D55E00" if speed < SLOW else "#0072B2" for speed in speeds])
+            axes.axhline(1, color="#555555", linewidth=0.8)

@@ -92,8 +92,10 @@ class Sweep:
             pair = self._with_room(condition, slow.case, whole)
             if pair is None or (first := self.time(pair[1])) is None:
                 untried = Untried.NOT_TIMED
-            elif _mends(first, slow) and _mends(again := self.time(pair[1]), self.time(pair[0])):
-                return Cliff(condition, slow, again)
+            elif _mends(first, slow):
+                again = self.time(pair[1])
+                if _mends(again, self.time(pair[0])):
+                    return Cliff(condition, slow, again)
         return Cliff(None, slow, None, untried=untried)
 
     def _keep(self, new: Cliff) -> None:

@@ -25,6 +25,7 @@ from verify.problem.targets import file_target
 from verify.report.model import SubjectReport
 from verify.report.report import Report
 from verify.report.text import subject_text
+from verify.report.waiting import Waiting
 from verify.search.store.accepted import read_accepted, with_accepted
 from verify.settings import project_settings
 from verify.torch_private import tree_map
@@ -64,11 +65,12 @@ def with_defaults(options: Options, target: Target | None = None) -> Options:
 
 
 @contextlib.contextmanager
-def _nothing_lost() -> Iterator[Show]:
+def _nothing_lost(waiting: Waiting) -> Iterator[Show]:
     """After Ctrl-C, what was found is printed before the interrupt goes on."""
     latest: list[SubjectReport] = []
 
     def show(progress: Progress) -> None:
+        waiting(progress.activity)
         if progress.so_far:
             latest[:] = [progress.so_far]
 
@@ -135,9 +137,10 @@ def check(
     target = Target(_name_of(kernel), parcel=parcel)
     options = with_defaults(options, target)
     deadline = deadline_of(options)
-    with _nothing_lost() as show:
+    waiting = Waiting(target.name)
+    with _nothing_lost(waiting) as show:
         if importable:
-            with Worker(target, options, deadline=deadline) as worker:
+            with Worker(target, options, waiting, deadline=deadline) as worker:
                 if _loads(worker):
                     return _reported(target, examine_with(worker, target, show))
         if options.chosen_arch and current_mode() == "gpu":
@@ -164,7 +167,7 @@ def check_file(path: str | os.PathLike[str], ref: str | os.PathLike[str] = "", *
     """
     target = file_target(os.fspath(path), os.fspath(ref))
     options = with_defaults(options_from(**keywords), target)
-    with _nothing_lost() as show:
+    with _nothing_lost(Waiting(target.name)) as show:
         return _reported(target, examine(target, options, show, deadline=deadline_of(options)))
 
 

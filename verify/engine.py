@@ -143,9 +143,9 @@ def _emulator_beside(runner: Runner, is_wanted: bool) -> Iterator[Callable[[], W
                 emulator.load()
 
         def loaded() -> Worker:
+            emulator.show = runner.show  # first, as its build may have minutes to go
             if loading.is_alive():
                 loading.join()
-            emulator.show = runner.show
             return emulator
 
         loading = threading.Thread(target=load, daemon=True)

@@ -45,5 +45,7 @@ def project_settings() -> Settings:
         return Settings()
     try:
         return _settings(tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool"), path.parent)
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply") from None
     except (OSError, ValueError) as error:
         raise UsageError(f"{path}: {error}") from None

@@ -83,3 +83,30 @@ def test_a_bad_path_for_a_report_is_refused_before_the_run(write, check, engine,
 
 def test_two_reports_need_two_files(check, engine):
     assert_refused(check("relu", "--junit", "out", "--html", "./out"), "--junit and --html both name")
+
+
+DEEP = 5000
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"= {'[' * DEEP}{']' * DEEP}",
+        f"= {'{a = ' * DEEP}1{'}' * DEEP}",
+        f"{'.a' * 2000} = 1",  # it parses, and is too deep to print
+    ],
+    ids=["arrays", "tables", "dotted keys"],
+)
+@pytest.mark.parametrize(
+    ("file", "key", "words"),
+    [
+        ("pyproject.toml", "[tool.kernel-verify]\nseed", ()),
+        ("ids.toml", "[accept]\nrelu", ("--accepted", "ids.toml")),
+        ("ids.toml", "[accept]\nrelu", ("--save-accepted", "ids.toml")),
+    ],
+    ids=["settings", "accepted", "save-accepted"],
+)
+def test_deeply_nested_toml(write, check, engine, file, key, words, line):
+    write(file, key + line)
+    assert_refused(check("relu", *words), file)
+    assert not engine.calls

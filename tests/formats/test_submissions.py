@@ -72,6 +72,12 @@ def test_it_is_timed(submit):
     assert main(["bench", str(submission), "--ref", str(reference)]) == 0
 
 
+def test_a_task_that_is_nested_too_deeply_is_named(submit):
+    submission, reference = submit("4")
+    reference.with_name("task.yml").write_text("tests:\n" + "- " * 200_000 + "1")
+    assert "task.yml is nested too deeply" in verify.check_file(submission, reference).subjects[0].error
+
+
 def test_a_cut_task_is_named(submit):
     submission, reference = submit("4")
     reference.with_name("task.yml").write_text(TASK[:-12])

@@ -41,7 +41,8 @@ def _outline(path: Path, key_names: frozenset[str], imported: set[str]) -> _Outl
         if isinstance(node, ast.Import | ast.ImportFrom):
             module, names = getattr(node, "module", None) or "", [alias.name for alias in node.names]
             imported.update({part for name in (module, *names) for part in name.split(".")} - {path.stem})
-            starred |= {module.rpartition(".")[2]} if "*" in names else set()
+            if "*" in names:
+                starred.add(module.rpartition(".")[2])
     named = [symbol for symbol in symbols if symbol.get_name() in key_names]
     own = frozenset(symbol.get_name() for symbol in named if symbol.is_assigned())
     return _Outline(own | {symbol.get_name() for symbol in named if symbol.is_imported()}, own, frozenset(starred))
@@ -66,5 +67,7 @@ def survey(folder: Path, attribute: str = "", has_reference: bool = False) -> Su
         return not (outline.own & kernel_names or (described and not attribute))
 
     helpers = dict.fromkeys(path for path, outline in outlines.items() if outline and is_helper(path, outline))
-    solutions = [] if attribute else list(filter(looks_like_a_solution, files_under(folder, (".json",))))
-    return Survey([*(path for path in files if path not in helpers), *solutions], list(helpers))
+    kernels = [path for path in files if path not in helpers]
+    if not attribute:
+        kernels += filter(looks_like_a_solution, files_under(folder, (".json",)))
+    return Survey(kernels, list(helpers))

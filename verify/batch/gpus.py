@@ -20,5 +20,6 @@ def visible_gpus() -> list[str]:
 
 def worker_environments(workers: int) -> list[dict[str, str]]:
     """One GPU each, in turn. A lone worker sees them all, so that it can try a second device."""
-    gpus = visible_gpus() if workers > 1 else []
-    return [{"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {} for slot in range(workers)]
+    if workers > 1 and (gpus := visible_gpus()):
+        return [{"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} for slot in range(workers)]
+    return [{} for _ in range(workers)]

@@ -5,9 +5,10 @@ import fcntl
 import json
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +26,18 @@ class Identity:
     fingerprint: str  # of all that a result depends on
 
 
+def _warn(why: Exception) -> None:
+    print(f"kernel-verify: this run goes on, but cannot be resumed in full: {why}", file=sys.stderr)
+
+
 @dataclass(frozen=True)
 class Journal(Sequence[SubjectReport]):
-    """The reports of all targets, in their order."""
+    """The reports of all targets, in their order. Those that the disk will not take stay in memory."""
 
     folder: Path
     length: int
     seed: int
+    _unwritten: dict[int, SubjectReport] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.length
@@ -41,12 +47,18 @@ class Journal(Sequence[SubjectReport]):
         return self._read(chosen) if isinstance(chosen, int) else [self._read(index) for index in chosen]
 
     def _read(self, index: int) -> SubjectReport:
+        if index in self._unwritten:
+            return self._unwritten[index]
         return subject_from_json(read_json(self.folder / f"{index}.json")["subject"])
 
     def write(self, index: int, subject: SubjectReport) -> None:
-        write_atomically(
-            self.folder / f"{index}.json", json.dumps({"format": FORMAT, "subject": subject_to_json(subject)})
-        )
+        content = json.dumps({"format": FORMAT, "subject": subject_to_json(subject)})
+        try:
+            write_atomically(self.folder / f"{index}.json", content)
+        except UsageError as error:
+            if not self._unwritten:
+                _warn(error)
+            self._unwritten[index] = subject
 
     def reusable(self, index: int) -> SubjectReport | None:
         """An error is tried again, as it may have been the machine's, and so is a file that cannot be read."""
@@ -58,15 +70,11 @@ class Journal(Sequence[SubjectReport]):
         return subject if kept and subject.complete and subject.verdict != "error" else None
 
 
-def _claim(folder: Path, stack: contextlib.ExitStack) -> bool:
+def _claim(folder: Path, stack: contextlib.ExitStack) -> None:
     """The lock is on the folder itself, so that a kill leaves nothing to clear away."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        return False
-    return os.access(folder, os.W_OK)
+    folder.mkdir(parents=True, exist_ok=True)
+    stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def _seed_of(folder: Path, fingerprint: str, seed: int) -> int:
@@ -83,15 +91,29 @@ def _seed_of(folder: Path, fingerprint: str, seed: int) -> int:
     return seed
 
 
+def _resumable(identity: Identity, count: int, seed: int, stack: contextlib.ExitStack) -> Journal | None:
+    """None if the same run is going on beside this one, or if the findings folder cannot be written."""
+    folder = findings_dir() / "runs" / identity.name
+    try:
+        _claim(folder, stack)
+        return Journal(folder, count, _seed_of(folder, identity.fingerprint, seed))
+    except BlockingIOError:
+        return None
+    except (OSError, UsageError) as error:
+        _warn(error)
+        return None
+
+
 @contextlib.contextmanager
 def open_journal(identity: Identity | None, count: int, seed: int) -> Iterator[Journal]:
-    """Removed when the block ends well. A run with no identity, or beside its twin, leaves nothing in any case."""
+    """Removed when the block ends well. A run that cannot be resumed leaves nothing in any case."""
     with contextlib.ExitStack() as stack:
-        if identity is None or not _claim(folder := findings_dir() / "runs" / identity.name, stack):
+        journal = _resumable(identity, count, seed, stack) if identity else None
+        if journal is None:
             yield Journal(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernel-verify-"))), count, seed)
             return
-        yield Journal(folder, count, _seed_of(folder, identity.fingerprint, seed))
-        (folder / "run.json").unlink(missing_ok=True)
-        shutil.rmtree(folder, ignore_errors=True)
+        yield journal
         with contextlib.suppress(OSError):
-            folder.parent.rmdir()
+            (journal.folder / "run.json").unlink(missing_ok=True)
+            shutil.rmtree(journal.folder)
+            journal.folder.parent.rmdir()

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import math
 import os
 import random
@@ -77,11 +78,11 @@ def _jobs(batch: Batch, indices: Sequence[int], seed: int, workers: int, shares:
     campaign = batch.campaign
     if campaign is not None:
         campaign = Campaign(campaign.seconds / math.ceil(len(batch.targets) / workers), campaign.max_bytes // workers)
-    return [
-        Job(index, target, with_accepted(variant, target, batch.accepted), campaign, batch.deadline)
-        for index, target in ((index, batch.targets[index]) for index in indices)
-        for variant in variants
-    ]
+    jobs = []
+    for index, variant in itertools.product(indices, variants):
+        target = batch.targets[index]
+        jobs.append(Job(index, target, with_accepted(variant, target, batch.accepted), campaign, batch.deadline))
+    return jobs
 
 
 def _results(batch: Batch, jobs: Sequence[Job], workers: int, show: Callable[[str, Progress], None]) -> Results:
@@ -107,14 +108,16 @@ def _carry_out(batch: Batch, journal: Journal, left: set[int], shares: int, term
             for job, share in results:
                 partial[job.index].append(share)
                 if len(partial[job.index]) == shares:
-                    journal.write(job.index, subject := merged(partial.pop(job.index)))
+                    subject = merged(partial.pop(job.index))
+                    journal.write(job.index, subject)
                     left.discard(job.index)
                     so_far.pop(subject.name, None)
                     terminal.finished(subject)
     except KeyboardInterrupt:
         for index in sorted(left):
             name = batch.targets[index].name
-            journal.write(index, subject := so_far.get(name) or cut_short(name, Reason.INTERRUPTED, journal.seed))
+            subject = so_far.get(name) or cut_short(name, Reason.INTERRUPTED, journal.seed)
+            journal.write(index, subject)
             if subject.findings:
                 terminal.finished(subject)
         raise
@@ -122,15 +125,18 @@ def _carry_out(batch: Batch, journal: Journal, left: set[int], shares: int, term
 
 def _report(journal: Journal, shares: int) -> Report:
     loaded = next((subject for subject in journal if subject.mode), None)
+    if loaded is None:
+        return Report("gpu" if visible_gpus() else "cpu", journal.seed, journal)
     # A lone file may set its own seed. Of many, the run's is the one that repeats them all.
-    own_seed = loaded.seed if loaded and len(journal) == shares == 1 else journal.seed
-    return Report(loaded.mode if loaded else "gpu" if visible_gpus() else "cpu", own_seed, journal)
+    is_one_search = len(journal) == 1 and shares == 1
+    return Report(loaded.mode, loaded.seed if is_one_search else journal.seed, journal)
 
 
 def run_batch(batch: Batch, terminal: Terminal, conclude: Callable[[Report], None]) -> Verdict:
     """`conclude` is called after an interrupt too. The report reads from disk, and lasts only that long."""
     seed = batch.options.over(batch.options.defaults or Options()).seed
-    seed = random.SystemRandom().randrange(10_000) if seed is None else seed
+    if seed is None:
+        seed = random.SystemRandom().randrange(10_000)
     # A fuzzing run with workers to spare searches each target several times over, from other seeds.
     shares = max(batch.workers // len(batch.targets), 1) if batch.campaign else 1
     with open_journal(_identity(batch), len(batch.targets), seed) as journal:

@@ -51,23 +51,23 @@ def _holds(path: Path, content: bytes) -> bool:
     return os.access(path, os.R_OK) and path.is_file() and path.read_bytes() == content
 
 
-def _root_of(bundle: Bundle) -> str:
+def _unpacked(bundle: Bundle) -> str:
     """What to put before the caller's paths: nothing on a machine that has the same files in the same place."""
-    if bundle.digest not in _roots:
-        shared = all(_holds(Path(path), content) for path, content in bundle.files.items())
-        root = "" if shared else str(cache_dir().resolve() / "shipped" / bundle.digest)
-        if root:
-            cache.claim(Path(root))
-        for path, content in bundle.files.items() if root else ():
-            if not _holds(Path(root + path), content):
-                write_atomically(Path(root + path), content)
-        _roots[bundle.digest] = root
-    return _roots[bundle.digest]
+    if all(_holds(Path(path), content) for path, content in bundle.files.items()):
+        return ""
+    root = str(cache_dir().resolve() / "shipped" / bundle.digest)
+    cache.claim(Path(root))
+    for path, content in bundle.files.items():
+        if not _holds(Path(root + path), content):
+            write_atomically(Path(root + path), content)
+    return root
 
 
 def carry_out_elsewhere(job: Job, bundle: Bundle, saved: Files, findings: str) -> tuple[SubjectReport, Files]:
     """The report, and the files for the caller's `findings` folder, as if the job had run there."""
-    root, target = _root_of(bundle), job.target
+    if bundle.digest not in _roots:
+        _roots[bundle.digest] = _unpacked(bundle)
+    root, target = _roots[bundle.digest], job.target
     moved = replace(
         target,
         path=target.path and root + target.path,
@@ -83,13 +83,12 @@ def carry_out_elsewhere(job: Job, bundle: Bundle, saved: Files, findings: str) -
             text = text.replace(scratch, json.dumps(findings)[1:-1]).replace(root, "")
             return text.replace(f"-{identity(moved)}", f"-{identity(target)}")
 
-        made = {
-            at_home(str(path.relative_to(scratch))): (
-                path.read_bytes() if path.suffix == ".pt" else path.read_bytes().replace(os.fsencode(root), b"")
-            )
-            for path in Path(scratch).rglob("*")
-            if path.is_file()
-        }
+        made = {}
+        for path in filter(Path.is_file, Path(scratch).rglob("*")):
+            content = path.read_bytes()
+            if path.suffix != ".pt":
+                content = content.replace(os.fsencode(root), b"")
+            made[at_home(str(path.relative_to(scratch)))] = content
     return subject_from_json(json.loads(at_home(json.dumps(subject_to_json(subject))))), made
 
 

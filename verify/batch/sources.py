@@ -50,11 +50,9 @@ def _is_readable(path: Path) -> bool:
 
 def source_files(folders: Iterable[Path], leaving_out: Collection[Path] = ()) -> Iterator[Path]:
     for folder in folders:
-        yield from (
-            path
-            for path in files_under(folder, _CODE + _DATA + _WORKLOADS)
-            if path not in leaving_out and _is_readable(path)
-        )
+        for path in files_under(folder, _CODE + _DATA + _WORKLOADS):
+            if path not in leaving_out and _is_readable(path):
+                yield path
 
 
 def fingerprint(files: Iterable[Path], facts: Iterable[object]) -> str:

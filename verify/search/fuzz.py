@@ -4,9 +4,11 @@ import random
 import time
 from dataclasses import dataclass, field
 
+from verify.errors import UsageError
 from verify.model.options import MOST_EXAMPLES
 from verify.model.outcome import Outcome, Status
 from verify.model.plan import Experiment
+from verify.model.remarks import quoted
 from verify.model.target import Target
 from verify.search.explorer import Explorer
 from verify.search.mutations import mutate
@@ -64,7 +66,10 @@ def fuzz(explorer: Explorer, target: Target, saved: list[Experiment], campaign: 
     last_saved, deadline = time.monotonic(), None
 
     def save() -> None:
-        write_corpus(target, list(dict.fromkeys([*corpus.scores, *earlier]))[:_CORPUS_SIZE])
+        try:
+            write_corpus(target, list(dict.fromkeys([*corpus.scores, *earlier]))[:_CORPUS_SIZE])
+        except UsageError as error:  # a full disk loses no finding
+            explorer.tally.notes[quoted(error)] = None
 
     explorer.open_with_what_users_call()
     # The clock starts after the first case, which may compile. A pass still needs its fifty cases.

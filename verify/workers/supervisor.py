@@ -29,6 +29,7 @@ from verify.workers.runner import OutOfTime
 # Seconds for what is not the kernel's own time: loading and the first builds, a later compile, one while shrinking.
 _FIRST_PAUSE, _PAUSE, _HASTY_PAUSE = 900.0, 180.0, 15.0
 
+_LOOK_EVERY = 1.0  # seconds, for a compiler among a worker's processes
 _SLOW_FROM = 2**22  # elements, at which a kernel that runs out of time may be merely slow
 
 
@@ -100,7 +101,8 @@ class Worker:
     def _ask(self, method: str, *args: Any, timeout: float = _FIRST_PAUSE, pause: float = _FIRST_PAUSE) -> Any:
         assert self._process is not None
         pid, channel = self._process
-        started = excused = time.monotonic()
+        started = excused = looked_at = time.monotonic()
+        has_a_compiler = False
 
         def ended(by_itself: bool) -> WorkerEnded:
             last = activity_since(self._activity.fileno(), started)
@@ -119,7 +121,9 @@ class Worker:
                     kind, content = channel.recv()
                     break
                 activity = activity_since(self._activity.fileno(), started)
-                self.show(activity.pause or "")
+                if now - looked_at > _LOOK_EVERY:  # the user's code may have started one itself
+                    looked_at, has_a_compiler = now, is_compiling(pid)
+                self.show(activity.pause or _unnamed_activity(method, has_a_compiler))
                 is_running = activity.pause is None
                 if method == "run" and now - started > 2 * max(timeout, _FIRST_PAUSE):  # it launches without end
                     raise ended(by_itself=False)
@@ -198,6 +202,12 @@ class Worker:
             return None if ended.status is None else ScriptError()
         finally:
             self.restart()
+
+
+def _unnamed_activity(method: str, has_a_compiler: bool) -> str:
+    if has_a_compiler:
+        return "compiling"
+    return "loading" if method == "load" else ""
 
 
 def _outcome_of(ended: WorkerEnded, experiment: Experiment, timeout: float, pause: float) -> Outcome:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
+import yaml
 
 from verify.errors import UsageError
 from verify.files import validated
@@ -65,8 +65,10 @@ def read_task(reference: Path) -> Task:
         return Task()
     content = content_of(path)
     try:
-        task = validated(msgspec.yaml.decode(content), Task)
-    except (msgspec.DecodeError, UsageError) as error:
+        task = validated(yaml.safe_load(content), Task)  # on deep nesting the loader in C overflows the stack
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply") from None
+    except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{path}: {' '.join(str(error).split())}") from None
     if not task.tests and not task.benchmarks:
         raise UsageError(f"{path} lists no `tests` and no `benchmarks`")

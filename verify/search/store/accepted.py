@@ -60,6 +60,8 @@ def read_accepted(path: Path) -> Accepted:
         return accepted_from(stored.accept, path.parent)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply") from None
     except ValueError as error:
         raise UsageError(f"{path} is no list of accepted findings: {error}") from None
 

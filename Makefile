@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: check quick test lint
+.PHONY: check quick test lint docs
 
 check: $(VENV)/.installed
 	$(BIN)/kernel-verify check $(ARGS)
@@ -24,7 +24,12 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The site, in build/docs. Any warning, such as a broken link, fails it.
+docs: $(VENV)/.installed
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs . build/docs
+	cp build/docs/README.html build/docs/index.html
+
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,docs]'
 	touch $@

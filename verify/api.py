@@ -121,9 +121,50 @@ def check(
 ) -> Report:
     """Search for the smallest input on which `kernel` differs from `reference`.
 
-    Each input is a shape such as "m n", `verify.tensor(...)`, `verify.indices(...)`, an example tensor, a hypothesis
-    strategy or a plain value; `kwargs` holds those passed by keyword. `like` borrows a built-in op's reference and
-    inputs. A call that makes no sense raises `verify.UsageError`.
+    A keyword that is left out takes its value from `[tool.kernel-verify]` in pyproject.toml, or else the default
+    named here.
+
+    Args:
+        kernel: The function or module under test. It may return any nesting of tuples, lists and dicts.
+        reference: The torch function or module that it should match. With `like` it may be left out.
+        *inputs: One for each positional argument: a shape such as `"m n"`, a kind such as `verify.indices(...)`,
+            an example tensor, a hypothesis strategy or a plain value.
+        like: A built-in op, such as `"softmax"`. It lends its reference, and those of its usual calls that the
+            kernel has parameters for. `"linear_fp8:rows"` and `"linear_fp8:blocks"` keep to one kind of scales.
+        kwargs: Inputs that are passed by keyword, as in `{"dim": -1}`.
+        dtypes: The float dtypes to try: by default float32, float64, float16 and bfloat16. `"fp16"`, `"half"` and
+            `torch.float16` are one dtype.
+        sizes: The sizes that each axis may take, as in `{"k": verify.sizes(max=4096), "heads": 8}`.
+        mutates: Positions or names of in-place and `out=` arguments. Those that the reference writes are found
+            without it.
+        overwrites: Positions or names of arguments that the kernel may destroy. Their contents are not compared.
+        skip: Checks to leave out, such as `["streams"]`. They are listed as not checked.
+        examples: The number of cases to run, 100,000 at most. By default 200, or more if the fixed list needs it.
+            A pass needs 50, unless you ask for fewer.
+        seed: The same seed gives the same cases. By default a new one, and 0 under pytest.
+        rtol: A relative tolerance, in place of the one that the oracle measures.
+        atol: An absolute tolerance, in place of the one that the oracle measures.
+        precision: With `"tf32"`, matrix products may round their operands to tf32.
+        timeout: Seconds for one call of the kernel, 30 by default. Compiling does not count, nor does emulation
+            that makes progress.
+        time: Seconds for the whole check, which then ends with what it has found.
+        strict: An input that the kernel refuses is a finding.
+        fixed_shapes: Keep to the shapes of the example tensors.
+        fail_on: How far out to search and fail: `"stated"`, `"ordinary"` or, by default, `"edge"`.
+        accept: Ids of findings that are listed but do not fail the run, such as `["launch:empty"]`.
+        allow_torch: A solution may pass though it launches no kernel of its own.
+        allow_smaller: Smaller inputs may stand in for stated ones that are too large to judge on this machine.
+        compare: `compare(got, expected, *inputs)` replaces the oracle, and fails by an `assert` or by returning
+            `False`. Gradients and graph replay are then not checked.
+        deterministic: Two calls on the same inputs must give the same bits.
+        batch_invariant: An axis. An item's result must not change, in any bit, with the other items along it.
+        arch: The card to emulate, such as `"sm_86"`, even where there is a GPU. A kernel's own file cannot set it.
+
+    Returns:
+        A report, which is true only for a pass and prints its findings.
+
+    Raises:
+        UsageError: The call makes no sense.
     """
     options = options_from(
         dtypes=dtypes, skip=skip, examples=examples, seed=seed, rtol=rtol, atol=atol, precision=precision,
@@ -164,6 +205,13 @@ def check_file(path: str | os.PathLike[str], ref: str | os.PathLike[str] = "", *
 
     Each file gets a new worker, forked from a server that has imported torch and stays for the next call. A file
     that cannot be loaded gets the verdict "error".
+
+    Args:
+        path: `FILE` or `FILE:NAME`: a check file, or a solution in one of the benchmark formats.
+        ref: The reference, if the file does not hold it: a name such as `"torch.add"`, `FILE:NAME`, or a problem's
+            file or folder.
+        **keywords: Those of `verify.check`, except `like`, `kwargs`, `sizes`, `mutates` and `compare`, which the
+            file sets. With `sanitize=True`, some cases are run again under compute-sanitizer on a GPU.
     """
     target = file_target(os.fspath(path), os.fspath(ref))
     options = with_defaults(options_from(**keywords), target)
@@ -174,7 +222,14 @@ def check_file(path: str | os.PathLike[str], ref: str | os.PathLike[str] = "", *
 def assert_matches(
     kernel: Callable[..., Any], reference: Callable[..., Any] | None = None, *inputs: Any, **keywords: Any
 ) -> Report:
-    """As `check`, but raise AssertionError with the findings unless the kernel passes."""
+    """As `check`, but raise AssertionError with the findings unless the kernel passes.
+
+    Args:
+        kernel: The function or module under test.
+        reference: The torch function or module that it should match.
+        *inputs: As for `verify.check`.
+        **keywords: Those of `verify.check`.
+    """
     __tracebackhide__ = True
     report = check(kernel, reference, *inputs, **keywords)
     if test := ambient.current():

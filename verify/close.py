@@ -24,7 +24,16 @@ def assert_close(
     atol: float | None = None,
     precision: str | None = None,
 ) -> None:
-    """Raise AssertionError unless `got` is `reference(*inputs)`, to within what rounding can explain."""
+    """Raise AssertionError unless `got` is `reference(*inputs)`, to within what rounding can explain.
+
+    Args:
+        got: What the kernel returned.
+        reference: The torch function that it should match. It is called on copies of the inputs.
+        *inputs: The arguments that the kernel was given.
+        rtol: A relative tolerance, in place of the one that the oracle measures.
+        atol: An absolute tolerance, in place of the one that the oracle measures.
+        precision: With `"tf32"`, matrix products may round their operands to tf32.
+    """
     __tracebackhide__ = True
     if precision not in (None, "tf32"):
         raise unknown("precision", precision, ["tf32"])

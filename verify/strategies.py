@@ -28,7 +28,12 @@ def dtypes() -> st.SearchStrategy[torch.dtype]:
 
 
 def shapes(shape: str = "...", *, max_elements: int = _MAX_ELEMENTS) -> st.SearchStrategy[tuple[int, ...]]:
-    """Shapes that fit a string such as "m n", with sizes at and around block boundaries."""
+    """Shapes that fit a string such as "m n", with sizes at and around block boundaries.
+
+    Args:
+        shape: Names of axes. Equal names have equal sizes, and `...` is 0 to 3 leading axes.
+        max_elements: The most elements in a tensor of that shape.
+    """
     return cases(describe([Form((shape,))], FLOATS).signature, max_elements).map(lambda case: case.args[0].shape or ())
 
 
@@ -39,7 +44,15 @@ def inputs(
     max_elements: int = _MAX_ELEMENTS,
     device: str | None = None,
 ) -> st.SearchStrategy[tuple[Any, ...]]:
-    """The arguments of one call, in every layout and value regime. Inputs are written as for `verify.check`."""
+    """The arguments of one call, in every layout and value regime.
+
+    Args:
+        *written: One input for each argument, written as for `verify.check`.
+        dtypes: The float dtypes to draw from.
+        sizes: The sizes that each axis may take, as in `{"k": verify.sizes(max=64)}`.
+        max_elements: The most elements in one tensor.
+        device: Where the tensors go. By default the GPU, if there is one.
+    """
     described = describe([Form(written, sizes=sizes or {})], [dtype_name(dtype) for dtype in dtypes])
 
     @st.composite
@@ -62,5 +75,10 @@ def inputs(
 
 
 def tensors(shape: Any = "...", **keywords: Any) -> st.SearchStrategy[torch.Tensor]:
-    """One tensor. Takes the keywords of `inputs`."""
+    """One tensor.
+
+    Args:
+        shape: A shape such as `"m n"`, or a kind such as `verify.tensor(...)`.
+        **keywords: Those of `inputs`.
+    """
     return inputs(shape, **keywords).map(lambda arguments: arguments[0])

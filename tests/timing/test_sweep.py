@@ -51,7 +51,7 @@ def test_a_cliff_is_reported_once_with_its_cause(is_slow, when):
 
 def test_a_kernel_that_is_slow_everywhere_gets_no_cause():
     sweep, headlines = report(lambda case: 2.0)
-    assert headlines == ["2.0× slower than torch; no one change of size, layout, option or dtype mends it"]
+    assert headlines == ["2.0× slower than torch; no one change of size, layout, option or dtype fixes it"]
     assert (sweep.mean, len(sweep.samples)) == (pytest.approx(0.5), 60)
 
 
@@ -68,7 +68,7 @@ def test_a_cause_that_there_was_no_time_to_seek_is_not_denied():
 
 def test_a_change_that_could_not_be_timed_is_not_denied():
     _, headlines = report(lambda case: 2.0 if case.dtype == "float32" else None)
-    assert headlines == ["2.0× slower than torch; no change that could be timed mends it"]
+    assert headlines == ["2.0× slower than torch; no change that could be timed fixes it"]
 
 
 @pytest.mark.parametrize("op", op_names())

@@ -19,7 +19,7 @@ _PACKAGES = ("kernel-verify", "torch", "triton", "hypothesis", "pytest", "pytest
 _BLIND_SPOTS = {
     "cpu": (
         *map(not_checked, CPU_GAPS),
-        NotChecked("values", "wgmma, the copy engine, CUTLASS and cuDNN are not emulated"),
+        NotChecked("values", "Blackwell's instructions, CUTLASS in an extension and cuDNN are not emulated"),
         NotChecked("values", "the largest launches run only in part, for their limits and bounds"),
     ),
     "gpu": (

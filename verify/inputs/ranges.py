@@ -23,7 +23,14 @@ class SizeRange:
 
 
 def sizes(*, min: int = 0, max: int | None = None, multiple_of: int = 1, power_of_two: bool = False) -> SizeRange:
-    """The sizes that one axis may take."""
+    """The sizes that one axis may take.
+
+    Args:
+        min: The least size.
+        max: The greatest size. By default there is none.
+        multiple_of: Every size is a multiple of this.
+        power_of_two: Every size is a power of two.
+    """
     if not all(isinstance(number, int) for number in (min, multiple_of, 0 if max is None else max)):
         raise UsageError("min, max and multiple_of are whole numbers")
     if min < 0 or multiple_of < 1:

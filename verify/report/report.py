@@ -18,7 +18,13 @@ FORMAT = 1
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What `verify.check` returns. It is true only for a pass, and prints as the command line does."""
+    """What `verify.check` returns. It is true only for a pass, and prints as the command line does.
+
+    Attributes:
+        mode: `"gpu"`, or `"cpu"` for the emulators.
+        seed: The seed that repeats the run.
+        subjects: One result for each target, with the fields that its JSON has.
+    """
 
     mode: str
     seed: int
@@ -26,6 +32,7 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
+        """`"pass"`, `"fail"`, or `"error"` if nothing was found but no pass was earned."""
         verdicts = {subject.verdict for subject in self.subjects}
         if "fail" in verdicts:
             return "fail"
@@ -39,23 +46,30 @@ class Report:
 
     @property
     def findings(self) -> list[Finding]:
+        """Accepted ones too. Each has an `id`, a `reach`, a `message`, a `cause` and the path of its `reproducer`."""
         return [finding for subject in self.subjects for finding in subject.findings]
 
     @property
     def not_checked(self) -> list[NotChecked]:
+        """What the run could not see. Each has the name of its `check`, and `why`."""
         return [gap for subject in self.subjects for gap in subject.not_checked]
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
 
     def text(self, verbose: bool = False) -> str:
-        """With `verbose`, edge findings and accepted ones are shown in full too."""
+        """The report as the command line prints it.
+
+        Args:
+            verbose: Show edge findings and accepted ones in full too.
+        """
         return "\n".join(subject_text(subject, verbose=verbose) for subject in self.subjects)
 
     def __repr__(self) -> str:
         return self.text()
 
     def to_json(self) -> dict[str, Any]:
+        """What `--json` writes."""
         return {
             "format": FORMAT,
             "mode": self.mode,

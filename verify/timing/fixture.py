@@ -16,7 +16,14 @@ from verify.timing.work import work_of_call
 
 
 class KernelBenchmark:
-    """Called like pytest-benchmark's `benchmark`. Set `reference` first to have results checked and peers timed."""
+    """The `kernel_benchmark` fixture. It is called like pytest-benchmark's `benchmark`.
+
+    Attributes:
+        reference: Set it first, to have results checked and peers timed.
+        peers: Which of `"eager"` and `"compile"` to time beside the kernel. By default both.
+        group: As in pytest-benchmark.
+        extra_info: As in pytest-benchmark. The rate, the peers and the other figures are added to it.
+    """
 
     def __init__(self, benchmark: Any, gate: Gate | None, timed: list[Benchmark], file: str) -> None:
         self.reference: Callable[..., Any] | None = None
@@ -26,15 +33,28 @@ class KernelBenchmark:
 
     @property
     def stats(self) -> Any:
+        """pytest-benchmark's statistics, of device times."""
         return self._benchmark.stats
 
     def __call__(self, kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Time `kernel(*args, **kwargs)` on copies of the tensors, then make that very call and return its result."""
+        """Time `kernel(*args, **kwargs)` on copies of the tensors, then make that very call and return its result.
+
+        Args:
+            kernel: The function to time.
+            *args: Its arguments.
+            **kwargs: Its keyword arguments.
+        """
         __tracebackhide__ = True
         return self._time(kernel, args, kwargs, backward=False)
 
     def backward(self, kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Time the backward pass alone: for the arguments that require a gradient, or else for all that can."""
+        """Time the backward pass alone: for the arguments that require a gradient, or else for all that can.
+
+        Args:
+            kernel: The function to time.
+            *args: Its arguments.
+            **kwargs: Its keyword arguments.
+        """
         __tracebackhide__ = True
         return self._time(kernel, args, kwargs, backward=True)
 
@@ -56,7 +76,11 @@ class KernelBenchmark:
             return kernel(*args, **kwargs)
 
     def record(self, measure: Callable[[], Benchmark]) -> None:
-        """Hand a measurement to pytest-benchmark, and fail the test if it is a regression."""
+        """Hand a measurement to pytest-benchmark, and fail the test if it is a regression.
+
+        Args:
+            measure: Takes one measurement. It is called again if that looks slower than the baseline's.
+        """
         __tracebackhide__ = True
         timed = self._gate.confirmed(measure) if self._gate else measure()
         self.extra_info.update(timed.info)

@@ -39,7 +39,7 @@ class Piece:
 
 
 class Untimed(Exception):
-    """`wrong` if the kernel is at fault, `fatal` if its process is spoilt. With no `why` there is nothing to time."""
+    """`wrong` if the kernel is at fault, `fatal` if its process is unusable. With no `why` there is nothing to time."""
 
     def __init__(self, why: str = "", wrong: bool = False, fatal: bool = False) -> None:
         super().__init__(why, wrong, fatal)

@@ -121,7 +121,7 @@ def _by_graph(
     synchronize()
     if graph is None:
         return None
-    # Memory that outlives a call may be the caller's own, and is not ours to spoil.
+    # Memory that outlives a call may be the caller's own, and is not ours to poison.
     lasting = {x.untyped_storage().data_ptr() for x in (*earlier.values(), *last.inputs, *last.saved)}
 
     def replayed() -> Results:

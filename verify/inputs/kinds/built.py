@@ -23,7 +23,9 @@ class Builder:
 def built_by(make: Callable[..., Any], /, **parameters: Any) -> Builder:
     """All the inputs of a check: `make(**parameters)` returns the arguments, under a seeded torch.
 
-    Each parameter is `verify.sizes(...)`, a hypothesis strategy or a plain value. They are searched and shrunk.
+    Args:
+        make: A function that returns the kernel's arguments.
+        **parameters: Each is `verify.sizes(...)`, a hypothesis strategy or a plain value. They are searched and shrunk.
     """
     if not callable(make):
         raise UsageError(f"built_by takes a function that returns the arguments, not {make!r}")

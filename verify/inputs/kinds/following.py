@@ -57,5 +57,9 @@ class Longest(PlainKind):
 
 
 def longest(argument: str) -> Longest:
-    """An int such as max_seqlen: the longest segment of the offsets, counts or lengths in `argument`."""
+    """An int such as max_seqlen: the length of the longest segment.
+
+    Args:
+        argument: The name of the argument that holds the offsets, counts or lengths.
+    """
     return Longest(argument)

@@ -143,9 +143,17 @@ def indices(
     dtype: object = "int64",
     layouts: Iterable[str] | str | None = None,
 ) -> Indices:
-    """A tensor of indices from `low` up to `below` (an axis expression), mixed with the extras in `also`.
+    """A tensor of valid indices.
 
-    With `unique` none repeats but the extras, and with `unique="rows"` none along the last axis.
+    Args:
+        shape: Its axes, such as `"b"`.
+        below: The limit that each index stays under: a number, or an expression of axes such as `"c"`.
+        low: The least index.
+        unique: With `True` no index repeats, and with `"rows"` none along the last axis. Those in `also` may.
+        rising: The indices are sorted.
+        also: Further values to mix in, such as `[-100]` for an ignored index.
+        dtype: An integer dtype.
+        layouts: The layouts to try, such as `"contiguous"`. By default all.
     """
     if type(low) is not int or low < 0:
         raise UsageError(f"low is a whole number of 0 or more, not {low!r}: list negative indices in `also`")

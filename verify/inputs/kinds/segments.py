@@ -129,11 +129,23 @@ def offsets(
 ) -> Segments:
     """cu_seqlens or indptr, as in `offsets("b+1", total="t")`: it rises from 0 to `total`.
 
-    Without `from_zero` it holds the end of each segment alone.
+    Args:
+        shape: Its one axis.
+        total: Its last value: a number, or an expression of axes.
+        dtype: An integer dtype.
+        min_length: The least length of a segment.
+        from_zero: With `False` it holds only the end of each segment.
     """
     return _segments(shape, total, "offsets" if from_zero else "ends", dtype, min_length)
 
 
 def counts(shape: str, *, total: str | int, dtype: object = "int64", min_length: int = 0) -> Segments:
-    """Lengths that add up to `total`, such as the tokens of each expert."""
+    """Lengths that add up to `total`, such as the tokens of each expert.
+
+    Args:
+        shape: Its one axis.
+        total: Their sum: a number, or an expression of axes.
+        dtype: An integer dtype.
+        min_length: The least length of a segment.
+    """
     return _segments(shape, total, "counts", dtype, min_length)

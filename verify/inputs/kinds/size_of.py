@@ -28,5 +28,9 @@ class SizeOf(PlainKind):
 
 
 def size_of(axis: str) -> SizeOf:
-    """An int argument that follows the shapes: `size_of("m*n")` for a kernel that is handed `x.numel()`."""
+    """An int argument that follows the shapes: `size_of("m*n")` for a kernel that is handed `x.numel()`.
+
+    Args:
+        axis: An axis, or an expression of axes.
+    """
     return SizeOf(parse_axis(axis, "the argument of size_of"))

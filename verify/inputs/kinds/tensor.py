@@ -145,7 +145,16 @@ def tensor(
     layouts: Iterable[str] | str | None = None,
     grad: bool = True,
 ) -> AnyValues:
-    """A tensor input, narrowed: to one `dtype`, to finite values within `low` and `high`, to some `layouts`."""
+    """A tensor input that is narrower than a plain shape.
+
+    Args:
+        shape: Its axes, such as `"m n"`.
+        dtype: One dtype for every case, which may be an integer, bool or fp8 one. By default the dtype under test.
+        low: The least value. With either bound, all values are finite.
+        high: The greatest value.
+        layouts: The layouts to try, such as `["contiguous", "transposed"]`. By default all.
+        grad: With `False` its gradient is neither asked for nor checked.
+    """
     for bound in (low, high):
         if bound is not None and (not isinstance(bound, int | float) or bound != bound):
             raise UsageError(f"low and high are numbers, not {bound!r}")

@@ -122,7 +122,11 @@ def emulated_export(binary: Path, source: Path, name: str) -> Built:
 
 @functools.cache
 def load(source: Path) -> Library:
-    """Build `source` unless the cache has it: with nvcc for this machine's GPUs, or else with g++ for the emulator."""
+    """Build `source` unless the cache has it: with nvcc for this machine's GPUs, or else with g++ for the emulator.
+
+    Args:
+        source: A `.cu` file whose launchers are marked with `KV_EXPORT`.
+    """
     if current_mode() == "cpu":
         runtime.attach()
         return _EmulatedLibrary(source, functools.cache(functools.partial(emulated.build, source)))
@@ -133,5 +137,9 @@ def load(source: Path) -> Library:
 
 
 def current_stream(device: torch.device) -> int:
-    """The handle to pass to a launcher as its stream."""
+    """The handle to pass to a launcher as its stream.
+
+    Args:
+        device: The device of the launcher's tensors.
+    """
     return torch_internals.raw_stream(device) if current_mode() == "gpu" else streams.current().cuda_stream

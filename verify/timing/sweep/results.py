@@ -52,8 +52,8 @@ def _headline(cliff: Cliff) -> str:
         return f"{slower} when {_when(cliff.condition)}"
     why = {
         Untried.NO_TIME: "the time ran out before its cause was found",
-        Untried.NOT_TIMED: "no change that could be timed mends it",
-        None: "no one change of size, layout, option or dtype mends it",
+        Untried.NOT_TIMED: "no change that could be timed fixes it",
+        None: "no one change of size, layout, option or dtype fixes it",
     }
     return f"{slower}; {why[cliff.untried]}"
 

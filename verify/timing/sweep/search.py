@@ -1,4 +1,4 @@
-"""Times drawn cases, and for each slow one finds a change that mends it."""
+"""Times drawn cases, and for each slow one finds a change that fixes it."""
 
 import enum
 import statistics
@@ -41,7 +41,7 @@ class Untried(enum.Enum):
 
 @dataclass
 class Cliff:
-    condition: Condition | None  # None if no one change mends it
+    condition: Condition | None  # None if no one change fixes it
     worst: Sample
     mended: Sample | None
     count: int = 1  # of drawn cases

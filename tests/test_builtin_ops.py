@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from verify.api import with_defaults
-from verify.checks.trial.subject import Callee, outputs_of
 from verify.engine import examine
 from verify.inputs.describe import describe
 from verify.model.options import DEFAULT_EXAMPLES, Options
 from verify.model.target import Target
 from verify.modes.device import device_name
 from verify.ops import backends, contract_of, op_names
+from verify.problem.callee import Callee, outputs_of
 from verify.report.text import subject_text
 
 

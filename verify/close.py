@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.subject import returned
 from verify.errors import unknown
 from verify.model.symptoms import Symptom
 from verify.oracle.compare import compare, unlike
 from verify.oracle.comparers.base import Precision
 from verify.oracle.envelope import Convert, Envelope, Results
 from verify.oracle.witnesses.traced import trace_of
+from verify.problem.callee import returned
 from verify.report.failures import failure_text, mismatch_text
 from verify.torch_private import tree_leaves, tree_map
 

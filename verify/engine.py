@@ -8,24 +8,26 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from verify.errors import UsageError
-from verify.evidence import Evidence
 from verify.model.fault import Fault
 from verify.model.options import Options
 from verify.model.plan import Experiment
 from verify.model.reach import Reach
 from verify.model.remarks import Reason, Remark, gap, quoted, remark
-from verify.model.symptoms import Check
+from verify.model.symptoms import Check, Symptom
 from verify.model.target import Target
 from verify.problem.loaded import Loaded
 from verify.report.findings import subject_report
 from verify.report.model import SubjectReport
+from verify.reproducers import Reproducers
+from verify.search.evidence import Phase
 from verify.search.explorer import Explorer
 from verify.search.fuzz import Campaign, fuzz
 from verify.search.ids import accepted_by
+from verify.search.phases import search
 from verify.search.sanitizing import with_sanitizer
 from verify.search.second_look import HIDDEN_CHECKS, not_emulated, with_emulator
 from verify.search.store.cases import saved_experiments
-from verify.search.verdict import Summary, summarize
+from verify.search.summary import Summary, summarize
 from verify.workers.runner import OutOfTime, Runner
 from verify.workers.supervisor import Worker
 
@@ -57,12 +59,9 @@ def unloaded(target: Target, loaded: Loaded) -> SubjectReport:
     if loaded.failure is None:
         return subject_report(target.name, loaded, Summary(obstacle=loaded.gaps[0].remark, gaps=loaded.gaps), ())
     is_stated = loaded.is_solution or loaded.options.fail_on is Reach.STATED
-    faults, evidence = (
-        [Fault(loaded.failure, None, reach=Reach.STATED if is_stated else Reach.ORDINARY)],
-        Evidence(target, loaded),
-    )
-    findings = evidence.record(faults)
-    summary = Summary(obstacle=remark(Reason.NO_CASE_RAN, loaded.failure), notes=tuple(evidence.notes))
+    reproducers = Reproducers(target, loaded)
+    findings = reproducers.record([Fault(loaded.failure, None, reach=Reach.STATED if is_stated else Reach.ORDINARY)])
+    summary = Summary(obstacle=remark(Reason.NO_CASE_RAN, loaded.failure), notes=tuple(reproducers.notes))
     return subject_report(target.name, loaded, summary, findings)
 
 
@@ -71,8 +70,8 @@ class _Examination:
 
     def __init__(self, runner: Runner, target: Target, loaded: Loaded, show: Show, campaign: Campaign | None) -> None:
         self.runner, self.target, self.loaded, self.show, self.campaign = runner, target, loaded, show, campaign
-        self.evidence, self.faults = Evidence(target, loaded), list[Fault]()
-        self.explorer = Explorer(runner, loaded, lambda _: self._show(), lambda now: self._keep(now.faults()))
+        self.reproducers, self.faults = Reproducers(target, loaded), list[Fault]()
+        self.explorer: Explorer = Explorer(runner, loaded, self._show, lambda: self._keep(self.explorer.faults()))
 
     def _show(self, activity: str = "", so_far: SubjectReport | None = None) -> None:
         total = 0 if self.campaign else self.explorer.wanted
@@ -94,39 +93,41 @@ class _Examination:
     def _look_again(self, saved: list[Experiment], emulator: Callable[[], Worker] | None) -> None:
         """Add what the emulators see to a search on a GPU."""
         explorer, tally = self.explorer, self.explorer.tally
-        is_settled = explorer.triage.never_compiles or (explorer.options.reach is Reach.STATED and explorer.has_failed)
-        if not (tally.own_kernel or tally.own_stores) or set(HIDDEN_CHECKS) <= set(explorer.options.skip) or is_settled:
+        is_settled = any(fault.failure.symptom is Symptom.COMPILE_ERROR for fault in self.faults) and bool(
+            explorer.stopped
+        )
+        is_settled |= explorer.options.reach is Reach.STATED and explorer.has_failed
+        if not tally.own_kernel or set(HIDDEN_CHECKS) <= set(explorer.options.skip) or is_settled:
             return
         if emulator is None or not tally.can_be_emulated:
             gaps = not_emulated(remark(Reason.NO_EMULATOR_FOR_IT if emulator else Reason.NO_WORKER))
         else:
             self._show("emulating")
-            self.faults, gaps = with_emulator(
-                emulator(), explorer, saved, lambda _: self._show("emulating"), self._keep
-            )
+            self.faults, gaps = with_emulator(emulator(), explorer, saved, lambda: self._show("emulating"), self._keep)
         tally.gaps.update(dict.fromkeys(gaps))
 
     def run(self, emulator: Callable[[], Worker] | None) -> None:
         explorer, saved = self.explorer, list(self._saved())
         if self.campaign is None:
-            explorer.search(saved)
+            search(explorer, saved)
         else:
             fuzz(explorer, self.target, saved, self.campaign)
         self._keep(explorer.faults())
-        if self.loaded.mode == "gpu" and self.campaign is None:
+        if not self.loaded.device.is_emulated and self.campaign is None:
             self._look_again(saved, emulator)
         if self.loaded.options.sanitize:
             self._show("compute-sanitizer")
             self.faults, gaps = with_sanitizer(self.target, self.loaded, self.faults, explorer.tally.samples.values())
             explorer.tally.gaps.update(dict.fromkeys(gaps))
+        explorer.evidence.finished.add(Phase.WHOLE_RUN)
 
     def report(self, why_cut_short: Remark | None = None) -> SubjectReport:
         worker = self.runner if why_cut_short is None and isinstance(self.runner, Worker) else None
-        findings = self.evidence.record(self.faults, worker)
-        summary, accept = summarize(self.explorer, self.faults, why_cut_short), self.loaded.options.accept
+        findings = self.reproducers.record(self.faults, worker)
+        summary, accept = summarize(self.explorer, self.campaign is not None, why_cut_short), self.loaded.options.accept
         covering = accepted_by(self.faults, accept, self.loaded.mode)
         gone = [remark(Reason.NO_LONGER_SHOWS, each) for each in accept if each not in covering and summary.complete]
-        summary = replace(summary, notes=(*summary.notes, *self.evidence.notes, *gone))
+        summary = replace(summary, notes=(*summary.notes, *self.reproducers.notes, *gone))
         return subject_report(self.target.name, self.loaded, summary, findings)
 
 

@@ -19,7 +19,7 @@ from verify.search.ids import UNEXPLAINED
 from verify.search.reach import reach_of
 from verify.search.sanitizing import with_sanitizer
 from verify.search.store.cases import Heading, SavedCase
-from verify.search.verdict import Summary
+from verify.search.summary import Summary
 from verify.workers.supervisor import Worker
 
 _BY_CHANCE = (Check.RACES, Check.RANDOM, Check.GRADIENTS)
@@ -39,14 +39,20 @@ def _is_the_saved_one(failure: Failure, saved: SavedCase) -> bool:
     return any((each.symptom, each.key.backward) == wanted for each in (failure, failure.effect) if each)
 
 
-def _summary(outcome: Outcome, saved: SavedCase, experiment: Experiment) -> Summary:
+def _faults(outcome: Outcome, saved: SavedCase, experiment: Experiment) -> list[Fault]:
     if outcome.status is Status.REFUSED and not saved.options.strict:
-        return Summary(refused=1, notes=(remark(Reason.REFUSES_NOW, outcome.why),))
-    if outcome.status in (Status.DROPPED, Status.UNCHECKED):
-        return Summary(obstacle=remark(Reason.CANNOT_BE_JUDGED, outcome.why))
+        return []
     # Whatever else the case shows was a finding of its own.
     failures = [failure for failure in outcome.failures if _is_the_saved_one(failure, saved)] or outcome.failures
-    return Summary(tuple(Fault(failure, experiment) for failure in failures), cases=1, gaps=outcome.gaps)
+    return [Fault(failure, experiment, realised=outcome.realised) for failure in failures]
+
+
+def _summary(outcome: Outcome, saved: SavedCase) -> Summary:
+    if outcome.status is Status.REFUSED and not saved.options.strict:
+        return Summary(None, refused=1, notes=(remark(Reason.REFUSES_NOW, outcome.why),))
+    if outcome.status not in (Status.RAN, Status.REFUSED):
+        return Summary(remark(Reason.CANNOT_BE_JUDGED, outcome.why))
+    return Summary(None, cases=1, gaps=outcome.gaps)
 
 
 def _as_found_now(failure: Failure, saved: SavedCase) -> SavedCase:
@@ -68,13 +74,14 @@ def replay(saved: SavedCase) -> SubjectReport:
         if loaded.signature is None:
             return unloaded(target, loaded)
         if experiment is None:
-            return subject_report(name, loaded, Summary(notes=(remark(Reason.LOADS_NOW),)), ())
+            return subject_report(name, loaded, Summary(None, notes=(remark(Reason.LOADS_NOW),)), ())
         if not loaded.signature.fits(experiment.case):
             raise UsageError(f"the case was saved for other inputs than {name} has now")
         experiment = experiment.on(loaded.signature.resolve(experiment.case))
-        summary = _summary(_run(worker, saved, experiment), saved, experiment)
+        outcome = _run(worker, saved, experiment)
+    summary, faults = _summary(outcome, saved), _faults(outcome, saved, experiment)
     if saved.options.sanitize and summary.cases:
-        faults, gaps = with_sanitizer(target, loaded, list(summary.faults), [experiment.case])
-        summary = replace(summary, faults=tuple(faults), gaps=(*summary.gaps, *gaps))
-    findings = [finding_of(fault, _as_found_now(fault.failure, saved), loaded.signature) for fault in summary.faults]
+        faults, gaps = with_sanitizer(target, loaded, faults, [experiment.case])
+        summary = replace(summary, gaps=(*summary.gaps, *gaps))
+    findings = [finding_of(fault, _as_found_now(fault.failure, saved), loaded.signature) for fault in faults]
     return subject_report(name, loaded, summary, findings)

@@ -6,7 +6,7 @@ import torch
 import verify
 from verify.model.options import Options
 from verify.model.outcome import Status
-from verify.model.plan import Experiment, Plan
+from verify.model.plan import Experiment, Fit, Plan
 from verify.model.remarks import Reason
 from verify.model.target import Target
 from verify.modes.device import current_mode
@@ -28,7 +28,7 @@ DOUBLE = """
 def huge_case(signature, sizes=(512, 512), grad=False):
     """Planned as a large one, at a size that any machine has room for."""
     case = signature.blank().with_sizes(dict(zip("mn", sizes, strict=True))).with_tensors(grad=grad)
-    return Experiment(signature.resolve(case), Plan(large=True))
+    return Experiment(signature.resolve(case), Plan(fit=Fit.LARGE))
 
 
 @pytest.fixture
@@ -158,6 +158,6 @@ def test_a_gather_over_short_axes_is_stopped_before_it_takes_gigabytes(worker_fo
     """
     with worker_for(source) as worker:
         signature = worker.load().signature
-        small, vast = (worker.run(huge_case(signature, (n, n)).planned(large=False), 60) for n in (64, 200))
+        small, vast = (worker.run(huge_case(signature, (n, n)).planned(fit=Fit.WHOLE), 60) for n in (64, 200))
     assert is_clean(small)
     assert (vast.status, vast.why.reason) == (Status.UNCHECKED, Reason.REFERENCE_TOO_LARGE)

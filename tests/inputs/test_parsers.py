@@ -14,7 +14,7 @@ from verify.inputs.shapes import evaluate, names_in, parse_shape, shape_of
 from verify.inputs.strategies import cases
 from verify.model.dtypes import FLOATS
 from verify.model.options import Options
-from verify.model.plan import Experiment, Plan
+from verify.model.plan import Experiment, Extra, plan_with
 from verify.model.target import Target
 from verify.search.store.cases import Heading, SavedCase, saved_from_json, saved_to_json
 
@@ -28,7 +28,7 @@ JSON = st.recursive(
 
 
 def saved(case):
-    target, experiment = Target("a", path="a.py", inputs=("n",)), Experiment(case, Plan(repeat=True))
+    target, experiment = Target("a", path="a.py", inputs=("n",)), Experiment(case, plan_with(Extra.REPEAT))
     return SavedCase(target, Options(skip=("races",), rtol=0), experiment, Heading(cause="why"))
 
 

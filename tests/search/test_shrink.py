@@ -9,7 +9,7 @@ from verify.inputs.kinds import floats
 from verify.inputs.kinds.choice import choice
 from verify.model.dtypes import FLOATS
 from verify.model.layouts import Layout
-from verify.model.plan import Plan
+from verify.model.plan import Allowance, Extra, plan_with
 from verify.model.regimes import NORMAL
 from verify.search.shrink import plainest_plan, shrink
 
@@ -76,5 +76,5 @@ def test_it_keeps_to_its_runs():
 
 
 def test_a_plan_keeps_only_the_checks_that_show_the_failure():
-    plan = Plan(repeat=True, streams=True, unbudgeted=True)
-    assert plainest_plan(plan, lambda plan: plan.streams) == Plan(streams=True, unbudgeted=True)
+    plan = plan_with(Extra.REPEAT, Extra.STREAMS, Allowance.UNBUDGETED)
+    assert plainest_plan(plan, lambda plan: Extra.STREAMS in plan) == plan_with(Extra.STREAMS, Allowance.UNBUDGETED)

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from verify.checks.launch import driver_failure
 from verify.checks.refusal import is_refusal
-from verify.checks.trial.exceptions import is_driver_error, place_of, summary, user_frame
-from verify.checks.trial.run import KernelRaised
+from verify.checks.run import KernelRaised
 from verify.errors import is_out_of_memory
 from verify.model.failure import Failure
 from verify.model.outcome import Outcome, Status, unchecked
 from verify.model.remarks import Reason, remark
 from verify.model.symptoms import Symptom
 from verify.modes.clock import TimeIsUp
+from verify.modes.exceptions import is_driver_error, place_of, summary, user_frame
 from verify.modes.memory.hollow import LARGEST_CARD
 from verify.modes.observation import CannotEmulate, KernelFault
 from verify.modes.other_languages import for_want_of_a_gpu

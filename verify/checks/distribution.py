@@ -5,20 +5,18 @@ from collections.abc import Iterator
 
 import torch
 
-from verify.checks.trial.reference import Reference
-from verify.checks.trial.run import same_bits
-from verify.checks.trial.trial import Trial
+from verify.checks.trial import Trial
 from verify.checks.values import within_envelope
 from verify.model.failure import Failure
 from verify.model.outcome import Seen
 from verify.model.outputs import Output
-from verify.model.plan import Haste
+from verify.model.plan import Extra, Haste
 from verify.model.symptoms import Symptom
 from verify.oracle import two_samples
 from verify.oracle.categorical import Categorical
 from verify.oracle.compare import comparable, compare
 from verify.oracle.envelope import Results
-from verify.oracle.formats import accumulator, comparable_form, roundoff
+from verify.oracle.formats import accumulator, comparable_form, roundoff, same_bits
 from verify.oracle.two_samples import PILOTS, Statistics
 
 _ENOUGH_TOKENS, _MOST_CALLS = 2048, 128
@@ -43,7 +41,7 @@ def always_draws_alike(trial: Trial) -> bool:
     """One match may be luck. So many are not, if the reference gives its commonest result in few of them."""
     seen = Counter[bytes]()
     for turn in range(1, _SEEDS_TO_BE_SURE + 1):
-        reference = Reference(trial.subject, trial.experiment, trial.values, turn)
+        reference = trial.problem.run_reference(trial.experiment, trial.values, turn)
         if compare(reference.envelope, _kernel(trial, turn), haste=Haste.SOME).mismatch:
             return False
         coarse = (
@@ -55,7 +53,7 @@ def always_draws_alike(trial: Trial) -> bool:
 
 def _affordable_calls(trial: Trial) -> int:
     """Beyond the first. Only some cases get any."""
-    if not (trial.plan.repeat or trial.plan.stated):
+    if not (Extra.REPEAT in trial.plan or trial.plan.stated):
         return 0
     return min(int(_MOST_SECONDS / max(trial.first.observation.cost, 1e-9)), _MOST_CALLS)
 
@@ -142,3 +140,4 @@ def has_the_distribution(trial: Trial) -> Iterator[Seen]:
             unknown.append(output)
     if unknown:
         yield from _is_distributed_alike(trial, unknown)
+    trial.mark_judged(got)

@@ -9,35 +9,26 @@ import torch
 
 from verify.checks.distribution import always_draws_alike
 from verify.checks.mutation import nothing_overwritten
-from verify.checks.trial.exceptions import is_driver_error, summary
-from verify.checks.trial.run import Run
-from verify.checks.trial.subject import Callee, outputs_of
-from verify.checks.trial.trial import Inconclusive, Trial
+from verify.checks.needs import further_calls, needs, no_failure, not_skipped, oracle, right_results
+from verify.checks.run import UNWATCHED, Run
+from verify.checks.trial import Inconclusive, Trial
 from verify.checks.values import within_envelope
 from verify.errors import raise_if_out_of_memory
 from verify.model.failure import Failure
 from verify.model.outcome import Seen
+from verify.model.outputs import Role
+from verify.model.plan import Extra
 from verify.model.remarks import NO_BACKWARD, Gap, Reason, remark
 from verify.model.symptoms import Check, Symptom
 from verify.modes.active import synchronize
-from verify.modes.device import current_mode
+from verify.modes.device import current_device
+from verify.modes.exceptions import is_driver_error, summary
 from verify.oracle.compare import MaybeResults, comparable
 from verify.oracle.envelope import Envelope, Results
 from verify.oracle.formats import comparable_form
-from verify.torch_private import is_custom_node
+from verify.problem.callee import Callee, outputs_of
 
 Made = TypeVar("Made")
-
-
-def _has_own_backward(run: Run) -> bool:
-    waiting, seen = [output.grad_fn for output in run.live.values()], set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            if is_custom_node(node):
-                return True
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    return False
 
 
 def _is_defined(trial: Trial) -> bool:
@@ -52,9 +43,9 @@ def can_be_differentiated(trial: Trial) -> Generator[Seen, None, bool]:
     if not run.leaves or not trial.reference.differentiable:
         return False
     # A launch that autograd knows nothing of leaves a graph of only the torch ops around it.
-    may_be_unseen = trial.subject.is_solution and current_mode() == "gpu"
-    cut_off = (run.launched_its_own or may_be_unseen) and not _has_own_backward(run)
-    if cut_off or not any(output.requires_grad for output in run.live.values()):
+    may_be_unseen = trial.candidate.is_solution and not current_device().is_emulated
+    cut_off = (run.launched_its_own or may_be_unseen) and not run.has_own_backward
+    if cut_off or not run.differentiable:
         if any(output.numel() for output in run.live.values()):
             yield NO_BACKWARD
         return False
@@ -76,9 +67,30 @@ def _of_the_reference(trial: Trial, compute: Callable[[Results], Made]) -> Gener
     return made
 
 
+def _follows_any_draws(trial: Trial) -> bool:
+    return not trial.reference.is_random or trial.follows_the_draws
+
+
+@needs(oracle, not_skipped(Check.GRADIENTS), right_results, _follows_any_draws)
 def gradients_match(trial: Trial) -> Iterator[Seen]:
     for seen in _products_match(trial):
         yield replace(seen, backward=True) if isinstance(seen, Failure) else seen
+
+
+def _those_it_answers_for(run: Run, gradients: MaybeResults) -> MaybeResults:
+    """A gradient of None counts as zeros, unless the kernel never claimed to give one."""
+    # A module may use a parameter under another name, which is not the one handed in.
+    unclaimed = {slot.name for slot in run.slots if slot.key is None and not run.has_own_backward}
+    # State that is updated behind autograd's back, such as a cache.
+    unclaimed |= {x.name for x in run.live if x.role is Role.WRITTEN and x not in run.differentiable}
+    return {output: got for output, got in gradients.items() if got is not None or output.name not in unclaimed}
+
+
+def _is_right_with_its_inputs_restored(trial: Trial, envelope: Envelope, handed_back: Results) -> bool:
+    """Then the wrong gradient only follows from an overwritten input, which has been reported."""
+    trial.first.refill(trial.values)
+    trial.first.refill_upstream(trial.upstream)
+    return trial.mismatch(trial.first.backward(handed_back), envelope) is None
 
 
 def _products_match(trial: Trial) -> Iterator[Seen]:
@@ -91,16 +103,17 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
         return
     if (envelope := (yield from _of_the_reference(trial, trial.reference.gradient_envelope))) is None:
         return
-    if trial.plan.large:
+    if trial.plan.is_large:
         torch.cuda.empty_cache()  # guarded memory cannot be taken from torch's cache
     handed_back = run.hand_back(trial.upstream)
-    gradients = run.backward(handed_back)
+    gradients: MaybeResults = run.backward(handed_back)
     yield from nothing_overwritten(trial, backward=True)
     if run.observation.partial or envelope.torch_overflows():
         return
-    if not _has_own_backward(run):  # a module may use a parameter under another name, which is not the one handed in
-        parameters = {slot.name for slot in run.slots if slot.key is None}
-        gradients = {x: got for x, got in gradients.items() if got is not None or x.name not in parameters}
+    gradients = _those_it_answers_for(run, gradients)
+    is_suspect = trial.overwritten and trial.mismatch(gradients, envelope)
+    if is_suspect and _is_right_with_its_inputs_restored(trial, envelope, handed_back):
+        return
     trial.readings.differentiated, wrong = True, False
     for seen in within_envelope(trial, envelope, gradients, backward=True):
         if isinstance(seen, Failure):
@@ -112,9 +125,10 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
     if wrong:
         return
     trial.gradient_envelope = envelope
-    is_repeated = trial.plan.repeat and not trial.failures and not trial.plan.large
-    if is_repeated and (mismatch := trial.mismatch(run.backward(handed_back), envelope)):
-        yield Failure(Symptom.SECOND_BACKWARD, mismatch=mismatch)
+    if Extra.REPEAT in trial.plan and no_failure(trial) and not trial.plan.is_large:
+        again = _those_it_answers_for(run, run.backward(handed_back))
+        if mismatch := trial.mismatch(again, envelope):
+            yield Failure(Symptom.SECOND_BACKWARD, mismatch=mismatch)
 
 
 def _with_a_random_mask(envelope: Envelope, gradients: MaybeResults, failure: Failure) -> Failure:
@@ -124,6 +138,7 @@ def _with_a_random_mask(envelope: Envelope, gradients: MaybeResults, failure: Fa
     return replace(failure, symptom=symptom, by_chance=True)
 
 
+@needs(Extra.GRADCHECK, further_calls)
 def gradcheck_passes(trial: Trial) -> Iterator[Failure]:
     """Finite differences of the kernel's own forward pass, which owe nothing to the reference's backward."""
     envelope = trial.gradient_envelope
@@ -131,13 +146,15 @@ def gradcheck_passes(trial: Trial) -> Iterator[Failure]:
         return
     if envelope.dtype != torch.float64 or envelope.precision.fixed:  # finite differences need every digit
         return
-    run = trial.prepare(watched=False)
+    run = trial.prepare(watcher=UNWATCHED)
+    if any(output.role is Role.WRITTEN and output not in trial.upstream for output in trial.reference.differentiable):
+        return  # its results may follow an argument that it does not differentiate
 
     def passes(callee: Callee) -> bool:
         def call(*leaves: torch.Tensor) -> tuple[torch.Tensor, ...]:
             values = {name: x.clone() if isinstance(x, torch.Tensor) else x for name, x in trial.values.items()}
             values.update(zip(run.leaves, leaves, strict=True))
-            values.update({slot.name: values[slot.name].clone() for slot in run.slots if slot.overwritten})
+            values.update({slot.name: values[slot.name].clone() for slot in run.slots if slot.is_written})
             outputs = outputs_of(callee(run.slots, values), run.slots, values)
             return tuple(outputs[output] for output in trial.upstream)
 
@@ -148,7 +165,7 @@ def gradcheck_passes(trial: Trial) -> Iterator[Failure]:
             )
 
     with run.watching(backward=True):
-        kernel_passes = passes(trial.subject.kernel)
+        kernel_passes = passes(trial.candidate.kernel)
     # At a kink, or with a straight-through gradient, the reference fails as well.
-    if not kernel_passes and passes(trial.subject.reference):
+    if not kernel_passes and passes(trial.problem.reference):
         yield Failure(Symptom.GRADCHECK, backward=True)

@@ -3,10 +3,10 @@
 With no GPU the emulators apply the limits. On a GPU the driver does, and also reports the crashes of a running kernel.
 """
 
-from verify.checks.trial.exceptions import driver_symptom, summary
 from verify.model.failure import Failure
 from verify.model.outcome import Outcome, Status
 from verify.model.symptoms import Check, Symptom
+from verify.modes.exceptions import driver_symptom, summary
 
 
 def driver_failure(error: BaseException, backward: bool) -> Outcome:

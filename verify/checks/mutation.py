@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 
-from verify.checks.trial.run import same_bits
-from verify.checks.trial.trial import Trial
-from verify.model.failure import Failure
+from verify.checks.trial import Trial
+from verify.model.failure import Failure, Held
+from verify.model.outputs import Output
 from verify.model.symptoms import Symptom
+from verify.oracle.formats import same_bits
 
 
 def nothing_overwritten(trial: Trial, backward: bool = False) -> Iterator[Failure]:
     run = trial.first
-    mutable = {slot.name for slot in run.slots if slot.mutable or slot.overwritten}
-    for held, (placed, elements) in run.placed.items():
-        if held.argument not in mutable and not same_bits(placed.tensor, elements):
-            yield Failure(Symptom.OVERWRITTEN, tensor=held, backward=backward)
-            return
-    for output, before in run.outputs.items() if backward else ():
-        if not same_bits(run.live[output], before):
-            yield Failure(Symptom.OVERWRITTEN, tensor=output, backward=backward)
-            return
+    declared = {slot.name for slot in run.slots if slot.is_written}
+    watched = {held: each for held, each in run.placed.items() if held.argument not in declared}
+    changed = [held for held, (placed, elements) in watched.items() if not same_bits(placed.tensor, elements)]
+    newly_changed: list[Held | Output] = [held for held in changed if held not in trial.overwritten]
+    trial.overwritten.update(changed)
+    if backward:
+        newly_changed += [output for output, before in run.outputs.items() if not same_bits(run.live[output], before)]
+    if newly_changed:
+        yield Failure(Symptom.OVERWRITTEN, tensor=newly_changed[0], backward=backward)

@@ -4,12 +4,11 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.reference import Reference
-from verify.checks.trial.run import bits, same_bits
-from verify.checks.trial.trial import Trial
+from verify.checks.trial import Trial
 from verify.model.dtypes import TF32
 from verify.model.outputs import Output, Role
 from verify.oracle.compare import MaybeResults
+from verify.oracle.formats import bits, same_bits
 
 _DROPPED_BITS = {"bfloat16": 16, TF32: 13}  # of a float32
 
@@ -26,7 +25,7 @@ def _ignores_low_bits(trial: Trial, backward: bool, count: int) -> bool:
         return (bits(tensor) >> count << count | low).view(torch.float32).where(tensor != 0, tensor)
 
     def results(values: dict[str, Any]) -> tuple[MaybeResults, MaybeResults]:
-        reference = Reference(trial.subject, trial.experiment, values)
+        reference = trial.problem.run_reference(trial.experiment, values)
         upstream = {output: gradient for output, (gradient, _) in trial.upstream.items()} if backward else {}
         return trial.again(backward, values=values), reference.gradients(upstream) if backward else reference.native
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from verify.checks.trial.trial import Trial
+from verify.checks.needs import further_calls, needs, oracle
+from verify.checks.trial import Trial
 from verify.model.failure import Failure, Mismatch
 from verify.model.outputs import Role
+from verify.model.plan import Extra
 from verify.model.symptoms import Symptom
-from verify.modes.device import current_mode
+from verify.modes.device import current_device
 from verify.modes.memory.placement import FINITE_POISON, NAN_POISON
 from verify.oracle.envelope import Envelope
 
@@ -23,10 +25,11 @@ def unsteady(trial: Trial, envelope: Envelope, mismatch: Mismatch, first_was_wro
     return Failure(symptom, mismatch=mismatch, by_chance=True)
 
 
+@needs(Extra.REPEAT, oracle, further_calls)
 def repeats_agree(trial: Trial) -> Iterator[Failure]:
     """With other poison, the other guard page and another order of programs."""
     backward = trial.gradient_envelope is not None
-    for turn in range(1, 4 if current_mode() == "gpu" else 2):
+    for turn in range(1, current_device().calls_to_see_a_race):
         schedule = trial.case.seed + turn
         results = trial.again(backward, FINITE_POISON, schedule=schedule)
         for envelope in filter(None, (trial.envelope, trial.gradient_envelope)):

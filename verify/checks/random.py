@@ -6,16 +6,21 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from verify.checks.trial.reference import Reference
-from verify.checks.trial.run import same_bits
-from verify.checks.trial.trial import Trial
+from verify.checks import distribution, values
+from verify.checks.needs import needs, no_failure, oracle, some_results
+from verify.checks.trial import Inconclusive, Trial
 from verify.model.failure import Failure
 from verify.model.outcome import Seen
 from verify.model.outputs import Output
-from verify.model.symptoms import Symptom
+from verify.model.plan import Extra
+from verify.model.remarks import Reason, gap, remark
+from verify.model.symptoms import Check, Symptom
 from verify.oracle.chance import NotScriptable, dependent_lag, generators, rate_is_off
+from verify.oracle.envelope import is_finite
+from verify.oracle.formats import same_bits
 from verify.oracle.tape.graph import Step
 from verify.oracle.tape.kinds import Kind
+from verify.problem.reference import Reference
 
 _HIGHEST = 1 - 2.0**-24  # the draw that makes any coin show tails
 _ELEMENTWISE = (Kind.MOVE, Kind.CAST, Kind.TEST)
@@ -139,3 +144,31 @@ def obeys_the_seed(trial: Trial, coin: Coin | None) -> Iterator[Failure]:
 def _varies_widely(trial: Trial, output: Output) -> bool:
     """Whether two calls of the reference differ so much that an exact repeat is out of the question."""
     return int((trial.reference.native[output] != trial.reference.forward(turn=1)[output]).sum()) >= 2000
+
+
+def _by_its_own_mask(trial: Trial, coin: Coin) -> Iterator[Seen]:
+    follow_the_kernel(trial, coin)
+    trial.follows_the_draws = True
+    yield from map(as_random, values.first_call_matches(trial))
+    if no_failure(trial):
+        yield from tosses_are_fair(coin, trial.first.outputs[coin.output])
+
+
+def _by_its_draws(trial: Trial) -> Iterator[Seen]:
+    trial.follows_the_draws = distribution.draws_alike(trial)
+    if trial.follows_the_draws:
+        yield from values.first_call_matches(trial)
+    elif trial.case.wants_gradients and trial.reference.differentiable:
+        yield gap(Check.GRADIENTS, Reason.OTHER_DRAWS)
+    if not trial.follows_the_draws or Extra.REPEAT in trial.plan:  # a match may be luck
+        yield from distribution.has_the_distribution(trial)
+
+
+@needs(oracle, some_results, lambda trial: trial.reference.is_random and Check.METADATA not in trial.failed_checks)
+def draws_are_fair(trial: Trial) -> Iterator[Seen]:
+    if not all(is_finite(x) for x in trial.values.values() if isinstance(x, torch.Tensor) and x.is_floating_point()):
+        raise Inconclusive(remark(Reason.DROPPED_NAN))
+    coin = None if trial.plan.is_large else coin_of(trial.reference)
+    yield from _by_its_own_mask(trial, coin) if coin else _by_its_draws(trial)
+    if Extra.REPEAT in trial.plan and no_failure(trial) and trial.case.elements >= 1024 and not trial.plan.is_large:
+        yield from obeys_the_seed(trial, coin)

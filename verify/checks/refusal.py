@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.exceptions import is_library
-from verify.checks.trial.run import KernelRaised
+from verify.checks.run import KernelRaised
+from verify.modes.exceptions import is_library
 from verify.torch_private import calls_a_users_op, is_torch_check
 
 _OF_A_CHECK = (AssertionError, ValueError, TypeError, RuntimeError)  # NotImplementedError is a RuntimeError

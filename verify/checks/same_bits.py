@@ -1,12 +1,14 @@
 """On request: the same bits on every call, and the same bits for a row whatever else is in its batch."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 
-from verify.checks.trial.run import KernelRaised, Run, Setting, bits
-from verify.checks.trial.trial import Trial
+from verify.checks.needs import further_calls, needs
+from verify.checks.run import KernelRaised, Run, Setting
+from verify.checks.trial import Trial
 from verify.inputs.kinds.base import TensorKind
 from verify.inputs.shapes import BATCH
 from verify.model.failure import Failure, Mismatch
@@ -14,8 +16,8 @@ from verify.model.layouts import Layout
 from verify.model.outputs import Output
 from verify.model.plan import Experiment
 from verify.model.symptoms import Symptom
-from verify.modes.device import current_mode, device_name
-from verify.oracle.formats import comparable_form
+from verify.modes.device import current_device, device_name
+from verify.oracle.formats import bits, comparable_form
 
 
 def _other_bits(output: Output, got: torch.Tensor, expected: torch.Tensor) -> Mismatch | None:
@@ -27,10 +29,12 @@ def _other_bits(output: Output, got: torch.Tensor, expected: torch.Tensor) -> Mi
     return Mismatch(output, index, ours[index].item(), theirs[index].item(), 0.0, int(differs.sum()), differs.numel())
 
 
+@needs(lambda trial: bool(trial.options.deterministic), further_calls)
 def every_call_is_the_same(trial: Trial) -> Iterator[Failure]:
     backward, seed = trial.gradient_envelope is not None, trial.case.seed
-    first, *later = (trial.again(backward, schedule=seed + turn) for turn in range(4 if current_mode() == "gpu" else 2))
-    for output, before, results in ((output, before, results) for results in later for output, before in first.items()):
+    turns = range(current_device().calls_to_see_a_race)
+    first, *later = (trial.again(backward, schedule=seed + turn) for turn in turns)
+    for results, (output, before) in itertools.product(later, first.items()):
         if before is None or (now := results.get(output)) is None or trial.is_partial:
             continue
         if mismatch := _other_bits(output, now, before):
@@ -45,8 +49,9 @@ def _batch_dim(kind: object, axis: str) -> int | None:
     return place - len(kind.axes) if BATCH in kind.axes[:place] else place
 
 
+@needs(lambda trial: bool(trial.options.batch_invariant), further_calls)
 def a_row_is_the_same_alone(trial: Trial) -> Iterator[Failure]:
-    axis, inputs, whole = trial.subject.batch_invariant, trial.subject.inputs, trial.case
+    axis, inputs, whole = trial.options.batch_invariant or "", trial.problem.inputs, trial.case
     case = inputs.signature.resolve(whole.resized({axis: 1})) if axis in whole.sizes else whole
     size, rows = whole.sizes.get(axis, 0), case.sizes.get(axis, 0)
     if rows >= size or whole.layouts - {Layout.CONTIGUOUS, Layout.GIVEN}:
@@ -59,7 +64,7 @@ def a_row_is_the_same_alone(trial: Trial) -> Iterator[Failure]:
     if any(values[arg.name].shape != arg.shape for arg in case.tensors):  # the axis is part of an expression
         return
     try:
-        alone = Run(trial.subject, Experiment(case, trial.plan), values, Setting()).forward()
+        alone = Run(trial.candidate, Experiment(case, trial.plan), values, Setting()).forward()
     except KernelRaised:  # the search meets that size by itself
         return
     for output, among_others in trial.first.outputs.items():

@@ -2,40 +2,42 @@
 
 from collections.abc import Iterator
 
-from verify.checks.trial.reference import Reference
-from verify.checks.trial.run import Run, same_bits
-from verify.checks.trial.trial import Trial
+from verify.checks.needs import further_calls, needs, oracle, some_results
+from verify.checks.run import Run
+from verify.checks.trial import Trial
 from verify.errors import raise_if_out_of_memory
 from verify.model.failure import Failure, Mismatch
+from verify.model.plan import Extra
 from verify.model.symptoms import Symptom
-from verify.oracle.formats import comparable_form
+from verify.oracle.formats import comparable_form, same_bits
 
 _MOST_CONFIGS = 32
 
 
+@needs(Extra.REPEAT, oracle, further_calls)
 def follows_new_values(trial: Trial) -> Iterator[Failure]:
     """The same tensors, refilled: a cache keyed on shapes or addresses answers with the old result."""
     run = trial.first
     live, before = run.live, run.outputs
     try:
-        reference = Reference(trial.subject, trial.experiment, trial.other_values)
+        reference = trial.problem.run_reference(trial.experiment, trial.other_values)
     except Exception as error:  # the reference rejects the other values
         raise_if_out_of_memory(error)
         return
     inputs = {placed.tensor.untyped_storage().data_ptr() for placed, _ in run.placed.values()}
     run.refill(trial.other_values)
-    results = run.forward()
+    outputs = run.forward()
     for output, old in before.items():
         if live[output].untyped_storage().data_ptr() not in inputs and not same_bits(live[output], old):
             yield Failure(Symptom.SHARED_RESULT, tensor=output)
             return
     envelope = reference.envelope
-    if envelope.is_open or envelope.torch_overflows() or not (mismatch := trial.mismatch(results, envelope)):
+    if envelope.is_open or envelope.torch_overflows() or not (mismatch := trial.mismatch(outputs, envelope)):
         return
     # NaN, zero or an index can come out twice by chance.
     old = before[mismatch.output]
     is_distinctive = old.is_floating_point() and bool(comparable_form(old).nan_to_num(0, 0, 0).any())
-    if is_distinctive and same_bits(results[mismatch.output], old):
+    if is_distinctive and same_bits(outputs[mismatch.output], old):
         yield Failure(Symptom.PREVIOUS_RESULT, mismatch=mismatch)
     # If the other values are wrong in new tensors too, other cases will say so.
     elif trial.mismatch(trial.prepare(values=trial.other_values).forward(), envelope) is None:
@@ -56,11 +58,12 @@ def _wrong(mismatch: Mismatch) -> Failure:
     return Failure(mismatch.symptom, mismatch=mismatch)
 
 
+@needs(Extra.REPEAT, oracle, further_calls)
 def every_config_agrees(trial: Trial) -> Iterator[Failure]:
     """The autotuner picks by timing, so any of its configs can be the one that runs."""
     for config in configs_of(trial):
-        results = trial.again(trial.gradient_envelope is not None, config=config, sanitize=True)
-        run, mismatch = trial.runs[-1], trial.mismatch(results)
+        outputs = trial.again(trial.gradient_envelope is not None, config=config, sanitize=True)
+        run, mismatch = trial.runs[-1], trial.mismatch(outputs)
         if mismatch or run.failures:
             effect = _wrong(mismatch) if mismatch else run.failures[0]
             run.observation.failures.clear()
@@ -68,6 +71,7 @@ def every_config_agrees(trial: Trial) -> Iterator[Failure]:
             return
 
 
+@needs(Extra.OTHER_CONFIGS, oracle, some_results, lambda trial: not trial.reference.is_random)
 def another_config_is_right(trial: Trial) -> Iterator[Failure]:
     """For a wrong result: it may be the fault of the one config that ran."""
     if (mismatch := trial.mismatch(trial.first.outputs)) is None:

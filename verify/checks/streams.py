@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 import torch
 
-from verify.checks.trial.exceptions import summary
-from verify.checks.trial.run import KernelRaised
-from verify.checks.trial.trial import Trial
+from verify.checks.needs import further_calls, gpu, needs, not_skipped, oracle
+from verify.checks.run import UNWATCHED, KernelRaised
+from verify.checks.trial import Trial
 from verify.errors import raise_if_out_of_memory
 from verify.model.failure import Failure
 from verify.model.outcome import Seen
 from verify.model.outputs import Output
+from verify.model.plan import Extra
 from verify.model.remarks import Reason, gap
 from verify.model.symptoms import Check, Symptom
 from verify.modes.active import synchronize
+from verify.modes.exceptions import summary
 from verify.torch_private import keep_gpu_busy
 
 _CYCLES = 60_000_000  # about 30 ms: longer than the host takes to reach the launch
@@ -21,12 +23,13 @@ _CYCLES = 60_000_000  # about 30 ms: longer than the host takes to reach the lau
 
 def _is_right_unwatched(trial: Trial) -> bool:
     """Or else it is not the stream that makes the difference."""
-    return trial.mismatch(trial.prepare(watched=False).forward()) is None
+    return trial.mismatch(trial.prepare(watcher=UNWATCHED).forward()) is None
 
 
+@needs(Extra.STREAMS, gpu, oracle, not_skipped(Check.STREAMS), further_calls)
 def follows_the_stream(trial: Trial) -> Iterator[Failure]:
     """The inputs are written late on a side stream, so a launch on any other stream reads what was there before."""
-    run = trial.prepare(values=trial.other_values, watched=False)
+    run = trial.prepare(values=trial.other_values, watcher=UNWATCHED)
     backward = trial.gradient_envelope is not None
     synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -46,8 +49,9 @@ def follows_the_stream(trial: Trial) -> Iterator[Failure]:
         yield Failure(Symptom.WRONG_ON_A_SIDE_STREAM, mismatch=mismatch)
 
 
+@needs(Extra.GRAPH, gpu, oracle, not_skipped(Check.STREAMS), further_calls)
 def replays_in_a_graph(trial: Trial) -> Iterator[Seen]:
-    run = trial.prepare(values=trial.other_values, watched=False)
+    run = trial.prepare(values=trial.other_values, watcher=UNWATCHED)
     graph = torch.cuda.CUDAGraph()
     try:
         # A capture that fails leaves torch's generator unusable, so first look for the usual reason.
@@ -74,6 +78,7 @@ def replays_in_a_graph(trial: Trial) -> Iterator[Seen]:
         yield Failure(Symptom.WRONG_IN_A_GRAPH, mismatch=mismatch)
 
 
+@needs(Extra.STREAMS, gpu, oracle, not_skipped(Check.STREAMS), further_calls)
 def follows_the_device(trial: Trial) -> Iterator[Seen]:
     if torch.cuda.device_count() < 2:
         yield gap(Check.STREAMS, Reason.ONE_GPU)

@@ -2,83 +2,44 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import torch
 
-from verify.checks import memory, races
+from verify.checks import copied_weights, memory, races
 from verify.checks.narrow_types import narrow_types
-from verify.checks.trial.exceptions import place_of, summary, user_frame
-from verify.checks.trial.run import KernelRaised, Run, same_bits
-from verify.checks.trial.subject import arguments_of
-from verify.checks.trial.trial import Inconclusive, Trial
+from verify.checks.needs import needs, oracle, some_results
+from verify.checks.run import KernelRaised, Run
+from verify.checks.trial import Inconclusive, RunAgain, Trial
 from verify.model.failure import Failure, Mismatch
 from verify.model.layouts import Layout
 from verify.model.outcome import BIAS_LIMIT, Seen
 from verify.model.outputs import Output, Role
-from verify.model.plan import Haste
-from verify.model.remarks import Reason, gap, remark
-from verify.model.symptoms import Check, Symptom
-from verify.modes.device import current_mode
+from verify.model.plan import Extra, Question
+from verify.model.remarks import Reason, remark
+from verify.model.symptoms import Symptom
+from verify.modes.device import current_device
 from verify.modes.memory.placement import FINITE_POISON
 from verify.oracle.bias import bias
 from verify.oracle.compare import MaybeResults, comparable, compare
 from verify.oracle.envelope import Envelope
-from verify.oracle.formats import comparable_form
+from verify.oracle.formats import comparable_form, same_bits
 from verify.oracle.quiet import judging
 from verify.oracle.resolution import resolutions
-from verify.torch_private import tree_map
+from verify.problem.problem import Candidate
 
 
+@needs(oracle, some_results, lambda trial: not trial.reference.is_random)
 def results_match(trial: Trial) -> Iterator[Seen]:
+    return first_call_matches(trial)
+
+
+def first_call_matches(trial: Trial) -> Iterator[Seen]:
     if trial.envelope.torch_overflows():
         raise Inconclusive(remark(Reason.TORCH_OVERFLOWS))
     trial.readings.picks = trial.envelope.picks
-    if trial.plan.repeat and not trial.plan.large:
+    if Extra.REPEAT in trial.plan and not trial.plan.is_large:
         trial.readings.zeros_would_pass = _zeros_would_pass(trial.envelope)
     yield from within_envelope(trial, trial.envelope, trial.first.outputs, backward=False)
-
-
-def _users_objection(trial: Trial, result: Any) -> AssertionError | None:
-    assert trial.subject.compare is not None
-    copies = {name: value.clone() if torch.is_tensor(value) else value for name, value in trial.values.items()}
-    args, kwargs = arguments_of(trial.first.slots, copies)
-    try:
-        with torch.no_grad():
-            if trial.subject.compare(result, trial.reference.result, *args, **kwargs) is False:
-                raise AssertionError("it returned False")
-    except AssertionError as error:
-        return error
-    return None
-
-
-def _users_resolution(trial: Trial, result: torch.Tensor) -> float | None:
-    """By halving. None if it does not even mind a result that is twice as large."""
-
-    def is_rejected(exponent: float) -> bool:
-        planted = tree_map(lambda x: x.detach() * (1 + 2**exponent) if x is result else x, trial.first.result)
-        return _users_objection(trial, planted) is not None
-
-    low, high = -64.0, 0.0
-    if not is_rejected(high):
-        return None
-    while high - low > 0.25:
-        middle = (low + high) / 2
-        low, high = (low, middle) if is_rejected(middle) else (middle, high)
-    return 2**high
-
-
-def results_pass_the_users_comparison(trial: Trial) -> Iterator[Seen]:
-    yield gap(Check.GRADIENTS, Reason.OWN_COMPARISON)
-    for run in (trial.first, *([trial.prepare(FINITE_POISON)] if trial.plan.repeat else [])):
-        if run is not trial.first:
-            run.forward()
-        if error := _users_objection(trial, run.result):
-            yield Failure(Symptom.WRONG, f"compare raised {summary(error)}", place_of(user_frame(error)))
-            return
-    for output, result in trial.first.live.items() if trial.plan.resolution else ():
-        if result.is_floating_point() and result.element_size() > 1 and result.numel():
-            trial.readings.resolutions[output] = _users_resolution(trial, result)
 
 
 @judging()
@@ -92,8 +53,9 @@ def _zeros_would_pass(envelope: Envelope) -> bool | None:
 
 def within_envelope(trial: Trial, envelope: Envelope, results: MaybeResults, backward: bool) -> Iterator[Seen]:
     """The results of one pass against its envelope."""
+    heard = envelope.witnesses
     comparison = compare(envelope, results, haste=trial.haste)
-    trial.readings.witnesses += envelope.witnesses
+    trial.readings.witnesses += max(envelope.witnesses - heard, 0)
     if trial.plan.stated:
         trial.readings.witness_seconds += envelope.source.seconds
     if envelope.is_black_box:
@@ -102,11 +64,16 @@ def within_envelope(trial: Trial, envelope: Envelope, results: MaybeResults, bac
         return
     if comparison.is_open:
         raise Inconclusive(remark(Reason.LEFT_OPEN))
+    if not backward:
+        trial.mark_judged(comparable(envelope, results))
     if mismatch := comparison.mismatch:
+        if copied := copied_weights.newly_found(trial, backward):
+            trial.candidate.copied_weights.update(copied)
+            raise RunAgain
         if not trial.reference.is_random and _reference_does_the_same(trial, results, mismatch.output):
             yield remark(Reason.REFERENCE_SHARES_THE_FAULT)
             raise Inconclusive(remark(Reason.REFERENCE_SHARES_THE_FAULT))
-        if trial.plan.low_bits:
+        if Extra.LOW_BITS in trial.plan:
             output = mismatch.output
             got = comparable(envelope, results)[output]
             trial.readings.narrow_types = narrow_types(trial, output, got, envelope.native[output])
@@ -115,7 +82,7 @@ def within_envelope(trial: Trial, envelope: Envelope, results: MaybeResults, bac
     if comparison.no_worse_than_torch:
         yield remark(Reason.NO_WORSE_THAN_TORCH)
     trial.readings.ratio = max(trial.readings.ratio, comparison.ratio)
-    if trial.plan.resolution:
+    if Extra.RESOLUTION in trial.plan:
         trial.readings.resolutions |= resolutions(envelope, results)
     yield from _leans_no_way(trial, envelope, results, backward)
 
@@ -124,26 +91,27 @@ def _leans_no_way(trial: Trial, envelope: Envelope, results: MaybeResults, backw
     measured = (bias(envelope, output, got) for output, got in comparable(envelope, results).items())
     if not (leanings := [lean for lean in measured if lean is not None]):
         return
-    lean = max(leanings, key=abs) if trial.plan.bias else sum(leanings) / len(leanings)
+    lean = max(leanings, key=abs) if Extra.BIAS in trial.plan else sum(leanings) / len(leanings)
     if backward:
         trial.readings.gradient_bias = lean
     else:
         trial.readings.bias = lean
-    if trial.plan.bias and abs(lean) > BIAS_LIMIT:
+    if Extra.BIAS in trial.plan and abs(lean) > BIAS_LIMIT:
         yield Failure(Symptom.BIAS, backward=backward, got=lean)
 
 
 def _reference_does_the_same(trial: Trial, results: MaybeResults, output: Output) -> bool:
     """The envelope is made from contiguous tensors, and torch has faults of its own with other strides."""
     backward = output.role is Role.GRADIENT
-    if trial.case.layouts == {Layout.CONTIGUOUS} or trial.plan.large or (got := results[output]) is None:
+    if trial.case.layouts == {Layout.CONTIGUOUS} or trial.plan.is_large or (got := results[output]) is None:
         return False
     # Where torch's own offsets overflow it may end the process, and the kernel would be blamed.
     case = trial.case.with_args(lambda arg: arg.layout == Layout.FAR, layout=Layout.CONTIGUOUS)
     if backward and Layout.FAR in case.upstream:
         return False
-    subject = replace(trial.subject, kernel=trial.subject.reference)
-    run = Run(subject, trial.experiment.on(case), trial.values, trial.first.setting)
+    run = Run(
+        Candidate(trial.problem, trial.problem.reference), trial.experiment.on(case), trial.values, trial.first.setting
+    )
     try:
         theirs: MaybeResults = run.forward()
         theirs = run.backward(run.hand_back(trial.upstream)) if backward else theirs
@@ -158,16 +126,11 @@ def _traced(
     """Tells a result that is wrong every time from one that depends on stale memory, on luck or on being the first."""
     output, backward = mismatch.output, mismatch.output.role is Role.GRADIENT
     plain = Failure(mismatch.symptom, backward=backward, mismatch=mismatch)
-    explained = any(run.failures for run in trial.runs)
-    if (
-        wrong is None
-        or mismatch.absent
-        or trial.plan.large
-        or explained
-        or trial.reference.is_random
-        or trial.plan.values_only
-        or trial.haste is Haste.GLANCE
-    ):
+    if wrong is None or mismatch.absent or trial.plan.is_large or trial.reference.is_random:
+        return plain
+    if trial.seen_by_the_device:
+        return replace(plain, is_independent=memory.is_independent_of_stray_accesses(trial, wrong, results, output))
+    if trial.plan.question is not Question.WHY:
         return plain
     repeated = trial.again(backward)
     if trial.mismatch(repeated, envelope) is None:
@@ -180,7 +143,7 @@ def _traced(
         return unwritten
     first, again, repoisoned = map(comparable_form, (first, again, repoisoned))
     moved = (first.double() - again.double()).abs() > 4 * envelope.whole[output].comparer.excess(first)[1]
-    if current_mode() == "gpu" and (moved & wrong).any():
+    if not current_device().is_emulated and (moved & wrong).any():
         return Failure(Symptom.UNSTEADY, mismatch=mismatch, by_chance=True)
     if memory.follows_the_poison(wrong, first, again, repoisoned):
         return Failure(Symptom.STALE_MEMORY, mismatch=mismatch, effect=plain)

@@ -14,12 +14,12 @@ from verify.inputs.signature import ONE_LONG_LOOP, Signature
 from verify.model.case import BATCH_AXES, Case
 from verify.model.dtypes import DTYPES
 from verify.model.layouts import LAYOUTS, Layout
-from verify.model.plan import Experiment, Plan
+from verify.model.plan import Experiment, Extra, Fit, Plan, plan_with
 from verify.model.regimes import NORMAL
 
 Listed = Iterator[Case | Experiment]  # a bare case gets the plain plan
 
-_REPEAT, _LARGE = Plan(repeat=True), Plan(large=True)
+_REPEAT, _LARGE = plan_with(Extra.REPEAT), Plan(fit=Fit.LARGE)
 _SMALL = (5, 7, 3, 6, 4, 2)
 _ROUND = (32, 64, 16, 8, 8, 8)
 _RAGGED = (67, 131, 37, 9, 5, 3)
@@ -78,7 +78,7 @@ class _Lister:
             else:
                 yield replace(self.sized(_RAGGED if index > 1 else _SMALL), dtype=dtype)
         if "float64" in self.signature.dtypes:
-            yield Experiment(replace(self.sized((3, 2)), dtype="float64"), Plan(gradcheck=True))
+            yield Experiment(replace(self.sized((3, 2)), dtype="float64"), plan_with(Extra.GRADCHECK))
         yield from self.variants(self.sized(_SMALL))
 
     def _whole_number_variants(self, case: Case) -> Iterator[Case]:
@@ -201,7 +201,7 @@ class _Lister:
 
     def sizes(self) -> Listed:
         small, dtypes = self.sized(_SMALL), self.signature.dtypes
-        yield Experiment(self.sized(_RAGGED), Plan(repeat=True, streams=True, graph=True))
+        yield Experiment(self.sized(_RAGGED), plan_with(Extra.REPEAT, Extra.STREAMS, Extra.GRAPH))
         for size, name in itertools.product((0, 1), small.sizes):
             yield small.resized({name: size})
         yield self.sized((1,))

@@ -75,7 +75,7 @@ class Slot:
             layout = self.layouts[0]
         if self.given or (regime == GIVEN and (is_stale or not as_given)) or (regime == FRESH and example is None):
             regime = self.regimes(dtype)[0]
-        return replace(arg, layout=layout, regime=regime, grad=arg.grad and not self.mutable)
+        return replace(arg, layout=layout, regime=regime)
 
     def can_share_a_tensor_with(self, earlier: "Slot") -> bool:
         return (

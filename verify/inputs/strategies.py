@@ -10,7 +10,7 @@ from verify.inputs.kinds import floats
 from verify.inputs.signature import Signature, Slot
 from verify.model.case import BATCH_AXES, Argument, Case
 from verify.model.layouts import LAYOUTS, Layout
-from verify.model.plan import Experiment, Plan
+from verify.model.plan import Experiment, Extra, Plan, plan_with
 from verify.model.regimes import Regime
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ def experiments(draw: st.DrawFn, signature: Signature, max_elements: int) -> Exp
         upstream_regime=draw(_often_first(floats.UPSTREAM)),
         no_grad=draw(st.integers(0, 15)) == 15,
     )
-    plan = Plan(repeat=draw(st.sampled_from([False, False, False, True])))
+    plan = draw(st.sampled_from([Plan(), Plan(), Plan(), plan_with(Extra.REPEAT)]))
     cap = draw(st.sampled_from([max_elements // 16, max_elements // 4, max_elements]))
     return Experiment(signature.capped(case, cap, keep=draw(st.sampled_from(["", *sizes]))), plan)
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from verify.model.case import BATCH_AXES, Case
 from verify.model.layouts import OVERLAPPING, Layout
-from verify.model.plan import Plan
+from verify.model.plan import Allowance, Extra, Plan
 from verify.model.regimes import NORMAL, Regime, Trait
 
 Sizes = tuple[tuple[str, int], ...]  # some axes of the failing case
@@ -198,7 +198,7 @@ class Values(Factor):
         return case.with_args(lambda a: a.shape is not None and need_of(a.regime) is self.need, regime=self.passing)
 
     def cure_plan(self, plan: Plan) -> Plan:
-        return replace(plan, finite_where_unread=True) if self.need is Need.UNREAD_VALUES else plan
+        return plan.adding(Allowance.FINITE_WHERE_UNREAD) if self.need is Need.UNREAD_VALUES else plan
 
 
 @dataclass(frozen=True)
@@ -232,7 +232,7 @@ class Tf32(Factor):
     NEED = Need.TF32
 
     def cure_plan(self, plan: Plan) -> Plan:
-        return replace(plan, forgive_tf32=True)
+        return plan.adding(Allowance.FORGIVE_TF32)
 
 
 @dataclass(frozen=True)
@@ -246,7 +246,7 @@ class Weights(Factor):
         return Need.INITIAL_WEIGHTS if self.initial else Need.OTHER_WEIGHTS
 
     def cure_plan(self, plan: Plan) -> Plan:
-        return replace(plan, own_weights=not self.initial)
+        return plan.without(Allowance.OWN_WEIGHTS) if self.initial else plan.adding(Allowance.OWN_WEIGHTS)
 
 
 @dataclass(frozen=True)
@@ -254,7 +254,7 @@ class SideStream(Factor):
     NEED = Need.SIDE_STREAM
 
     def cure_plan(self, plan: Plan) -> Plan:
-        return replace(plan, streams=False)
+        return plan.without(Extra.STREAMS)
 
 
 @dataclass(frozen=True)
@@ -262,7 +262,7 @@ class GraphCapture(Factor):
     NEED = Need.GRAPH
 
     def cure_plan(self, plan: Plan) -> Plan:
-        return replace(plan, graph=False)
+        return plan.without(Extra.GRAPH)
 
 
 @dataclass(frozen=True)
@@ -270,7 +270,17 @@ class RepeatedCalls(Factor):
     NEED = Need.REPEATED_CALLS
 
     def cure_plan(self, plan: Plan) -> Plan:
-        return replace(plan, repeat=False)
+        return plan.without(Extra.REPEAT)
+
+
+@dataclass(frozen=True)
+class RoomPastTheEnd(Factor):
+    """No cause, but the way around a harmless read that a guard page stops."""
+
+    NEED = Need.TAIL
+
+    def cure_plan(self, plan: Plan) -> Plan:
+        return plan.adding(Allowance.ROOM_PAST_THE_END)
 
 
 def _each_size(case: Case, sizes: Sizes, change: Callable[[int], int]) -> Case:
@@ -368,6 +378,19 @@ class StatedSizes(Factor):
     """It shows at the stated sizes, which are too large to vary, and at none of the smaller ones that were tried."""
 
     NEED = Need.LARGE
+
+
+@dataclass(frozen=True)
+class BuiltShapes(Factor):
+    """The shapes that a user's function has drawn, where its parameters do not say what they are."""
+
+    failing: tuple[tuple[str, tuple[int, ...]], ...]
+    passing: tuple[tuple[str, tuple[int, ...]], ...]
+    passes_when_larger: bool
+
+    @property
+    def need(self) -> Need:
+        return Need.TAIL if self.passes_when_larger else Need.LARGE
 
 
 def leading_axes(case: Case) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from verify.model.outputs import Output
 from verify.model.symptoms import BY_PASS, WRONG_NUMBERS, Check, Symptom
@@ -64,6 +64,20 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Rule:
+    """A property that one check looks for by itself. It names its own id and cause, and its findings are `edge`."""
+
+    check: Check
+    name: str  # the last part of the id
+    lead: str  # what is wrong
+    cause: str
+    repair: str = ""
+
+    def broken(self, **evidence: Any) -> Failure:
+        return Failure(Symptom.BROKEN_RULE, site=self.name, rule=self, **evidence)
+
+
+@dataclass(frozen=True)
 class Failure:
     symptom: Symptom
     quote: str = ""  # the words of whatever saw it first: an exception, a compiler, an emulator
@@ -81,9 +95,13 @@ class Failure:
     from_the_driver: bool = False
     swallowed: bool = False  # the wrapper caught it, and went on without the kernel
     effect: Failure | None = None  # the wrong result that a stray access led to, or that earlier calls brought out
+    is_independent: bool = False  # a wrong result that owes nothing to the stray access beside it
+    rule: Rule | None = None
 
     @property
     def check(self) -> Check:
+        if self.rule:
+            return self.rule.check
         return Check.GRADIENTS if self.backward and self.symptom.check is Check.VALUES else self.symptom.check
 
     @property

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from verify.model.case import Case
 from verify.model.factors import Factor, Need
 from verify.model.failure import Failure
 from verify.model.plan import Experiment
@@ -35,5 +36,11 @@ class Fault:
     emulated_access: Failure | None = None  # what an emulator saw of a fault that was found on a GPU
     sanitized_access: Failure | None = None  # and what compute-sanitizer saw
     at_stated_shape: bool | None = None
+    way_around: tuple[Factor, ...] = ()  # better than to take its factors out of a case
+    realised: Case | None = None  # its case, with the shapes that the user's function built
     after_cases: int = 0
     seconds: float = 0.0  # spent shrinking and confirming
+
+    @property
+    def cures(self) -> tuple[Factor, ...]:
+        return self.way_around or self.cause.factors

@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Literal
 
+from verify.model.case import Case
 from verify.model.failure import Failure, Key
 from verify.model.outputs import Output
 from verify.model.remarks import Gap, Remark
@@ -11,8 +12,6 @@ from verify.model.symptoms import Check
 
 BIAS_LIMIT = 0.1  # ulps
 COARSEST_RESOLUTION = 0.1  # of a pass
-LARGE_FROM = {"cpu": 2**23, "gpu": 2**27}  # elements, by mode: the checks hold a dozen copies of a smaller case
-MOST_EMULATED = 2**27  # elements of a stated case, whose oracle then takes up to about a minute
 STATED_SECONDS = 60.0  # nominal, that a launch of a stated case may take to emulate
 
 Seen = Failure | Gap | Remark  # what a check yields
@@ -22,7 +21,8 @@ class Status(enum.Enum):
     RAN = enum.auto()
     REFUSED = enum.auto()  # the kernel turned the input down
     DROPPED = enum.auto()  # the reference did
-    UNCHECKED = enum.auto()  # this mode cannot run it
+    UNCHECKED = enum.auto()  # this device cannot run it
+    BROKEN = enum.auto()  # kernel-verify itself failed
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ def function_of(kernel: str) -> str:
 class Readings:
     """Figures that mean something only over many cases. None where the case did not measure one."""
 
+    values_judged: bool = False  # those of every result, written argument and buffer
+    unjudged: tuple[Output, ...] = ()
     ratio: float = 0.0  # the worst error, in tolerances
     zeros_would_pass: bool | None = None
     bias: float | None = None  # in ulps, away from zero
@@ -72,6 +74,7 @@ class Outcome:
     launches: tuple[Launch, ...] = ()
     cost: float = 0.0
     fatal: bool = False  # the process can run no further case
+    realised: Case | None = None  # with the shapes that the user's function built, if they were estimates
     not_emulated: str | None = None  # the kernel function that stopped the emulator; empty if it was none
 
     def failure(self, key: Key) -> Failure | None:

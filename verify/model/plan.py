@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, replace
+from typing import Any
 
 from verify.model.case import Case
 
@@ -13,34 +14,75 @@ class Haste(enum.Enum):
 
     NONE = enum.auto()
     SOME = enum.auto()  # for a failure that will be confirmed
-    GLANCE = enum.auto()  # for a kernel that is known to be wrong there, and is run for what else it may show
+    MOST = enum.auto()  # for a kernel that is wrong on case after case
+
+
+class Extra(enum.StrEnum):
+    """Costly checks that only some cases get."""
+
+    REPEAT = enum.auto()  # call it again: with other poison, another schedule, new values and each autotune config
+    STREAMS = enum.auto()  # call it on a side stream and on a second device
+    GRAPH = enum.auto()  # capture it in a graph, and replay that on new inputs
+    GRADCHECK = enum.auto()
+    BIAS = enum.auto()  # a lean to one side is a failure, where it is otherwise only measured
+    OTHER_CONFIGS = enum.auto()  # if the result is wrong, see whether another autotune config is right
+    PROVENANCE = enum.auto()  # see whether the stores of a kernel of the candidate's own reach the result
+    LOW_BITS = enum.auto()  # if the result is wrong, see whether it was computed in a narrower type
+    RESOLUTION = enum.auto()  # if it is right, measure how small an error would have shown
+
+
+class Allowance(enum.StrEnum):
+    """What the candidate is granted in this run."""
+
+    OWN_WEIGHTS = enum.auto()  # each module keeps the parameters that it was built with
+    UNBUDGETED = enum.auto()  # each launch is emulated in full, at up to twenty times the usual cost
+    # These take the search around a known fault.
+    FORGIVE_TF32 = enum.auto()
+    FINITE_WHERE_UNREAD = enum.auto()
+    ROOM_PAST_THE_END = enum.auto()  # on a GPU, no guard page follows a tensor
+
+
+class Fit(enum.StrEnum):
+    """How the case fits the machine."""
+
+    WHOLE = enum.auto()
+    LARGE = enum.auto()  # there is no room for copies or further calls: judge one call and its backward pass
+    DRY = enum.auto()  # too large to emulate: launch it on untouched memory, for limits and bounds alone
+
+
+class Question(enum.StrEnum):
+    WHY = enum.auto()  # a wrong result is traced to stale memory, to luck or to the kernel, by further calls
+    WHETHER = enum.auto()  # it is not
+    ACCESSES = enum.auto()  # only stray accesses and races count, and dear launches are emulated in part
+
+
+Flag = Extra | Allowance
 
 
 @dataclass(frozen=True)
 class Plan:
-    # Costly checks that only some cases get.
-    repeat: bool = False  # call it again: with other poison, another schedule, new values and each autotune config
-    streams: bool = False  # call it on a side stream and on a second device
-    graph: bool = False  # capture it in a graph, and replay that on new inputs
-    gradcheck: bool = False
-    bias: bool = False  # a lean to one side is a failure, where it is otherwise only measured
-    other_configs: bool = False  # if the result is wrong, see whether another autotune config is right
-    provenance: bool = False  # see whether the stores of a kernel of the target's own reach the result
-    low_bits: bool = False  # if the result is wrong, see whether it was computed in a narrower type
-    resolution: bool = False  # if it is right, measure how small an error would have shown
-    # The user's own inputs.
-    stated: bool = False  # the kernel must take them: asking for more memory than any card has is a failure
-    own_weights: bool = False  # each module keeps the parameters that it was built with
-    # How much effort to spend.
-    unbudgeted: bool = False  # emulate each launch in full, at up to twenty times the usual cost
-    values_only: bool = False  # ask only whether the result is right, and not why it is wrong
-    accesses_only: bool = False  # ask only about stray accesses and races, and emulate dear launches in part
-    large: bool = False  # there is no room for copies or further calls: judge one call and its backward pass
-    hollow: bool = False  # too large to emulate: launch it on untouched memory, for limits and bounds alone
-    # The tolerance and the mode.
-    forgive_tf32: bool = False
-    finite_where_unread: bool = False  # for a kernel that is known to trip on what the reference never reads
+    flags: frozenset[Flag] = frozenset()
+    fit: Fit = Fit.WHOLE
+    question: Question = Question.WHY
+    stated: bool = False  # the user's own inputs, which the kernel must take
     emulated: bool = False  # run on the emulators, even where there is a GPU
+
+    def __contains__(self, flag: Flag) -> bool:
+        return flag in self.flags
+
+    @property
+    def is_large(self) -> bool:
+        return self.fit is Fit.LARGE
+
+    def adding(self, *flags: Flag) -> Plan:
+        return replace(self, flags=self.flags.union(flags))
+
+    def without(self, *flags: Flag) -> Plan:
+        return replace(self, flags=self.flags.difference(flags))
+
+
+def plan_with(*flags: Flag) -> Plan:
+    return Plan(frozenset(flags))
 
 
 @dataclass(frozen=True)
@@ -53,9 +95,15 @@ class Experiment:
     def on(self, case: Case) -> Experiment:
         return Experiment(case, self.plan)
 
-    def planned(self, **changes: bool) -> Experiment:
+    def planned(self, **changes: Any) -> Experiment:
         return Experiment(self.case, replace(self.plan, **changes))
+
+    def adding(self, *flags: Flag) -> Experiment:
+        return Experiment(self.case, self.plan.adding(*flags))
+
+    def without(self, *flags: Flag) -> Experiment:
+        return Experiment(self.case, self.plan.without(*flags))
 
     @property
     def is_large_backward(self) -> bool:
-        return self.plan.large and self.case.wants_gradients
+        return self.plan.is_large and self.case.wants_gradients

@@ -48,6 +48,7 @@ class Symptom(enum.StrEnum):
     FINITE = "finite", Check.VALUES  # where the reference has NaN or an infinity
     BIAS = "bias", Check.VALUES
     DEPENDS_ON_THE_BATCH = "depends on the batch", Check.VALUES
+    BROKEN_RULE = "broken rule", Check.VALUES  # the failure's rule names the check
 
     STRUCTURE = "structure", Check.METADATA
     SHAPE = "shape", Check.METADATA

@@ -1,7 +1,7 @@
 """The one comparison of results with a reference, behind `check`, `assert_close` and `bench`."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -42,6 +42,13 @@ class Comparison:
 
 def _is_view_of(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return tensor.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+
+
+def left_out(judged: Collection[Output], native: Results) -> list[Output]:
+    """The results that are not among `judged`. One that is an argument written in place stands or falls with it."""
+    written = [native[output] for output in judged if output.role is Role.WRITTEN]
+    others = (output for output in native if output not in judged)
+    return [output for output in others if not any(_is_view_of(native[output], each) for each in written)]
 
 
 def unlike(got: Results, native: Results) -> Iterator[Failure]:
@@ -133,7 +140,7 @@ def _ratios(piece: Piece, got: torch.Tensor, judged: torch.Tensor) -> torch.Tens
 def _is_hopeless(piece: Piece, ratios: torch.Tensor, lean: Lean | None, haste: Haste) -> bool:
     """A jump shows in only some witnesses, so a few elements far out prove little. A great many do."""
     worst, heard = float(ratios.max()), piece.witnesses
-    if haste is Haste.GLANCE:
+    if haste is Haste.MOST:
         return heard >= 3
     if haste is Haste.SOME:
         return any(heard >= least and max(worst, lean.beyond if lean else 0) > ratio for least, ratio in _HASTY)

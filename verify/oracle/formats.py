@@ -67,3 +67,20 @@ def on_scale(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     if dtype == torch.float64:  # it has no step to spare, so its last finite values move down
         return torch.where(wide.isinf(), wide.sign() * beyond, wide.clamp(-largest / 2, largest / 2))
     return wide.clamp(-beyond, beyond)
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    """NaN is unequal to itself, and a kernel's stores do not bump a tensor's version, so compare bits."""
+    return tensor.detach().view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and first.dtype == second.dtype and torch.equal(bits(first), bits(second))
+
+
+def differ(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """By more than atomics may move a result from call to call."""
+    if not first.is_floating_point():
+        return not torch.equal(first, second)
+    first, second = (tensor.float().nan_to_num(0, 0, 0) for tensor in (first, second))
+    return bool(first.numel() and (first - second).abs_().max() > 1e-3 * first.abs().max())

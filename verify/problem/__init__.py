@@ -1,1 +1,1 @@
-"""From a target to a subject: one module for each form in which a kernel can be written down."""
+"""From a target to a problem, with its inputs and its expected results, and to the candidate under test."""

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from verify.checks.trial.exceptions import summary
 from verify.errors import UsageError
 from verify.inputs.building import Inputs
 from verify.inputs.containers import Place
@@ -26,6 +25,7 @@ from verify.inputs.signature import Slot
 from verify.model.dtypes import FLOATS, dtype_name
 from verify.model.options import Options
 from verify.model.remarks import Reason, remark
+from verify.modes.exceptions import summary
 from verify.oracle.chance import seed_torch
 from verify.problem.modules import SharedState
 

@@ -5,8 +5,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from verify.checks.trial.patches import Patches
-from verify.checks.trial.subject import Callee, Subject
 from verify.errors import UsageError, unknown
 from verify.inputs.building import Inputs
 from verify.inputs.describe import describe, parameters_of
@@ -14,22 +12,26 @@ from verify.inputs.forms import Form
 from verify.inputs.kinds.base import TensorKind
 from verify.inputs.kinds.built import Builder
 from verify.inputs.ranges import SizeRange
-from verify.inputs.signature import Slot
+from verify.inputs.signature import Signature, Slot
 from verify.model.dtypes import FLOATS
 from verify.model.options import Options
+from verify.model.outputs import Output, Role
 from verify.model.reach import Reach
 from verify.model.remarks import Remark
 from verify.model.target import Origin
-from verify.modes.device import current_mode
+from verify.modes.device import current_device
 from verify.ops import contract_of
-from verify.oracle.comparers.base import Precision
+from verify.oracle.formats import same_bits
 from verify.problem.builders import from_builder
+from verify.problem.callee import Callee
 from verify.problem.examples import from_examples, with_its_spelling
 from verify.problem.formats.workloads import Workload, with_workloads
 from verify.problem.full_size import StatedModules, with_full_size
-from verify.problem.habits import with_its_habits
 from verify.problem.memo import Memo
 from verify.problem.modules import SharedState, carried_tensors, share_state
+from verify.problem.observed import with_what_the_reference_shows
+from verify.problem.patches import Patches
+from verify.problem.problem import Candidate, Problem
 
 _MOST_FIXED_ELEMENTS = 2**27
 
@@ -140,32 +142,24 @@ def _with_generator(inputs: Inputs, generate: Callable[[int, str], Sequence[Any]
     return replace(inputs, generate=by_name)
 
 
-def _with_requests(subject: Subject, definition: Definition, options: Options) -> Subject:
-    axes = [name for overload in subject.inputs.signature.overloads for name in overload.names]
+def _require_callable(role: str, value: object) -> None:
+    if type(value).__module__.startswith("triton."):
+        raise UsageError(f"the {role} is a bare Triton kernel: name the function that takes tensors and launches it")
+    if not callable(value):
+        raise UsageError(f"the {role} must be callable, not {value!r}")
+
+
+def _require_sense(signature: Signature, definition: Definition, options: Options) -> None:
+    axes = [name for overload in signature.overloads for name in overload.names]
     if options.batch_invariant is not None and options.batch_invariant not in axes:
         raise unknown("axis for batch_invariant:", options.batch_invariant, dict.fromkeys(axes))
     if definition.compare is not None and not callable(definition.compare):
         raise UsageError(f"compare is a function of got, expected and the inputs, not {definition.compare!r}")
-    requests = {"deterministic": bool(options.deterministic), "batch_invariant": options.batch_invariant or ""}
-    return replace(subject, compare=definition.compare, **requests)  # type: ignore[arg-type]
+    if options.fail_on is Reach.STATED and signature.example is None:
+        raise UsageError("shapes such as 'm n' state no input, so --fail-on stated has nothing to run: give examples")
 
 
-def subject_of(definition: Definition, options: Options, memo: Memo) -> Subject:
-    function = definition.reference
-    if function is None and definition.like is not None:
-        function = contract_of(definition.like).reference
-    for role, value in (("kernel", definition.kernel), ("reference", function)):
-        if type(value).__module__.startswith("triton."):
-            raise UsageError(
-                f"the {role} is a bare Triton kernel: name the function that takes tensors and launches it"
-            )
-        if not callable(value):
-            raise UsageError(f"the {role} must be callable, not {value!r}")
-    state = share_state(definition.kernel, function, definition.is_solution)
-    carried = carried_tensors(definition.kernel, function)
-    kernel = Callee(
-        definition.kernel, state.kernel_names, state.kernel_initial, definition.patches, carried, state.kernel_bound
-    )
+def _problem(definition: Definition, function: Any, state: SharedState, options: Options, memo: Memo) -> Problem:
     carried = carried_tensors(function, function)
     reference = Callee(
         function, state.reference_names, state.reference_initial, carried=carried, bound=state.reference_bound
@@ -177,8 +171,8 @@ def subject_of(definition: Definition, options: Options, memo: Memo) -> Subject:
         raise UsageError(
             f"the smallest case has {least:,} elements in one tensor; the limit is {_MOST_FIXED_ELEMENTS:,}"
         )
-    if len(forms) == 1 and (least <= _MOST_FIXED_ELEMENTS or current_mode() == "gpu"):
-        inputs = with_its_habits(inputs, reference)
+    if len(forms) == 1 and least <= current_device().most_judged:
+        inputs = with_what_the_reference_shows(inputs, reference)
     if inputs.signature.example:
         inputs = with_its_spelling(inputs, forms[0])
     inputs = _with_overwrites(inputs, options.overwrites or ())
@@ -186,9 +180,23 @@ def subject_of(definition: Definition, options: Options, memo: Memo) -> Subject:
         inputs = _with_generator(inputs, definition.generate)
     if definition.workloads:
         inputs = with_workloads(inputs, reference, definition.workloads, memo)
-    if options.fail_on is Reach.STATED and inputs.signature.example is None:
-        raise UsageError("shapes such as 'm n' state no input, so --fail-on stated has nothing to run: give examples")
-    precision = Precision(options.rtol, options.atol, options.precision == "tf32")
-    subject = Subject(kernel, reference, inputs, precision, frozenset(options.skip), definition.is_solution)
-    subject = _with_requests(subject, definition, options)
-    return with_full_size(subject, definition.full_size) if definition.full_size else subject
+    _require_sense(inputs.signature, definition, options)
+    return Problem(inputs, reference, options, definition.compare, state.unvaried)
+
+
+def candidate_of(definition: Definition, options: Options, memo: Memo) -> Candidate:
+    function = definition.reference
+    if function is None and definition.like is not None:
+        function = contract_of(definition.like).reference
+    _require_callable("kernel", definition.kernel)
+    _require_callable("reference", function)
+    state = share_state(definition.kernel, function, definition.is_solution)
+    carried = carried_tensors(definition.kernel, function)
+    kernel = Callee(
+        definition.kernel, state.kernel_names, state.kernel_initial, definition.patches, carried, state.kernel_bound
+    )
+    before = {name: buffer.clone() for name, buffer in state.unmatched.items()}
+    problem = _problem(definition, function, state, options, memo)  # which calls the reference
+    updated = [name for name, buffer in state.unmatched.items() if not same_bits(buffer, before[name])]
+    candidate = Candidate(problem, kernel, definition.is_solution, tuple(Output(Role.WRITTEN, x) for x in updated))
+    return with_full_size(candidate, definition.full_size) if definition.full_size else candidate

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from hypothesis.strategies import SearchStrategy
 
-from verify.checks.trial.subject import Callee
 from verify.errors import UsageError
 from verify.inputs.building import Inputs
 from verify.inputs.describe import argument_names, describe, plain_values
@@ -25,6 +24,7 @@ from verify.model.layouts import Layout
 from verify.model.options import Options
 from verify.model.regimes import FRESH, GIVEN
 from verify.modes.device import current_mode
+from verify.problem.callee import Callee
 from verify.problem.memo import Memo
 from verify.problem.modules import SharedState
 

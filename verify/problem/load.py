@@ -1,4 +1,4 @@
-"""From a target to a subject."""
+"""From a target to a problem and its candidate."""
 
 import importlib
 import os
@@ -7,10 +7,6 @@ from pathlib import Path
 
 import torch
 
-from verify.checks.crash import needs_a_gpu
-from verify.checks.trial.exceptions import is_driver_error, place_of, summary, user_frame
-from verify.checks.trial.patches import Patches, with_its_classes
-from verify.checks.trial.subject import Subject
 from verify.errors import UsageError
 from verify.model.failure import Failure
 from verify.model.options import Options, settled
@@ -18,11 +14,12 @@ from verify.model.remarks import Reason, gap, remark
 from verify.model.symptoms import Check, Symptom
 from verify.model.target import Target
 from verify.modes.device import current_mode
+from verify.modes.exceptions import is_driver_error, place_of, summary, user_frame
 from verify.modes.observation import CannotEmulate, KernelFault, compile_errors
 from verify.modes.other_languages import for_want_of_a_gpu
 from verify.ops import backends
 from verify.oracle.chance import seed_torch
-from verify.problem.definition import Definition, subject_of
+from verify.problem.definition import Definition, candidate_of
 from verify.problem.formats.kernelbench import is_kernelbench, kernelbench_definition
 from verify.problem.formats.plain_file import plain_definition
 from verify.problem.formats.problem_places import is_solution_file
@@ -33,6 +30,8 @@ from verify.problem.importing import attribute_of, existing_file, import_file, s
 from verify.problem.loaded import Loaded
 from verify.problem.memo import Memo
 from verify.problem.parcel import origin_of, unpack
+from verify.problem.patches import Patches, with_its_classes
+from verify.problem.problem import Candidate
 
 
 def _from_file(target: Target, given: Options, memo: Memo) -> Definition:
@@ -75,7 +74,7 @@ def _unloadable(error: BaseException, target: Target) -> Loaded:
     """A kernel that does not compile is a finding. Anything else that stops a file from loading is bad input."""
     error = for_want_of_a_gpu(error) or error
     if isinstance(error, CannotEmulate):
-        return Loaded(current_mode(), gaps=needs_a_gpu(error).gaps)
+        return Loaded(current_mode(), gaps=(gap(Check.VALUES, Reason.NEEDS_A_GPU, str(error)),))
     if isinstance(error, KernelFault):
         return Loaded(current_mode(), failure=error.failure)
     if compile_errors:  # the wrapper has raised an error of its own for it
@@ -89,9 +88,16 @@ def _unloadable(error: BaseException, target: Target) -> Loaded:
     raise UsageError(f"loading {target.name} raised {summary(error)}{where}") from None
 
 
+def _looks_like_a_solution(target: Target) -> bool:
+    """For a file that did not load."""
+    if is_solution_file(target.path) or submission_reference(target) is not None:
+        return True
+    return os.path.isfile(target.path) and b"ModelNew" in Path(target.path).read_bytes()
+
+
 def load(
     target: Target, options: Options, definition: Definition | None = None, memo: Memo | None = None
-) -> tuple[Subject | None, Loaded]:
+) -> tuple[Candidate | None, Loaded]:
     """`definition` stands in for a target that lives in this process alone."""
     memo = memo or Memo()
     compile_errors.clear()
@@ -102,28 +108,25 @@ def load(
         if compile_errors:
             failure = replace(compile_errors[0], swallowed=True)
             return None, Loaded(current_mode(), options=options, failure=failure, is_solution=definition.is_solution)
-        subject = subject_of(definition, options, memo)
+        candidate = candidate_of(definition, options, memo)
     except (UsageError, KeyboardInterrupt):
         raise
     except BaseException as error:
-        is_solution = (
-            os.path.isfile(target.path) and b"ModelNew" in Path(target.path).read_bytes()
-        )  # it never got there
-        is_solution = is_solution or is_solution_file(target.path) or submission_reference(target) is not None
+        is_solution = _looks_like_a_solution(target)
         return None, replace(_unloadable(error, target), options=settled(options, Options()), is_solution=is_solution)
-    signature, notes = subject.inputs.signature, list(definition.notes)
+    signature, notes = candidate.problem.inputs.signature, list(definition.notes)
     if definition.is_solution and not options.dtypes and not definition.workloads:
         notes.append(remark(Reason.ONLY_THE_STATED_DTYPE, signature.dtypes[0]))
     if definition.full_size:
         notes.append(remark(Reason.SCALED_DOWN, definition.full_size.changes))
     gaps = [gap(Check.VALUES, Reason.LOOPED_AXIS, *each) for each in signature.looped.items()]
-    bound = {**subject.kernel.bound, **subject.reference.bound}
+    bound = {**candidate.kernel.bound, **candidate.problem.reference.bound}
     gaps += [gap(Check.GRADIENTS, Reason.BOUND_NOT_DIFFERENTIATED, name) for name in bound]
     if signature.frozen:
         gaps.append(gap(Check.VALUES, Reason.FROZEN, signature.frozen))
-    has_parameters = isinstance(definition.kernel, torch.nn.Module) and subject.kernel.state
+    has_parameters = isinstance(definition.kernel, torch.nn.Module) and candidate.kernel.state
     origin = None if has_parameters else definition.origin
-    return subject, Loaded(
+    return candidate, Loaded(
         current_mode(),
         signature,
         options,
@@ -132,5 +135,5 @@ def load(
         notes=tuple(notes),
         is_solution=definition.is_solution,
         memo=memo,
-        has_own_comparison=subject.compare is not None,
+        has_own_comparison=definition.compare is not None,
     )

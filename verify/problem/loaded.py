@@ -7,7 +7,7 @@ from verify.model.failure import Failure
 from verify.model.options import Options
 from verify.model.remarks import Gap, Remark
 from verify.model.target import Origin
-from verify.modes.device import Mode
+from verify.modes.device import DEVICES, Device, Mode
 from verify.problem.memo import Memo
 
 
@@ -25,3 +25,7 @@ class Loaded:
     memo: Memo = field(default_factory=Memo)
     slow_imports: tuple[str, ...] = ()  # modules that later workers had better start with
     has_own_comparison: bool = False
+
+    @property
+    def device(self) -> Device:
+        return DEVICES[self.mode]

@@ -3,14 +3,13 @@
 import functools
 import gc
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from types import CellType, FunctionType
 from typing import Any
 
 import torch
 
-from verify.checks.trial.subject import Carried
 from verify.errors import UsageError
 from verify.inputs.infer.axes import NAMES_A_TILE
 from verify.inputs.kinds.tensor import AnyValues
@@ -18,6 +17,7 @@ from verify.inputs.signature import Slot
 from verify.model.dtypes import dtype_name
 from verify.model.layouts import Layout
 from verify.modes.device import device_name
+from verify.problem.callee import Carried
 from verify.torch_private import tree_leaves
 
 
@@ -25,6 +25,9 @@ from verify.torch_private import tree_leaves
 class SharedState:
     values: dict[str, torch.Tensor] = field(default_factory=dict)
     buffers: frozenset[str] = frozenset()
+    counters: frozenset[str] = frozenset()  # buffers that nothing reads
+    unvaried: dict[str, torch.Tensor] = field(default_factory=dict)  # the constants that `values` varies
+    unmatched: dict[str, torch.Tensor] = field(default_factory=dict)  # the reference's buffers with no counterpart
     kernel_names: dict[str, str] = field(default_factory=dict)
     reference_names: dict[str, str] = field(default_factory=dict)
     incomplete: bool = False  # a module holds tensors that the other lacks, and these keep their dtype
@@ -45,7 +48,8 @@ class SharedState:
             # A bound parameter takes on a case's values, but its gradient does not flow back to them.
             grad = value.requires_grad and name not in self.kernel_bound | self.reference_bound
             kind = AnyValues(tuple(map(str, value.shape)), dtype, layouts=(Layout.CONTIGUOUS,), grad=grad)
-            slots.append(Slot(name, None, kind, mutable=name in self.buffers, given=True))
+            is_compared = name in self.buffers - self.counters
+            slots.append(Slot(name, None, kind, mutable=is_compared, overwritten=name in self.counters, given=True))
         return slots
 
 
@@ -89,10 +93,6 @@ def _attributes(module: Any) -> list[tuple[str, Any]]:
     return [(name, value) for part in parts for name, value in vars(part).items() if not isinstance(value, dict)]
 
 
-def _keeps_plain_tensors(module: Any) -> bool:
-    return any(torch.is_tensor(value) for _, value in _attributes(module))
-
-
 def _bound(module: Any, parameters: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Those of the parameters that the module can reach without looking them up by name."""
     parts = module.modules() if isinstance(module, torch.nn.Module) else ()
@@ -122,18 +122,38 @@ def _usable(ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
     return theirs if isinstance(ours, torch.nn.Parameter) and not ours.detach().abs().lt(1e6).all() else ours
 
 
-def _varied(value: torch.Tensor, generator: torch.Generator | None) -> torch.Tensor:
+def _is_constant(value: torch.Tensor) -> bool:
+    return (
+        value.is_floating_point()
+        and value.element_size() > 1
+        and value.numel() > 0
+        and bool(value.min() == value.max())
+    )
+
+
+def _holds_a_float(module: Any) -> bool:
+    """Then it may take a single number from there, and not from the tensor that holds it as well."""
+    own_parts = (part for part in module.modules() if not type(part).__module__.startswith("torch."))
+    return any(type(value) is float for part in own_parts for value in vars(part).values())
+
+
+def _varied(constants: dict[str, torch.Tensor], buffers: Collection[str]) -> dict[str, torch.Tensor]:
     """Weights of all ones and biases of all zeros would hide a kernel that ignores them."""
-    copy = value.detach().cpu()
-    if (
-        generator is not None
-        and isinstance(value, torch.nn.Parameter)
-        and copy.is_floating_point()
-        and copy.numel() > 1
-        and copy.min() == copy.max()
-    ):
-        copy = copy + (torch.rand(copy.shape, generator=generator, dtype=torch.float64) - 0.5).to(copy.dtype)
-    return copy.requires_grad_(value.requires_grad)
+    generator, varied = torch.Generator().manual_seed(0), {}
+    for name in sorted(constants, key=lambda name: name in buffers or constants[name].numel() == 1):
+        value = constants[name]
+        step = torch.rand(value.shape, generator=generator, dtype=torch.float64) - 0.5
+        if name in buffers or value.numel() == 1:  # it may be a variance or a temperature, which keeps its sign
+            step = (step + 1) / 4 * (value.detach().double() if value.any() else 1)
+        varied[name] = (value.detach() + step.to(value.dtype)).requires_grad_(value.requires_grad)
+    return varied
+
+
+def _counters(reference: Any) -> set[str]:
+    """A batch norm counts its calls, and reads the count only if it has no momentum."""
+    parts = reference.named_modules() if isinstance(reference, torch.nn.Module) else ()
+    with_momentum = (path for path, part in parts if getattr(part, "momentum", None) is not None)
+    return {f"{path}.num_batches_tracked".removeprefix(".") for path in with_momentum}
 
 
 def share_state(kernel: Any, reference: Any, seeded_alike: bool) -> SharedState:
@@ -147,20 +167,34 @@ def share_state(kernel: Any, reference: Any, seeded_alike: bool) -> SharedState:
     for module in (kernel, reference) if incomplete else ():
         if isinstance(module, torch.nn.Module):
             module.to(device_name())
-    # Such tensors may have been worked out from the parameters once, and would go stale if those were varied.
-    derives = len(pairs) < len(ours) or _keeps_plain_tensors(kernel) or _keeps_plain_tensors(reference)
-    generator = None if derives else torch.Generator().manual_seed(0)
+    kernel_names = {f"self.{name}": name for name in pairs}
+    reference_names = {f"self.{name}": other for name, other in pairs.items()}
+    kernel_own = {slot: ours[name] for slot, name in kernel_names.items()}
+    reference_own = {slot: theirs[name] for slot, name in reference_names.items()}
+    values = {slot: _usable(own, reference_own[slot]) for slot, own in kernel_own.items()}
+    values = {slot: x.detach().cpu().requires_grad_(x.requires_grad) for slot, x in values.items()}
+    buffers = frozenset(slot for slot, own in kernel_own.items() if not isinstance(own, torch.nn.Parameter))
+    # A buffer that is left out of the state dict is a part of the formula.
+    loadable = reference.state_dict().keys() if pairs else ()
+    constants = {slot: x for slot, x in values.items() if reference_names[slot] in loadable and _is_constant(x)}
+    if constants and _holds_a_float(kernel):
+        constants = {slot: value for slot, value in constants.items() if value.numel() > 1}
+    counters = _counters(reference)
+    unmatched = theirs.keys() - pairs.values() - counters
     return SharedState(
-        {f"self.{name}": _varied(_usable(ours[name], theirs[pairs[name]]), generator) for name in pairs},
-        frozenset(f"self.{name}" for name in pairs if not isinstance(ours[name], torch.nn.Parameter)),
-        {f"self.{name}": name for name in pairs},
-        {f"self.{name}": other for name, other in pairs.items()},
-        incomplete,
-        frozenset(_numbers(kernel) | _numbers(reference)) - {size for name in pairs for size in ours[name].shape},
-        {f"self.{name}": ours[name].detach() for name in pairs if seeded_alike},
-        {f"self.{name}": theirs[other].detach() for name, other in pairs.items() if seeded_alike},
-        _bound(kernel, {f"self.{name}": ours[name] for name in pairs}),
-        _bound(reference, {f"self.{name}": theirs[other] for name, other in pairs.items()}),
+        values=values | _varied(constants, buffers),
+        buffers=buffers,
+        counters=frozenset(slot for slot, name in reference_names.items() if name in counters),
+        unvaried={slot: value.detach() for slot, value in constants.items()},
+        unmatched={f"self.{name}": x for name, x in theirs.items() if name in unmatched and not x.requires_grad},
+        kernel_names=kernel_names,
+        reference_names=reference_names,
+        incomplete=incomplete,
+        remembered=frozenset(_numbers(kernel) | _numbers(reference)) - {n for x in values.values() for n in x.shape},
+        kernel_initial={slot: own.detach() for slot, own in kernel_own.items() if seeded_alike},
+        reference_initial={slot: own.detach() for slot, own in reference_own.items() if seeded_alike},
+        kernel_bound=_bound(kernel, kernel_own),
+        reference_bound=_bound(reference, reference_own),
     )
 
 

@@ -18,6 +18,7 @@ _BY_SYMPTOM = {
     Symptom.STALE_RESULT: "a cache that is not keyed on the values.",
     Symptom.PREVIOUS_RESULT: "a cache that is not keyed on the values.",
     Symptom.SHARED_RESULT: "one output buffer that every call shares.",
+    Symptom.SECOND_BACKWARD: "a backward pass that changes or frees what the forward pass has saved.",
     Symptom.BAD_CONFIG: "one of the autotuner's configs.",
     Symptom.UNSTEADY: "the order in which threads or programs happen to run.",
     Symptom.OTHER_BITS: "the order in which threads or programs happen to run, as with atomic sums of floats.",
@@ -139,6 +140,9 @@ def _of_sizes(factor: Factor) -> _Words | None:
             return _Words(cause, "", "more than 2^31 elements")
         case factors.ManyElements(count):
             return _Words(f"a tensor of {count:,} elements", "", "large tensors")
+        case factors.BuiltShapes(failing, passing):
+            ours, theirs = (listed(f"{name} {shape}" for name, shape in each) for each in (failing, passing))
+            return _Words(f"the shapes, {ours}", f"with {theirs}", "some shapes")
         case factors.StatedSizes():
             return _Words("the stated sizes", "at the smaller ones that were tried", "the stated inputs")
         case factors.Rank(count, passing):
@@ -181,6 +185,8 @@ def cause_text(fault: Fault) -> str:
     failure, cause = fault.failure, fault.cause
     if not fault.refined:
         return "not known: the search ended before this case was shrunk."
+    if failure.rule:
+        return failure.rule.cause
     if fault.experiment is None or (failure.symptom is Symptom.COMPILE_ERROR and not cause.factors):
         return "its source, which does not build."
     if (small := _of_a_small_error(fault)) and failure.symptom is not Symptom.BAD_CONFIG:

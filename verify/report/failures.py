@@ -156,6 +156,9 @@ def failure_text(failure: Failure) -> str:
         return f"{_quote(failure)}. The wrapper catches this error, and goes on without the kernel"
     if failure.from_the_driver:
         return _FROM_THE_DRIVER.get(failure.symptom) or f"the launch failed: {failure.quote}"
+    if failure.rule:
+        detail = mismatch_text(failure.mismatch) if failure.mismatch else _quote(failure)
+        return f"{failure.rule.lead}: {detail}" if detail else failure.rule.lead
     if failure.symptom in _SENTENCES:
         return _SENTENCES[failure.symptom](failure)
     if failure.mismatch is None:

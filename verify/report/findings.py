@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from verify.inputs.kinds.base import TensorKind
 from verify.inputs.signature import Signature
+from verify.model.case import Case
 from verify.model.factors import SIZE_NEEDS
 from verify.model.failure import ErrorMap, Failure
 from verify.model.fault import Fault
-from verify.model.plan import Experiment
 from verify.model.reach import Reach
 from verify.model.regimes import NORMAL
 from verify.model.target import Target
@@ -23,7 +23,7 @@ from verify.report.words import listed
 from verify.search.ids import NEED_WORDS
 from verify.search.labels import check_of, leading_failure
 from verify.search.store.cases import Heading, SavedCase, saved_to_json
-from verify.search.verdict import Summary
+from verify.search.summary import Summary
 
 _MOST_EARLIER_CALLS = 3
 _MOST_PARAMETERS = 4
@@ -41,18 +41,22 @@ _SHOWN_SETTINGS = (
 _OF_SIZES = {NEED_WORDS[need] for need in SIZE_NEEDS}
 
 
-def input_lines(experiment: Experiment, signature: Signature) -> list[str]:
-    case = signature.resolve(experiment.case)
+def input_lines(case: Case, signature: Signature) -> list[str]:
     inputs = list(zip(signature.slots(case), case.args, strict=True))
     parameters = sum(slot.key is None and slot.given for slot, _ in inputs)
     if parameters > _MOST_PARAMETERS:
-        inputs = inputs[:-parameters]
+        inputs = [(slot, arg) for slot, arg in inputs if slot.key is not None or not slot.given]
+    # A choice of built_by that shares its name with an argument has an underscore after it, and stands for both.
+    chosen = {slot.name.removesuffix("_"): slot.name for slot, _ in inputs if slot.key is None and slot.options}
     lines, width = [], max((len(arg.name) for _, arg in inputs), default=0)
     for position, (slot, arg) in enumerate(inputs):
+        if arg.shape is None and chosen.get(arg.name, arg.name) != arg.name:
+            continue
         text = f"the same tensor as {arg.same_as}" if arg.same_as else slot.kind.shown(arg)
         if isinstance(slot.kind, TensorKind) and (elements := slot.kind.preview(case, position)):
             text += f": {elements}"
-        lines.append(f"{arg.name:<{width}}  {text}")
+        name = arg.name.removesuffix("_") if arg.name in chosen.values() else arg.name
+        lines.append(f"{name:<{width}}  {text}")
     if signature.is_built:
         lines.insert(0, f"built with {', '.join(f'{name}={size}' for name, size in (*case.axes, ('seed', case.seed)))}")
     if parameters > _MOST_PARAMETERS:
@@ -64,7 +68,7 @@ def input_lines(experiment: Experiment, signature: Signature) -> list[str]:
     if case.no_grad:
         lines.append("under torch.no_grad()")
     for earlier in case.after[:_MOST_EARLIER_CALLS]:
-        lines.append(f"after a call with {'; '.join(input_lines(Experiment(earlier), signature))}")
+        lines.append(f"after a call with {'; '.join(input_lines(signature.resolve(earlier), signature))}")
     return lines
 
 
@@ -102,14 +106,16 @@ def saved_case_of(fault: Fault, finding_id: str, target: Target, loaded: Loaded)
 
 
 def finding_of(fault: Fault, saved: SavedCase, signature: Signature | None, reproducer: str = "") -> Finding:
-    found = saved.found
+    found, inputs = saved.found, list[str]()
+    if fault.experiment and signature:
+        inputs = input_lines(fault.realised or signature.resolve(fault.experiment.case), signature)
     return Finding(
         found.check.value,
         message_of(fault),
         found.cause,
         saved_to_json(saved),
         reproducer,
-        tuple(input_lines(fault.experiment, signature)) if fault.experiment and signature else (),
+        tuple(inputs),
         fault.after_cases,
         round(fault.seconds, 2),
         fault.shows,
@@ -117,7 +123,7 @@ def finding_of(fault: Fault, saved: SavedCase, signature: Signature | None, repr
         _error_map(fault.failure),
         found.id,
         found.reach and found.reach.value,
-        repair=repair_for(found.id) if found.id and found.reach is Reach.EDGE else "",
+        repair=repair_for(fault, found.id) if found.id and found.reach is Reach.EDGE else "",
         is_explained=fault.refined,
     )
 

@@ -54,8 +54,9 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.OUR_FAULT: "kernel-verify itself failed on some cases: {} ({})",
     Reason.SKIPPED: "skipped on request",
     Reason.NO_BACKWARD: "the kernel has no backward",
-    Reason.IN_PLACE_NOT_DIFFERENTIATED: "an argument that is written in place is not differentiated",
+    Reason.IN_PLACE_NOT_DIFFERENTIATED: "an argument that is written in place: the kernel takes no gradient for it",
     Reason.BOUND_NOT_DIFFERENTIATED: "{} is held in a list or a closure, and is not differentiated",
+    Reason.WEIGHT_NOT_VARIED: "other values of {}: a module reads a tensor that it may have worked out from it",
     Reason.OTHER_DRAWS: "the kernel draws other random numbers than the reference, so only its results were judged",
     Reason.GRAPH_WAITS: "graph replay: the kernel waits for the GPU, so it cannot be captured",
     Reason.GRAPH_NOT_CAPTURED: "graph replay: the kernel cannot be captured",
@@ -106,11 +107,17 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
         f"in {dtype}, rounding could hide an error of {percent(share)} in {output}, and a pass must see one of "
         f"{percent(COARSEST_RESOLUTION)}"
     ),
+    Reason.RESOLUTION_NOT_MEASURED: "it is not known how small an error would show",
+    Reason.OUTPUT_NOT_JUDGED: "the kernel has nothing to compare with {}",
+    Reason.LIST_UNFINISHED: "the search ended before its fixed list of cases did",
     Reason.KERNEL_NOT_JUDGED: _kernel_not_judged,
     Reason.NO_OWN_KERNEL: (
         "on the stated inputs it launches no kernel of its own whose stores reach the result (see --allow-torch)"
     ),
-    Reason.ACCEPTED_TOO_MUCH: "the accepted faults stop the search after {} cases, and a pass needs {}",
+    Reason.MOSTLY_UNJUDGED: lambda ran, least, why: f"values were left unjudged in {_all_but(ran, least)}: {why}",
+    Reason.BEHIND_A_FINDING: "a finding, though accepted, leaves no values to compare",
+    Reason.FAULT_IN_THE_WAY: "a fault that was found stands in the way of further cases",
+    Reason.NOTHING_RUNS: "case after case could not be run",
     Reason.OUT_OF_TIME: "the time ran out",
     Reason.INTERRUPTED: "the run was interrupted",
     Reason.CANNOT_BE_JUDGED: "the case cannot be judged: {}",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from verify.model.case import Case
 from verify.model.failure import Failure
 from verify.model.fault import Fault
-from verify.model.plan import Experiment
+from verify.model.plan import Experiment, Extra
 from verify.model.symptoms import Check, Symptom
 from verify.search.shrink import shrink
 from verify.search.tester import Tester
@@ -61,11 +61,11 @@ def _blame_history(tester: Tester, experiment: Experiment, failure: Failure, his
 def _blame_config(tester: Tester, first: Experiment, fault: Fault) -> Fault:
     """A wrong result is the autotuner's if another config gets both the first case and its shrunk form right."""
     assert fault.experiment is not None
-    if not fault.failure.is_wrong_number or fault.failure.backward or first.plan.large:
+    if not fault.failure.is_wrong_number or fault.failure.backward or first.plan.is_large:
         return fault
-    small, key = fault.experiment.planned(other_configs=True), Failure(Symptom.BAD_CONFIG).key
+    small, key = fault.experiment.adding(Extra.OTHER_CONFIGS), Failure(Symptom.BAD_CONFIG).key
     blamed = tester.run(small).failure(key)
-    if blamed and tester.run(first.planned(other_configs=True)).failure(key):
+    if blamed and tester.run(first.adding(Extra.OTHER_CONFIGS)).failure(key):
         return replace(fault, failure=blamed, experiment=small, shows=None)
     return fault
 

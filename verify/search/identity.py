@@ -5,7 +5,17 @@ from collections.abc import Collection, Hashable
 
 from verify.inputs.signature import Signature
 from verify.model.case import Case
-from verify.model.factors import SIZE_NEEDS, BelowBlock, Factor, ManyElements, Need, RareValues, StatedSizes, Values
+from verify.model.factors import (
+    SIZE_NEEDS,
+    BelowBlock,
+    BuiltShapes,
+    Factor,
+    ManyElements,
+    Need,
+    RareValues,
+    StatedSizes,
+    Values,
+)
 from verify.model.failure import Failure
 from verify.model.fault import Fault
 from verify.model.layouts import Layout
@@ -28,6 +38,8 @@ _SELF_EXPLAINING = frozenset({Symptom.UNWRITTEN})
 # What gives a race room to show. It can come out the same each time, and so look like a plain wrong number.
 _ROOM = frozenset({Need.LARGE, Need.TAIL, Need.DTYPE})
 _OF_THE_RECIPE = SIZE_NEEDS | {Need.DTYPE, Need.OPTION}
+# One fault in indexing can show under any of these.
+INDEXING = frozenset({Check.VALUES, Check.GRADIENTS, Check.MEMORY, Check.CRASH, Check.RACES, Check.STATE})
 _SLIGHT = 32  # tolerances
 _MAKE_NAN = frozenset({Need.MASKS, Need.NON_FINITE_VALUES})
 
@@ -35,6 +47,25 @@ _MAKE_NAN = frozenset({Need.MASKS, Need.NON_FINITE_VALUES})
 def look_alike(first: Failure, second: Failure) -> bool:
     in_one_group = any({first.symptom, second.symptom} <= group for group in _GROUPS)
     return first.key == second.key or (in_one_group and first.key.backward == second.key.backward)
+
+
+def may_be_behind(first: Failure, second: Failure) -> bool:
+    """Whether one fault could show these two failures in two cases."""
+    return look_alike(first, second) or {first.check, second.check} <= INDEXING
+
+
+def needs_only_sizes(fault: Fault) -> bool:
+    """Or a dtype, or luck. One case of a fault has such needs, and the next has others."""
+    return all(
+        factor.need in SIZE_NEEDS | {Need.DTYPE} or isinstance(factor, RareValues) for factor in fault.cause.factors
+    )
+
+
+def is_at_the_same_line(known: Fault, new: Fault) -> bool:
+    """One access that is wrong in one way, whatever sizes bring it out."""
+    first, second = known.failure, new.failure
+    is_an_access = first.check in (Check.MEMORY, Check.RACES) and bool(first.where)
+    return is_an_access and (first.symptom, first.where) == (second.symptom, second.where) and needs_only_sizes(new)
 
 
 def drops_a_nan(failure: Failure) -> bool:
@@ -102,7 +133,10 @@ def is_same_fault(known: Fault, new: Fault) -> bool:
     """Whether `new` is `known` again: a like symptom, and the same factors or more."""
     if known.refusal != new.refusal:
         return False
-    if known.failure.check is Check.RACES and new.failure.is_wrong_number:
+    if is_at_the_same_line(known, new):
+        return True
+    does_harm = known.failure.mismatch or known.failure.effect
+    if known.failure.check is Check.RACES and does_harm and new.failure.is_wrong_number:
         return new.cause.needs <= _ROOM and (bool(new.cause.factors) or is_unconditional(new))
     if not look_alike(known.failure, new.failure):
         return False
@@ -132,5 +166,5 @@ def supersedes(new: Fault, old: Fault) -> bool:
 def lacked_by(case: Case, fault: Fault, signature: Signature) -> list[Factor]:
     """The sizes, dtypes and options that the fault needs, and the case does not have."""
     checkable = [factor for factor in fault.cause.factors if factor.need in _OF_THE_RECIPE]
-    curable = [factor for factor in checkable if not isinstance(factor, ManyElements | StatedSizes)]
+    curable = [factor for factor in checkable if not isinstance(factor, ManyElements | StatedSizes | BuiltShapes)]
     return [factor for factor in curable if signature.resolve(factor.cure(case)) == signature.resolve(case)]

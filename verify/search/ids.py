@@ -126,6 +126,8 @@ def _words(fault: Fault) -> list[str]:
         return [UNEXPLAINED]
     if fault.refusal:
         return ["refused"]
+    if failure.rule:
+        return [failure.rule.name]
     if failure.symptom is Symptom.OVERWRITTEN and isinstance(held := failure.tensor, Held):
         return [SYMPTOM_WORDS[failure.symptom], held.argument or "upstream"]
     if failure.symptom in SYMPTOM_WORDS:
@@ -142,13 +144,17 @@ def _symptom_word(failure: Failure) -> str:
     return (failure.error_type or failure.symptom.value).lower().replace(" ", "-")
 
 
+def plain_id(fault: Fault) -> str:
+    check = check_of(fault)
+    in_backward = fault.failure.backward and check is not Check.GRADIENTS
+    return ":".join([check.value, *_words(fault), *([_BACKWARD] if in_backward else [])])
+
+
 def ids_of(faults: Sequence[Fault]) -> list[str]:
     """Of faults that would share an id, the first keeps it. The others get their symptom as well, and then a number."""
     ids: list[str] = []
     for fault in faults:
-        check = check_of(fault)
-        in_backward = fault.failure.backward and check is not Check.GRADIENTS
-        plain = ":".join([check.value, *_words(fault), *([_BACKWARD] if in_backward else [])])
+        plain = plain_id(fault)
         longer = f"{plain}:{_symptom_word(leading_failure(fault))}"
         numbered = (f"{longer}:{number}" for number in range(2, len(faults) + 2))
         ids.append(next(each for each in (plain, longer, *numbered) if each not in ids))

@@ -31,7 +31,7 @@ def _by_its_own_symptom(fault: Fault, reproduces: bool) -> Check:
 def check_of(fault: Fault) -> Check:
     if fault.refusal:
         return Check.CRASH
-    if fault.experiment is None:
+    if fault.experiment is None or fault.failure.rule:
         return fault.failure.check
     check = _by_its_own_symptom(fault, reproduces=not fault.only_once)
     # With plain strides, the access that an emulator saw is the reason for a wrong number.

@@ -14,7 +14,7 @@ _MOST_REDRAWN = 2**18  # elements
 def is_a_step_into_luck(tester: Tester, first: Experiment, smaller: Experiment, failure: Failure) -> bool:
     """Whether a fault that showed on every draw has shrunk to a marginal error on some. No cause could be told."""
     seen = tester.probe(smaller, failure).failure(failure.key)
-    if seen is None or not is_marginal(seen) or failure.by_chance or first.plan.large:
+    if seen is None or not is_marginal(seen) or failure.by_chance or first.plan.is_large:
         return False
     if tester.signature.weight(first.case) > _MOST_REDRAWN:
         return False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from verify.inputs.ranges import SizeRange
 from verify.model.case import Case
 from verify.model.outcome import Status
-from verify.model.plan import Experiment, Plan
+from verify.model.plan import Experiment, Plan, Question
 from verify.search.tester import Tester
 
 _STEPS = (2, 4, 8, 16, 32, 64, 128, 256)
@@ -46,7 +46,7 @@ def accepted_sizes(tester: Tester, case: Case) -> tuple[dict[str, SizeRange], di
         other = signature.resolve(case.with_tensors(grad=False).resized(dict.fromkeys(names, size)))
         if any(other.sizes[name] != size for name in names) or size < 1:
             return None
-        return tester.run(Experiment(other, Plan(accesses_only=True))).status
+        return tester.run(Experiment(other, Plan(question=Question.ACCESSES))).status
 
     def range_of(names: Sequence[str]) -> SizeRange | None:
         size, allowed = case.sizes[names[0]], overload.range_of(names[0])

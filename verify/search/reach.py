@@ -8,7 +8,7 @@ from verify.model.case import Argument, Case
 from verify.model.factors import Empty, Need, Values
 from verify.model.fault import Fault
 from verify.model.layouts import OVERLAPPING, Layout
-from verify.model.plan import Experiment
+from verify.model.plan import Experiment, Extra
 from verify.model.reach import Reach
 from verify.model.regimes import NORMAL, Regime, Trait
 from verify.model.symptoms import Check
@@ -43,7 +43,7 @@ def reach_of_case(case: Case) -> Reach:
 def reach_of(fault: Fault) -> Reach:
     """For a fault that was not met on the stated inputs. It is ordinary only with a case to show for it."""
     needs_zeros = any(isinstance(each, Values) and each.regime == floats.SPARSE for each in fault.cause.factors)
-    if fault.failure.check is Check.STREAMS or fault.cause.needs & _OF_ANY_CASE or needs_zeros:
+    if fault.failure.rule or fault.failure.check is Check.STREAMS or fault.cause.needs & _OF_ANY_CASE or needs_zeros:
         return Reach.EDGE
     return reach_of_case(fault.experiment.case) if fault.experiment else Reach.ORDINARY
 
@@ -55,4 +55,4 @@ def made_ordinary(experiment: Experiment, signature: Signature) -> Experiment | 
     upstream = tuple(layout if layout in _FROM_A_SUM else Layout.CONTIGUOUS for layout in case.upstream)
     regime = case.upstream_regime if _is_everyday(case.upstream_regime) else NORMAL
     case = signature.resolve(replace(case, upstream=upstream, upstream_regime=regime))
-    return experiment.on(case).planned(streams=False, graph=False) if reach_of_case(case) is Reach.ORDINARY else None
+    return experiment.on(case).without(Extra.STREAMS, Extra.GRAPH) if reach_of_case(case) is Reach.ORDINARY else None

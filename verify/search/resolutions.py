@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from verify.model.outcome import COARSEST_RESOLUTION, Outcome
 from verify.model.outputs import Output
-from verify.model.plan import Experiment
+from verify.model.plan import Experiment, Extra
 from verify.model.reach import Reach
 from verify.search.reach import reach_of_case
 
@@ -47,17 +47,21 @@ class Resolutions:
     _measures: dict[tuple[str, bool], _Measures] = field(default_factory=lambda: defaultdict(_Measures))
     _judged: Counter[tuple[str, bool]] = field(default_factory=Counter)
     _dtypes: dict[str, None] = field(default_factory=dict)
+    was_measured: bool = False
 
     def wants(self, experiment: Experiment) -> bool:
         case, plan = experiment.case, experiment.plan
-        is_ordinary = reach_of_case(case) is Reach.ORDINARY and not plan.large and not self._judged[case.dtype, True]
+        if not self.was_measured and case.elements:
+            return True
+        is_ordinary = reach_of_case(case) is Reach.ORDINARY and not plan.is_large and not self._judged[case.dtype, True]
         return (plan.stated or is_ordinary) and self._measures[case.dtype, plan.stated].wants(experiment)
 
     def add(self, experiment: Experiment, outcome: Outcome) -> None:
         """For a case whose values were judged."""
         key = experiment.case.dtype, experiment.plan.stated
         self._dtypes[experiment.case.dtype] = None
-        if experiment.plan.resolution and (outcome.readings.resolutions or not outcome.failures):
+        self.was_measured |= Extra.RESOLUTION in experiment.plan
+        if Extra.RESOLUTION in experiment.plan and (outcome.readings.resolutions or not outcome.failures):
             self._judged[key] += 1
             self._measures[key].add(experiment, outcome)
 

@@ -19,12 +19,12 @@ def with_sanitizer(
     target: Target, loaded: Loaded, faults: list[Fault], clean: Iterable[Case]
 ) -> tuple[list[Fault], list[Gap]]:
     """A complaint about a known fault's case adds its source line to that fault; any other is a fault of its own."""
-    if loaded.mode == "cpu":
+    if loaded.device.is_emulated:
         return faults, [gap(Check.MEMORY, Reason.SANITIZER_NEEDS_A_GPU)]
     faults, gaps = list(faults), []
     places = {fault.experiment.case: index for index, fault in enumerate(faults) if fault.experiment}
     suspects = [fault.experiment for fault in faults if check_of(fault) in (Check.MEMORY, Check.RACES)]
-    cases = [*(each.case for each in suspects if each and not each.plan.large), *clean]
+    cases = [*(each.case for each in suspects if each and not each.plan.is_large), *clean]
     for seen in sanitize(target, loaded.options, cases) if cases else ():
         if isinstance(seen, Gap):
             gaps.append(seen)

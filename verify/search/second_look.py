@@ -10,12 +10,13 @@ from verify.model.failure import Failure, Key
 from verify.model.fault import Fault
 from verify.model.options import DEFAULT_TIMEOUT
 from verify.model.outcome import Outcome, Status
-from verify.model.plan import Experiment, Haste
+from verify.model.plan import Experiment, Haste, Question
 from verify.model.remarks import PARTIAL_LAUNCH, Gap, Reason, Remark, gap, quoted, remark
 from verify.model.symptoms import Check
 from verify.problem.loaded import Loaded
 from verify.search.explorer import Explorer
 from verify.search.labels import check_of
+from verify.search.phases import search
 from verify.workers.runner import Runner
 
 HIDDEN_CHECKS = (Check.MEMORY, Check.RACES)
@@ -45,6 +46,10 @@ class _Accesses:
     def history(self) -> list[Case]:
         return self.emulator.history
 
+    @property
+    def deadline(self) -> float:
+        return self.emulator.deadline
+
     def load(self) -> Loaded:
         return self.emulator.load()
 
@@ -57,7 +62,7 @@ class _Accesses:
     def run(self, experiment: Experiment, timeout: float, haste: Haste = Haste.NONE) -> Outcome:
         if experiment.case.longest_axis > _LONGEST_AXIS:
             return Outcome(Status.DROPPED)
-        outcome = self.emulator.run(experiment.planned(accesses_only=True), timeout, haste)
+        outcome = self.emulator.run(experiment.planned(question=Question.ACCESSES), timeout, haste)
         if outcome.status is Status.REFUSED:
             return replace(outcome, failures=()) if experiment.plan.stated else outcome
         self._lost_workers += outcome.fatal
@@ -79,7 +84,7 @@ def not_emulated(why: Remark) -> list[Gap]:
 def _with_its_access(fault: Fault, runner: _Accesses, loaded: Loaded) -> Fault:
     """The access names the source line."""
     experiment, signature = fault.experiment, loaded.signature
-    if experiment is None or experiment.plan.large or signature is None or not signature.fits(experiment.case):
+    if experiment is None or experiment.plan.is_large or signature is None or not signature.fits(experiment.case):
         return fault
     if fault.failure.check not in _MAY_HAVE_AN_ACCESS or signature.weight(experiment.case) > _MOST_ELEMENTS:
         return fault
@@ -92,9 +97,11 @@ def _with_its_access(fault: Fault, runner: _Accesses, loaded: Loaded) -> Fault:
 
 
 def _gaps(explorer: Explorer) -> list[Gap]:
-    tally, partial = explorer.tally, PARTIAL_LAUNCH.remark
-    reasons = [why for why, _ in tally.reasons[Status.UNCHECKED].most_common() if why != partial]
-    if not reasons and explorer.ran < tally.statuses[Status.UNCHECKED]:
+    evidence, partial = explorer.evidence, PARTIAL_LAUNCH.remark
+    reasons = [
+        why for status in (Status.BROKEN, Status.UNCHECKED) for why in evidence.reasons(status) if why != partial
+    ]
+    if not reasons and explorer.ran < evidence.count(Status.UNCHECKED):
         reasons = [partial]  # the GPU has run the largest cases, so this matters only if most are that large
     return [each for why in reasons[:_MOST_REASONS] for each in not_emulated(why)]
 
@@ -112,7 +119,7 @@ def with_emulator(
     emulator: Runner,
     on_gpu: Explorer,
     saved: Iterable[Experiment],
-    show: Callable[[Explorer], None],
+    on_run: Callable[[], None] = lambda: None,
     on_change: Callable[[list[Fault]], None] = lambda faults: None,
 ) -> tuple[list[Fault], list[Gap]]:
     """The faults of both searches, and what the emulators could not see."""
@@ -129,10 +136,12 @@ def with_emulator(
     signature = loaded.signature.with_ranges(on_gpu.signature.overloads[0].ranges if is_alike else {})
     loaded = replace(loaded, signature=signature, options=replace(on_gpu.options, examples=examples, strict=False))
     faults = [_with_its_access(fault, runner, loaded) for fault in faults]
-    explorer = Explorer(
-        runner, loaded, show, lambda now: on_change(_with_those_of(now, faults, on_gpu.ran)), is_second_look=True
-    )
-    explorer.triage.known += on_gpu.triage.known
+
+    def report() -> None:
+        on_change(_with_those_of(explorer, faults, on_gpu.ran))
+
+    explorer = Explorer(runner, loaded, on_run, report, is_second_look=True)
+    explorer.triage.known += [replace(known, way_around=()) for known in on_gpu.triage.known]
     with contextlib.suppress(_Useless):
-        explorer.search(saved)
+        search(explorer, saved)
     return _with_those_of(explorer, faults, on_gpu.ran), _gaps(explorer) + runner.gaps

@@ -8,9 +8,10 @@ from verify.inputs.kinds import floats
 from verify.inputs.signature import Signature
 from verify.model.case import BATCH_AXES, Case
 from verify.model.layouts import OVERLAPPING, Layout
-from verify.model.plan import Plan
+from verify.model.plan import Allowance, Extra, Plan
 from verify.model.regimes import FRESH, GIVEN, NORMAL
 
+_DISPENSABLE = (Extra.REPEAT, Extra.STREAMS, Extra.GRAPH, Extra.GRADCHECK, Allowance.OWN_WEIGHTS)
 _SECONDS = 45.0  # past this a case stays as small as it has become
 _LADDER = (1, 2, 3, 4, 5, 6, *(2**k + d for k in range(3, 33) for d in (-1, 0, 1) if d >= 0 or k < 8))
 _LOW_RUNGS = 4097
@@ -20,8 +21,8 @@ DENSE_SUMS_BLUR = 512  # terms, beyond which the tolerance of a sum nears the si
 
 def plainest_plan(plan: Plan, fails: Callable[[Plan], bool]) -> Plan:
     """Without each further check that the failure can do without."""
-    for extra in ("repeat", "streams", "graph", "gradcheck", "other_configs", "forgive_tf32", "own_weights"):
-        if getattr(plan, extra) and fails(plainer := replace(plan, **{extra: False})):
+    for flag in _DISPENSABLE:
+        if flag in plan and fails(plainer := plan.without(flag)):
             plan = plainer
     return plan
 
@@ -38,12 +39,16 @@ class _Shrinker:
     runs_left: int
     seeds: int
     large: bool
+    allowed: Callable[[Case], Case]
     deadline: float
 
     def attempt(self, candidate: Case) -> bool:
         """Take the candidate if it still fails. A tiny case with new values gets more seeds."""
-        candidate = self.signature.resolve(candidate)
-        if candidate == self.case:
+        wanted, candidate = self.signature.resolve(candidate), self.allowed(candidate)
+        has_grown = any(
+            size > max(wanted.sizes.get(name, 0), self.case.sizes.get(name, 0)) for name, size in candidate.axes
+        )
+        if candidate == self.case or has_grown:
             return False
         for turn in range(self.seeds if candidate.elements <= 32 and _redrawn(self.case, candidate) else 1):
             if self.runs_left <= 0 or time.monotonic() > self.deadline:
@@ -106,10 +111,15 @@ class _Shrinker:
                 if not self.resize(name, middle := (self.case.sizes[name] + passing) // 2):
                     passing = middle
 
-    def round(self) -> None:
-        for size in () if self.large else (1, 2, 3, 16, 64):  # all axes at once, for kernels that tie them
+    def cut_all_axes(self) -> None:
+        """For kernels that tie them."""
+        for size in (1, 2, 3, 16, 64):
             if self.attempt(self.case.with_sizes({name: min(now, size) for name, now in self.case.axes})):
-                break
+                return
+
+    def round(self) -> None:
+        if not self.large:
+            self.cut_all_axes()
         for candidate in self.plainer():
             self.attempt(candidate)
         if self.large and self.case.elements >= TOO_LARGE_TO_VARY:
@@ -127,9 +137,15 @@ def shrink(
     runs: int = 400,
     seeds: int = 1,
     large: bool = False,
+    allowed: Callable[[Case], Case] | None = None,
+    seconds: float = _SECONDS,
 ) -> Case:
-    """`seeds` is above 1 for a failure that depends on the values. `large` is for a case that is dear to vary."""
-    shrinker = _Shrinker(signature, fails, case, runs, seeds, large, time.monotonic() + _SECONDS)
+    """`seeds` is above 1 for a failure that depends on the values. `large` is for a case that is dear to vary.
+
+    `allowed` gives the nearest case that may be tried.
+    """
+    deadline = time.monotonic() + min(seconds, _SECONDS)
+    shrinker = _Shrinker(signature, fails, case, runs, seeds, large, allowed or signature.resolve, deadline)
     for _ in range(3):
         before = shrinker.case
         shrinker.round()

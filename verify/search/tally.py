@@ -1,4 +1,4 @@
-"""What the cases of a search add up to: coverage, refusals, gaps, and what shows only over many cases."""
+"""What the cases of a search add up to, beside the evidence: coverage, gaps, and what shows only over many cases."""
 
 import math
 import statistics
@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from verify.model.case import Case
-from verify.model.outcome import BIAS_LIMIT, Outcome, Readings, Status, function_of
-from verify.model.plan import Experiment
+from verify.model.outcome import BIAS_LIMIT, Outcome, Readings, Status
+from verify.model.plan import Experiment, Extra, Fit
+from verify.model.reach import Reach
 from verify.model.remarks import NO_BACKWARD, Gap, Reason, Remark, remark
-from verify.search.resolutions import Resolutions
+from verify.search.evidence import digest_of
+from verify.search.reach import reach_of_case
 
 _BIAS_CASES, _MOST_LEANINGS = 6, 500
-_MOST_REASONS = 100
 _RECOMPILES = 8  # distinct values of one constexpr, powers of two aside
 
 Coverage = dict[str, dict[str, dict[str, int]]]  # cases by aspect, sort and dtype
@@ -30,59 +31,41 @@ def features(case: Case) -> set[tuple[str, str]]:
     }
 
 
+def _nearest_and_of_modest_size(experiment: Experiment) -> tuple[int, int]:
+    reach = Reach.STATED if experiment.plan.stated else reach_of_case(experiment.case)
+    return reach.distance, abs(experiment.case.elements - 1000)
+
+
 @dataclass
 class Tally:
-    statuses: Counter[Status] = field(default_factory=Counter)
-    reasons: dict[Status, Counter[Remark]] = field(default_factory=lambda: defaultdict(Counter))
+    cases: set[object] = field(default_factory=set)  # the digest of each that ran, judged or not
     covered: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     gaps: dict[Gap, None] = field(default_factory=dict)
     notes: dict[Remark, None] = field(default_factory=dict)
     differentiated: bool = False
-    judged: set[object] = field(default_factory=set)  # the digest of each distinct case that ran
-    judged_kernels: set[str] = field(default_factory=set)
-    main_kernels: dict[str, Remark | None] = field(
-        default_factory=dict
-    )  # which a pass needs judged, and why they were not
-    main_path_is_compiled: bool = False  # by a torch.compile that was switched off
     any_launch: bool = False  # or any sign of one, in a case that was judged or not
     own_kernel: bool = False
-    own_stores: bool = False
     can_be_emulated: bool = False
     picks: bool = False
     worst_ratio: float = 0.0
-    resolutions: Resolutions = field(default_factory=Resolutions)
     block_sizes: set[int] = field(default_factory=set)
     samples: dict[tuple[int, str, bool], Case] = field(default_factory=dict)  # clean cases for the sanitizer
     _zeros_would_pass: Counter[bool] = field(default_factory=Counter)
     _leanings: dict[tuple[bool, str], list[tuple[float, Experiment]]] = field(default_factory=lambda: defaultdict(list))
     _constants: dict[tuple[str, str], set[int]] = field(default_factory=lambda: defaultdict(set))
 
-    def require(self, outcome: Outcome) -> None:
-        """The outcome of a stated case or of a plain aligned one, which is what users call."""
-        self.main_kernels |= {function_of(launch.kernel): outcome.why for launch in outcome.launches}
-        if outcome.not_emulated is not None:
-            self.main_kernels[function_of(outcome.not_emulated)] = outcome.why
-        self.main_path_is_compiled |= outcome.readings.skipped_compiled_code
-
     def add(self, experiment: Experiment, outcome: Outcome) -> None:
-        case = experiment.case
-        self.statuses[outcome.status] += 1
-        if outcome.why and len(self.reasons[outcome.status]) < _MOST_REASONS:
-            self.reasons[outcome.status][outcome.why] += 1
+        case, digest = experiment.case, digest_of(outcome)
         self.gaps.update(dict.fromkeys(outcome.gaps))
         self.notes.update(dict.fromkeys(outcome.notes))
-        digest = object() if outcome.readings.digest is None else outcome.readings.digest
-        if outcome.status is Status.RAN and not experiment.plan.hollow:
-            self.resolutions.add(experiment, outcome)
-            self.judged_kernels.update(function_of(launch.kernel) for launch in outcome.launches)
-        if outcome.status is Status.RAN and not experiment.plan.hollow and digest not in self.judged:
-            self.judged.add(digest)
+        if outcome.status is Status.RAN and experiment.plan.fit is not Fit.DRY and digest not in self.cases:
+            self.cases.add(digest)
             self.covered.update((*feature, case.dtype) for feature in features(case))
             if not outcome.failures and 0 < case.elements <= 2**16:
                 self.samples.setdefault((case.form, case.dtype, case.elements > 4096), case)
         self._add_readings(experiment, outcome.readings)
         may_have_launched = outcome.fatal or outcome.not_emulated is not None or outcome.readings.skipped_compiled_code
-        self.any_launch |= bool(outcome.launches) or may_have_launched or self.own_kernel or self.own_stores
+        self.any_launch |= bool(outcome.launches) or may_have_launched or self.own_kernel
         for launch in outcome.launches:
             self.block_sizes.update(launch.block_sizes)
             for name, value in launch.constants:
@@ -92,8 +75,7 @@ class Tally:
     def _add_readings(self, experiment: Experiment, readings: Readings) -> None:
         self.differentiated |= readings.differentiated
         self.worst_ratio = max(self.worst_ratio, readings.ratio)
-        self.own_kernel |= bool(readings.own_kernel)
-        self.own_stores |= bool(readings.own_stores)
+        self.own_kernel |= bool(readings.own_kernel or readings.own_stores)
         self.can_be_emulated |= readings.can_be_emulated
         self.picks |= readings.picks
         if readings.zeros_would_pass is not None:
@@ -106,19 +88,18 @@ class Tally:
     def lacks_backward(self) -> bool:
         return NO_BACKWARD in self.gaps and not self.differentiated
 
-    def commonest(self, status: Status) -> Remark:
-        return self.reasons[status].most_common(1)[0][0]
-
     def biased_cases(self) -> Iterator[Experiment]:
-        """For each pool that leans one way, the case that shows it best. One case alone never decides."""
+        """For each pool that leans one way, the nearest case that shows it. One case alone never decides."""
         for pool in self._leanings.values():
             values = [value for value, _ in pool]
-            if len(values) >= _BIAS_CASES:
-                mean, error = statistics.fmean(values), statistics.stdev(values) / math.sqrt(len(values))
-                if abs(mean) > BIAS_LIMIT + 4 * error:
-                    leaning = [each for value, each in pool if value * mean > 0 and abs(value) >= abs(mean)]
-                    best = min(leaning, key=lambda each: (not each.plan.stated, abs(each.case.elements - 1000)))
-                    yield best.planned(bias=True, resolution=False, repeat=False, streams=False, graph=False)
+            if len(values) < _BIAS_CASES:
+                continue
+            mean, error = statistics.fmean(values), statistics.stdev(values) / math.sqrt(len(values))
+            if abs(mean) <= BIAS_LIMIT + 4 * error:
+                continue
+            leaning = [each for value, each in pool if value * mean > 0 and abs(value) >= (abs(mean) + BIAS_LIMIT) / 2]
+            best = min(leaning, key=_nearest_and_of_modest_size)
+            yield best.adding(Extra.BIAS).without(Extra.RESOLUTION, Extra.REPEAT, Extra.STREAMS, Extra.GRAPH)
 
     def remarks(self) -> Iterator[Remark]:
         yield from self.notes

@@ -1,12 +1,15 @@
 """Runs experiments for the search, and remembers how each came out."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from verify.inputs.signature import Signature
+from verify.model.case import Case
 from verify.model.failure import Failure
 from verify.model.outcome import Outcome, Status
-from verify.model.plan import Experiment, Haste
+from verify.model.plan import Allowance, Experiment, Haste, Question
 from verify.model.symptoms import IN_A_NEW_PROCESS, Check, Symptom
 from verify.workers.runner import Runner
 
@@ -28,9 +31,21 @@ class Tester:
     work: float = 0.0  # of all probes so far, in runs of a case that passes
     emulated_seconds: float = 0.0  # nominal, of all probes so far
     has_launched: bool = False  # any kernel of the target's own
+    realised: dict[Case, Case] = field(default_factory=dict)  # the shapes that a user's function has built
+    passed: list[Case] = field(default_factory=list)  # those of them that were right
+    _began: float = field(default_factory=time.time)
     _hangs: int = 0
     # One answer for each experiment, so that a search over a flaky kernel still moves one way.
     _outcomes: dict[Experiment, Outcome] = field(default_factory=dict)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.runner.deadline - time.time()
+
+    @property
+    def share_of_time_used(self) -> float:
+        """Of what was left of the user's time when the search began. 0 with no limit."""
+        return 1 - self.seconds_left / (self.runner.deadline - self._began) if self.seconds_left < math.inf else 0
 
     def run(
         self, experiment: Experiment, *, fresh: bool = False, haste: Haste = Haste.NONE, patience: float = 1
@@ -44,6 +59,9 @@ class Tester:
         self.on_run()
         outcome = self.runner.run(experiment, max(self.timeout * patience, min(self.timeout, _LEAST_SECONDS)), haste)
         self.has_launched |= bool(outcome.launches) and not outcome.failures
+        if outcome.realised:
+            self.realised[experiment.case] = outcome.realised
+            self.passed += [outcome.realised] if outcome.readings.values_judged and not outcome.failures else []
         return outcome
 
     def probe(self, experiment: Experiment, failure: Failure) -> Outcome:
@@ -76,7 +94,7 @@ class Tester:
         """Whether it is free of `failure`. A case that stops short of where that would show proves nothing."""
         # Saying why a number is wrong takes three more calls, which a large case is spared.
         is_large = self.signature.resolve(experiment.case).elements > _VALUES_FIRST_FROM
-        values_only = experiment.planned(values_only=True)
+        values_only = experiment.planned(question=Question.WHETHER)
         if failure.is_wrong_number and is_large and self.probe(values_only, failure).relative_of(failure):
             return False
         outcome = self.probe(experiment, failure)
@@ -86,7 +104,7 @@ class Tester:
 
     def is_right(self, experiment: Experiment, failure: Failure) -> bool:
         """Whether it passes, and has no wrong number either."""
-        tries = (self.probe(each, failure) for each in (experiment, experiment.planned(forgive_tf32=True)))
+        tries = (self.probe(each, failure) for each in (experiment, experiment.adding(Allowance.FORGIVE_TF32)))
         return self.passes(experiment, failure) and not all(
             any(x.is_wrong_number for x in each.failures) for each in tries
         )

@@ -1,4 +1,4 @@
-"""Takes each failure from its first case to a fault: shrunk, explained, told from the known ones and confirmed."""
+"""Takes each sighting to a fault: refined, told from the known ones and confirmed."""
 
 import time
 from collections import Counter
@@ -6,74 +6,43 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from verify.inputs.fixed_list import aligned_cases
-from verify.inputs.signature import Signature
-from verify.model.case import Case
-from verify.model.factors import VALUE_NEEDS, Factor, Need, StatedSizes
+from verify.model.factors import VALUE_NEEDS, Factor, Need, RoomPastTheEnd, StatedSizes
 from verify.model.failure import Failure, Key
 from verify.model.fault import Cause, Fault
-from verify.model.plan import Experiment
+from verify.model.plan import Allowance, Experiment
 from verify.model.reach import Reach
 from verify.model.remarks import Reason, Remark, remark
-from verify.model.symptoms import IN_A_NEW_PROCESS, POOLED, Check, Symptom
+from verify.model.symptoms import Check, Symptom
 from verify.search.causes.arguments import affected_arguments
 from verify.search.causes.diagnose import cause_of
-from verify.search.causes.passing import with_sign_held
 from verify.search.confirm import confirm
 from verify.search.identity import (
+    INDEXING,
     is_a_slight_error,
-    is_marginal,
+    is_at_the_same_line,
     is_same_fault,
     is_slight,
     is_unconditional,
     lacked_by,
     look_alike,
+    may_be_behind,
+    needs_only_sizes,
     supersedes,
 )
-from verify.search.ids import leading_factor
+from verify.search.ids import leading_factor, plain_id
 from verify.search.labels import check_of
-from verify.search.marginal import is_a_step_into_luck, last_sure_step
 from verify.search.reach import made_ordinary, reach_of
-from verify.search.shrink import plainest_plan, shrink
+from verify.search.refining import refined
+from verify.search.sighting import Sighting
+from verify.search.stated import Stated
 from verify.search.tester import Tester
 
-# One fault in indexing can show under any of these.
-_INDEXING = frozenset({Check.VALUES, Check.GRADIENTS, Check.MEMORY, Check.CRASH, Check.RACES, Check.STATE})
 # These cure only their own symptom: overflow to NaN and underflow to inf are two faults, and both go with small values.
 _NARROW_NEEDS = VALUE_NEEDS | {Need.GRAD_MODE, Need.ONE_BLOCK}
-_WORK_TO_SHRINK = 300  # in runs of a case that passes. One that fails near its tolerance costs up to twenty
 _MOST_SLIPS = 3
-_SMALL_CASE, _ROOM_FOR_THE_ORACLE = 2**12, 2**18  # elements
-_MOST_REPEATS = 4  # shrinks of one symptom that may end at a known fault, before that symptom is left alone
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """A failure as the search met it."""
-
-    experiment: Experiment
-    failure: Failure
-    refusal: bool = False
-    costly: bool = False  # each repeat takes a new worker, or a timeout
-    stated: bool = False  # on the user's own inputs
-    after_cases: int = 0
-
-    @property
-    def fault(self) -> Fault:
-        fault = Fault(self.failure, self.experiment, refusal=self.refusal, costly=self.costly, refined=False)
-        return replace(fault, reach=Reach.STATED if self.stated else reach_of(fault), after_cases=self.after_cases)
-
-
-def _runs_to_shrink(sighting: Sighting) -> int:
-    if sighting.failure.symptom in IN_A_NEW_PROCESS:
-        return 12
-    return 40 if sighting.costly else 400
-
-
-def _shrunk(
-    signature: Signature, start: Experiment, sighting: Sighting, fails: Callable[[Experiment], bool]
-) -> Experiment:
-    runs, seeds = _runs_to_shrink(sighting), 3 if sighting.failure.is_wrong_number else 1
-    return start.on(shrink(signature, start.case, lambda case: fails(start.on(case)), runs, seeds, start.plan.large))
+_SMALL_CASE = 2**12  # elements
+_MOST_REPEATS = 2  # shrinks of one symptom that may end at a known fault, before that symptom is left alone
+_MOST_POLLUTED = 3  # failures that only earlier calls explain
 
 
 @dataclass
@@ -81,15 +50,40 @@ class Triage:
     tester: Tester
     skip: frozenset[Check]
     strict: bool
-    on_change: Callable[[], None] = lambda: None  # of `found` or `pending`
+    on_change: Callable[[], None] = lambda: None
+    sightings: list[Sighting] = field(default_factory=list)  # yet to be explained
     known: list[Fault] = field(default_factory=list)  # refusals and repeats too
     found: list[Fault] = field(default_factory=list)  # those to report
-    pending: Fault | None = None  # seen, and being refined
-    awaited: Fault | None = None  # seen in a large case, and being sought in small ones
     doubts: list[Remark] = field(default_factory=list)
-    polluted: int = 0  # failures that only earlier calls explain
-    never_compiles: bool = False
+    obstacle: Remark | None = None  # a fault that no further case could get past
+    _first_of_each: dict[tuple[Key, Reach], Sighting] = field(default_factory=dict)  # sure ones, by family
     _repeats: Counter[tuple[Key, Reach]] = field(default_factory=Counter)
+    _polluted: int = 0
+
+    def add(self, sighting: Sighting) -> None:
+        self.sightings.append(sighting)
+        sort = sighting.failure.family, sighting.fault.reach
+        if not sighting.is_unsure and self._first_of_each.setdefault(sort, sighting) is sighting:
+            self.on_change()
+
+    def nearest(self) -> Sighting | None:
+        return min(self.sightings, key=lambda sighting: sighting.rank, default=None)
+
+    def remove(self, sighting: Sighting) -> None:
+        self.sightings.remove(sighting)
+        if self._first_of_each.get(sort := (sighting.failure.family, sighting.fault.reach)) is sighting:
+            del self._first_of_each[sort]
+            self.on_change()
+
+    def unexplained(self) -> list[Fault]:
+        """What to report of the sightings, were the run to end now: the nearest of those that may be one fault."""
+        shown: list[Fault] = []
+        for sighting in sorted(self._first_of_each.values(), key=lambda each: each.fault.reach.distance):
+            earlier = [*(known for known in self._as_near(sighting) if not known.refusal), *shown]
+            is_like_one = any(may_be_behind(each.failure, sighting.failure) for each in earlier)
+            if not is_like_one and check_of(sighting.fault) not in self.skip:
+                shown.append(sighting.fault)
+        return shown
 
     def _as_near(self, sighting: Sighting) -> list[Fault]:
         """A fault that needs an edge case explains no failure of an ordinary one."""
@@ -97,49 +91,57 @@ class Triage:
         return [known for known in self.known if known.reach.is_within(reach)]
 
     def cures_for(self, sighting: Sighting) -> list[Factor]:
-        """The factors of the known faults that could be behind this failure."""
+        """What takes out the known faults that could be behind this failure."""
         failure, cures = sighting.failure, list[Factor]()
         for known in self._as_near(sighting):
+            are_apart = sighting.refusal or known.refusal or failure.is_independent
             if known.failure.key == failure.key:
-                cures += known.cause.factors
-            elif {known.failure.check, failure.check} <= _INDEXING and not sighting.refusal and not known.refusal:
-                cures += [factor for factor in known.cause.factors if factor.need not in _NARROW_NEEDS]
+                cures += known.cures
+            elif {known.failure.check, failure.check} <= INDEXING and not are_apart:
+                cures += [factor for factor in known.cures if factor.need not in _NARROW_NEEDS]
         return cures
 
-    def is_hopeless(self, sighting: Sighting) -> bool:
-        """Whether this failure is known, and no way around it."""
-        alike = [known for known in self._as_near(sighting) if known.failure.family == sighting.failure.family]
+    def is_known(self, sighting: Sighting) -> bool:
+        """Whether a known fault accounts for this failure, with no way around it. That takes no run."""
+        failure, reach = sighting.failure, sighting.fault.reach
+
+        def is_alike(known: Failure) -> bool:
+            """A result that is not traced may be wrong for any reason."""
+            if sighting.is_unsure and known.mismatch and known.backward == failure.backward:
+                return True
+            return known.family == failure.family
+
+        alike = [known for known in self._as_near(sighting) if is_alike(known.failure)]
         if sighting.stated:
             return bool(alike)
-        if is_slight(sighting.failure) and any(map(is_a_slight_error, alike)):
+        if is_slight(failure) and any(map(is_a_slight_error, alike)):
             return True
-        in_this_form = [k for k in alike if k.experiment and k.experiment.case.form == sighting.experiment.case.form]
-        repeats = self._repeats[sighting.failure.key, sighting.fault.reach]
-        return any(map(is_unconditional, in_this_form)) or repeats >= _MOST_REPEATS
+        if reach is Reach.ORDINARY and any(is_at_the_same_line(known, sighting.fault) for known in alike):
+            return True
+        in_this_form = [x for x in alike if x.experiment and x.experiment.case.form == sighting.experiment.case.form]
+        return any(map(is_unconditional, in_this_form)) or self._repeats[failure.family, reach] >= _MOST_REPEATS
 
-    def _is_pollution(self, experiment: Experiment, failure: Failure) -> bool:
+    def _is_pollution(self, sighting: Sighting) -> bool:
         """Once a kernel is known to keep state, a failure counts only if it shows in a new process."""
+        failure = sighting.failure
         if failure.check is Check.STATE or all(known.failure.check is not Check.STATE for known in self.known):
             return False
-        if self.tester.runner.isolated and self.tester.run(experiment, fresh=True).failure(failure.key):
+        may_try = self.tester.runner.isolated and self._polluted < _MOST_POLLUTED
+        if may_try and self.tester.run(sighting.experiment, fresh=True).failure(failure.key):
             return False
-        self.polluted += 1
+        self._polluted += 1
+        if self._polluted >= _MOST_POLLUTED:
+            self.obstacle = remark(Reason.FAULT_IN_THE_WAY)
         return True
 
-    def _is_new(self, experiment: Experiment, failure: Failure, cures: list[Factor]) -> bool:
-        cured = self.tester.signature.cured(experiment, cures)
-        return cured == experiment or self.tester.shows(cured, failure)
-
-    def _is_worth_refining(self, sighting: Sighting, cures: list[Factor]) -> bool:
-        first, failure = sighting.experiment, sighting.failure
-        if self.is_hopeless(sighting) or not self._is_new(first, failure, cures):
+    def _is_an_ordinary_fault_in_disguise(self, sighting: Sighting) -> bool:
+        """An edge case can change how a fault shows. Made ordinary, it shows the known one."""
+        nearer = [x.failure for x in self.found if x.reach is not Reach.EDGE and x.failure.check in INDEXING]
+        failure = sighting.failure
+        if sighting.fault.reach is not Reach.EDGE or failure.check not in INDEXING or failure.is_independent:
             return False
-        if sighting.refusal:
-            return True
-        if self._is_pollution(first, failure):
-            return False
-        was_hasty = self.found and failure.mismatch and not sighting.costly and not sighting.stated
-        return not was_hasty or self.tester.run(first).failure(failure.key) is not None
+        ordinary = made_ordinary(sighting.experiment, self.tester.signature)
+        return ordinary is not None and any(self.tester.probe(ordinary, x).relative_of(x) for x in nearer)
 
     def _compiles_nowhere(self, failure: Failure) -> bool:
         if failure.symptom is not Symptom.COMPILE_ERROR or self.tester.has_launched:
@@ -148,108 +150,117 @@ class Triage:
         cases = [*aligned_cases(signature, _SMALL_CASE), signature.capped(signature.blank(), 1)]
         return all(self.tester.shows(Experiment(case), failure) for case in cases if case.elements)
 
-    def _narrowed(self, sighting: Sighting, cures: list[Factor]) -> Fault:
-        """At the smallest case that fails this way for no known reason."""
-        tester, signature, first, failure = self.tester, self.tester.signature, sighting.experiment, sighting.failure
-        most_work, steps = tester.work + _WORK_TO_SHRINK, [first]
+    def _is_a_repeat(self, sighting: Sighting, new: Fault) -> bool:
+        for known in self.known:
+            if not known.reach.is_within(new.reach) or known.refusal != new.refusal:
+                continue
+            is_alike = look_alike(known.failure, new.failure) and not new.refusal
+            # A draw must not give a known fault a further id, which the next seed would not.
+            is_by_luck = sighting.is_drawn and needs_only_sizes(new)
+            if is_same_fault(known, new) or (is_alike and (is_by_luck or plain_id(known) == plain_id(new))):
+                return True
+        return False
 
-        def fails(candidate: Experiment) -> bool:
-            if tester.work >= most_work or not tester.shows(candidate, failure):
-                return False
-            if is_a_step_into_luck(tester, first, candidate, failure) or not self._is_new(candidate, failure, cures):
-                return False
-            steps.append(candidate)
-            return True
-
-        fault = replace(sighting.fault, refined=True)
-        self.never_compiles = self._compiles_nowhere(failure)
-        if failure.symptom in POOLED or self.never_compiles:
+    def _with_a_way_around(self, fault: Fault) -> Fault:
+        """A guard page stops even a harmless read, and with it the judging of values."""
+        if fault.experiment is None or fault.failure.symptom is not Symptom.ILLEGAL_ADDRESS:
             return fault
-        matters = failure.symptom is Symptom.VAST_ALLOCATION or first.plan.large  # whether the case is a stated one
-        small = first.planned(provenance=False, stated=first.plan.stated and matters)
-        if signature.overloads[first.case.form].searched:
-            small = Experiment(first.case, plainest_plan(small.plan, lambda plan: fails(Experiment(first.case, plan))))
-            small = _shrunk(signature, small, sighting, fails)
-            exact = small.planned(large=False, stated=False)
-            if small.plan.large and signature.weight(small.case) <= _ROOM_FOR_THE_ORACLE and fails(exact):
-                small = _shrunk(signature, exact, sighting, fails)  # with all the checks, which may name another cause
-            if is_marginal(failure) and steps[-1] == small != first:
-                small = last_sure_step(tester, steps, failure)
-        if failure.check in (Check.STATE, Check.STREAMS) or failure.symptom in (Symptom.UNSTEADY, Symptom.OTHER_BITS):
-            return replace(fault, experiment=small)
-        cause = cause_of(tester, small, failure, sighting.refusal, cures)
-        signed = small.on(signature.resolve(with_sign_held(small.case, cause.factors)))
-        return replace(
-            fault, experiment=signed if signed != small and tester.shows(signed, failure) else small, cause=cause
-        )
+        outcome = self.tester.run(fault.experiment.adding(Allowance.ROOM_PAST_THE_END))
+        is_harmless = outcome.readings.values_judged and all(x.check is not Check.MEMORY for x in outcome.failures)
+        is_plain = fault.reach is not Reach.EDGE and not outcome.fatal
+        return replace(fault, way_around=(RoomPastTheEnd(),)) if is_harmless and is_plain else fault
 
-    def _is_a_known_fault_in_disguise(self, new: Fault) -> bool:
-        """An edge case can change which symptom of a fault comes first. Made ordinary it shows the known one."""
-        if new.cause.factors or new.reach is not Reach.EDGE or new.refusal or new.failure.check not in _INDEXING:
-            return False
-        ordinary = new.experiment and made_ordinary(new.experiment, self.tester.signature)
-        nearer = [known.failure for known in self.found if known.reach is not Reach.EDGE]
-        return ordinary is not None and any(x.check in _INDEXING and self.tester.shows(ordinary, x) for x in nearer)
-
-    def _keep(self, sighting: Sighting, new: Fault, history: list[Case], began: float) -> None:
-        repeated = [known for known in self.known if is_same_fault(known, new)]
-        if any(known.reach.is_within(new.reach) for known in repeated) or self._is_a_known_fault_in_disguise(new):
-            self._repeats[new.failure.key, sighting.fault.reach] += 1
-            self.known.append(new)
-            return
-        if sighting.refusal and not self.strict and new.reach is not Reach.STATED:
-            self.known.append(new)
-            return
-        confirmed = confirm(self.tester, sighting.experiment, new, history)
+    def _confirmed(self, sighting: Sighting, new: Fault) -> Fault | None:
+        """In a new process. That may show that the smallest case was not the fault's own."""
+        confirmed = confirm(self.tester, sighting.experiment, new, list(sighting.history))
         if confirmed is None:
-            self._repeats[new.failure.key, sighting.fault.reach] += 1
-            self.doubts.append(remark(Reason.HANG_DID_NOT_RETURN))
-            return
+            return None
+        small_case_did_not_reproduce = confirmed.experiment != new.experiment and new.failure.is_wrong_number
         if confirmed.failure.symptom is Symptom.AFTER_OTHER_CALLS:
-            new = confirmed = replace(confirmed, reach=new.reach if sighting.stated else reach_of(confirmed))
-        elif confirmed.experiment == sighting.experiment != new.experiment and new.failure.is_wrong_number:
-            # The small case failed only in haste, so its cause and its reach are not this fault's.
+            pass
+        elif small_case_did_not_reproduce and confirmed.experiment == sighting.experiment:
             cause = cause_of(self.tester, sighting.experiment, new.failure, sighting.refusal, self.cures_for(sighting))
             confirmed = replace(confirmed, cause=cause)
-            new = confirmed = replace(confirmed, reach=new.reach if sighting.stated else reach_of(confirmed))
-        assert confirmed.experiment is not None
-        arguments = affected_arguments(self.tester, confirmed.experiment, new.failure, leading_factor(confirmed))
-        self.known.append(new)
-        if check_of(confirmed) not in self.skip:
-            self.found = [old for old in self.found if not supersedes(new, old)]
-            seconds = time.monotonic() - began
-            self.found.append(
-                replace(confirmed, arguments=arguments, after_cases=sighting.after_cases, seconds=seconds)
-            )
+        else:
+            return confirmed
+        return replace(confirmed, reach=new.reach if sighting.stated else reach_of(confirmed))
 
-    def _refine(self, sighting: Sighting, cures: list[Factor]) -> None:
-        history, began = self.tester.runner.history[:-1], time.monotonic()
-        first = sighting.experiment.case
+    def _keep(self, sighting: Sighting, new: Fault, began: float) -> bool:
+        """Whether it is a fault that was not known."""
+        sort = sighting.failure.family, sighting.fault.reach
+        if self._is_a_repeat(sighting, new):
+            self._repeats[sort] += 1
+            self.known.append(new)
+            return False
+        if sighting.refusal and not self.strict and new.reach is not Reach.STATED:
+            self.known.append(new)
+            return True
+        if (confirmed := self._confirmed(sighting, new)) is None:
+            self._repeats[sort] += 1
+            self.doubts.append(remark(Reason.HANG_DID_NOT_RETURN))
+            return False
+        assert confirmed.experiment is not None
+        is_another_failure = confirmed.failure.symptom is Symptom.AFTER_OTHER_CALLS
+        known = replace(confirmed, failure=confirmed.failure if is_another_failure else new.failure)
+        self.known.append(self._with_a_way_around(known))
+        if check_of(confirmed) not in self.skip:
+            reported = replace(
+                confirmed,
+                arguments=affected_arguments(self.tester, confirmed.experiment, new.failure, leading_factor(confirmed)),
+                realised=self.tester.realised.get(confirmed.experiment.case),
+                after_cases=sighting.after_cases,
+                seconds=time.monotonic() - began,
+            )
+            self.found = [*(old for old in self.found if not supersedes(known, old)), reported]
+            self.on_change()
+        return True
+
+    def examine(self, sighting: Sighting) -> bool:
+        """For a case that has no factor of a known fault. Whether that has brought a new way around one."""
+        if not sighting.refusal and (self._is_pollution(sighting) or self._is_an_ordinary_fault_in_disguise(sighting)):
+            return False
+        began, cures = time.monotonic(), self.cures_for(sighting)
+        if self._compiles_nowhere(sighting.failure):
+            self.obstacle = remark(Reason.FAULT_IN_THE_WAY)
+            new = replace(sighting.fault, refined=True)
+        else:
+            new = refined(self.tester, sighting, cures)
+        is_new = self._keep(sighting, new if sighting.stated else replace(new, reach=reach_of(new)), began)
+        if sighting.failure.symptom is Symptom.HANG and not new.cause.factors and is_new:
+            self.obstacle = remark(Reason.FAULT_IN_THE_WAY)
+        signature, experiment = self.tester.signature, sighting.experiment
+        has_slipped = bool(lacked_by(experiment.case, new, signature))
+        return is_new and (has_slipped or signature.cured(experiment, self.cures_for(sighting)) != experiment)
+
+    def bring_to_the_stated(self, stated: Stated, matches: Callable[[Fault], bool], presumed: bool) -> bool:
+        """Faults of small cases become stated ones, if the stated inputs have all that they need. Did any?"""
+        further = [fault for fault in self.found if fault.reach is not Reach.STATED and matches(fault)]
+        moved = {x: replace(x, reach=Reach.STATED, presumed=presumed) for x in further if stated.has_what_it_needs(x)}
+        self.found = [moved.get(fault, fault) for fault in self.found]
+        self.known += moved.values()
+        self.on_change()
+        return bool(moved)
+
+    def examine_stated(self, sighting: Sighting) -> None:
+        stated, failure, began = sighting.stated, sighting.failure, time.monotonic()
+        assert stated is not None
+        if self.is_known(sighting):
+            return
+        if stated.is_hard_to_shrink and not sighting.refusal:
+            if self.bring_to_the_stated(stated, lambda fault: may_be_behind(fault.failure, failure), presumed=False):
+                return
+        if self._compiles_nowhere(failure):
+            self.examine(sighting)
+            return
+        cures: list[Factor] = []
         for _ in range(_MOST_SLIPS):
-            new = self._narrowed(sighting, cures)
-            lacking = lacked_by(first, new, self.tester.signature) if sighting.stated else []
-            if not lacking:
+            new = refined(self.tester, sighting, cures)
+            if not (lacking := lacked_by(sighting.experiment.case, new, self.tester.signature)):
                 break
             # On the way down it slipped to another fault, which the stated inputs do not have.
-            self._keep(replace(sighting, stated=False), replace(new, reach=reach_of(new)), history, began)
-            cures = [*cures, *lacking]
+            self._keep(replace(sighting, stated=None), replace(new, reach=reach_of(new)), began)
+            cures += lacking
         else:
             new = replace(sighting.fault, refined=True, cause=Cause((StatedSizes(),)))
-        self._keep(sighting, new if sighting.stated else replace(new, reach=reach_of(new)), history, began)
-
-    def examine(self, sighting: Sighting) -> None:
-        cures = self.cures_for(sighting)
-        if not self._is_worth_refining(sighting, cures):
-            return
-        is_a_finding = not sighting.refusal or self.strict or sighting.stated
-        if is_a_finding and not any(look_alike(old.failure, sighting.failure) for old in self._as_near(sighting)):
-            self.pending = None if check_of(sighting.fault) in self.skip else sighting.fault
-            self.on_change()
-        self._refine(sighting, cures)
-        self.pending = None
-        self.on_change()
-
-
-def may_be_behind(small: Failure, large: Failure) -> bool:
-    """Whether one fault could show these two failures at two sizes."""
-    return look_alike(small, large) or {small.check, large.check} <= _INDEXING
+        if self._keep(sighting, new, began) and failure.symptom is Symptom.HANG and not new.cause.factors:
+            self.obstacle = remark(Reason.FAULT_IN_THE_WAY)

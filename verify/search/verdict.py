@@ -1,140 +1,137 @@
-"""Sums a search up. A pass must mean something, so too few cases are an error, and every gap is listed."""
+"""What a pass takes. It is a pure function of the evidence, and whatever is missing denies it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from verify.model.fault import Fault
 from verify.model.outcome import COARSEST_RESOLUTION, Status
-from verify.model.reach import Reach
-from verify.model.remarks import CPU_GAPS, Gap, Reason, Remark, gap, remark
-from verify.model.symptoms import Check
-from verify.search.explorer import Explorer
-from verify.search.stated import CASES
-from verify.search.tally import Coverage, Tally
+from verify.model.remarks import Reason, Remark, remark
+from verify.problem.loaded import Loaded
+from verify.search.evidence import COMPILED, WRAPPER, Evidence, Phase, StatedRecord
 
-LEAST_CASES, LEAST_STATED_CASES = 50, 5
+LEAST_CASES = 50
 _MOSTLY = {
     Status.REFUSED: Reason.MOSTLY_REFUSED,
     Status.DROPPED: Reason.MOSTLY_DROPPED,
     Status.UNCHECKED: Reason.MOSTLY_UNCHECKED,
+    Status.RAN: Reason.MOSTLY_UNJUDGED,
 }
 
 
 @dataclass(frozen=True)
-class Summary:
-    """What a search came to. With no fault but accepted ones, and no obstacle, it is a pass."""
+class Demands:
+    """They follow from the problem and the options, and from no run."""
 
-    faults: tuple[Fault, ...] = ()
-    obstacle: Remark | None = None  # to a pass
-    cases: int = 0
-    refused: int = 0
-    refusals: tuple[Fault, ...] = ()
-    gaps: tuple[Gap, ...] = ()
-    notes: tuple[Remark, ...] = ()
-    coverage: Coverage = field(default_factory=dict)
-    worst_ratio: float = 0.0
-    stated_judged: bool = False
-    complete: bool = True
-    resolution: dict[str, float | None] = field(default_factory=dict)
+    workloads: int  # sets of stated inputs
+    only_stated: bool
+    cases: int
+    phases: frozenset[Phase]
+    allow_smaller: bool
+    own_kernel: bool
+    sees_launches: bool
+    fine_resolution: bool
 
 
-def _too_few_cases(explorer: Explorer) -> Remark | None:
-    tally, ran, least = (
-        explorer.tally,
-        explorer.ran,
-        min(LEAST_CASES, explorer.wanted, explorer.options.examples or LEAST_CASES),
+def demands_of(loaded: Loaded, only_stated: bool, is_fuzzing: bool) -> Demands:
+    signature, options = loaded.signature, loaded.options
+    assert signature is not None
+    # A tolerance or a comparison of the user's own is the user's to answer for.
+    sets_the_tolerance = options.rtol is not None or options.atol is not None or loaded.has_own_comparison
+    return Demands(
+        workloads=len(signature.workloads) or int(signature.example is not None),
+        only_stated=only_stated,
+        cases=min(LEAST_CASES, options.examples or LEAST_CASES),
+        phases=frozenset({Phase.WHOLE_RUN} if only_stated or is_fuzzing else Phase),
+        allow_smaller=bool(options.allow_smaller),
+        own_kernel=loaded.is_solution and signature.example is not None and not options.allow_torch,
+        sees_launches=loaded.device.is_emulated,
+        fine_resolution=not sets_the_tolerance,
     )
-    if (stated := explorer.stated) and explorer.keeps_to_the_stated:
-        ran, least = len(stated.judged), min(LEAST_STATED_CASES, stated.wanted if stated.was_judged else CASES)
-    if ran >= least:
-        return None
-    if explorer.triage.found and explorer.stuck:
-        return remark(Reason.ACCEPTED_TOO_MUCH, ran, least)
-    if not tally.statuses:
-        return remark(Reason.NO_CASE_RAN, next((gap.remark for gap in tally.gaps), None))
-    unjudged = [status for status, _ in tally.statuses.most_common() if tally.reasons[status] and status in _MOSTLY]
-    if not unjudged or tally.statuses[Status.RAN] >= least:
-        return remark(Reason.TOO_FEW_DISTINCT, ran, least)
-    return remark(_MOSTLY[unjudged[0]], ran, least, tally.commonest(unjudged[0]))
 
 
-def _unjudged_kernel(tally: Tally) -> Remark | None:
-    for name, why in tally.main_kernels.items():
-        if name not in tally.judged_kernels:
-            return remark(Reason.KERNEL_NOT_JUDGED, name, why)
-    if tally.main_path_is_compiled and not tally.judged_kernels:
-        return remark(Reason.KERNEL_NOT_JUDGED, "", remark(Reason.COMPILED_CODE_SKIPPED))
+def _the_checker_held(demands: Demands, evidence: Evidence) -> Remark | None:
+    if not evidence.runs:
+        return remark(Reason.NO_CASE_RAN, None)
+    return next(iter(evidence.reasons(Status.BROKEN)), None)
+
+
+def _the_stated_were_judged(demands: Demands, evidence: Evidence) -> Remark | None:
+    for workload in range(demands.workloads):
+        record = evidence.stated.get(workload, StatedRecord())
+        if record.judged or (record.was_launched and demands.allow_smaller):
+            continue
+        if record.was_launched:
+            return remark(Reason.NEEDS_SMALLER)
+        return remark(Reason.STATED_NOT_JUDGED, record.why_not_judged or remark(Reason.LIST_UNFINISHED))
     return None
 
 
-def _no_own_kernel(explorer: Explorer) -> Remark | None:
-    if not explorer.loaded.is_solution or explorer.options.allow_torch or explorer.stated is None:
-        return None
-    outcomes = explorer.stated.outcomes
-    # Every launch is seen with no GPU. On one, only what it stores is.
-    launched = explorer.loaded.mode == "gpu" or any(outcome.launches for outcome in outcomes)
-    is_wrong = any(outcome.failures for outcome in outcomes)  # and accepted: then no store could be followed
-    reaches = explorer.tally.own_stores or (is_wrong and explorer.tally.own_kernel)
-    return None if launched and reaches else remark(Reason.NO_OWN_KERNEL)
+def _launches_nothing(evidence: Evidence) -> bool:
+    return evidence.main_path.keys() <= {WRAPPER}
 
 
-def _too_coarse(explorer: Explorer) -> Remark | None:
-    """A tolerance or a comparison of the user's own is the user's to answer for."""
-    options = explorer.options
-    if options.rtol is not None or options.atol is not None or explorer.loaded.has_own_comparison:
+def _something_was_launched(demands: Demands, evidence: Evidence) -> Remark | None:
+    """On a GPU an extension's launches go unseen, and only what they store shows."""
+    is_unseen = evidence.own_stores and not demands.sees_launches
+    if demands.own_kernel and _launches_nothing(evidence) and not is_unseen:
+        return remark(Reason.NO_OWN_KERNEL)
+    return None
+
+
+def _enough_cases_were_judged(demands: Demands, evidence: Evidence) -> Remark | None:
+    judged, least = len(evidence.cases), demands.cases
+    if demands.only_stated:
+        record = evidence.stated[0]
+        judged, least = min(judged, len(record.judged | record.stand_ins)), record.wanted
+    if judged >= least:
         return None
-    for dtype, coarsest in explorer.tally.resolutions.coarsest().items():
+    with_a_reason = [status for status in _MOSTLY if evidence.reasons(status)]
+    if not with_a_reason or evidence.runs[Status.RAN, None] >= least:
+        return remark(Reason.TOO_FEW_DISTINCT, judged, least)
+    commonest = max(with_a_reason, key=lambda status: evidence.count(status) - evidence.runs[status, None])
+    return remark(_MOSTLY[commonest], judged, least, evidence.reasons(commonest)[0])
+
+
+def _the_main_path_was_judged(demands: Demands, evidence: Evidence) -> Remark | None:
+    for name, why in (evidence.main_path or {"": None}).items():
+        if name not in evidence.judged_kernels:
+            return remark(Reason.KERNEL_NOT_JUDGED, "" if name in (WRAPPER, COMPILED) else name, why)
+    return None
+
+
+def _its_own_kernel_did_the_work(demands: Demands, evidence: Evidence) -> Remark | None:
+    return remark(Reason.NO_OWN_KERNEL) if demands.own_kernel and not evidence.own_stores else None
+
+
+def _a_small_error_would_show(demands: Demands, evidence: Evidence) -> Remark | None:
+    if not demands.fine_resolution:
+        return None
+    if not evidence.resolutions.was_measured:
+        return remark(Reason.RESOLUTION_NOT_MEASURED)
+    for dtype, coarsest in evidence.resolutions.coarsest().items():
         if coarsest and coarsest[1] > COARSEST_RESOLUTION:
             return remark(Reason.TOO_COARSE, coarsest[0], dtype, coarsest[1])
     return None
 
 
-def _obstacles(explorer: Explorer) -> Iterator[Remark | None]:
-    """The conditions of a pass, the most telling breach first."""
-    yield from (gap.remark for gap in explorer.tally.gaps if gap.remark.reason is Reason.OUR_FAULT)
-    yield explorer.stated.obstacle() if explorer.stated else None
-    yield from (further.obstacle() for further in explorer.further_stated)
-    yield remark(Reason.NO_OWN_KERNEL) if explorer.launches_nothing else _too_few_cases(explorer)
-    yield _unjudged_kernel(explorer.tally)
-    yield _no_own_kernel(explorer)
-    yield _too_coarse(explorer)
+def _the_search_was_finished(demands: Demands, evidence: Evidence) -> Remark | None:
+    return None if demands.phases <= evidence.finished else remark(Reason.LIST_UNFINISHED)
 
 
-def _gaps(explorer: Explorer) -> Iterator[Gap]:
-    yield from (gap(check, Reason.SKIPPED) for check in explorer.options.skip)
-    yield from (*explorer.loaded.gaps, *explorer.tally.gaps)
-    slots = explorer.signature.overloads[0].slots
-    if not explorer.tally.differentiated and any(slot.mutable and slot.key is not None for slot in slots):
-        yield gap(Check.GRADIENTS, Reason.IN_PLACE_NOT_DIFFERENTIATED)
-    if explorer.launches_nothing:
-        yield gap(Check.VALUES, Reason.CUT_SHORT, remark(Reason.NO_OWN_KERNEL))
-    if explorer.options.reach is not Reach.EDGE:
-        yield gap(Check.VALUES, Reason.FARTHER_OUT, explorer.options.reach)
-    elif explorer.loaded.mode == "cpu":
-        yield from CPU_GAPS
+# The most telling breach first.
+_CONDITIONS = (
+    _the_checker_held,
+    _the_stated_were_judged,
+    _something_was_launched,
+    _enough_cases_were_judged,
+    _the_main_path_was_judged,
+    _its_own_kernel_did_the_work,
+    _a_small_error_would_show,
+    _the_search_was_finished,
+)
 
 
-def summarize(explorer: Explorer, faults: Sequence[Fault], cut_short: Remark | None = None) -> Summary:
-    """`cut_short` is why the search did not run to its end."""
-    tally, of_the_stated = explorer.tally, list(explorer.stated.remarks() if explorer.stated else ())
-    of_the_stated += [each for further in explorer.further_stated[-1:] for each in further.remarks()]  # the heaviest
-    notes = [*explorer.loaded.notes, *tally.remarks(), *explorer.triage.doubts]
-    gaps = [*_gaps(explorer), *(each for each in of_the_stated if isinstance(each, Gap))]
-    obstacle = next(filter(None, _obstacles(explorer)), None)
-    if cut_short:
-        gaps.append(gap(Check.VALUES, Reason.CUT_SHORT, cut_short))
-        obstacle = cut_short if obstacle or cut_short.reason is Reason.INTERRUPTED else None
-    return Summary(
-        tuple(faults),
-        obstacle,
-        explorer.ran,
-        tally.statuses[Status.REFUSED],
-        tuple(known for known in explorer.triage.known if known.refusal and known.reach is not Reach.STATED),
-        tuple(gaps),
-        (*notes, *(each for each in of_the_stated if isinstance(each, Remark))),
-        tally.coverage(),
-        tally.worst_ratio,
-        explorer.stated is not None and explorer.stated.was_judged,
-        cut_short is None,
-        {dtype: each[1] if each else None for dtype, each in tally.resolutions.coarsest().items()},
-    )
+def obstacle_to_a_pass(demands: Demands, evidence: Evidence) -> Remark | None:
+    """With none, and with no finding but accepted ones, the verdict is a pass."""
+    for condition in _CONDITIONS:
+        if breach := condition(demands, evidence):
+            return breach
+    return None

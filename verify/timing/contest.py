@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.exceptions import is_driver_error, summary
-from verify.checks.trial.subject import Callee
 from verify.modes.active import running_kernels
 from verify.modes.device import current_mode
+from verify.modes.exceptions import is_driver_error, summary
+from verify.problem.callee import Callee
 from verify.timing.ceilings import beside, ceiling_of, flops_of, rate_of, rates, yardstick_of
 from verify.timing.expected import Expected
 from verify.timing.footprint import footprint_of

@@ -4,13 +4,13 @@ import copy
 import functools
 
 from verify.checks.random import coin_of, rate_is_unfair
-from verify.checks.trial.exceptions import summary
-from verify.checks.trial.reference import Reference
-from verify.checks.trial.run import same_bits
 from verify.model.plan import Experiment
 from verify.modes.active import running_kernels
+from verify.modes.exceptions import summary
 from verify.oracle.compare import compare, unlike
 from verify.oracle.envelope import Envelope
+from verify.oracle.formats import same_bits
+from verify.problem.reference import Reference
 from verify.report.failures import failure_text, mismatch_text
 from verify.report.words import tensor_name
 from verify.timing.work import NotTimed, Results, TimedCall, Work

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from verify.checks.trial.subject import Subject
 from verify.errors import unknown
 from verify.inputs.describe import describe
 from verify.inputs.kinds.base import TensorKind
@@ -17,6 +16,7 @@ from verify.inputs.signature import Signature
 from verify.model.case import BATCH_AXES, Case
 from verify.modes.device import current_mode
 from verify.ops.common.contract import Workload
+from verify.problem.callee import Subject
 
 _ELEMENTS = {"gpu": (2**20, 2**26), "cpu": (2**10, 2**12)}  # of the largest tensor
 _MOST_STEPS = 2**36  # a product of matrices with sides of 4,096

@@ -10,10 +10,10 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from verify.checks.trial.exceptions import is_driver_error, summary
 from verify.model.target import Target
 from verify.modes.active import synchronize
 from verify.modes.device import current_mode, device_name
+from verify.modes.exceptions import is_driver_error, summary
 from verify.timing.decoder import Decoder, Dimensions, ops_of
 from verify.timing.job import PEERS, Job, Piece, Timed, Untimed
 from verify.timing.measure import WrongResult, starting

@@ -9,8 +9,7 @@ from typing import TypeVar
 import torch
 
 from verify.checks.crash import interpret
-from verify.checks.trial.run import KernelRaised
-from verify.checks.trial.subject import Callee, Subject
+from verify.checks.run import KernelRaised
 from verify.errors import UsageError
 from verify.inputs.building import Inputs
 from verify.inputs.signature import Signature
@@ -20,6 +19,7 @@ from verify.model.target import Target
 from verify.modes import clock
 from verify.modes.active import running_kernels
 from verify.ops import contract_of
+from verify.problem.callee import Callee, Subject
 from verify.problem.load import definition_of, load
 from verify.report.failures import failure_text
 from verify.report.remarks import remark_text

@@ -7,9 +7,6 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.patches import Patches
-from verify.checks.trial.run import same_bits
-from verify.checks.trial.subject import Callee, Subject, arguments_of, outputs_of
 from verify.inputs.building import Inputs, distinct
 from verify.inputs.kinds.choice import Choice
 from verify.inputs.kinds.tensor import AnyValues
@@ -20,6 +17,9 @@ from verify.model.layouts import Geometry
 from verify.model.outputs import Output, Role
 from verify.model.regimes import GIVEN, NORMAL
 from verify.modes.device import device_name
+from verify.oracle.formats import same_bits
+from verify.problem.callee import Callee, Subject, arguments_of, outputs_of
+from verify.problem.patches import Patches
 
 Results = dict[Output, torch.Tensor]
 

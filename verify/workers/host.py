@@ -1,4 +1,4 @@
-"""Holds one loaded subject and answers for it, in a worker or in the caller's own process."""
+"""Holds one loaded candidate and answers for it, in a worker or in the caller's own process."""
 
 import contextlib
 import math
@@ -13,24 +13,24 @@ import torch
 
 from verify.checks.crash import OUT_OF_MEMORY, needs_a_gpu
 from verify.checks.suite.running import run_experiment
-from verify.checks.trial.bounds import bytes_needed
-from verify.checks.trial.exceptions import is_driver_error, place_of, summary
-from verify.checks.trial.subject import Subject
 from verify.model.options import Options
-from verify.model.outcome import Outcome, unchecked
-from verify.model.plan import Experiment, Haste
+from verify.model.outcome import Outcome, Status, unchecked
+from verify.model.plan import Experiment, Fit, Haste
 from verify.model.remarks import Reason, remark
 from verify.model.spelled_out import SpelledOut
 from verify.model.target import Target
 from verify.modes import clock
 from verify.modes.active import room_on_the_gpu, running_kernels
-from verify.modes.device import as_card, current_mode
+from verify.modes.device import as_card, current_device, current_mode
+from verify.modes.exceptions import is_driver_error, place_of, summary
 from verify.modes.memory.budget import BUDGET
 from verify.modes.observation import CannotEmulate, own_languages
+from verify.problem.bounds import bytes_needed
 from verify.problem.definition import Definition
 from verify.problem.load import load
 from verify.problem.loaded import Loaded
 from verify.problem.memo import Memo
+from verify.problem.problem import Candidate
 from verify.torch_private import slow_imports
 from verify.workers.spelling_out import spell_out
 
@@ -49,9 +49,18 @@ def _undisturbed(arch: str | None) -> Iterator[None]:
         yield
 
 
+def _attempts(candidate: Candidate, experiment: Experiment) -> Iterator[tuple[Experiment, float]]:
+    """Each with the bytes to set aside. Stated inputs that do not fit get the whole card, and then no copies."""
+    yield experiment, bytes_needed(candidate.problem.inputs.signature, experiment)
+    if experiment.plan.stated and not current_device().is_emulated:
+        yield experiment, math.inf
+        if not experiment.plan.is_large:
+            yield experiment.planned(fit=Fit.LARGE), math.inf
+
+
 @dataclass
 class Host:
-    subject: Subject | None = None
+    candidate: Candidate | None = None
     arch: str | None = None
 
     def load(
@@ -60,30 +69,28 @@ class Host:
         self.arch = options.chosen_arch
         try:
             with _undisturbed(self.arch):
-                self.subject, loaded = load(target, options, definition, memo)
+                self.candidate, loaded = load(target, options, definition, memo)
         except CannotEmulate as error:  # raised again on the way out, if the user's code had swallowed it
             return Loaded(current_mode(), gaps=needs_a_gpu(error).gaps)
         return replace(loaded, slow_imports=slow_imports(), has_cuda="cuda" in own_languages)
 
     def run(self, experiment: Experiment, haste: Haste, max_bytes: int | None = None) -> Outcome:
-        assert self.subject is not None
+        assert self.candidate is not None
         try:
-            if max_bytes is not None and current_mode() == "gpu":
+            if max_bytes is not None and not current_device().is_emulated:
                 BUDGET.hold_to(max_bytes)
-            size = bytes_needed(self.subject.inputs.signature, experiment)
-            with _undisturbed(self.arch), room_on_the_gpu(size):
-                outcome = run_experiment(self.subject, experiment, haste)
-            if outcome.why == OUT_OF_MEMORY.why and experiment.plan.stated and current_mode() == "gpu":
-                with _undisturbed(self.arch), room_on_the_gpu(math.inf):  # with the whole card, and then with no copies
-                    outcome = run_experiment(self.subject, experiment, haste)
-                    if outcome.why == OUT_OF_MEMORY.why and not experiment.plan.large:
-                        outcome = run_experiment(self.subject, experiment.planned(large=True), haste)
+            for attempt, size in _attempts(self.candidate, experiment):
+                with _undisturbed(self.arch), room_on_the_gpu(size):
+                    outcome = run_experiment(self.candidate, attempt, haste)
+                if outcome.why != OUT_OF_MEMORY.why:
+                    break
             return outcome
         except CannotEmulate as error:
             return needs_a_gpu(error)
         except Exception as error:  # a fault of our own costs one case, and is never hidden
             where = place_of(traceback.extract_tb(error.__traceback__)[-1])
-            return unchecked(remark(Reason.OUR_FAULT, summary(error), where), fatal=is_driver_error(error))
+            why = remark(Reason.OUR_FAULT, summary(error), where)
+            return replace(unchecked(why, fatal=is_driver_error(error)), status=Status.BROKEN)
 
     def apply(self, name: str, *args: Any) -> Any:
         """Call "module:function" here, for the layers above."""
@@ -91,11 +98,11 @@ class Host:
 
     def stage(self, name: str, *args: Any) -> Any:
         """Call "module:function" on what is loaded. It turns on `running_kernels` itself, which would slow a timing."""
-        assert self.subject is not None
+        assert self.candidate is not None
         with as_card(self.arch), clock.paused(""):
-            return pkgutil.resolve_name(name)(self.subject, *args)
+            return pkgutil.resolve_name(name)(self.candidate, *args)
 
     def spell_out(self, experiment: Experiment, backward: bool) -> SpelledOut | None:
-        assert self.subject is not None
+        assert self.candidate is not None
         with _undisturbed(self.arch):
-            return spell_out(self.subject, experiment, backward)
+            return spell_out(self.candidate.problem, experiment, backward)

@@ -16,6 +16,10 @@ class Runner(Protocol):
     isolated: bool  # whether `restart` gives a process that has run nothing
 
     @property
+    def deadline(self) -> float:
+        """By the wall clock. Past it every call raises OutOfTime."""
+
+    @property
     def history(self) -> list[Case]:
         """What the process has run."""
 

@@ -5,10 +5,10 @@ import runpy
 import sys
 import traceback
 
-from verify.checks.trial.exceptions import is_driver_error, place_of, user_frame
 from verify.model.spelled_out import ScriptError
 from verify.modes import cuda
 from verify.modes.device import current_mode
+from verify.modes.exceptions import is_driver_error, place_of, user_frame
 
 
 def run_script(path: str) -> ScriptError | None:

@@ -7,14 +7,13 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.reference import Reference
-from verify.checks.trial.subject import Subject
-from verify.checks.trial.unread import values_of
 from verify.inputs.building import upstream_gradient
 from verify.model.layouts import Geometry
 from verify.model.plan import Experiment
 from verify.model.spelled_out import SpelledOut, TensorLiteral
 from verify.oracle.formats import comparable_form
+from verify.problem.problem import Problem
+from verify.problem.unread import values_of
 
 _LITERAL_UP_TO = 512  # elements in all; more go into a file beside the script
 _STORED_UP_TO = 2**23
@@ -32,19 +31,19 @@ def _source_of(value: Any) -> str | None:
         return None
 
 
-def spell_out(subject: Subject, experiment: Experiment, backward: bool) -> SpelledOut | None:
+def spell_out(problem: Problem, experiment: Experiment, backward: bool) -> SpelledOut | None:
     """None if one of the inputs has no such form."""
     if experiment.case.elements > _STORED_UP_TO:
         return None
-    case = subject.inputs.realised(experiment.case)
-    values = values_of(subject, experiment.on(case))
+    case = problem.inputs.realised(experiment.case)
+    values = values_of(problem, experiment.on(case))
     plain = {arg.name: _source_of(values[arg.name]) for arg in case.args if arg.shape is None}
     if None in plain.values():
         return None
-    tensors = {arg.name: (values[arg.name], subject.inputs.geometry(arg)) for arg in case.tensors if not arg.same_as}
+    tensors = {arg.name: (values[arg.name], problem.inputs.geometry(arg)) for arg in case.tensors if not arg.same_as}
     upstream = {}
     if backward:
-        reference = Reference(subject, Experiment(case), values)
+        reference = problem.run_reference(Experiment(case), values)
         upstream = {
             x: upstream_gradient(case, at, reference.native[x]) for at, x in enumerate(reference.differentiable)
         }

@@ -161,7 +161,7 @@ class Worker:
             raise UsageError(f"{self.target.name} no longer loads")
         self.history.append(experiment.case)
         pause = max(timeout, _HASTY_PAUSE if haste is not Haste.NONE else _PAUSE if self._warm else _FIRST_PAUSE)
-        if experiment.plan.large or experiment.plan.stated:  # it may have to wait its turn for the GPU's memory
+        if experiment.plan.is_large or experiment.plan.stated:  # it may have to wait its turn for the GPU's memory
             pause = max(pause, _FIRST_PAUSE)
         try:
             outcome: Outcome = self._ask("run", experiment, haste, self.max_bytes, timeout=timeout, pause=pause)
@@ -211,6 +211,6 @@ def _outcome_of(ended: WorkerEnded, experiment: Experiment, timeout: float, paus
         return unchecked(remark(Reason.STEP_TOO_SLOW, ended.activity, pause), fatal=True)
     if ended.activity is not None:
         return unchecked(remark(Reason.REFERENCE_TOO_SLOW, pause), fatal=True)
-    if experiment.plan.large or experiment.case.elements > _SLOW_FROM:
+    if experiment.plan.is_large or experiment.case.elements > _SLOW_FROM:
         return unchecked(remark(Reason.LARGE_CASE_TOO_SLOW, experiment.case.elements, timeout), fatal=True)
     return Outcome(Status.RAN, (Failure(Symptom.HANG, got=timeout),), fatal=True)

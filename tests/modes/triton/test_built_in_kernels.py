@@ -5,7 +5,6 @@ import torch
 
 import kernels_triton
 import verify
-from verify.checks.trial.subject import Callee
 from verify.inputs.describe import describe
 from verify.inputs.fixed_list import fixed_list
 from verify.inputs.layouts import geometry
@@ -14,6 +13,7 @@ from verify.modes.memory.placement import Placement, place
 from verify.modes.observation import Conditions, Observation, observing
 from verify.modes.triton import recording, resources
 from verify.ops import contract_of, op_names
+from verify.problem.callee import Callee
 
 SHARED_BYTES = {80: 166_912, 90: 232_448}
 

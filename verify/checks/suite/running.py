@@ -4,23 +4,22 @@ import re
 from dataclasses import replace
 
 from verify.checks import crash, launch
-from verify.checks.suite.hollow import launch_hollow
-from verify.checks.suite.stages import all_checks
+from verify.checks.accesses import make_the_calls
+from verify.checks.run import KernelRaised
+from verify.checks.suite.dry_run import dry_run
+from verify.checks.suite.order import CHECKS
 from verify.checks.suite.summing import summed_up
-from verify.checks.trial.bounds import TooLarge, require_room_for_backward, within_memory
-from verify.checks.trial.exceptions import is_driver_error, summary
-from verify.checks.trial.run import KernelRaised
-from verify.checks.trial.subject import Subject
-from verify.checks.trial.trial import Inconclusive, Trial
-from verify.checks.trial.unread import values_of
+from verify.checks.trial import Inconclusive, RunAgain, Trial
 from verify.errors import is_out_of_memory
 from verify.inputs.kinds.base import NoSuchInput
-from verify.model.dtypes import DTYPES
 from verify.model.outcome import Outcome, Status
-from verify.model.plan import Experiment, Haste
-from verify.model.remarks import NO_BACKWARD, Reason, quoted, remark
-from verify.modes.active import synchronize
-from verify.modes.device import current_mode
+from verify.model.plan import Experiment, Fit, Haste, Question
+from verify.model.remarks import NO_BACKWARD, Gap, Reason, gap, quoted, remark
+from verify.model.symptoms import Check, Symptom
+from verify.modes.exceptions import is_driver_error, summary
+from verify.problem.bounds import TooLarge
+from verify.problem.expected import expected_of, with_fewer_gradients
+from verify.problem.problem import Candidate
 
 # How torch says that something in the kernel cannot be differentiated.
 _NO_DERIVATIVE = re.compile(
@@ -32,63 +31,55 @@ _NO_DERIVATIVE = re.compile(
 def _reference_rejects_the_layout(trial: Trial) -> bool:
     run = trial.prepare()
     try:
-        trial.subject.reference(run.slots, run.args)
+        trial.problem.reference(run.slots, run.args)
     except Exception:
         return True
     return False
 
 
-def _judged(trial: Trial) -> Outcome:
-    ending = Outcome(Status.RAN)
-    try:
-        for seen in all_checks(trial):
-            trial.seen.append(seen)
-    except Inconclusive as reason:
-        ending = Outcome(Status.DROPPED, why=reason.why, fatal=reason.fatal)
-    except KernelRaised as raised:
-        if _NO_DERIVATIVE.search(str(raised.error)) and trial.case.wants_gradients:
-            forward_only = trial.experiment.on(replace(trial.case.with_tensors(grad=False), after=()))
-            outcome = run_experiment(trial.subject, forward_only, trial.haste)
-            return replace(outcome, gaps=(*outcome.gaps, NO_BACKWARD))
-        ending = crash.interpret(raised, lambda: trial.prepare().forward())
-        if raised.by_torch and not ending.fatal and _reference_rejects_the_layout(trial):
-            return Outcome(Status.DROPPED, why=quoted(summary(raised.error)))
+def _again_with_fewer_gradients(trial: Trial, left_out: Gap) -> Outcome:
+    case = replace(next(with_fewer_gradients(trial.problem, trial.case)), after=())
+    outcome = _run(trial.candidate, trial.experiment.on(case), trial.haste)
+    return replace(outcome, gaps=(*outcome.gaps, left_out))
+
+
+def _after_an_exception(trial: Trial, raised: KernelRaised) -> Outcome:
+    writes_with_a_gradient = any(slot.mutable and slot.name in trial.runs[-1].leaves for slot in trial.runs[-1].slots)
+    in_place = gap(Check.GRADIENTS, Reason.IN_PLACE_NOT_DIFFERENTIATED)
+    if _NO_DERIVATIVE.search(str(raised.error)) and trial.case.wants_gradients:
+        return _again_with_fewer_gradients(trial, in_place if writes_with_a_gradient else NO_BACKWARD)
+    ending = crash.interpret(raised, lambda: trial.prepare().forward())
+    is_an_exception = any(failure.symptom in (Symptom.RAISED, Symptom.REFUSED) for failure in ending.failures)
+    if writes_with_a_gradient and is_an_exception and not raised.backward:  # a cache need not take one
+        return _again_with_fewer_gradients(trial, in_place)
+    if raised.by_torch and not ending.fatal and _reference_rejects_the_layout(trial):
+        return Outcome(Status.DROPPED, why=quoted(summary(raised.error)))
     return summed_up(trial, ending)
 
 
-def _trial(subject: Subject, experiment: Experiment, haste: Haste) -> Trial:
-    case = subject.inputs.realised(experiment.case)
-    experiment = experiment.on(case)
-    if experiment.is_large_backward and current_mode() == "gpu":
-        require_room_for_backward(case)
-    values = values_of(subject, experiment)
+def _judged(trial: Trial) -> Outcome:
+    checks = (make_the_calls,) if trial.plan.question is Question.ACCESSES else CHECKS
     try:
-        with within_memory(subject.inputs.signature, experiment):
-            trial = Trial(subject, experiment, values, haste)
-    except Exception as error:
-        if not case.wants_gradients or is_out_of_memory(error) or is_driver_error(error):
-            raise
-        # The reference may have no gradient, as for out= or a trip through numpy.
-        trial = Trial(subject, experiment.on(case.with_tensors(grad=False)), values, haste)
-    synchronize()
-    if not trial.reference.native:
-        raise NoSuchInput(remark(Reason.REFERENCE_HAS_NO_OUTPUT))
-    has_indices = any(arg.dtype and not DTYPES[arg.dtype].is_float for arg in case.tensors)
-    if has_indices and not trial.reference.is_random and trial.reference.trace.tape.is_open:
-        raise NoSuchInput(remark(Reason.LEFT_OPEN))
-    return trial
+        for check in checks:
+            for seen in check(trial):
+                trial.seen.append(seen)  # at once: the rest of the check may ask what has failed
+    except Inconclusive as reason:
+        return summed_up(trial, Outcome(Status.DROPPED, why=reason.why, fatal=reason.fatal))
+    except KernelRaised as raised:
+        return _after_an_exception(trial, raised)
+    except RunAgain:
+        return _run(trial.candidate, trial.experiment, trial.haste)
+    return summed_up(trial, Outcome(Status.RAN))
 
 
-def run_experiment(subject: Subject, experiment: Experiment, haste: Haste = Haste.NONE) -> Outcome:
-    for earlier in experiment.case.after:
-        if run_experiment(subject, Experiment(earlier), haste=Haste.SOME).fatal:
-            return Outcome(Status.UNCHECKED, why=remark(Reason.GPU_LOST_EARLIER), fatal=True)
+def _run(candidate: Candidate, experiment: Experiment, haste: Haste) -> Outcome:
     trial = None
     try:
-        subject = subject.for_case(experiment.case)
-        if experiment.plan.hollow:
-            return launch_hollow(subject, experiment)
-        trial = _trial(subject, experiment, haste)
+        candidate = candidate.for_case(experiment.case)
+        if experiment.plan.fit is Fit.DRY:
+            return dry_run(candidate, experiment)
+        reference = expected_of(candidate.problem, experiment, candidate.copied_weights)
+        trial = Trial(candidate, experiment, reference, haste)
         return _judged(trial)
     except TooLarge as error:
         return Outcome(Status.UNCHECKED, why=error.gap.remark, gaps=(error.gap,))
@@ -105,3 +96,10 @@ def run_experiment(subject: Subject, experiment: Experiment, haste: Haste = Hast
     finally:
         if trial is not None:
             trial.release()
+
+
+def run_experiment(candidate: Candidate, experiment: Experiment, haste: Haste = Haste.NONE) -> Outcome:
+    for earlier in experiment.case.after:
+        if _run(candidate, Experiment(earlier), Haste.SOME).fatal:
+            return Outcome(Status.UNCHECKED, why=remark(Reason.GPU_LOST_EARLIER), fatal=True)
+    return _run(candidate, experiment, haste)

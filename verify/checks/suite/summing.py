@@ -1,46 +1,45 @@
 """From what the checks saw to an outcome, which keeps the failures that are causes rather than consequences."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from verify.checks.memory import margins_untouched
-from verify.checks.trial.run import bits
-from verify.checks.trial.trial import Trial
+from verify.checks.trial import Trial
 from verify.model.failure import Failure, Key
 from verify.model.outcome import Launch, Outcome, Readings, Status
 from verify.model.regimes import NORMAL
-from verify.model.remarks import PARTIAL_LAUNCH, Gap, Reason, Remark, quoted, remark
+from verify.model.remarks import PARTIAL_LAUNCH, Gap, Reason, Remark, gap, quoted, remark
 from verify.model.symptoms import Check
 from verify.modes.observation import Observation, own_languages
+from verify.oracle.formats import bits
 
 _MOST_LAUNCHES = 64
 _DIGESTED = 1024  # elements of each tensor
 
 
-def _seen_by_the_mode(trial: Trial) -> list[Failure]:
+def _seen_by_the_device(trial: Trial) -> list[Failure]:
     first_of_each: dict[Check, Failure] = {}
-    for run in trial.runs:
-        for failure in run.failures:
-            first_of_each.setdefault(failure.check, failure)
+    for failure in trial.seen_by_the_device:
+        first_of_each.setdefault(failure.check, failure)
     if Check.MEMORY in first_of_each:  # stray accesses land on each other too
         first_of_each.pop(Check.RACES, None)
     return list(first_of_each.values())
 
 
-def root_failures(failures: Iterable[Failure], skip: frozenset[Check]) -> tuple[Failure, ...]:
+def root_failures(failures: Iterable[Failure], skip: Collection[Check]) -> tuple[Failure, ...]:
     """A stray access, a race or a failed launch explains the wrong numbers that follow from it."""
     by_key: dict[Key, Failure] = {}
     for failure in failures:
         # Whether wrong numbers fall under values or special-values is known only once they are shrunk.
-        if failure.check not in skip - {Check.VALUES}:
+        if failure.check is Check.VALUES or failure.check not in skip:
             by_key.setdefault(failure.key, failure)
     distinct = tuple(by_key.values())
     root = next((each for each in distinct if each.check in (Check.LAUNCH, Check.MEMORY, Check.RACES)), None)
     if root is None:
         return distinct
-    effect = next((each for each in distinct if each.is_wrong_number), None)
-    apart = [each for each in distinct if each.check in (Check.METADATA, Check.STREAMS)]
+    apart = [each for each in distinct if each.check in (Check.METADATA, Check.STREAMS) or each.is_independent]
+    effect = next((each for each in distinct if each.is_wrong_number and not each.is_independent), None)
     return (replace(root, effect=root.effect or effect), *apart)
 
 
@@ -71,10 +70,10 @@ def _readings(trial: Trial, fatal: bool) -> Readings:
 def summed_up(trial: Trial, ending: Outcome) -> Outcome:
     """`ending` is how the checks ended: by running out, or by an exception."""
     fatal = ending.fatal or trial.fatal
-    failures = [*_seen_by_the_mode(trial), *(() if fatal else margins_untouched(trial)), *trial.failures]
+    failures = [*_seen_by_the_device(trial), *(() if fatal else margins_untouched(trial)), *trial.failures]
     if ending.status is Status.RAN:
         failures += ending.failures
-    roots = root_failures(failures, trial.subject.skip)
+    roots = root_failures(failures, trial.options.skip)
     if ending.status is Status.REFUSED and not roots:
         return ending
     if ending.failures and not roots:  # an end that the user has asked to skip
@@ -86,9 +85,10 @@ def summed_up(trial: Trial, ending: Outcome) -> Outcome:
         why = why or PARTIAL_LAUNCH.remark
     if observations[0].partial and not roots:
         status = Status.UNCHECKED
-    gaps += [gap for observation in observations for gap in observation.gaps]
+    gaps += [each for observation in observations for each in observation.gaps]
     if (readings := _readings(trial, fatal)).skipped_compiled_code:
         gaps.append(Gap(Check.VALUES, remark(Reason.COMPILED_CODE_SKIPPED)))
+    gaps += [gap(Check.VALUES, Reason.WEIGHT_NOT_VARIED, name) for name in sorted(trial.candidate.copied_weights)]
     notes = [quoted(note) for observation in observations for note in observation.notes]
     return Outcome(
         status,
@@ -100,5 +100,6 @@ def summed_up(trial: Trial, ending: Outcome) -> Outcome:
         launches_of(observations[0]),
         sum(observation.cost for observation in observations),
         fatal,
+        trial.case if trial.problem.inputs.signature.is_built else None,
         ending.not_emulated,
     )

@@ -59,9 +59,7 @@ class Built(TensorKind):
         raise AssertionError("the user's function makes it")
 
     def shown(self, arg: Argument) -> str:
-        if not self.is_tensor:
-            return "as built"
-        return super().shown(arg) if self.is_exact else f"about {super().shown(arg)}"
+        return super().shown(arg) if self.is_tensor else "as built"
 
     def spelled(self) -> str:
         return "<built>"

@@ -115,11 +115,11 @@ class Allocations(WatchingMode):
     def _note(self, made: torch.Tensor, blank: bool) -> None:
         if type(made) is torch.Tensor and made.numel():
             (self._blank.add if blank else self._blank.discard)(made.untyped_storage().data_ptr())
-        if self._has_room():
+        if self.has_room():
             self._bytes += made.numel() * made.element_size()
             self.made.append(made.detach())
 
-    def _has_room(self) -> bool:
+    def has_room(self) -> bool:
         return len(self.made) < _MOST_TENSORS and (self._bytes < _MOST_BYTES or self.placement.hollow)
 
     def _is_movable(self, made: torch.Tensor) -> bool:
@@ -129,7 +129,7 @@ class Allocations(WatchingMode):
             and not made.is_meta
             and (made.get_device() >= 0) == self.on_gpu
             and 0 < made.untyped_storage().nbytes() < _MOST_BYTES
-            and self._has_room()
+            and self.has_room()
             and not self.placement.hollow
             and not (self.on_gpu and torch.cuda.is_current_stream_capturing())  # mapping memory would end the capture
         )

@@ -117,6 +117,10 @@ class Tape(OpMode):
         self._decided: dict[Decision, torch.Tensor] = {}
         self._followed_back: set[Step] = set()
 
+    @property
+    def has_picked(self) -> bool:
+        return self._turns[True] > 0
+
     def value_of(self, tensor: torch.Tensor) -> Value:
         if tensor.layout != torch.strided or tensor.is_nested:
             return Value(tuple(tensor.shape), tensor.dtype)
@@ -199,6 +203,7 @@ class Tape(OpMode):
         named = {
             key: replaced([x], torch.Tensor, self.value_of)[0] for key, x in kept_kwargs.items() if key not in outs
         }
+        updated = self._updated_statistics(op, args, kwargs) if unsaid else []
         for tensor in (*written, *unsaid):
             if tensor.layout == torch.strided:
                 self._storages.before_writing(tensor)
@@ -219,9 +224,20 @@ class Tape(OpMode):
             self._decided[decision] = made[-1].clone()
         for tensor, value in zip(made, values, strict=True):
             (self._storages.write if written else self._storages.made)(tensor, value)
-        for tensor in unsaid:
-            self._storages.write(tensor, Value(tuple(tensor.shape), tensor.dtype))
+        for tensor, value in zip(unsaid, updated, strict=True):
+            self._storages.write(tensor, value)
         return result
+
+    def _updated_statistics(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Value]:
+        """What a batch norm is about to leave in its running mean and variance."""
+        named = arguments_by_name(op, args, kwargs)
+        x, share = args[0].detach(), named.get("momentum", named.get("exponential_average_factor"))
+        axes = [axis for axis in range(x.ndim) if axis != 1]
+        with self:
+            of_the_batch = zip(_STATISTICS, (x.mean(axes), x.var(axes)), strict=True)
+            held = [(named[name].detach(), new) for name, new in of_the_batch if named[name] is not None]
+            updated = [(1 - share) * old + share * new.to(old.dtype) for old, new in held]
+        return list(map(self.value_of, updated))
 
     def _plainly(self, op: Op, args: tuple[Any, ...]) -> Any:
         """Most ops of a long loop take this path."""

@@ -1,5 +1,6 @@
 """KernelBench's form: Model, ModelNew, get_inputs and get_init_inputs."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
@@ -7,7 +8,6 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.patches import Patches
 from verify.errors import UsageError, raise_if_out_of_memory
 from verify.inputs.infer.probing import weight_of
 from verify.model.options import Options, settled
@@ -17,6 +17,7 @@ from verify.problem.definition import Definition
 from verify.problem.formats.plain_file import keywords_in
 from verify.problem.full_size import StatedModules
 from verify.problem.memo import Memo
+from verify.problem.patches import Patches
 from verify.problem.scaling import on_meta, scaled, smaller_sizes
 from verify.problem.shapes_only import stated_inputs
 
@@ -43,17 +44,11 @@ class _Problem:
         stated = list(self.get_init_inputs() or ())
         return scaled(stated, sizes) if sizes else stated
 
-    def modules(self, solution: Callable[..., Any], patches: Patches, sizes: Mapping[int, int]) -> tuple[Any, Any]:
-        """The solution's and the reference's, from one seed."""
-
-        def build(model: Callable[..., Any]) -> Any:
-            arguments = self.arguments(sizes)
-            seed_torch(0)
-            return model(*arguments)
-
-        reference = build(self.model)
-        with patches.applied():
-            return build(solution), reference
+    def module(self, model: Callable[..., Any], sizes: Mapping[int, int]) -> Any:
+        """The solution's and the reference's are built from one seed."""
+        arguments = self.arguments(sizes)
+        seed_torch(0)
+        return model(*arguments)
 
     def generate(self, seed: int, device: str) -> list[Any]:
         seed_torch(seed)
@@ -82,9 +77,13 @@ def kernelbench_definition(
     keywords = keywords_in(problem_file, is_meant_for_us=problem_file is not solution)
     definition = Definition(None, options=keywords, is_solution=True, patches=patches, generate=problem.generate)
 
+    def solution_at(sizes: Mapping[int, int]) -> Any:
+        with patches.applied():
+            return problem.module(model, sizes)
+
     def at(sizes: Mapping[int, int]) -> Definition:
-        kernel, reference = problem.modules(model, patches, sizes)
-        return replace(definition, kernel=kernel, reference=reference, inputs=inputs)
+        reference = problem.module(problem.model, sizes)
+        return replace(definition, reference=reference, kernel=solution_at(sizes), inputs=inputs)
 
     sizes = memo.recall("sizes", lambda: smaller_sizes(problem.model, problem.arguments({}), inputs))
     if not sizes or settled(options, keywords).fixed_shapes:
@@ -95,5 +94,7 @@ def kernelbench_definition(
         return at({})
     changes = tuple((size, smaller) for size, smaller in sorted(sizes.items()) if smaller != size)
     weight = memo.recall(f"full weight on {current_mode()}", lambda: problem.weight(inputs))
-    stated = StatedModules(inputs, lambda: problem.modules(model, patches, {}), weight, changes)
+    buffers = dict(on_meta(problem.model, problem.arguments({})).named_buffers())
+    builders = functools.partial(problem.module, problem.model, {}), functools.partial(solution_at, {})
+    stated = StatedModules(inputs, *builders, buffers, weight, changes)
     return replace(small, inputs=scaled(inputs, sizes), full_size=stated)

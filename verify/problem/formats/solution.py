@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.patches import Patches, with_its_classes
 from verify.errors import UsageError
 from verify.model.target import Target
 from verify.modes.device import device_name
@@ -23,6 +22,7 @@ from verify.problem.formats.problem_places import Problem, problem_of
 from verify.problem.formats.solution_sources import entry_point, sources_of, written_out
 from verify.problem.importing import import_file
 from verify.problem.memo import Memo
+from verify.problem.patches import Patches, with_its_classes
 
 
 def _by_name(result: Any, outputs: Mapping[str, Operand]) -> Any:

@@ -11,8 +11,6 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.exceptions import summary
-from verify.checks.trial.patches import Patches, with_its_classes
 from verify.errors import UsageError, raise_if_out_of_memory
 from verify.inputs.kinds.built import built_by
 from verify.inputs.kinds.choice import choice
@@ -21,6 +19,7 @@ from verify.model.options import Options, settled
 from verify.model.reach import Reach
 from verify.model.remarks import quoted
 from verify.model.target import Target
+from verify.modes.exceptions import summary
 from verify.oracle.chance import seed_torch
 from verify.problem.definition import Definition
 from verify.problem.formats.plain_file import keywords_in
@@ -29,6 +28,7 @@ from verify.problem.formats.task_files import Keywords, Task, make_importable, r
 from verify.problem.formats.workloads import Workload, accepted_ranges, without_the_memory
 from verify.problem.importing import attribute_of, import_file
 from verify.problem.memo import Memo
+from verify.problem.patches import Patches, with_its_classes
 from verify.torch_private import tree_leaves
 
 _PLAIN_SIZE = 64  # for a size that nothing states

@@ -9,8 +9,6 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.exceptions import summary
-from verify.checks.trial.subject import Callee
 from verify.errors import UsageError, raise_if_out_of_memory
 from verify.inputs.building import Inputs
 from verify.inputs.forms import Form
@@ -23,9 +21,11 @@ from verify.inputs.signature import Overload, Signature, Slot, StatedCase
 from verify.model.case import Argument, Case
 from verify.model.dtypes import FLOATS, dtype_name
 from verify.model.layouts import Layout
+from verify.modes.exceptions import summary
 from verify.modes.memory.hollow import REAL_UP_TO
 from verify.modes.memory.placement import untouched_like
 from verify.oracle.chance import seed_torch
+from verify.problem.callee import Callee
 from verify.problem.memo import Memo
 from verify.problem.shapes_only import ShapesOnly
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from verify.inputs.kinds.built import Built
 from verify.model.case import Case
 from verify.model.dtypes import DTYPES, TF32
 from verify.model.factors import (
@@ -24,12 +25,12 @@ from verify.model.factors import (
 )
 from verify.model.failure import Failure
 from verify.model.fault import Cause
-from verify.model.plan import Experiment
+from verify.model.plan import Allowance, Experiment, Extra
 from verify.model.symptoms import Check
 from verify.search.causes.layouts import layout_factors
 from verify.search.causes.passing import Passes, signs_among, with_sign_held
 from verify.search.causes.settings import dtype_factors, grad_mode_factors, option_factors
-from verify.search.causes.sizes import large_size_factor, size_factor
+from verify.search.causes.sizes import built_shapes_factor, large_size_factor, size_factor
 from verify.search.causes.values import value_factors
 from verify.search.identity import is_slight
 from verify.search.shrink import DENSE_SUMS_BLUR
@@ -52,7 +53,7 @@ class _Diagnosis:
 
     @property
     def is_numeric(self) -> bool:
-        return self.failure.is_wrong_number and not self.experiment.plan.large
+        return self.failure.is_wrong_number and not self.experiment.plan.is_large
 
     @functools.cached_property
     def is_steady(self) -> bool:
@@ -115,12 +116,12 @@ class _Diagnosis:
         is_wide = not DTYPES[self.experiment.case.dtype].is_half
         if not (self.is_numeric and is_wide and mismatch and mismatch.of_the_norm < _MOST_OF_A_NARROW_TYPE):
             return ()
-        return self.tester.probe(self.experiment.planned(low_bits=True), self.failure).readings.narrow_types
+        return self.tester.probe(self.experiment.adding(Extra.LOW_BITS), self.failure).readings.narrow_types
 
     def is_tf32(self) -> bool:
         if TF32 not in self.narrow_types or "bfloat16" in self.narrow_types:
             return False
-        return self.holds(self.tester.passes, self.experiment.planned(forgive_tf32=True))
+        return self.holds(self.tester.passes, self.experiment.adding(Allowance.FORGIVE_TF32))
 
     def is_a_sharp_threshold(self, factor: Factor, case: Case) -> bool:
         """A size at which one unlucky element fails is none: other draws pass there, or fail just below it."""
@@ -148,7 +149,7 @@ class _Diagnosis:
         if is_solution and any(
             slot.key is None and slot.given for slot in self.tester.signature.slots(self.experiment.case)
         ):
-            candidates.append(Weights(initial=plan.own_weights))
+            candidates.append(Weights(initial=Allowance.OWN_WEIGHTS in plan))
         for factor in candidates:
             if self.holds(test, Experiment(self.experiment.case, factor.cure_plan(plan))):
                 yield factor
@@ -166,16 +167,20 @@ class _Diagnosis:
 
     def search(self, test: Test, or_else: Test | None = None) -> Cause:
         case, passes = self.experiment.case, self.judged_by(test)
-        if self.experiment.plan.large:
+        if self.experiment.plan.is_large:
             return Cause((large_size_factor(case, passes),))
         found = self._other_than_sizes(passes)
         if not found and or_else:
             # A sign that only turns a NaN into another wrong number is no cause.
             found = self._other_than_sizes(self.judged_by(or_else))
             found = [factor for factor in found if factor not in signs_among(found)]
-        found += self._of_the_plan(test, self.tester.runner.load().is_solution) if not self.refusal else ()
+        if not self.refusal:
+            found += self._of_the_plan(test, self.tester.runner.load().is_solution)
         if self.is_rare:
             return Cause(tuple(factor for factor in found if factor not in signs_among(found)))
+        if any(isinstance(slot.kind, Built) and not slot.kind.is_exact for slot in self.tester.signature.slots(case)):
+            shapes = None if found else built_shapes_factor(self.tester.realised.get(case, case), self.tester.passed)
+            return Cause(tuple(found if shapes is None else [shapes]))
         case = with_sign_held(case, found)
         size = size_factor(case, self.tester.signature, passes, Cause(tuple(found)).needs)
         if isinstance(size, Threshold) and not self.is_a_sharp_threshold(size, case):
@@ -196,7 +201,7 @@ def cause_of(tester: Tester, experiment: Experiment, failure: Failure, refusal: 
     # A stray access that a change moves inside the tensor is still there, and gives a wrong number.
     if (
         failure.check is Check.MEMORY
-        and not experiment.plan.large
+        and not experiment.plan.is_large
         and (cause := diagnosis.search(tester.is_right)).factors
     ):
         return cause

@@ -1,6 +1,6 @@
 """Which sizes a failure hangs on: an empty axis, a tail, a threshold, the rank, or two axes that differ."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from verify.inputs.signature import Signature
 from verify.model import factors
@@ -99,6 +99,19 @@ def large_size_factor(case: Case, passes: Passes) -> Factor:
     """For a large case. Its size is why it was run at all."""
     threshold = _threshold(case, passes, 2) if case.elements < TOO_LARGE_TO_VARY else None
     return threshold or factors.ManyElements(case.elements)
+
+
+def built_shapes_factor(failing: Case, passed: Sequence[Case]) -> Factor | None:
+    """By the cases that have run, with their shapes as they were built."""
+
+    def shapes(case: Case) -> tuple[tuple[str, tuple[int, ...]], ...]:
+        return tuple((arg.name, arg.shape or ()) for arg in case.tensors)
+
+    others = [case for case in passed if case.dtype == failing.dtype and case.elements]
+    if not others or shapes(failing) in map(shapes, others):
+        return None
+    nearest = min(others, key=lambda case: abs(case.elements - failing.elements))
+    return factors.BuiltShapes(shapes(failing), shapes(nearest), any(x.elements > failing.elements for x in others))
 
 
 def size_factor(case: Case, signature: Signature, passes: Passes, known: frozenset[Need]) -> Factor | None:

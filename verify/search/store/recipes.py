@@ -1,6 +1,5 @@
 """An experiment as JSON."""
 
-import dataclasses
 from typing import Annotated, Any
 
 import msgspec
@@ -10,13 +9,16 @@ from verify.files import validated
 from verify.inputs.kinds.floats import UPSTREAM
 from verify.model.case import Argument, Case
 from verify.model.layouts import Layout
-from verify.model.plan import Experiment, Plan
+from verify.model.plan import Allowance, Experiment, Extra, Fit, Flag, Plan, Question
 from verify.model.regimes import NORMAL, Regime
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 _OF_A_TENSOR, _OF_A_PLAIN_VALUE = ("shape", "dtype", "layout", "regime", "grad", "same_as"), ("choice", "shown")
-_STORED_AS = {"large": "rough"}  # fields of a plan
+# A plan is stored as a table of switches: its flags, and these.
+_FITS = {"rough": Fit.LARGE, "hollow": Fit.DRY}
+_QUESTIONS = {"values_only": Question.WHETHER, "accesses_only": Question.ACCESSES}
+_FLAGS: dict[str, Flag] = {flag.value: flag for kind in (Extra, Allowance) for flag in kind}
 
 
 class _Argument(msgspec.Struct, forbid_unknown_fields=True):
@@ -61,11 +63,23 @@ def _case_to_json(case: Case) -> dict[str, Any]:
     }
 
 
+def _plan_to_json(plan: Plan) -> dict[str, bool]:
+    switches = {name: flag in plan for name, flag in _FLAGS.items()}
+    switches |= {name: each in (plan.fit, plan.question) for name, each in (*_FITS.items(), *_QUESTIONS.items())}
+    switches |= {"stated": plan.stated, "emulated": plan.emulated}
+    return {name: True for name, is_on in switches.items() if is_on}
+
+
+def _plan_of(switches: dict[str, bool]) -> Plan:
+    on = [name for name, is_on in switches.items() if is_on]
+    fit = next((_FITS[name] for name in on if name in _FITS), Fit.WHOLE)
+    question = next((_QUESTIONS[name] for name in reversed(on) if name in _QUESTIONS), Question.WHY)
+    flags = frozenset(_FLAGS[name] for name in on if name in _FLAGS)
+    return Plan(flags, fit, question, stated="stated" in on, emulated="emulated" in on)
+
+
 def experiment_to_json(experiment: Experiment) -> dict[str, Any]:
-    plan = {
-        _STORED_AS.get(field, field): value for field, value in dataclasses.asdict(experiment.plan).items() if value
-    }
-    return {**_case_to_json(experiment.case), "plan": plan}
+    return {**_case_to_json(experiment.case), "plan": _plan_to_json(experiment.plan)}
 
 
 def _case_of(recipe: _Recipe) -> Case:
@@ -88,5 +102,4 @@ def _case_of(recipe: _Recipe) -> Case:
 
 def experiment_from_json(data: Any) -> Experiment:
     recipe = validated(data, _Recipe)
-    fields = {stored: field for field, stored in _STORED_AS.items()}
-    return Experiment(_case_of(recipe), validated({fields.get(key, key): x for key, x in recipe.plan.items()}, Plan))
+    return Experiment(_case_of(recipe), _plan_of(recipe.plan))

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from verify.checks import crash
+from verify.checks.run import KernelRaised, Run, Setting
 from verify.checks.suite.summing import launches_of
-from verify.checks.trial.run import KernelRaised, Run, Setting
-from verify.checks.trial.subject import Subject
 from verify.model.outcome import Outcome, Readings, Status, unchecked
 from verify.model.plan import Experiment
 from verify.model.remarks import Reason, remark
@@ -13,16 +12,17 @@ from verify.model.symptoms import Check
 from verify.modes.memory.hollow import NeedsValues
 from verify.modes.memory.placement import Placement
 from verify.modes.observation import Conditions
+from verify.problem.problem import Candidate
 
 _BUDGET = 0.05  # past it a launch runs only its first and last programs
 _WHATEVER_THE_VALUES = (Check.LAUNCH, Check.MEMORY, Check.CRASH)
 
 
-def launch_hollow(subject: Subject, experiment: Experiment) -> Outcome:
-    values = subject.inputs.values(experiment.case, hollow=True)
+def dry_run(candidate: Candidate, experiment: Experiment) -> Outcome:
+    values = candidate.problem.inputs.values(experiment.case, hollow=True)
 
     def prepared() -> Run:
-        return Run(subject, experiment, values, Setting(Conditions(_BUDGET), Placement(hollow=True)))
+        return Run(candidate, experiment, values, Setting(Conditions(_BUDGET), Placement(hollow=True)))
 
     run, ending = prepared(), Outcome(Status.RAN)
     try:

@@ -12,11 +12,10 @@ from verify.inputs.infer.probing import MATMULS
 from verify.inputs.signature import Signature
 from verify.model.case import Case
 from verify.model.dtypes import DTYPES
-from verify.model.outcome import LARGE_FROM, MOST_EMULATED
 from verify.model.plan import Experiment
 from verify.model.remarks import Gap, Reason, gap
 from verify.model.symptoms import Check
-from verify.modes.device import current_mode
+from verify.modes.device import current_device
 from verify.torch_private import Op, OpMode, name_of
 
 _SPARE_BYTES = 10 << 30  # for the comparison, and for the other workers on this GPU
@@ -39,13 +38,15 @@ def bytes_needed(signature: Signature, experiment: Experiment) -> float:
         return math.inf
     case = experiment.case
     inputs = sum(math.prod(arg.shape or ()) * DTYPES[arg.dtype].bytes for arg in case.tensors)
-    if experiment.plan.large:
+    if experiment.plan.is_large:
         return 2 * inputs + 3 * signature.weight(case) * DTYPES[case.dtype].bytes + _SLICES_BYTES
     return 6 * inputs + _ORACLE_BYTES * signature.weight(case)
 
 
 def require_room_for_backward(case: Case) -> None:
     """Each input is held four times: its values, the kernel's copy and two gradients. So is a result as large."""
+    if current_device().is_emulated:
+        return
     sizes = [math.prod(arg.shape or ()) * getattr(torch, arg.dtype).itemsize for arg in case.tensors]
     needed = 4 * (sum(sizes) + max(sizes)) + _SPARE_BYTES
     torch.cuda.empty_cache()
@@ -76,7 +77,7 @@ def _elements_made(op: Op, args: tuple[Any, ...]) -> int:
 class _Bounded(OpMode):
     """Stops a reference before it makes a vast tensor of small inputs, as attention does of a long sequence."""
 
-    def __init__(self, most_elements: int) -> None:
+    def __init__(self, most_elements: float) -> None:
         super().__init__()
         self.most_elements = most_elements
 
@@ -88,13 +89,13 @@ class _Bounded(OpMode):
 
 def within_memory(signature: Signature, experiment: Experiment) -> contextlib.AbstractContextManager[Any]:
     """For the reference. A GPU says when it is out of memory. Linux hands it out, and then kills."""
-    case = experiment.case
-    if current_mode() == "gpu":
+    case, device = experiment.case, current_device()
+    if not device.is_emulated:
         return contextlib.nullcontext()
     if experiment.plan.stated:
-        return _Bounded(max(MOST_EMULATED, case.elements))
+        return _Bounded(max(device.most_judged, case.elements))
     if case.longest_axis > _LONG_AXIS:
-        return _Bounded(max(LARGE_FROM["cpu"], 4 * case.elements))
+        return _Bounded(max(device.large_from, 4 * case.elements))
     # Short axes multiply too, as in a gather of whole pages. Sizes that the user chose are run whatever they take.
     if case.elements**2 > _VAST and case.sizes != signature.blank(case.form).sizes:
         return _Bounded(max(_VAST, 4 * signature.weight(case)))

@@ -7,22 +7,24 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.subject import Subject, outputs_of, result_of
 from verify.inputs.building import distinct
 from verify.model.failure import Failure, Held
 from verify.model.layouts import Geometry
 from verify.model.outputs import Output, Role
-from verify.model.plan import Experiment
+from verify.model.plan import Allowance, Experiment, Fit
 from verify.model.regimes import NORMAL
 from verify.modes import clock
 from verify.modes.active import synchronize
-from verify.modes.device import current_mode
+from verify.modes.device import current_device
 from verify.modes.memory.allocations import Allocations
 from verify.modes.memory.hollow import LARGEST_CARD
 from verify.modes.memory.placement import Placed, Placement, place
 from verify.modes.observation import Conditions, Observation, compile_errors, observing
 from verify.oracle.chance import seed_torch
 from verify.oracle.envelope import Results
+from verify.problem.callee import outputs_of, result_of
+from verify.problem.problem import Candidate
+from verify.torch_private import is_custom_node
 
 Upstream = Mapping[Output, tuple[torch.Tensor, Geometry]]
 
@@ -34,8 +36,10 @@ class Setting:
     conditions: Conditions = field(default_factory=Conditions)
     placement: Placement = field(default_factory=Placement)
     device: int | None = None  # a GPU other than the current one
-    watched: bool = True  # False leaves the wrapper's allocations alone, as streams and graphs need
-    instead: contextlib.AbstractContextManager[Any] = field(default_factory=contextlib.nullcontext)  # of that watch
+    watcher: contextlib.AbstractContextManager[Any] | None = None  # in place of the watch on the wrapper's allocations
+
+
+UNWATCHED = contextlib.nullcontext()  # streams and graphs need torch's own allocations
 
 
 @dataclass(eq=False)
@@ -47,15 +51,6 @@ class KernelRaised(Exception):
     launched: bool = False  # a kernel had been launched by then
     by_torch: bool = False  # one of torch's own ops raised it
     asked_for: int = 0  # on the stated inputs: the bytes for which there was no memory
-
-
-def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return first.shape == second.shape and first.dtype == second.dtype and torch.equal(bits(first), bits(second))
-
-
-def bits(tensor: torch.Tensor) -> torch.Tensor:
-    """NaN is unequal to itself, and a kernel's stores do not bump a tensor's version, so compare bits."""
-    return tensor.detach().view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
 
 
 class _InPlaceOf(torch.autograd.Function):
@@ -70,34 +65,62 @@ class _InPlaceOf(torch.autograd.Function):
         return gradients[0]
 
 
+def _is_ours(node: Any) -> bool:
+    return type(node).__name__.startswith(_InPlaceOf.__name__)
+
+
 class Run:
-    def __init__(self, subject: Subject, experiment: Experiment, values: Mapping[str, Any], setting: Setting) -> None:
-        self.subject, self.case, self.plan, self.setting = subject, experiment.case, experiment.plan, setting
-        self.slots = subject.inputs.slots(self.case)
+    def __init__(
+        self, candidate: Candidate, experiment: Experiment, values: Mapping[str, Any], setting: Setting
+    ) -> None:
+        self.candidate, self.case, self.plan, self.setting = candidate, experiment.case, experiment.plan, setting
+        self.inputs, self.device = candidate.problem.inputs, current_device()
+        self.slots = self.inputs.slots(self.case)
         self.observation = Observation(setting.conditions)
-        self.allocations = Allocations(self.observation.allocations, setting.placement, current_mode() == "gpu")
+        self.allocations = Allocations(self.observation.allocations, setting.placement, not self.device.is_emulated)
         self.placed: dict[Held, tuple[Placed, torch.Tensor]] = {}  # each with the elements that were put there
-        self.args = subject.kernel.with_own_weights(values) if self.plan.own_weights else dict(values)
+        self.args = self._with_weights(values)
         for arg in self.case.tensors:
             if arg.same_as:
                 self.args[arg.name] = self.args[arg.same_as]
             else:
-                placed = self._hand_over(Held(arg.name), self.args[arg.name], subject.inputs.geometry(arg))
+                placed = self._hand_over(Held(arg.name), self.args[arg.name], self.inputs.geometry(arg))
                 self.args[arg.name] = placed.requires_grad_(arg.grad)
         self.leaves = {arg.name: self.args[arg.name] for arg in self.case.args if arg.grad and not arg.same_as}
         for slot in self.slots:
-            if slot.overwritten and slot.name in self.leaves:
+            if slot.is_written and slot.name in self.leaves:
                 self.args[slot.name] = _InPlaceOf.apply(self.leaves[slot.name])
         self.result: Any = None
         self.live: dict[Output, torch.Tensor] = {}  # the outputs themselves
         self.outputs: dict[Output, torch.Tensor] = {}  # copies made as the call returned
         self._forward_failures: int | None = None  # how many the mode had seen before the first backward pass
 
+    def _with_weights(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return self.candidate.kernel.with_own_weights(values) if Allowance.OWN_WEIGHTS in self.plan else dict(values)
+
+    @property
+    def differentiable(self) -> list[Output]:
+        """An argument that was written behind autograd's back is not among them."""
+        return [output for output, value in self.live.items() if value.requires_grad and not _is_ours(value.grad_fn)]
+
+    @property
+    def has_own_backward(self) -> bool:
+        waiting, seen = [output.grad_fn for output in self.live.values()], set()
+        while waiting:
+            node = waiting.pop()
+            if node is None or node in seen or _is_ours(node):
+                continue
+            if is_custom_node(node):
+                return True
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+        return False
+
     @property
     def launched_its_own(self) -> bool:
         """On a GPU an extension's launches go unseen, but the buffers that it makes for them do not."""
         is_plain = self.case.elements >= _PLAIN_FROM and all(arg.regime == NORMAL for arg in self.case.tensors)
-        may_write_zeros = current_mode() == "gpu" and not is_plain
+        may_write_zeros = not self.device.is_emulated and not is_plain
         return bool(self.observation.launches) or self.allocations.has_foreign_writer(may_write_zeros)
 
     @property
@@ -108,11 +131,11 @@ class Run:
 
     def _hand_over(self, held: Held, elements: torch.Tensor, layout: Geometry) -> torch.Tensor:
         """A tensor for the kernel, in watched memory."""
-        if self.plan.hollow:
+        if self.plan.fit is Fit.DRY:
             self.observation.arguments.append((held.argument, elements))
             return elements.detach()
         device = torch.device("cpu")
-        if current_mode() == "gpu":
+        if not self.device.is_emulated:
             index = self.setting.device
             device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
         placement = self.setting.placement
@@ -130,7 +153,7 @@ class Run:
 
     def refill(self, values: Mapping[str, Any]) -> None:
         """Write other elements into the same arguments."""
-        values = self.subject.kernel.with_own_weights(values) if self.plan.own_weights else values
+        values = self._with_weights(values)
         for held, (placed, _) in self.placed.items():
             if held.argument in values:
                 self._fill(held, placed, values[held.argument])
@@ -143,11 +166,11 @@ class Run:
     @contextlib.contextmanager
     def watching(self, backward: bool = False, wait: bool = True) -> Iterator[None]:
         launches = len(self.observation.launches)
-        watcher = self.allocations if self.setting.watched else self.setting.instead
+        watcher = self.allocations if self.setting.watcher is None else self.setting.watcher
         compile_errors.clear()
         try:
             with clock.running(), observing(self.observation):
-                with self.subject.kernel.patches.applied(), watcher:
+                with self.candidate.kernel.patches.applied(), watcher:
                     yield
                 if wait:
                     synchronize()
@@ -155,7 +178,7 @@ class Run:
             raise
         except BaseException as error:
             launched = len(self.observation.launches) > launches or (not backward and self._has_stored())
-            fits_a_card = self.plan.stated and 8 * self.subject.inputs.signature.weight(self.case) < LARGEST_CARD
+            fits_a_card = self.plan.stated and 8 * self.inputs.signature.weight(self.case) < LARGEST_CARD
             asked_for = self.allocations.largest_refused if fits_a_card else 0
             raise KernelRaised(error, backward, launched, error is self.allocations.torch_error, asked_for) from None
         if not backward or compile_errors:
@@ -163,23 +186,25 @@ class Run:
 
     def _has_stored(self) -> bool:
         """On a GPU that is the one sign of an extension's launch."""
+        if self.device.is_emulated or self.setting.watcher is not None:
+            return False
         try:
-            return current_mode() == "gpu" and self.setting.watched and self.allocations.shows_a_foreign_store()
+            return self.allocations.shows_a_foreign_store()
         except RuntimeError:  # a launch has left the device unusable
             return True
 
     def _note_a_swallowed_error(self) -> None:
         """A wrapper may remember that its kernel did not compile, and never try again."""
-        self.subject.swallowed[:] = compile_errors or self.subject.swallowed
+        self.candidate.swallowed[:] = compile_errors or self.candidate.swallowed
         if compile_errors or not self.launched_its_own:
-            self.observation.failures += [replace(failure, swallowed=True) for failure in self.subject.swallowed]
+            self.observation.failures += [replace(failure, swallowed=True) for failure in self.candidate.swallowed]
 
     def forward(self, seed: int | None = 0, wait: bool = True) -> Results:
         """`seed` is added to the case's; None leaves torch's generators as they are."""
         if seed is not None:
             seed_torch(self.case.seed + seed)
         with torch.set_grad_enabled(not self.case.no_grad), self.watching(wait=wait):
-            result = self.subject.kernel(self.slots, self.args)
+            result = self.candidate.kernel(self.slots, self.args)
         self.result = result_of(result, self.slots, self.args)
         self.live = outputs_of(result, self.slots, self.args)
         self.outputs = {output: self._copy(value) for output, value in self.live.items()}
@@ -188,7 +213,7 @@ class Run:
     def _copy(self, result: torch.Tensor) -> torch.Tensor:
         """A large case has no room for one."""
         dense = result.detach().to_dense()
-        return dense if self.plan.large or self.plan.hollow else dense.clone()
+        return dense.clone() if self.plan.fit is Fit.WHOLE else dense
 
     def hand_back(self, upstream: Upstream) -> Results:
         return {output: self._hand_over(Held(gradient_of=output), *given) for output, given in upstream.items()}

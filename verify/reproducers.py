@@ -11,6 +11,7 @@ from verify.files import write_atomically
 from verify.model.failure import Failure
 from verify.model.fault import Fault
 from verify.model.layouts import Layout
+from verify.model.plan import Fit
 from verify.model.remarks import Reason, Remark, remark
 from verify.model.spelled_out import ScriptError
 from verify.model.symptoms import Check, Symptom
@@ -56,9 +57,9 @@ def _write_standalone(script: Path, heading: str, fault: Fault, worker: Worker, 
     ):
         return False
     case, plan = experiment.case, experiment.plan
-    if not fault.refined or plan.hollow or failure.swallowed or (not on_gpu and loaded.has_cuda):
+    if not fault.refined or plan.fit is Fit.DRY or failure.swallowed or (not on_gpu and loaded.has_cuda):
         return False
-    if fault.shows or failure.by_chance or case.after or plan.large or plan.emulated or Layout.FAR in case.layouts:
+    if fault.shows or failure.by_chance or case.after or plan.is_large or plan.emulated or Layout.FAR in case.layouts:
         return False
     # That interpreter gets bfloat16 wrong, so a mended kernel would fail there as well.
     if not on_gpu and any(arg.dtype == "bfloat16" for arg in case.tensors):
@@ -77,7 +78,7 @@ def _write_standalone(script: Path, heading: str, fault: Fault, worker: Worker, 
 
 
 @dataclass
-class Evidence:
+class Reproducers:
     """A folder that cannot be written loses no finding: it is said in `notes`."""
 
     target: Target

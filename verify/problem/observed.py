@@ -6,8 +6,6 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.run import same_bits
-from verify.checks.trial.subject import Callee
 from verify.inputs.building import Inputs
 from verify.inputs.kinds import indices
 from verify.inputs.kinds.base import WholeNumbers
@@ -15,7 +13,9 @@ from verify.inputs.kinds.indices import Indices
 from verify.inputs.signature import Slot
 from verify.model.case import Case
 from verify.modes.device import device_name
+from verify.oracle.formats import same_bits
 from verify.oracle.open_results import writes_twice
+from verify.problem.callee import Callee
 from verify.torch_private import Op, OpMode
 
 _SHORT, _LONG = 3, 131
@@ -99,7 +99,7 @@ def _looped(inputs: Inputs, reference: Callee) -> Iterator[tuple[str, int]]:
             yield name, max(most, _LEAST_LOOPED, signature.example.sizes[name] if signature.example else 0)
 
 
-def with_its_habits(inputs: Inputs, reference: Callee) -> Inputs:
+def with_what_the_reference_shows(inputs: Inputs, reference: Callee) -> Inputs:
     """For a signature of one overload."""
     slots = inputs.signature.overloads[0].slots
     inputs = _with_slots(inputs, _distinct(inputs, reference))

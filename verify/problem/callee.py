@@ -1,4 +1,4 @@
-"""A subject: a kernel, its reference and its inputs, loaded and ready to call."""
+"""A kernel or a reference, ready to be called with the values of a case, and what such a call gives."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,15 +6,10 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.patches import Patches
-from verify.inputs.building import Inputs
 from verify.inputs.containers import assembled
 from verify.inputs.signature import Slot
-from verify.model.case import Case
-from verify.model.failure import Failure
 from verify.model.outputs import Output, Role
-from verify.model.symptoms import Check
-from verify.oracle.comparers.base import Precision
+from verify.problem.patches import Patches
 from verify.torch_private import named_leaves, pass_for_a_parameter
 
 Carried = tuple[torch.nn.Module, str, torch.Tensor]  # an attribute that a call may replace, such as a hidden state
@@ -47,40 +42,25 @@ class Callee:
                     pass_for_a_parameter(state[own])
             for name, parameter in self.bound.items():  # it cannot be replaced, so it changes as in `Module.to`
                 parameter.requires_grad_(False).data = values[name]
-            return torch.func.functional_call(self.function, state, args, kwargs)
+            result = torch.func.functional_call(self.function, state, args, kwargs)
+            for name, own in self.state.items():  # a module may update a buffer by assigning a new tensor to it
+                if state[own] is not values[name] and getattr(state[own], "shape", None) == values[name].shape:
+                    values[name].detach().copy_(state[own].detach())
+            return result
         return self.function(*args, **kwargs)
 
-
-@dataclass(frozen=True)
-class Subject:
-    kernel: Callee
-    reference: Callee
-    inputs: Inputs
-    precision: Precision = field(default_factory=Precision)
-    skip: frozenset[Check] = frozenset()
-    is_solution: bool = False
-    compare: Callable[..., object] | None = None  # the user's own, in place of the oracle
-    deterministic: bool = False
-    batch_invariant: str = ""  # an axis
-    full_size: "FullSize | None" = None
-    swallowed: list[Failure] = field(default_factory=list)  # a compile error that the wrapper has caught
-
-    def for_case(self, case: Case) -> "Subject":
-        if self.full_size is None:
-            return self
-        if self.inputs.signature.overloads[case.form].searched:
-            self.full_size.built = None  # its parameters take too much memory to keep
-            return self
-        self.full_size.built = self.full_size.built or self.full_size.build()
-        return self.full_size.built
-
-
-@dataclass
-class FullSize:
-    """Modules that were scaled down for the search, as they are stated."""
-
-    build: Callable[[], Subject]
-    built: Subject | None = None
+    def held_apart(self) -> dict[str, torch.Tensor]:
+        """The float tensors that a module holds beside those that a case hands to it."""
+        if not isinstance(self.function, torch.nn.Module):
+            return {}
+        held: dict[str, Any] = {**dict(self.function.named_parameters()), **dict(self.function.named_buffers())}
+        registries = vars(torch.nn.Module())
+        for path, part in self.function.named_modules():
+            own = {name: value for name, value in vars(part).items() if name not in registries}
+            held |= named_leaves(own, path)
+        shared = {id(held.get(own)) for own in self.state.values()}
+        tensors = {name: value for name, value in held.items() if torch.is_tensor(value) and id(value) not in shared}
+        return {name: tensor for name, tensor in tensors.items() if tensor.is_floating_point()}
 
 
 def _plain(tensor: torch.Tensor) -> torch.Tensor:
@@ -101,12 +81,12 @@ def returned(result: Any) -> dict[Output, torch.Tensor]:
 
 
 def outputs_of(result: Any, slots: Sequence[Slot], values: Mapping[str, Any]) -> dict[Output, torch.Tensor]:
-    """What a call returned, and the arguments that it was meant to write."""
-    names = [slot.name for slot in slots if slot.mutable and slot.key is not None]
+    """What a call returned, the arguments that it was meant to write, and a module's buffers."""
+    names = [slot.name for slot in slots if slot.mutable]
     return returned(result) | {Output(Role.WRITTEN, n): values[n] for n in names if torch.is_tensor(values[n])}
 
 
 def result_of(result: Any, slots: Sequence[Slot], values: Mapping[str, Any]) -> Any:
     """What a call returned. If that is nothing, the argument that it wrote, or a tuple of them."""
-    written = tuple(outputs_of(None, slots, values).values())
+    written = tuple(outputs_of(None, [slot for slot in slots if slot.key is not None], values).values())
     return result if result is not None else written[0] if len(written) == 1 else written

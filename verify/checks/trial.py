@@ -1,26 +1,27 @@
-"""A trial: one experiment on one subject, with the runs that the checks share."""
+"""A trial: one experiment on one candidate, with the runs that the checks share."""
 
 import functools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 
-from verify.checks.trial.reference import Reference
-from verify.checks.trial.run import Run, Setting, Upstream
-from verify.checks.trial.subject import Subject
+from verify.checks.run import Run, Setting, Upstream
 from verify.inputs.building import upstream_gradient
-from verify.model.failure import Failure, Mismatch
+from verify.model.failure import Failure, Held, Mismatch
 from verify.model.outcome import STATED_SECONDS, Readings, Seen
 from verify.model.outputs import Output
-from verify.model.plan import Experiment, Haste
+from verify.model.plan import Allowance, Experiment, Extra, Haste, Question
 from verify.model.regimes import FRESH, GIVEN
 from verify.model.remarks import Remark
 from verify.model.symptoms import Check
-from verify.modes.device import current_mode, device_name
+from verify.modes.device import current_device, device_name
 from verify.modes.memory.placement import NAN_POISON, Placement
 from verify.modes.observation import Conditions
-from verify.oracle.compare import MaybeResults, comparable, compare
+from verify.oracle.compare import MaybeResults, comparable, compare, left_out
 from verify.oracle.envelope import Envelope
+from verify.problem.problem import Candidate
+from verify.problem.reference import Reference
 
 _SIDE_STREAM = 0x57AEA0  # the emulator's stand-in for a stream other than the default one
 _LARGEST_BUDGET, _LEAST_BUDGET = 20.0, 0.1
@@ -35,15 +36,21 @@ class Inconclusive(Exception):
         self.fatal = fatal  # the process can run no further case
 
 
+class RunAgain(Exception):
+    """The trial has learned something of the candidate that changes its inputs."""
+
+
 class Trial:
-    def __init__(self, subject: Subject, experiment: Experiment, values: dict[str, Any], haste: Haste) -> None:
-        """Raises whatever the reference raises on these values."""
-        self.subject, self.experiment, self.values, self.haste = subject, experiment, values, haste
-        self.case, self.plan = experiment.case, experiment.plan
-        self.reference = Reference(subject, experiment, values)
+    def __init__(self, candidate: Candidate, experiment: Experiment, reference: Reference, haste: Haste) -> None:
+        self.candidate, self.problem, self.options = candidate, candidate.problem, candidate.problem.options
+        self.reference, self.values, self.haste = reference, reference.given, haste
+        self.case, self.plan = reference.case, experiment.plan  # the reference may take fewer gradients
+        self.experiment = experiment.on(self.case)
         self.runs: list[Run] = []
         self.seen: list[Seen] = []
         self.readings = Readings()
+        self.judged: set[Output] = set()
+        self.overwritten: set[Held] = set()  # inputs that the kernel should have left alone
         self.silent: dict[Output, torch.Tensor] = {}  # elements that must be handed no gradient
         self.follows_the_draws = False  # a random reference has drawn as the kernel has
         self.gradient_envelope: Envelope | None = None  # set once the gradients have passed
@@ -51,28 +58,37 @@ class Trial:
 
     @property
     def _budget(self) -> float:
-        if self.plan.unbudgeted:
+        if Allowance.UNBUDGETED in self.plan:
             return STATED_SECONDS if self.plan.stated else _LARGEST_BUDGET
-        return _LEAST_BUDGET if self.plan.accesses_only else Conditions.budget
+        return _LEAST_BUDGET if self.plan.question is Question.ACCESSES else Conditions.budget
 
     def prepare(self, poison: int = NAN_POISON, *, values: Any = None, **changes: Any) -> Run:
         """A run that has not started. `changes` are fields of `Conditions` and `Setting`."""
-        on_side_stream = self.plan.streams and current_mode() == "cpu" and Check.STREAMS not in self.subject.skip
+        names_a_stream = Extra.STREAMS in self.plan and Check.STREAMS not in self.options.skip
         conditions = Conditions(
             budget=self._budget,
             schedule=changes.pop("schedule", self.case.seed),
             config=changes.pop("config", None),
-            sanitize=changes.pop("sanitize", not self.runs and not self.plan.values_only),
-            stream=_SIDE_STREAM if on_side_stream else 0,
+            sanitize=changes.pop("sanitize", not self.runs),
+            stream=_SIDE_STREAM if names_a_stream and current_device().is_emulated else 0,
         )
-        setting = Setting(conditions, Placement(poison, guard_start=poison != NAN_POISON), **changes)
-        self.runs.append(Run(self.subject, self.experiment, values or self.values, setting))
+        guard_start = poison != NAN_POISON or Allowance.ROOM_PAST_THE_END in self.plan
+        setting = Setting(conditions, Placement(poison, guard_start), **changes)
+        self.runs.append(Run(self.candidate, self.experiment, values or self.values, setting))
         return self.runs[-1]
 
     def release(self) -> None:
         """Let go of every tensor now. Caught exceptions tie a trial into cycles, which would keep them for long."""
-        for holder in (*self.runs, self.reference, self):
+        if self.reference not in self.problem.kept.values():
+            vars(self.reference).clear()
+        for holder in (*self.runs, self):
             vars(holder).clear()
+
+    def mark_judged(self, outputs: Iterable[Output]) -> None:
+        """Their values have been compared. Only a case in which all were counts towards a pass."""
+        self.judged.update(outputs)
+        self.readings.unjudged = (*left_out(self.judged, self.reference.native), *self.candidate.lacks)
+        self.readings.values_judged = not self.readings.unjudged
 
     @functools.cached_property
     def first(self) -> Run:
@@ -81,12 +97,13 @@ class Trial:
         return run
 
     @functools.cached_property
-    def other_values(self) -> dict[str, Any]:
+    def other_values(self) -> Mapping[str, Any]:
         case = self.case.reseeded(1).with_args(lambda arg: arg.regime == GIVEN, regime=FRESH)
-        inputs = self.subject.inputs
+        inputs = self.problem.inputs
         values = inputs.values(case if inputs.build else inputs.signature.resolve(case), device_name())
         # A function of the user's may draw its shapes too.
         has_the_same_shapes = all(values[arg.name].shape == arg.shape for arg in self.case.tensors)
+        values |= {name: self.values[name] for name in self.candidate.copied_weights if name in values}
         return values if has_the_same_shapes else self.values
 
     @property
@@ -100,6 +117,14 @@ class Trial:
         return [seen for seen in self.seen if isinstance(seen, Failure)]
 
     @property
+    def seen_by_the_device(self) -> list[Failure]:
+        return [failure for run in self.runs for failure in run.failures]
+
+    @property
+    def failed_checks(self) -> set[Check]:
+        return {failure.check for failure in (*self.failures, *self.seen_by_the_device)}
+
+    @property
     def is_partial(self) -> bool:
         """Whether a launch ran only in part, so that the results mean nothing."""
         return any(run.observation.partial for run in self.runs)
@@ -109,7 +134,7 @@ class Trial:
         """A gradient for each output that both sides can differentiate."""
         made = {}
         for index, output in enumerate(self.reference.differentiable):
-            if output in self.first.live and self.first.live[output].requires_grad:
+            if output in self.first.differentiable:
                 gradient, layout = upstream_gradient(self.case, index, self.reference.native[output])
                 if output in self.silent:
                     if 0 in layout.strides and self.silent[output].any():

@@ -1,0 +1,147 @@
+"""Whether what a kernel of the target's own stores reaches the result, in whatever language that kernel is written.
+
+No launch need be seen for that. Memory that changes between two of torch's ops was written by something else. Those
+values are then scrambled wherever torch reads them, and the result either follows or does not. A tensor that only
+reproduces one of torch's, element for element, is no work of its own.
+"""
+
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from unittest import mock
+
+import torch
+
+from verify.checks.needs import needs, right_results, some_results
+from verify.checks.run import KernelRaised, Run
+from verify.checks.trial import Trial
+from verify.model.outcome import Seen
+from verify.model.plan import Extra
+from verify.modes.device import current_device
+from verify.modes.memory.allocations import UNWRITTEN
+from verify.modes.memory.placement import NAN_POISON
+from verify.modes.observation import own_languages
+from verify.oracle.formats import differ, same_bits
+from verify.torch_private import Op, WatchingMode, is_torch_own, name_of, tree_leaves, tree_map, written_by
+
+_SAMPLED = 4096  # elements
+
+
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    memory = _bytes(tensor)
+    whole = len(memory) // 8 * 8
+    return int(memory[:whole].view(torch.int64).sum() + memory[whole:].sum())
+
+
+def _fingerprint(tensor: torch.Tensor, checksum: int) -> tuple[int, int, bytes]:
+    """Equal for a tensor and its copy. A checksum alone would not tell it from a permutation."""
+    places = torch.arange(0, tensor.numel(), tensor.numel() // _SAMPLED | 1, device=tensor.device)
+    some = tensor.detach()[torch.unravel_index(places, tensor.shape)] if tensor.ndim else tensor.detach()[None]
+    return tensor.numel(), checksum, some.contiguous().view(torch.uint8).cpu().numpy().tobytes()
+
+
+def _scrambled(tensor: torch.Tensor) -> torch.Tensor:
+    """Integers may be indices, so they only change places."""
+    if not tensor.is_floating_point():
+        return tensor.roll(1)
+    wide = tensor.float().nan_to_num(0, 0, 0)
+    waves = torch.arange(tensor.numel(), device=tensor.device).remainder(1009).sin().view(tensor.shape)
+    return (wide + waves * (wide.abs().mean() + 1)).to(tensor.dtype)
+
+
+def _on_the_device(tree: Any) -> Iterator[torch.Tensor]:
+    for leaf in tree_leaves(tree):
+        is_plain = isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided and not leaf.is_meta
+        if is_plain and leaf.numel() and current_device().holds(leaf):
+            yield leaf
+
+
+class _Stores(WatchingMode):
+    def __init__(self, constants: set[int] | None) -> None:
+        """`constants` are the checksums of what a call on other values met from outside. None: this is that call."""
+        super().__init__()
+        self.constants, self.met = constants, set[int]()
+        self._left_by_torch: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._from_torch: set[object] = set()  # the fingerprint of each tensor that torch has computed
+
+    def remember(self, tree: Any) -> None:
+        for tensor in _on_the_device(tree):
+            self._left_by_torch[tensor.untyped_storage()] = checksum = _checksum(tensor)
+            self._from_torch.add(_fingerprint(tensor, checksum))
+
+    def is_own_work(self, tensor: torch.Tensor) -> bool:
+        """Whether something else than torch has written it, and has done more than to copy."""
+        now = _checksum(tensor)
+        if (known := self._left_by_torch.get(tensor.untyped_storage())) is None:
+            self.met.add(now)  # a module's own tensor, or one that compiled code has allocated
+            is_foreign = self.constants is not None and now not in self.constants
+        else:
+            is_foreign = now != known
+        return is_foreign and _fingerprint(tensor, now) not in self._from_torch
+
+    def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not is_torch_own(op):
+            return self.look_inside(op, args, kwargs)
+        is_capturing = not current_device().is_emulated and torch.cuda.is_current_stream_capturing()
+        if op.is_view or torch.Tag.inplace_view in op.tags or is_capturing:
+            return op(*args, **kwargs)
+        written = written_by(op, args, kwargs)
+        foreign = {id(tensor) for tensor in _on_the_device((args, kwargs)) if self.is_own_work(tensor)}
+        if self.constants is not None and foreign:
+            for tensor in written:
+                if id(tensor) in foreign:
+                    tensor.copy_(_scrambled(tensor))
+            read = foreign - set(map(id, written))
+            args, kwargs = tree_map(lambda x: _scrambled(x) if id(x) in read else x, (args, kwargs))
+        result = op(*args, **kwargs)
+        if name_of(op) in UNWRITTEN:  # or it might hold the right result already, from the call before
+            for tensor in _on_the_device(result):
+                _bytes(tensor).fill_(NAN_POISON)
+        self.remember((result, written))
+        return result
+
+
+def _followed(trial: Trial, values: Mapping[str, Any], stores: _Stores) -> tuple[Run, bool]:
+    """The run, and whether one of its results is the kernel's own work."""
+    run = trial.prepare(values=values, watcher=stores, sanitize=False)
+    stores.remember(run.args)
+    run.forward()
+    verdicts = [stores.is_own_work(tensor) for tensor in _on_the_device(list(run.live.values()))]
+    return run, any(verdicts)
+
+
+def _is_plainly_its_own(run: Run, result: torch.Tensor) -> bool:
+    """Torch has put nothing into it, and has made no tensor that it could be a copy of."""
+    allocations = run.allocations
+    computed = (tensor for tensor in allocations.made if not allocations.is_blank(tensor))
+    may_be_a_copy = any(x.numel() == result.numel() and same_bits(x.flatten(), result.flatten()) for x in computed)
+    return allocations.is_blank(result) and allocations.has_room() and not may_be_a_copy
+
+
+def _reaches_the_result(trial: Trial) -> bool:
+    first = trial.first
+    if current_device().is_emulated and not first.observation.launches:
+        return False
+    if any(_is_plainly_its_own(first, result) for result in first.live.values()):
+        return True
+    replay = torch.cuda.CUDAGraph.replay
+    with mock.patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=replay) as replays:
+        _followed(trial, trial.other_values, before := _Stores(None))
+        try:
+            run, is_direct = _followed(trial, trial.values, _Stores(before.met))
+        except KernelRaised:  # the scrambled values were read, and did harm
+            return True
+    if replays.called and not own_languages:
+        return False  # a graph of torch's own ops
+    return is_direct or any(differ(result, run.outputs[output]) for output, result in first.outputs.items())
+
+
+@needs(Extra.PROVENANCE, some_results)
+def own_stores_reach_the_result(trial: Trial) -> Iterable[Seen]:
+    """It adds a reading, and no failure. A wrong result cannot be followed, so there a launch will do."""
+    trial.readings.own_stores = _reaches_the_result(trial) if right_results(trial) else trial.first.launched_its_own
+    return ()

@@ -1,0 +1,106 @@
+"""From a sighting to its smallest case, and to the cause of the failure there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from verify.model.case import Case
+from verify.model.factors import Factor
+from verify.model.fault import Fault
+from verify.model.plan import Experiment, Extra, Fit
+from verify.model.symptoms import IN_A_NEW_PROCESS, POOLED, Check, Symptom
+from verify.search.causes.diagnose import cause_of
+from verify.search.causes.passing import with_sign_held
+from verify.search.identity import is_marginal
+from verify.search.shrink import plainest_plan, shrink
+from verify.search.sighting import Sighting
+from verify.search.tester import Tester
+
+_WORK_TO_SHRINK = 300  # in runs of a case that passes. One that fails near its tolerance costs up to twenty
+_ROOM_FOR_THE_ORACLE = _MOST_REDRAWN = 2**18  # elements
+_STEADY_DRAWS = 4
+# No change of the inputs says more than these do.
+_OWN_CAUSES = (Symptom.UNSTEADY, Symptom.OTHER_BITS, Symptom.SECOND_BACKWARD, Symptom.BROKEN_RULE)
+
+
+@dataclass
+class _Descent:
+    tester: Tester
+    sighting: Sighting
+    cures: Sequence[Factor]  # of other faults, which it must not slip into
+    most_work: float
+    steps: list[Experiment] = field(default_factory=list)
+
+    def _is_a_step_into_luck(self, smaller: Experiment) -> bool:
+        """Whether a fault that showed on every draw has shrunk to a marginal error on some. No cause could be told."""
+        first, failure = self.sighting.experiment, self.sighting.failure
+        seen = self.tester.probe(smaller, failure).failure(failure.key)
+        if seen is None or not is_marginal(seen) or failure.by_chance or first.plan.is_large:
+            return False
+        if self.tester.signature.weight(first.case) > _MOST_REDRAWN:
+            return False
+        before, after = (self.tester.shows_on_seeds(each, failure, _STEADY_DRAWS) for each in (first, smaller))
+        return all(before) and not all(after)
+
+    def fails(self, smaller: Experiment) -> bool:
+        if self.tester.work >= self.most_work or not self.tester.shows(smaller, self.sighting.failure):
+            return False
+        if self._is_a_step_into_luck(smaller):
+            return False
+        self.steps.append(smaller)
+        return True
+
+    def shrunk(self, start: Experiment) -> Experiment:
+        signature, failure = self.tester.signature, self.sighting.failure
+
+        def allowed(case: Case) -> Case:
+            return signature.cured(start.on(signature.resolve(case)), self.cures).case
+
+        runs = 40 if self.sighting.costly else 400
+        small = shrink(
+            signature,
+            start.case,
+            lambda case: self.fails(start.on(case)),
+            runs=12 if failure.symptom in IN_A_NEW_PROCESS else runs,
+            seeds=3 if failure.is_wrong_number else 1,
+            large=start.plan.is_large,
+            allowed=allowed,
+            seconds=self.tester.seconds_left / 3,
+        )
+        return start.on(small)
+
+    def last_sure_step(self) -> Experiment:
+        """Shrinking judges in haste, so a marginal error may be gone from its last steps."""
+        for step in reversed(self.steps):
+            if self.tester.run(step).failure(self.sighting.failure.key):
+                return step
+        return self.sighting.experiment
+
+    def smallest(self) -> Experiment:
+        first, failure, signature = self.sighting.experiment, self.sighting.failure, self.tester.signature
+        must_stay_stated = failure.symptom is Symptom.VAST_ALLOCATION or first.plan.is_large
+        small = first.without(Extra.PROVENANCE).planned(stated=first.plan.stated and must_stay_stated)
+        if not signature.overloads[first.case.form].searched:
+            return small
+        plan = plainest_plan(small.plan, lambda plainer: self.fails(Experiment(first.case, plainer)))
+        small = self.shrunk(Experiment(first.case, plan))
+        whole = small.planned(fit=Fit.WHOLE, stated=False)
+        if small.plan.is_large and signature.weight(small.case) <= _ROOM_FOR_THE_ORACLE and self.fails(whole):
+            small = self.shrunk(whole)  # with all the checks, which may name another cause
+        if is_marginal(failure) and not failure.by_chance and self.steps[-1:] == [small]:
+            return self.last_sure_step()
+        return small
+
+
+def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor]) -> Fault:
+    """At the smallest case that fails this way with none of the factors in `cures`."""
+    fault, failure = replace(sighting.fault, refined=True), sighting.failure
+    if failure.symptom in POOLED:
+        return fault
+    small = _Descent(tester, sighting, cures, tester.work + _WORK_TO_SHRINK).smallest()
+    if failure.check in (Check.STATE, Check.STREAMS) or failure.symptom in _OWN_CAUSES:
+        return replace(fault, experiment=small)
+    cause = cause_of(tester, small, failure, sighting.refusal, cures)
+    signed = small.on(tester.signature.resolve(with_sign_held(small.case, cause.factors)))
+    if signed != small and tester.shows(signed, failure):
+        small = signed
+    return replace(fault, experiment=small, cause=cause)

@@ -5,9 +5,17 @@ import random
 import time
 from dataclasses import dataclass, field
 
+<<<<<<< HEAD
 from verify.inputs.fixed_list import aligned_cases
 from verify.model.outcome import Outcome, Status
 from verify.model.plan import Experiment, Fit
+=======
+from verify.errors import UsageError
+from verify.model.options import MOST_EXAMPLES
+from verify.model.outcome import Outcome, Status
+from verify.model.plan import Experiment
+from verify.model.remarks import quoted
+>>>>>>> manual
 from verify.model.target import Target
 from verify.search.explorer import MAX_ELEMENTS, Explorer
 from verify.search.mutations import mutate
@@ -76,7 +84,10 @@ def fuzz(explorer: Explorer, target: Target, saved: list[Experiment], campaign: 
     last_saved, deadline = time.monotonic(), None
 
     def save() -> None:
-        write_corpus(target, list(dict.fromkeys([*corpus.scores, *earlier]))[:_CORPUS_SIZE])
+        try:
+            write_corpus(target, list(dict.fromkeys([*corpus.scores, *earlier]))[:_CORPUS_SIZE])
+        except UsageError as error:  # a full disk loses no finding
+            explorer.tally.notes[quoted(error)] = None
 
     def goes_on() -> bool:
         """The clock starts after the first case, which may compile. A pass still needs its fifty cases."""

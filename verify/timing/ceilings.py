@@ -98,7 +98,7 @@ def flops_of(work: Work) -> int:
     """Of matrix products, convolutions and attention."""
     if work.flops is not None:
         return work.flops
-    call = TimedCall(work, work.subject.reference)
+    call = TimedCall(work, work.candidate.problem.reference)
     with _Counting() as counting:
         call()
     return counting.flops

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.exceptions import is_driver_error, summary
-from verify.checks.trial.subject import Callee
 from verify.modes.active import running_kernels
 from verify.modes.device import current_mode
+from verify.modes.exceptions import is_driver_error, summary
+from verify.problem.callee import Callee
 from verify.timing.ceilings import beside, ceiling_of, flops_of, rate_of, rates, yardstick_of
 from verify.timing.expected import Expected
 from verify.timing.footprint import footprint_of
@@ -48,9 +48,9 @@ class Contest:
     ) -> None:
         """Contests with the same `key` share one compile. `rivals` are further peers, called as the reference is."""
         self.work, self._labels, self._key, self._rivals = work, labels, key or object(), rivals or {}
-        self._own_call = functools.partial(TimedCall, work, work.subject.kernel)
+        self._own_call = functools.partial(TimedCall, work, work.candidate.kernel)
         self._gaps, self._was_timed = list[str](), False
-        has_reference = work.subject.reference is not work.subject.kernel
+        has_reference = work.candidate.problem.reference is not work.candidate.kernel
         peers = [*peers, *self._rivals] if has_reference else []
         self._peers = [peer for peer in peers if peer == "eager" or current_mode() == "gpu"]
 
@@ -63,8 +63,8 @@ class Contest:
         if peer in self._rivals:
             return TimedCall(self.work, Callee(self._rivals[peer]))
         if peer == "compile":
-            return TimedCall(self.work, self.work.subject.reference, self._compiled)
-        return TimedCall(self.work, self.work.subject.reference)
+            return TimedCall(self.work, self.work.candidate.problem.reference, self._compiled)
+        return TimedCall(self.work, self.work.candidate.problem.reference)
 
     @functools.cached_property
     def _expected(self) -> Expected:

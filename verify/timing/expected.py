@@ -4,13 +4,13 @@ import copy
 import functools
 
 from verify.checks.random import coin_of, rate_is_unfair
-from verify.checks.trial.exceptions import summary
-from verify.checks.trial.reference import Reference
-from verify.checks.trial.run import same_bits
 from verify.model.plan import Experiment
 from verify.modes.active import running_kernels
+from verify.modes.exceptions import summary
 from verify.oracle.compare import compare, unlike
 from verify.oracle.envelope import Envelope
+from verify.oracle.formats import same_bits
+from verify.problem.reference import Reference
 from verify.report.failures import failure_text, mismatch_text
 from verify.report.words import tensor_name
 from verify.timing.job import Untimed
@@ -41,12 +41,12 @@ class Expected:
         self._native: Results | None = None  # set where there is no reference
         with running_kernels():
             try:
-                self._reference = Reference(work.subject, Experiment(work.case), work.values)
+                self._reference = work.candidate.problem.run_reference(Experiment(work.case), work.values)
             except Exception as error:
                 raise Untimed(f"the reference raised {summary(error)}") from None
             if work.backward and not self._reference.differentiable:
                 raise Untimed
-            if work.subject.reference is work.subject.kernel:
+            if work.candidate.problem.reference is work.candidate.kernel:
                 self._native, again = self._native_results(), self._native_results()
                 self.blind = not again or not all(map(same_bits, self._native.values(), again.values()))
                 if self.blind:
@@ -64,7 +64,7 @@ class Expected:
             work.gradient_for(self._coin.output, self._coin.heads).masked_fill_(~self._coin.sides_differ, 0)
 
     def _native_results(self) -> Results:
-        call = TimedCall(self._work, self._work.subject.reference)
+        call = TimedCall(self._work, self._work.candidate.problem.reference)
         return {name: value.clone() for name, value in call.results(call()).items()}
 
     def _envelope_of(self, reference: Reference) -> Envelope:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from verify.checks.trial.subject import Subject
+from verify.problem.problem import Candidate
 from verify.errors import unknown
 from verify.inputs.describe import describe
 from verify.inputs.kinds.base import TensorKind
@@ -30,7 +30,7 @@ _KEPT = 8  # a number up to this is a window or a stride, and no size
 class Size:
     label: str
     series: str  # the line of a plot that it lies on
-    subject: Subject
+    candidate: Candidate
     case: Case
     flops: int | None = None  # of the forward pass; None if not stated
     only_plotted: bool = False
@@ -78,7 +78,7 @@ def _smaller(workload: Workload) -> list[Workload]:
     return list(map(cut, _PLOT_DIVISORS)) if varied else []
 
 
-def _built_in_sizes(subject: Subject, job: Job) -> Iterator[Size]:
+def _built_in_sizes(candidate: Candidate, job: Job) -> Iterator[Size]:
     dtypes = job.options.dtypes
     workloads = [each for each in contract_of(job.target.op).workloads if not dtypes or each.dtype in dtypes]
     if current_mode() == "cpu":
@@ -87,8 +87,8 @@ def _built_in_sizes(subject: Subject, job: Job) -> Iterator[Size]:
         series = f"up to {_label(workload.name, workload.dtype)}"
         smaller = _smaller(workload) if job.for_a_plot and workload is workloads[0] else []
         for each in (workload, *smaller):
-            inputs = describe([each.form], [each.dtype], [subject.reference.function])
-            own, label = replace(subject, inputs=inputs), _label(each.name, each.dtype)
+            inputs = describe([each.form], [each.dtype], [candidate.problem.reference.function])
+            own, label = replace(candidate, problem=replace(candidate.problem, inputs=inputs)), _label(each.name, each.dtype)
             size = Size(label, series, own, inputs.signature.blank(), each.flops)
             yield replace(size, only_plotted=each is not workload, backward_factor=each.backward_factor)
 
@@ -119,9 +119,9 @@ def _cases(signature: Signature, fixed: Mapping[str, int]) -> list[Case]:
     return [case if fixed or current_mode() == "gpu" else signature.capped(case, elements[-1])]
 
 
-def _file_sizes(subject: Subject, job: Job) -> Iterator[Size]:
+def _file_sizes(candidate: Candidate, job: Job) -> Iterator[Size]:
     """At the shapes of its examples, or else once where the launch counts and once where the memory does."""
-    signature = subject.inputs.signature
+    signature = candidate.problem.inputs.signature
     cases, smaller, seen = _cases(signature, dict(job.sizes)), [], set()
     if job.for_a_plot:
         smaller = [signature.capped(cases[-1], cases[-1].elements // divisor**2) for divisor in _PLOT_DIVISORS]
@@ -132,8 +132,8 @@ def _file_sizes(subject: Subject, job: Job) -> Iterator[Size]:
         label = _label("x".join(map(str, [size for _, size in typed.axes] or shape)) or "scalar", dtype)
         if label not in seen:
             seen.add(label)
-            yield Size(label, dtype, subject, typed, only_plotted=case not in cases)
+            yield Size(label, dtype, candidate, typed, only_plotted=case not in cases)
 
 
-def sizes_of(subject: Subject, job: Job) -> list[Size]:
-    return list(_built_in_sizes(subject, job) if job.target.op else _file_sizes(subject, job))
+def sizes_of(candidate: Candidate, job: Job) -> list[Size]:
+    return list(_built_in_sizes(candidate, job) if job.target.op else _file_sizes(candidate, job))

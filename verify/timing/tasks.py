@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import torch
 
 from verify.checks.crash import interpret
-from verify.checks.trial.run import KernelRaised
-from verify.checks.trial.subject import Subject
+from verify.checks.run import KernelRaised
+from verify.problem.problem import Candidate
 from verify.errors import UsageError
 from verify.model.case import Case
 from verify.model.outcome import Status
@@ -55,9 +55,9 @@ def explained(backward: bool, work: Callable[[], T]) -> T:
         raise Untimed(f"it refuses this input: {why}" if outcome.status is Status.REFUSED else why) from None
 
 
-def pieces(subject: Subject, job: Job) -> list[Piece]:
+def pieces(candidate: Candidate, job: Job) -> list[Piece]:
     found = []
-    for index, size in enumerate(sizes_of(subject, job)):
+    for index, size in enumerate(sizes_of(candidate, job)):
         found.append(Piece(index, f"{size.label}-forward", backward=False, only_plotted=size.only_plotted))
         if not size.only_plotted:
             found.append(Piece(index, f"{size.label}-backward", backward=True, only_plotted=False))
@@ -70,12 +70,12 @@ def release() -> None:
         torch.cuda.empty_cache()
 
 
-def _contest(subject: Subject, job: Job, piece: Piece) -> Contest:
+def _contest(candidate: Candidate, job: Job, piece: Piece) -> Contest:
     if (job, piece) not in _latest:
         _latest.clear()
-        size, op = sizes_of(subject, job)[piece.size], job.target.op
+        size, op = sizes_of(candidate, job)[piece.size], job.target.op
         flops = round(size.flops * size.backward_factor) if size.flops and piece.backward else size.flops
-        work = work_of_case(size.subject, size.case, piece.backward, flops)
+        work = work_of_case(size.candidate, size.case, piece.backward, flops)
         family = op or job.target.name
         labels = {"target": job.target.name, "group": f"{family}-{piece.label}", "series": f"{family}: {size.series}"}
         rivals = contract_of(op).peers if op and job.peers == PEERS else {}
@@ -83,22 +83,22 @@ def _contest(subject: Subject, job: Job, piece: Piece) -> Contest:
     return _latest[job, piece]
 
 
-def build(subject: Subject, job: Job, piece: Piece) -> None:
+def build(candidate: Candidate, job: Job, piece: Piece) -> None:
     try:
-        explained(piece.backward, lambda: _contest(subject, job, piece).build())
+        explained(piece.backward, lambda: _contest(candidate, job, piece).build())
     finally:
         release()
 
 
-def time(subject: Subject, job: Job, piece: Piece, target: Target) -> Benchmark:
-    return explained(piece.backward, lambda: _contest(subject, job, piece).run(piece.name(target)))
+def time(candidate: Candidate, job: Job, piece: Piece, target: Target) -> Benchmark:
+    return explained(piece.backward, lambda: _contest(candidate, job, piece).run(piece.name(target)))
 
 
-def rehearse(subject: Subject, job: Job, case: Case) -> None:
+def rehearse(candidate: Candidate, job: Job, case: Case) -> None:
     """Compiles for a case of a sweep. It times nothing, so other processes may use the GPU meanwhile."""
 
     def call() -> None:
-        first_call(functools.partial(TimedCall, work_of_case(subject, case), subject.kernel), None)
+        first_call(functools.partial(TimedCall, work_of_case(candidate, case), candidate.kernel), None)
 
     try:
         explained(False, call)
@@ -106,13 +106,13 @@ def rehearse(subject: Subject, job: Job, case: Case) -> None:
         release()
 
 
-def beside_reference(subject: Subject, job: Job, case: Case) -> Sample:
+def beside_reference(candidate: Candidate, job: Job, case: Case) -> Sample:
     """The forward pass of a case of a sweep."""
 
     def timed() -> Sample:
-        work = work_of_case(subject, case)
-        own = replace(measure(functools.partial(TimedCall, work, subject.kernel), Expected(work)), replay=None)
-        theirs = measure(functools.partial(TimedCall, work, subject.reference), None)
+        work = work_of_case(candidate, case)
+        own = replace(measure(functools.partial(TimedCall, work, candidate.kernel), Expected(work)), replay=None)
+        theirs = measure(functools.partial(TimedCall, work, candidate.problem.reference), None)
         return Sample(case, statistics.median(own.seconds), statistics.median(theirs.seconds), own.bytes)
 
     return explained(False, timed)
@@ -121,9 +121,9 @@ def beside_reference(subject: Subject, job: Job, case: Case) -> Sample:
 _TASKS: dict[str, Callable[..., Any]] = {x.__name__: x for x in (pieces, build, time, rehearse, beside_reference)}
 
 
-def answer(subject: Subject, task: str, *args: Any) -> Any:
+def answer(candidate: Candidate, task: str, *args: Any) -> Any:
     """What `Worker.stage` calls. An Untimed is returned, as the worker would take it for a bug of ours."""
     try:
-        return _TASKS[task](subject, *args)
+        return _TASKS[task](candidate, *args)
     except Untimed as untimed:
         return untimed

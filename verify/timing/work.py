@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.patches import Patches
-from verify.checks.trial.run import same_bits
-from verify.checks.trial.subject import Callee, Subject, arguments_of, outputs_of
+from verify.problem.patches import Patches
+from verify.oracle.formats import same_bits
+from verify.problem.callee import Callee, arguments_of, outputs_of
+from verify.problem.problem import Candidate, Problem
 from verify.inputs.building import Inputs, distinct
 from verify.inputs.kinds.choice import Choice
 from verify.inputs.kinds.tensor import AnyValues
@@ -28,7 +29,7 @@ Results = dict[Output, torch.Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Work:
-    subject: Subject
+    candidate: Candidate
     case: Case
     values: Mapping[str, Any]  # tensors have their final layout, and are never handed to a kernel
     backward: bool = False
@@ -37,7 +38,7 @@ class Work:
 
     @property
     def slots(self) -> tuple[Slot, ...]:
-        return self.subject.inputs.slots(self.case)
+        return self.candidate.problem.inputs.slots(self.case)
 
     def gradient_for(self, name: Output, output: torch.Tensor) -> torch.Tensor:
         if name not in self.upstream:
@@ -63,8 +64,8 @@ def _laid_out(elements: torch.Tensor, layout: Geometry | None = None) -> torch.T
 
 
 @running_kernels()  # the user's code may make the inputs
-def work_of_case(subject: Subject, case: Case, backward: bool = False, flops: int | None = None) -> Work:
-    inputs = subject.inputs
+def work_of_case(candidate: Candidate, case: Case, backward: bool = False, flops: int | None = None) -> Work:
+    inputs = candidate.problem.inputs
     case = inputs.realised(inputs.signature.resolve(case.with_tensors(grad=backward)))
     # Drawing a large tensor on the host takes longer than timing it.
     drawn = {
@@ -76,7 +77,7 @@ def work_of_case(subject: Subject, case: Case, backward: bool = False, flops: in
     given = replace(inputs, given={**inputs.given, **drawn})
     values = given.values(case.with_args(lambda arg: arg.name in drawn, regime=GIVEN), device_name())
     values |= {arg.name: _laid_out(values[arg.name], inputs.geometry(arg)) for arg in case.tensors}
-    return Work(subject, case, values, backward, flops)
+    return Work(candidate, case, values, backward, flops)
 
 
 @running_kernels()
@@ -99,10 +100,10 @@ def work_of_call(
     def work(written: Iterable[str] = ()) -> Work:
         slots = tuple(Slot(name, key, Choice(()), mutable=name in written) for key, name in names.items())
         callee, inputs = Callee(kernel), Inputs(Signature((Overload(slots),), ()))
-        subject = Subject(callee, callee if reference is None else Callee(reference), inputs)
-        return Work(subject, case, values, backward, 0 if reference is None else None)
+        candidate = Candidate(Problem(inputs, callee if reference is None else Callee(reference)), callee)
+        return Work(candidate, case, values, backward, 0 if reference is None else None)
 
-    probe = TimedCall(plain := work(), plain.subject.reference)
+    probe = TimedCall(plain := work(), plain.candidate.problem.reference)
     probe()
     return work([name for name, value in tensors.items() if not same_bits(value, probe.args[name])])
 

@@ -165,7 +165,7 @@ class Worker:
             raise UsageError(f"{self.target.name} no longer loads")
         self.history.append(experiment.case)
         pause = max(timeout, _HASTY_PAUSE if haste is not Haste.NONE else _PAUSE if self._warm else _FIRST_PAUSE)
-        if experiment.plan.large or experiment.plan.stated:  # it may have to wait its turn for the GPU's memory
+        if experiment.plan.is_large or experiment.plan.stated:  # it may have to wait its turn for the GPU's memory
             pause = max(pause, _FIRST_PAUSE)
         try:
             outcome: Outcome = self._ask("run", experiment, haste, self.max_bytes, timeout=timeout, pause=pause)
@@ -181,7 +181,7 @@ class Worker:
         return self._ask("spell_out", experiment, backward)
 
     def stage(self, name: str, *args: Any, timeout: float) -> Any:
-        """Call "module:function" in the worker, with the loaded subject before `args`. Raises WorkerEnded."""
+        """Call "module:function" in the worker, with the loaded candidate before `args`. Raises WorkerEnded."""
         if self.load().signature is None:
             raise UsageError(f"{self.target.name} no longer loads")
         return self._ask("stage", name, *args, timeout=timeout)
@@ -221,6 +221,6 @@ def _outcome_of(ended: WorkerEnded, experiment: Experiment, timeout: float, paus
         return unchecked(remark(Reason.STEP_TOO_SLOW, ended.activity, pause), fatal=True)
     if ended.activity is not None:
         return unchecked(remark(Reason.REFERENCE_TOO_SLOW, pause), fatal=True)
-    if experiment.plan.large or experiment.case.elements > _SLOW_FROM:
+    if experiment.plan.is_large or experiment.case.elements > _SLOW_FROM:
         return unchecked(remark(Reason.LARGE_CASE_TOO_SLOW, experiment.case.elements, timeout), fatal=True)
     return Outcome(Status.RAN, (Failure(Symptom.HANG, got=timeout),), fatal=True)

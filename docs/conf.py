@@ -5,6 +5,12 @@ from importlib import metadata
 
 from sphinx.application import Sphinx
 
+import verify
+
+# The names load on first use, and autodoc silently leaves out one that fails to.
+for name in verify.__all__:
+    getattr(verify, name)
+
 project = "kernel-verify"
 release = metadata.version(project)
 

@@ -54,8 +54,9 @@ def is_clean(outcome):
 )
 def test_it_stands_only_for_a_fault_of_size(worker_for, wrong, cause, elements):
     with worker_for(f"kernel = lambda x: -x if {wrong} else 2 * x") as worker:
-        explorer = Explorer(worker, worker.load(), lambda _: None)
+        explorer = Explorer(worker, worker.load())
         explorer.explore(huge_case(explorer.signature))
+        explorer.explain()
     (found,) = explorer.faults()
     assert (found.failure.check, found.experiment.case.elements) == ("values", elements)
     assert cause in cause_text(found)

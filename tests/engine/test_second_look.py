@@ -15,6 +15,7 @@ from verify.report.findings import message_of
 from verify.report.remarks import not_checked
 from verify.search.explorer import Explorer
 from verify.search.labels import check_of
+from verify.search.phases import search
 from verify.search.second_look import with_emulator
 from verify.search.store.cases import saved_from_json
 from verify.workers.supervisor import Worker
@@ -49,9 +50,9 @@ def both_looks(path, emulated_path=None, examples=12):
     options = Options(seed=0, examples=examples)
     with Worker(Target("second", path=str(emulated_path or path)), options).without_gpu() as emulator:
         with Forgiving(Target("first", path=str(path)), options, environment=emulator.environment) as worker:
-            first = Explorer(worker, worker.load(), lambda _: None)
-            first.search([])
-        faults, gaps = with_emulator(emulator, first, [], lambda _: None)
+            first = Explorer(worker, worker.load())
+            search(first)
+        faults, gaps = with_emulator(emulator, first, [])
         return first.faults(), faults, list(map(not_checked, gaps))
 
 

@@ -1,23 +1,26 @@
 """A kernel here is a plain function from a case to a symptom, so a whole search takes milliseconds."""
 
+import math
+
 import pytest
 
 from verify.inputs.describe import describe
 from verify.inputs.forms import form
 from verify.model.failure import Failure
 from verify.model.options import Options
-from verify.model.outcome import Outcome, Status
+from verify.model.outcome import Outcome, Readings, Status
 from verify.model.plan import Experiment, Haste
 from verify.model.remarks import quoted
 from verify.model.symptoms import Symptom
 from verify.problem.loaded import Loaded
 from verify.search.explorer import Explorer
+from verify.search.phases import search
 
 
 class Pretend:
     """A runner. `symptom_of(case)` gives a symptom, True for a wrong number, or something false for a pass."""
 
-    isolated = True
+    isolated, deadline = True, math.inf
 
     def __init__(self, symptom_of, loaded):
         self.symptom_of, self.loaded, self.history, self.runs = symptom_of, loaded, [], 0
@@ -33,11 +36,11 @@ class Pretend:
         self.runs += 1
         symptom = self.symptom_of(experiment.case)
         if not symptom:
-            return Outcome(Status.RAN)
+            return Outcome(Status.RAN, readings=Readings(values_judged=True))
         failure = Failure(Symptom.WRONG if symptom is True else symptom)
         if symptom is Symptom.REFUSED:
             return Outcome(Status.REFUSED, (failure,), why=quoted("refused"))
-        return Outcome(Status.RAN, (failure,))
+        return Outcome(Status.RAN, (failure,), readings=Readings(values_judged=failure.is_wrong_number))
 
 
 @pytest.fixture
@@ -45,21 +48,21 @@ def explorer_for():
     def make(symptom_of, *inputs, dtypes=("float32",), **options):
         signature = describe([form(*inputs or ["m n"])], dtypes).signature
         loaded = Loaded("cpu", signature, Options(seed=0, **options))
-        return Explorer(Pretend(symptom_of, loaded), loaded, lambda _: None)
+        return Explorer(Pretend(symptom_of, loaded), loaded)
 
     return make
 
 
 @pytest.fixture
 def faults_of(explorer_for):
-    """What the fixed list finds."""
+    """What a whole search finds."""
 
-    def search(*args, **keywords):
+    def found(*args, **keywords):
         explorer = explorer_for(*args, **keywords)
-        explorer.open([])
+        search(explorer)
         return explorer.faults()
 
-    return search
+    return found
 
 
 @pytest.fixture
@@ -69,6 +72,7 @@ def fault_at(explorer_for):
     def explore(symptom_of, *inputs, sizes, edit=lambda case: case, **keywords):
         explorer = explorer_for(symptom_of, *inputs, **keywords)
         explorer.explore(Experiment(edit(explorer.signature.blank().with_sizes(sizes))))
+        explorer.explain()
         (fault,) = explorer.faults()
         return fault
 

@@ -14,6 +14,7 @@ from verify.model.regimes import NORMAL
 from verify.model.symptoms import Check, Symptom
 from verify.search.identity import is_same_fault, supersedes
 from verify.search.labels import check_of
+from verify.search.phases import search
 
 STRIDES, TAIL = factors.Strides("x"), factors.Tail((("n", 3),), 4)
 HALF = factors.Dtypes(("float16",), ("float32",))
@@ -43,7 +44,10 @@ def values(regime):
         (fault(Symptom.RAISED, site="a.py:3"), fault(Symptom.RAISED, site="a.py:9"), False),
         (fault(Symptom.WRONG, factors.RareValues()), fault(Symptom.WRONG, regime=floats.SMALL), True),
         (fault(Symptom.FIRST_CALL), fault(Symptom.STALE_RESULT), True),
-        (fault(Symptom.READ_WRITE_RACE), fault(Symptom.WRONG, TAIL), True),
+        (fault(Symptom.READ_WRITE_RACE, effect=Failure(Symptom.WRONG)), fault(Symptom.WRONG, TAIL), True),
+        (fault(Symptom.READ_WRITE_RACE), fault(Symptom.WRONG, TAIL), False),
+        (fault(Symptom.STRAY_READ, TAIL, where="a.py:3"), fault(Symptom.STRAY_READ, HALF, where="a.py:3"), True),
+        (fault(Symptom.STRAY_READ, TAIL, where="a.py:3"), fault(Symptom.STRAY_READ, STRIDES, where="a.py:3"), False),
         (fault(Symptom.READ_WRITE_RACE), fault(Symptom.WRONG, STRIDES), False),
     ],
 )
@@ -91,7 +95,7 @@ def test_the_search_goes_on_behind_a_refusal(explorer_for):
         return Symptom.REFUSED if case.sizes["n"] % 16 else case.args[0].regime == floats.MASKED
 
     explorer = explorer_for(symptom_of)
-    explorer.open([])
+    search(explorer)
     assert [fault.cause.needs for fault in explorer.faults()] == [{Need.MASKS}]
     assert [known.cause.needs for known in explorer.triage.known if known.refusal] == [{Need.TAIL}]
 
@@ -99,7 +103,7 @@ def test_the_search_goes_on_behind_a_refusal(explorer_for):
 def test_a_failure_that_needs_an_earlier_call_is_state(explorer_for):
     explorer = explorer_for(lambda case: case.elements > (*case.after, *runner.history)[0].elements)
     runner = explorer.tester.runner
-    explorer.open([])
+    search(explorer)
     (found,) = explorer.faults()
     assert (found.failure.symptom, len(found.experiment.case.after)) == (Symptom.AFTER_OTHER_CALLS, 1)
 

@@ -33,7 +33,7 @@ def newly_found(trial: Trial, backward: bool) -> set[str]:
 
     That takes a tensor with room for them, which that side reads and the other does not. Scratch memory is not read.
     """
-    varied = trial.problem.unvaried.keys() - trial.candidate.copied_weights
+    varied = trial.problem.unvaried.keys() - trial.candidate.weights_left_alone(trial.case)
     if not varied or Allowance.OWN_WEIGHTS in trial.plan:
         return set()
     by_the_kernel = set(_tensors_read(trial.candidate.kernel, lambda: trial.again(backward)))

@@ -42,10 +42,12 @@ def _first_derivatives(graph: Graph, upstream: Results) -> dict[str, torch.Tenso
 
 def _second_derivatives(graph: Graph, first: Mapping[str, torch.Tensor], along: Mapping[str, torch.Tensor]) -> Results:
     leaves = graph[1]
-    total = sum((first[name] * along[name].to(first[name].dtype)).sum() for name in along if name in first)
-    total = total + sum(leaf.flatten()[:0].sum() for leaf in leaves.values())  # so that each leaf gets one
-    total.backward()  # type: ignore[attr-defined]
-    return {Output(Role.GRADIENT, name): leaf.grad for name, leaf in leaves.items() if leaf.grad is not None}
+    carried = {name: first[name] for name in along if name in first}
+    found = tuple(map(torch.zeros_like, leaves.values()))
+    if carried:
+        directions = [along[name].to(gradient.dtype) for name, gradient in carried.items()]
+        found = torch.autograd.grad([*carried.values()], [*leaves.values()], directions, materialize_grads=True)
+    return {Output(Role.GRADIENT, name): each for name, each in zip(leaves, found, strict=True)}
 
 
 def _of_the_reference(trial: Trial, along: Mapping[str, torch.Tensor], convert: Convert) -> Results:

@@ -103,7 +103,7 @@ class Trial:
         values = inputs.values(case if inputs.build else inputs.signature.resolve(case), device_name())
         # A function of the user's may draw its shapes too.
         has_the_same_shapes = all(values[arg.name].shape == arg.shape for arg in self.case.tensors)
-        values |= {name: self.values[name] for name in self.candidate.copied_weights if name in values}
+        values |= {name: self.values[name] for name in self.candidate.weights_left_alone(self.case) if name in values}
         return values if has_the_same_shapes else self.values
 
     @property

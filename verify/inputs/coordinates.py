@@ -49,7 +49,7 @@ class ByCoordinate(Generator):
             keys = PCG64([*self._seed, self._arrays, len(shape) - axis]).random_raw(length)
             keys ^= keys[:1].copy()  # coordinate 0 changes nothing
             bits = np.bitwise_xor.outer(bits, keys).reshape(-1)
-        drawn = bits.view(dtype)
+        drawn: NDArray[Any] = bits.view(dtype)
         for start in range(0, len(bits), _IN_CACHE):
             mixed = bits[start : start + _IN_CACHE] * _ODD
             drawn[start : start + _IN_CACHE] = convert((mixed ^ mixed >> np.uint64(32)) * _ODD)

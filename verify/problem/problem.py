@@ -77,3 +77,11 @@ class Candidate:
             return self
         kernel = self.full_size.instead_of(self.kernel, problem is not self.problem)
         return replace(self, problem=problem, kernel=kernel, full_size=None)
+
+    def weights_left_alone(self, case: Case) -> set[str]:
+        """The constants that are not to be varied. A case of format 1 or 2 gets the tensors that it was saved with."""
+        if not case.sequential:
+            return self.copied_weights
+        buffers = {slot.name for slot in self.problem.inputs.slots(case) if slot.mutable}
+        holds_others = self.kernel.held_apart() or self.problem.reference.held_apart()
+        return {name for name, x in self.problem.unvaried.items() if holds_others or name in buffers or x.numel() == 1}

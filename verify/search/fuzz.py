@@ -5,17 +5,11 @@ import random
 import time
 from dataclasses import dataclass, field
 
-<<<<<<< HEAD
+from verify.errors import UsageError
 from verify.inputs.fixed_list import aligned_cases
 from verify.model.outcome import Outcome, Status
 from verify.model.plan import Experiment, Fit
-=======
-from verify.errors import UsageError
-from verify.model.options import MOST_EXAMPLES
-from verify.model.outcome import Outcome, Status
-from verify.model.plan import Experiment
 from verify.model.remarks import quoted
->>>>>>> manual
 from verify.model.target import Target
 from verify.search.explorer import MAX_ELEMENTS, Explorer
 from verify.search.mutations import mutate

@@ -9,7 +9,7 @@ from verify.inputs.signature import Signature
 from verify.inputs.strategies import PRIMES
 from verify.model.case import BATCH_AXES, Case
 from verify.model.layouts import LAYOUTS
-from verify.model.plan import Experiment, Plan
+from verify.model.plan import Experiment, Extra, Plan, plan_with
 
 
 def _odd_size(rng: random.Random, blocks: Sequence[int]) -> int:
@@ -44,6 +44,6 @@ def mutate(case: Case, signature: Signature, blocks: Sequence[int], rng: random.
             case = case.with_arg(slot.name, regime=rng.choice(slot.regimes(case.dtype)), grad=rng.random() < 0.7)
     if redraw():
         case = replace(case, upstream=(rng.choice(LAYOUTS), rng.choice(LAYOUTS)), upstream_regime=rng.choice(UPSTREAM))
-    plan = Plan(repeat=rng.random() < 0.2)
+    plan = plan_with(Extra.REPEAT) if rng.random() < 0.2 else Plan()
     case = replace(case.with_sizes(sizes), seed=rng.randrange(2**31), after=(), sequential=False)
     return Experiment(signature.resolve(case), plan)

@@ -109,7 +109,7 @@ def _has_enough(explorer: Explorer) -> bool:
 def _can_add_something(explorer: Explorer, experiment: Experiment) -> bool:
     tally, triage = explorer.tally, explorer.triage
     if experiment.is_large_backward:  # it starts with the huge forward pass, and would repeat its fault or refusal
-        earlier = [each.experiment for each in (*triage.known, *triage.sightings)]
+        earlier = [*(each.experiment for each in triage.known), *(each.experiment for each in triage.sightings)]
         return tally.differentiated and not any(each and each.plan.is_large for each in earlier)
     if is_long_tie(experiment.case):
         return tally.picks

@@ -246,9 +246,9 @@ class Triage:
         assert stated is not None
         if self.is_known(sighting):
             return
-        if stated.is_hard_to_shrink and not sighting.refusal:
-            if self.bring_to_the_stated(stated, lambda fault: may_be_behind(fault.failure, failure), presumed=False):
-                return
+        may_wait = stated.is_hard_to_shrink and not sighting.refusal
+        if may_wait and self.bring_to_the_stated(stated, lambda x: may_be_behind(x.failure, failure), presumed=False):
+            return
         if self._compiles_nowhere(failure):
             self.examine(sighting)
             return

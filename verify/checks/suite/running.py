@@ -78,7 +78,7 @@ def _run(candidate: Candidate, experiment: Experiment, haste: Haste) -> Outcome:
         candidate = candidate.for_case(experiment.case)
         if experiment.plan.fit is Fit.DRY:
             return dry_run(candidate, experiment)
-        reference = expected_of(candidate.problem, experiment, candidate.copied_weights)
+        reference = expected_of(candidate.problem, experiment, candidate.weights_left_alone(experiment.case))
         trial = Trial(candidate, experiment, reference, haste)
         return _judged(trial)
     except TooLarge as error:

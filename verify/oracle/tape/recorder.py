@@ -231,7 +231,7 @@ class Tape(OpMode):
     def _updated_statistics(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Value]:
         """What a batch norm is about to leave in its running mean and variance."""
         named = arguments_by_name(op, args, kwargs)
-        x, share = args[0].detach(), named.get("momentum", named.get("exponential_average_factor"))
+        x, share = args[0].detach(), named["momentum" if "momentum" in named else "exponential_average_factor"]
         axes = [axis for axis in range(x.ndim) if axis != 1]
         with self:
             of_the_batch = zip(_STATISTICS, (x.mean(axes), x.var(axes)), strict=True)

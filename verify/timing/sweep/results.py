@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from verify.files import write_atomically
-from verify.model.plan import Experiment
 from verify.report.findings import input_lines
 from verify.report.words import counted, listed
 from verify.timing.plot import picture
@@ -70,7 +69,7 @@ def _change(cliff: Cliff, mended: Sample) -> str:
 
 
 def _inputs(sweep: Sweep, sample: Sample) -> list[str]:
-    return input_lines(Experiment(sample.case), sweep.signature)
+    return input_lines(sweep.signature.resolve(sample.case), sweep.signature)
 
 
 def _worst_first(sweep: Sweep) -> list[Cliff]:

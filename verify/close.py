@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from verify.checks.trial.subject import returned
 from verify.errors import unknown
 from verify.model.symptoms import Symptom
 from verify.oracle.compare import compare, unlike
 from verify.oracle.comparers.base import Precision
 from verify.oracle.envelope import Convert, Envelope, Results
 from verify.oracle.witnesses.traced import trace_of
+from verify.problem.callee import returned
 from verify.report.failures import failure_text, mismatch_text
 from verify.torch_private import tree_leaves, tree_map
 
@@ -24,7 +24,16 @@ def assert_close(
     atol: float | None = None,
     precision: str | None = None,
 ) -> None:
-    """Raise AssertionError unless `got` is `reference(*inputs)`, to within what rounding can explain."""
+    """Raise AssertionError unless `got` is `reference(*inputs)`, to within what rounding can explain.
+
+    Args:
+        got: What the kernel returned.
+        reference: The torch function that it should match. It is called on copies of the inputs.
+        *inputs: The arguments that the kernel was given.
+        rtol: A relative tolerance, in place of the one that the oracle measures.
+        atol: An absolute tolerance, in place of the one that the oracle measures.
+        precision: With `"tf32"`, matrix products may round their operands to tf32.
+    """
     __tracebackhide__ = True
     if precision not in (None, "tf32"):
         raise unknown("precision", precision, ["tf32"])

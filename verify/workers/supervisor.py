@@ -29,6 +29,7 @@ from verify.workers.runner import OutOfTime
 # Seconds for what is not the kernel's own time: loading and the first builds, a later compile, one while shrinking.
 _FIRST_PAUSE, _PAUSE, _HASTY_PAUSE = 900.0, 180.0, 15.0
 
+_LOOK_EVERY = 1.0  # seconds, for a compiler among a worker's processes
 _SLOW_FROM = 2**22  # elements, at which a kernel that runs out of time may be merely slow
 
 
@@ -100,7 +101,8 @@ class Worker:
     def _ask(self, method: str, *args: Any, timeout: float = _FIRST_PAUSE, pause: float = _FIRST_PAUSE) -> Any:
         assert self._process is not None
         pid, channel = self._process
-        started = excused = time.monotonic()
+        started = excused = looked_at = time.monotonic()
+        has_a_compiler = False
 
         def ended(by_itself: bool) -> WorkerEnded:
             last = activity_since(self._activity.fileno(), started)
@@ -119,7 +121,9 @@ class Worker:
                     kind, content = channel.recv()
                     break
                 activity = activity_since(self._activity.fileno(), started)
-                self.show(activity.pause or "")
+                if now - looked_at > _LOOK_EVERY:  # the user's code may have started one itself
+                    looked_at, has_a_compiler = now, is_compiling(pid)
+                self.show(activity.pause or _unnamed_activity(method, has_a_compiler))
                 is_running = activity.pause is None
                 if method == "run" and now - started > 2 * max(timeout, _FIRST_PAUSE):  # it launches without end
                     raise ended(by_itself=False)
@@ -161,7 +165,7 @@ class Worker:
             raise UsageError(f"{self.target.name} no longer loads")
         self.history.append(experiment.case)
         pause = max(timeout, _HASTY_PAUSE if haste is not Haste.NONE else _PAUSE if self._warm else _FIRST_PAUSE)
-        if experiment.plan.large or experiment.plan.stated:  # it may have to wait its turn for the GPU's memory
+        if experiment.plan.is_large or experiment.plan.stated:  # it may have to wait its turn for the GPU's memory
             pause = max(pause, _FIRST_PAUSE)
         try:
             outcome: Outcome = self._ask("run", experiment, haste, self.max_bytes, timeout=timeout, pause=pause)
@@ -177,7 +181,7 @@ class Worker:
         return self._ask("spell_out", experiment, backward)
 
     def stage(self, name: str, *args: Any, timeout: float) -> Any:
-        """Call "module:function" in the worker, with the loaded subject before `args`. Raises WorkerEnded."""
+        """Call "module:function" in the worker, with the loaded candidate before `args`. Raises WorkerEnded."""
         if self.load().signature is None:
             raise UsageError(f"{self.target.name} no longer loads")
         return self._ask("stage", name, *args, timeout=timeout)
@@ -200,6 +204,12 @@ class Worker:
             self.restart()
 
 
+def _unnamed_activity(method: str, has_a_compiler: bool) -> str:
+    if has_a_compiler:
+        return "compiling"
+    return "loading" if method == "load" else ""
+
+
 def _outcome_of(ended: WorkerEnded, experiment: Experiment, timeout: float, pause: float) -> Outcome:
     if ended.status == -signal.SIGKILL:
         return unchecked(remark(Reason.WORKER_KILLED), fatal=True)
@@ -211,6 +221,6 @@ def _outcome_of(ended: WorkerEnded, experiment: Experiment, timeout: float, paus
         return unchecked(remark(Reason.STEP_TOO_SLOW, ended.activity, pause), fatal=True)
     if ended.activity is not None:
         return unchecked(remark(Reason.REFERENCE_TOO_SLOW, pause), fatal=True)
-    if experiment.plan.large or experiment.case.elements > _SLOW_FROM:
+    if experiment.plan.is_large or experiment.case.elements > _SLOW_FROM:
         return unchecked(remark(Reason.LARGE_CASE_TOO_SLOW, experiment.case.elements, timeout), fatal=True)
     return Outcome(Status.RAN, (Failure(Symptom.HANG, got=timeout),), fatal=True)

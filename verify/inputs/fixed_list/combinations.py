@@ -10,7 +10,7 @@ from verify.inputs.fixed_list.sizing import RAGGED, ROUND, SMALL, UNEVEN, Listed
 from verify.inputs.kinds import floats
 from verify.model.case import Case
 from verify.model.layouts import Layout
-from verify.model.plan import Experiment, Plan
+from verify.model.plan import Experiment, Extra, Plan, plan_with
 
 _FEW = 64  # combinations, which are then all tried
 _FEW_IN_A_FURTHER_FORM = 6
@@ -64,7 +64,7 @@ class Combinations:
         rows: dict[Row, Plan] = {}
         plainest = (0,) * len(self.options)
         for dtype in range(len(self.dtypes)):
-            rows[_SMALL, dtype, *plainest] = Plan(repeat=True)
+            rows[_SMALL, dtype, *plainest] = plan_with(Extra.REPEAT)
             rows[_ROUND, dtype, *plainest] = Plan()
         for index, values in enumerate(self.options):
             for value in range(1, len(values)):
@@ -73,14 +73,14 @@ class Combinations:
 
     def _ragged_rows(self) -> dict[Row, Plan]:
         plainest = (0,) * len(self.options)
-        last = {(_RAGGED, len(self.dtypes) - 1, *plainest): Plan(repeat=True)}
-        return last | {(_RAGGED, 0, *plainest): Plan(repeat=True, streams=True, graph=True)}
+        last = {(_RAGGED, len(self.dtypes) - 1, *plainest): plan_with(Extra.REPEAT)}
+        return last | {(_RAGGED, 0, *plainest): plan_with(Extra.REPEAT, Extra.STREAMS, Extra.GRAPH)}
 
     def basics(self) -> Listed:
         """Each dtype at small and at round sizes, and each option by itself."""
         yield from (Experiment(self._case(row), plan) for row, plan in self._basic_rows().items())
         if "float64" in self.dtypes:
-            yield Experiment(replace(self.sizer.sized((3, 2)), dtype="float64"), Plan(gradcheck=True))
+            yield Experiment(replace(self.sizer.sized((3, 2)), dtype="float64"), plan_with(Extra.GRADCHECK))
 
     def the_rest(self) -> Listed:
         ragged = self._ragged_rows()

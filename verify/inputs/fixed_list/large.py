@@ -9,7 +9,7 @@ from verify.inputs.signature import ONE_LONG_LOOP
 from verify.model.case import Case
 from verify.model.dtypes import DTYPES
 from verify.model.layouts import Layout
-from verify.model.plan import Experiment, Plan
+from verify.model.plan import Experiment, Extra, Fit, Plan, plan_with
 from verify.model.regimes import NORMAL
 
 PAST_GRID = 70_001  # past the 65,535 blocks of a grid's y and z, and past 48 KB of shared memory
@@ -24,7 +24,7 @@ _MOST_LARGE = 2**25 + 2**22  # elements. Fixed axes make a long case large, and 
 
 def lengths(sizer: Sizer) -> Listed:
     for name in sizer.axes:
-        yield Experiment(sizer.along(name, ONE_LONG_LOOP, 3), Plan(repeat=True))
+        yield Experiment(sizer.along(name, ONE_LONG_LOOP, 3), plan_with(Extra.REPEAT))
         if name not in sizer.outer_axes:
             for regime in (floats.MASKED, floats.TIES, floats.NEGATIVE):
                 yield sizer.along(name, 2500, 2).with_tensors(regime=regime)
@@ -105,7 +105,7 @@ def extremes(sizer: Sizer, length: int) -> Listed:
         if name not in sizer.signature.looped and case.sizes[name] < 2**16:
             whole = sizer.along(name, length, 1, _MOST_LARGE).with_tensors(grad=False)
             if whole.sizes[name] >= 2**16:
-                yield Experiment(whole, Plan(large=True))
+                yield Experiment(whole, Plan(fit=Fit.LARGE))
 
 
 def long_rivals(sizer: Sizer) -> Listed:
@@ -132,7 +132,7 @@ def _past_32_bits(sizer: Sizer) -> Case | None:
 
 def huge(sizer: Sizer) -> Listed:
     if case := _past_32_bits(sizer):
-        yield Experiment(case, Plan(large=True))
+        yield Experiment(case, Plan(fit=Fit.LARGE))
         # The gradient of a mean over so many elements is zero in float16.
         dtype = "bfloat16" if "bfloat16" in sizer.signature.dtypes else case.dtype
-        yield Experiment(replace(case.with_tensors(grad=True), dtype=dtype), Plan(large=True))
+        yield Experiment(replace(case.with_tensors(grad=True), dtype=dtype), Plan(fit=Fit.LARGE))

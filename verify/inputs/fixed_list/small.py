@@ -12,7 +12,7 @@ from verify.inputs.kinds.segments import Segments
 from verify.inputs.layouts import geometry
 from verify.model.case import Case
 from verify.model.layouts import LAYOUTS, Layout
-from verify.model.plan import Experiment, Plan
+from verify.model.plan import Experiment, Extra, plan_with
 
 # Kernels take vector paths only at round sizes, and that is where alignment matters.
 _SIZES_FOR = {
@@ -145,4 +145,4 @@ def sizes(sizer: Sizer) -> Listed:
     most = 4 * sizer.max_elements + 3
     filled = signature.capped(sizer.sized((1,)).with_sizes(dict.fromkeys(sizer.axes, most)), most)
     uneven = {name: size + 3 for name, size in filled.axes if size % 32 == 0}  # halving leaves powers of two
-    yield Experiment(filled.resized(uneven), Plan(repeat=True))
+    yield Experiment(filled.resized(uneven), plan_with(Extra.REPEAT))

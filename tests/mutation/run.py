@@ -136,7 +136,8 @@ def main(arguments, root):
     every = [mutant for file, source in sources.items() for mutant in mutants_of(file, source)]
     every = [mutant for mutant in every if re.search(arguments.only, f"{mutant.name} {mutant.operator}")]
     random.Random(arguments.seed).shuffle(every)
-    chosen = every[: arguments.sample]
+    entries = equivalents()  # these go last: a survivor takes longest, and they leave the score as it is
+    chosen = sorted(every[: arguments.sample], key=lambda x: any(x.is_named_by(e, sources[x.file]) for e in entries))
     print(f"{len(chosen)} of {len(every)} mutants", flush=True)
 
     def key(mutant):

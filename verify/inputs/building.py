@@ -14,13 +14,13 @@ from verify.inputs.infer.probing import sample_of
 from verify.inputs.kinds.base import Drawing, PlainKind, TensorKind
 from verify.inputs.kinds.built import Built
 from verify.inputs.kinds.floats import draw_floats
-from verify.inputs.layouts import geometry
+from verify.inputs.layouts import geometry, has_a_far_stride
 from verify.inputs.signature import Signature, Slot
 from verify.model.case import Argument, Case
 from verify.model.dtypes import dtype_name
 from verify.model.layouts import Geometry, Layout
+from verify.model.plan import REAL_UP_TO
 from verify.model.regimes import FRESH, GIVEN
-from verify.modes.memory.hollow import REAL_UP_TO
 from verify.modes.memory.placement import untouched_like
 
 # A tensor past this many elements repeats a block of them. The block's length is prime, so no row repeats in step.
@@ -157,8 +157,8 @@ def as_seen_through(tensor: torch.Tensor, layout: Geometry) -> torch.Tensor:
 
 def upstream_gradient(case: Case, index: int, like: torch.Tensor) -> tuple[torch.Tensor, Geometry]:
     """The gradient handed back for output `index`, and the layout to hand it back in."""
-    shape = tuple(like.shape)
-    layout = geometry(shape, case.upstream[index % len(case.upstream)])
+    shape, named = tuple(like.shape), case.upstream[index % len(case.upstream)]
+    layout = geometry(shape, Layout.CONTIGUOUS if case.sequential and has_a_far_stride(shape, named) else named)
     if like.numel() == 0:
         return torch.empty_like(like), layout
     rng = generator_of(case, 1000 + index)

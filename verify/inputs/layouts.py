@@ -18,9 +18,14 @@ def _dense(shape: Sequence[int], order: Sequence[int] | None = None) -> list[int
 
 
 def far_axis(shape: Sequence[int]) -> int | None:
-    """Three rows are the fewest that reach offset 2^31 with a stride that itself fits 32 bits."""
-    fits = [axis for axis, size in enumerate(shape) if 3 <= size <= FAR_ROWS]
-    return fits[0] if fits and 0 < math.prod(shape) <= 2**20 else None
+    """Three rows or more reach offset 2^31 with a stride that fits 32 bits. Failing those, two do by one stride."""
+    fits = [axis for axis, size in enumerate(shape) if 2 <= size <= FAR_ROWS]
+    return min(fits, key=lambda axis: shape[axis] == 2) if fits and 0 < math.prod(shape) <= 2**20 else None
+
+
+def has_a_far_stride(shape: Sequence[int], layout: Layout) -> bool:
+    axis = far_axis(shape)
+    return layout == Layout.FAR and axis is not None and shape[axis] == 2
 
 
 def geometry(shape: tuple[int, ...], layout: Layout) -> Geometry:

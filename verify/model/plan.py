@@ -8,6 +8,8 @@ from typing import Any
 
 from verify.model.case import Case
 
+REAL_UP_TO = 2**20  # elements of a tensor that has its values in a dry run
+
 
 class Haste(enum.Enum):
     """How soon a result that is outside its tolerance so far is given up. Only with none is the failure sure."""
@@ -72,7 +74,8 @@ class Plan:
 
     @property
     def is_large(self) -> bool:
-        return self.fit is Fit.LARGE
+        """The case is run for its size, and cannot be varied. A stated one that is launched dry has stand-ins."""
+        return self.fit is Fit.LARGE or (self.fit is Fit.DRY and not self.stated)
 
     def adding(self, *flags: Flag) -> Plan:
         return replace(self, flags=self.flags.union(flags))

@@ -9,7 +9,7 @@ from verify.inputs.ranges import SizeRange
 from verify.inputs.strategies import experiments
 from verify.model.case import Case
 from verify.model.outcome import Outcome, Status
-from verify.model.plan import Experiment
+from verify.model.plan import Experiment, Fit
 from verify.model.reach import Reach
 from verify.model.remarks import Reason, gap, remark
 from verify.model.symptoms import Check, Symptom
@@ -112,6 +112,8 @@ def _can_add_something(explorer: Explorer, experiment: Experiment) -> bool:
     if experiment.is_large_backward:  # it starts with the huge forward pass, and would repeat its fault or refusal
         earlier = [*(each.experiment for each in triage.known), *(each.experiment for each in triage.sightings)]
         return tally.differentiated and not any(each and each.plan.is_large for each in earlier)
+    if experiment.plan.fit is Fit.DRY:
+        return tally.can_be_emulated
     if is_long_tie(experiment.case):
         return tally.picks
     return experiment.case.has_plain_upstream or not tally.lacks_backward

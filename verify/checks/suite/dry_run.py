@@ -29,7 +29,8 @@ def dry_run(candidate: Candidate, experiment: Experiment) -> Outcome:
         run.forward()
     except KernelRaised as raised:
         if run.allocations.read_a_value or isinstance(raised.error, NeedsValues):
-            return unchecked(remark(Reason.HOLLOW_VALUES_READ))
+            # Of any other case the report says already that so many elements need a GPU.
+            return unchecked(remark(Reason.HOLLOW_VALUES_READ)) if experiment.plan.stated else Outcome(Status.UNCHECKED)
         ending = crash.interpret(raised, lambda: prepared().forward())
     failures = [failure for failure in run.failures if failure.check in _WHATEVER_THE_VALUES]
     if failures and not run.allocations.read_a_value:

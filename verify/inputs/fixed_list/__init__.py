@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from verify.inputs.fixed_list import large, small
+from verify.inputs.fixed_list import large, past_32_bits, small
 from verify.inputs.fixed_list.combinations import Combinations
 from verify.inputs.fixed_list.constants import around_constants, constants_of
 from verify.inputs.fixed_list.sizing import ROUND, Listed, Sizer
@@ -59,7 +59,7 @@ def fixed_list(signature: Signature, max_elements: int, most: int, *, huge: bool
         large.extremes(first, large.PAST_GRID),
         large.extremes(first, large.PAST_BLOCK),
         large.long_rivals(first),
-        large.huge(first) if huge else (),
+        past_32_bits.on_a_gpu(first) if huge else past_32_bits.dry_runs(first),
     ]
     turns: dict[Experiment, int] = {}
     for group in groups:

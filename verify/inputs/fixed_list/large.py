@@ -1,4 +1,4 @@
-"""The fixed list's large cases: long axes, the widths of models, many tiles, and tensors past 2^31 elements."""
+"""The fixed list's large cases: long axes, the widths of models, and many tiles."""
 
 import itertools
 from dataclasses import replace
@@ -7,10 +7,8 @@ from verify.inputs.fixed_list.sizing import MOST_PLAIN, Listed, Sizer
 from verify.inputs.kinds import floats
 from verify.inputs.signature import ONE_LONG_LOOP
 from verify.model.case import Case
-from verify.model.dtypes import DTYPES
 from verify.model.layouts import Layout
 from verify.model.plan import Experiment, Extra, Fit, Plan, plan_with
-from verify.model.regimes import NORMAL
 
 PAST_GRID = 70_001  # past the 65,535 blocks of a grid's y and z, and past 48 KB of shared memory
 PAST_BLOCK = 2**20 + 1  # past Triton's largest block
@@ -114,25 +112,3 @@ def long_rivals(sizer: Sizer) -> Listed:
         yield _long(sizer, name, PAST_GRID).with_tensors(regime=floats.ALMOST_EQUAL, grad=False)
     for length, name in itertools.product((PAST_GRID, PAST_BLOCK), sizer.axes):
         yield _long(sizer, name, length).with_tensors(regime=floats.TIES)
-
-
-def _past_32_bits(sizer: Sizer) -> Case | None:
-    """In the narrowest dtype: many rows of 4,096, or one long axis."""
-    signature, least = sizer.signature, sizer.sized((1,)).with_tensors(grad=False, regime=NORMAL)
-    least = replace(least, dtype=min(signature.dtypes, key=lambda name: DTYPES[name].bytes))
-    names = [name for name in sizer.axes if name not in signature.looped and not signature.is_built]
-    for first, second in [*itertools.permutations(names, 2), *((name, name) for name in names)]:
-        wide = signature.resolve(least.resized({second: 4096, first: 1024}))
-        rows = (2**31 + 2**22) * 1024 // max(wide.elements, 1)
-        case = signature.resolve(wide.resized({first: rows}))
-        if 2**31 < case.elements < 2**31 + 2**26 and (first == second or rows < 2**21):
-            return case
-    return None
-
-
-def huge(sizer: Sizer) -> Listed:
-    if case := _past_32_bits(sizer):
-        yield Experiment(case, Plan(fit=Fit.LARGE))
-        # The gradient of a mean over so many elements is zero in float16.
-        dtype = "bfloat16" if "bfloat16" in sizer.signature.dtypes else case.dtype
-        yield Experiment(replace(case.with_tensors(grad=True), dtype=dtype), Plan(fit=Fit.LARGE))

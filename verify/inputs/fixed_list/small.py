@@ -47,6 +47,9 @@ def layouts(sizer: Sizer) -> Listed:
             yield from (case.with_arg(name, layout=layout) for name in moved[:4])
         if moved and not (layout in (Layout.STEPPED, Layout.FAR) and len(moved) <= 4):
             yield case.with_tensors(layout=layout)
+    for name in dict.fromkeys([*sizer.axes[:1], *sizer.row_axes[:1]]):  # a single stride of 2^31
+        two_rows = sizer.sized((1,)).resized({name: 2}).with_tensors(layout=Layout.FAR)
+        yield replace(two_rows, upstream=(Layout.FAR,))
     yield sizer.sized((5, 1, 3)).with_tensors(layout=Layout.UNIT_STRIDE)
     yield sizer.sized((16,)).with_tensors(layout=Layout.TRANSPOSED)
     for first, second in itertools.pairwise(sizer.sized(SMALL).tensors[:3]):

@@ -27,6 +27,10 @@ def _reaches_far(arg: Any) -> bool:
     return any(size * stride >= 2**30 for size, stride in zip(arg.shape, arg.stride(), strict=True))
 
 
+def _holds_integers(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor) and leaf.dtype in (torch.int32, torch.int64)
+
+
 def _differs(tensor: torch.Tensor, value: torch.Tensor) -> bool:
     return bool((tensor == tensor if value != value else tensor != value).any())
 
@@ -81,7 +85,12 @@ class Allocations(WatchingMode):
             torch.backends.cudnn.allow_tf32 = False
         try:
             result = hollow_result(op, args, kwargs) if self.placement.hollow else NotImplemented
-            return op(*args, **kwargs) if result is NotImplemented else result
+            if result is NotImplemented:
+                return op(*args, **kwargs)
+            # Indices or counts that were never computed may send a sound kernel astray.
+            is_computed = name not in (*UNWRITTEN, *_COPIES, "zeros", "zeros_like", "new_zeros", "to", "contiguous")
+            self.read_a_value |= is_computed and any(map(_holds_integers, tree_leaves(result)))
+            return result
         except Exception as error:
             self.torch_error = error
             if is_out_of_memory(error):

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
+from verify.model.plan import REAL_UP_TO
 from verify.modes.memory.placement import untouched_like
-from verify.torch_private import Op, OpMode, takes_device, tree_leaves, tree_map, written_by
+from verify.torch_private import Op, OpMode, name_of, takes_device, tree_leaves, tree_map, written_by
 
-REAL_UP_TO = 2**20  # elements
 LARGEST_CARD = 10**12  # bytes
 
 
@@ -38,9 +38,20 @@ def bytes_of(result: Any) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in _tensors(result))
 
 
+def _makes_a_copy(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """`to`, `contiguous` and `reshape` count as views, though they may copy."""
+    name, given = name_of(op), args[0]
+    shaped = shapes_from(op, args, kwargs) if name in ("to", "contiguous", "reshape", "flatten") else None
+    if shaped is None:
+        return False
+    if name in ("to", "contiguous"):
+        return bool((shaped.dtype, shaped.stride()) != (given.dtype, given.stride()))
+    return shapes_from(torch.ops.aten.view.default, (given, shaped.shape), {}) is None
+
+
 def hollow_result(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What the op returns, if it is skipped. NotImplemented if it is small enough to run."""
-    if op.is_view or torch.Tag.inplace_view in op.tags:
+    if torch.Tag.inplace_view in op.tags or (op.is_view and not _makes_a_copy(op, args, kwargs)):
         return NotImplemented
     shaped = shapes_from(op, args, kwargs)
     if all(tensor.numel() <= REAL_UP_TO for tensor in _tensors((args, kwargs, shaped))):

@@ -21,8 +21,8 @@ from verify.inputs.signature import Overload, Signature, Slot, StatedCase
 from verify.model.case import Argument, Case
 from verify.model.dtypes import FLOATS, dtype_name
 from verify.model.layouts import Layout
+from verify.model.plan import REAL_UP_TO
 from verify.modes.exceptions import summary
-from verify.modes.memory.hollow import REAL_UP_TO
 from verify.modes.memory.placement import untouched_like
 from verify.oracle.chance import seed_torch
 from verify.problem.callee import Callee

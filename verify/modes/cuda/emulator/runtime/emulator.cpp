@@ -20,6 +20,7 @@ bool probing;
 namespace {
 
 constexpr size_t default_shared_bytes = 48 << 10;
+constexpr size_t largest_transfer = 1 << 30;  // under a budget. Only a dry run has more, and must leave it untouched
 constexpr uint64_t heartbeat = 20'000'000;  // see `cost`
 
 std::mutex one_launch;
@@ -197,6 +198,7 @@ void transfer(const char* name, void* to, const void* from, int fill, size_t byt
     if (from) bounds::check(Address(from), bytes, false, KV_CALLER);
   }
   if (!problems.empty()) problems.back().fatal = true;
+  else if (run.settings.budget && bytes > largest_transfer) run.partial = true;
   else if (from) memmove(to, from, bytes);
   else memset(to, fill, bytes);
   session.finish();

@@ -17,9 +17,11 @@ from verify.inputs.forms import form
 from verify.inputs.kinds import floats
 from verify.model.dtypes import FLOATS
 from verify.model.outcome import Launch, Outcome, Readings, Status
+from verify.model.plan import Fit
 from verify.model.reach import Reach
 from verify.modes import observation
 from verify.modes.constants import in_python, note_cuda_source
+from verify.modes.memory.hollow import hollow_result
 from verify.search.reach import reach_of_case
 
 SIZE_CLASSES = {
@@ -175,3 +177,48 @@ def test_a_fault_at_length_minus_window(faulty):
     report = verify.check(kernel, lambda x: x[:, -100:].sum(1), written, sizes=sizes, dtypes=["float32"])
     assert report.verdict == ("fail" if faulty else "pass")
     assert not faulty or ", 611)" in report.text()
+
+
+@triton.jit
+def negate(x, out, n, stride, NARROW: tl.constexpr):
+    first = tl.program_id(0) if NARROW == "position" else tl.program_id(0).to(tl.int64)
+    i = first * 1024 + tl.arange(0, 1024)
+    step = tl.cast(stride, tl.int32 if NARROW == "stride" else tl.int64)
+    tl.store(out + i, -tl.load(x + i.to(tl.int64) * step, i < n), i < n)
+
+
+@pytest.mark.parametrize(("narrow", "words"), [("", ""), ("position", "2,151,677,952"), ("stride", "2^31 in x")])
+def test_a_position_or_a_single_stride_past_32_bits_is_found_with_no_gpu(narrow, words):
+    def kernel(x):
+        out = x.new_empty(len(x))
+        negate[(triton.cdiv(len(x), 1024),)](x, out, len(x), x.stride(0), narrow)
+        return out
+
+    written = verify.tensor("n", grad=False)
+    report = verify.check(kernel, torch.neg, written, sizes={"n": verify.sizes(min=1)}, dtypes=["bfloat16"])
+    assert [(finding.id, finding.reach) for finding in report.findings] == [("launch:offsets", "edge")] * bool(narrow)
+    assert all(words in finding.cause for finding in report.findings)
+
+
+def dry_runs(*written, **sizes):
+    signature = describe([form(*written, sizes=sizes)], FLOATS).signature
+    return [each.case for each in fixed_list(signature, 2**15, 10**6, huge=False) if each.plan.fit is Fit.DRY]
+
+
+def test_rows_are_counted_past_32_bits_only_if_their_range_says_so():
+    assert [case.longest_axis > 2**31 for case in dry_runs("m n")] == [False]
+    assert {case.sizes["n"] for case in dry_runs("m n", m=verify.sizes(max=2**32)) if case.sizes["m"] > 2**31} == {1, 2}
+
+
+def test_no_dry_run_is_made_where_zeros_are_no_valid_input():
+    assert dry_runs(verify.indices("m n", below=9))
+    assert not dry_runs(verify.indices("m n", low=1, below=9))
+    assert not dry_runs(verify.tensor("m n", low=1))
+
+
+def test_a_dry_run_skips_the_copies_that_count_as_views():
+    x, aten = torch.ones(2048, 1024).T, torch.ops.aten
+    copies = [(aten.to.dtype, (x, torch.half)), (aten.contiguous.default, (x,)), (aten.reshape.default, (x, [-1]))]
+    views = [(aten.to.dtype, (x, x.dtype)), (aten.contiguous.default, (x.T,)), (aten.reshape.default, (x.T, [-1]))]
+    assert not any(hollow_result(op, args, {}).any() for op, args in copies)
+    assert all(hollow_result(op, args, {}) is NotImplemented for op, args in views)

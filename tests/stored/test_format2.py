@@ -16,6 +16,7 @@ from verify.cli import main
 from verify.inputs.building import upstream_gradient
 from verify.inputs.describe import describe
 from verify.inputs.forms import form
+from verify.inputs.layouts import geometry
 from verify.model.target import Target
 from verify.report.report import subject_from_json, subject_to_json
 from verify.search.store.cases import read_saved, saved_experiments, saved_from_json, saved_to_json
@@ -87,6 +88,15 @@ def test_a_case_builds_the_same_tensors():
         text = repr([(x.dtype, x.tolist()) for x in tensors] + layouts)
         digests.append(hashlib.sha256(text.encode()).hexdigest()[:12])
     assert digests == sample("regimes.json")["digests"]
+
+
+def test_a_far_view_of_two_rows_stays_contiguous():
+    old = sample("strides-values-a7987276bb.json")
+    old = {**old, "args": [{**old["args"][0], "layout": "far"}], "upstream": ["far"]}
+    for number, strides in ((2, (2, 1)), (3, (2**31, 1))):
+        case = saved_from_json({**old, "format": number}).experiment.case
+        assert geometry((2, 2), case.args[0].layout).strides == strides
+        assert upstream_gradient(case, 0, torch.empty(2, 2))[1].strides == strides
 
 
 def test_a_case_that_is_saved_again_keeps_its_values():

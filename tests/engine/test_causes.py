@@ -1,7 +1,10 @@
 """A failure is laid to its real cause, where another one is at hand."""
 
+import re
+
 import pytest
 import torch
+from hypothesis import strategies as st
 
 import verify
 from verify.replay import replay
@@ -72,3 +75,53 @@ def test_an_expanded_axis_is_no_second_cause_of_a_fault_at_equal_values():
 
     (finding,) = verify.check(kernel, torch.clone, "m n+2", dtypes=["float64"], skip=["gradients"]).findings
     assert "ties" in finding.cause
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference"),
+    [(lambda x, y: x.clamp(min=0) + 0 * y, lambda x, y: x + 0 * y), (lambda x, y: x * 1, lambda x, y: x + y / 64)],
+    ids=["a zero", "an ignored input"],
+)
+def test_a_narrow_type_is_not_blamed_for_other_faults(kernel, reference):
+    report = verify.check(kernel, reference, "n", "n", **PLAIN, fail_on="ordinary", examples=30)
+    assert report.findings
+    assert not any("arithmetic in" in finding.cause for finding in report.findings)
+
+
+def test_a_bias_on_every_input_is_ordinary():
+    def kernel(x):
+        return (x.float().sin() * 1.003).to(x.dtype)
+
+    for seed in (1, 2):
+        (finding,) = verify.check(kernel, torch.sin, "m n", dtypes=["bfloat16"], skip=["gradients"], seed=seed).findings
+        assert finding.reach == "ordinary"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference", "words"),
+    [
+        (lambda x: x.nan_to_num(0, torch.inf, -torch.inf), torch.clone, "drop NaN"),
+        (lambda x: x + 0 * x.isnan().any() / ~x.isnan().any() if len(x) else x * 1, torch.clone, ""),
+        (lambda x: x.sum() + (len(x) == 0), torch.sum, ""),
+        (lambda x: x.sum() * len(x) * (1 / len(x)), torch.sum, "return before the launch"),
+    ],
+    ids=["a dropped NaN", "a NaN that spreads", "a wrong empty sum", "a crash on nothing"],
+)
+def test_a_repair_fits_its_finding_or_is_left_out(kernel, reference, words):
+    (finding,) = verify.check(kernel, reference, "n", **PLAIN).findings
+    assert finding.reach == "edge"
+    assert words in finding.repair if words else not finding.repair
+
+
+def test_built_inputs_are_shown_and_blamed_as_they_were_built():
+    def make(most, mode):
+        return torch.randn(int(torch.randint(most, 2 * most, ()))), mode
+
+    inputs = verify.built_by(make, most=verify.sizes(min=1, max=60), mode=st.sampled_from([0, 5]))
+    report = verify.check(lambda x, mode: x + (len(x) % 8 > 0), lambda x, mode: x * 1, inputs, **PLAIN, examples=50)
+    (finding,) = report.findings
+    most, seed = map(int, re.findall(r"\d+", finding.inputs[0]))
+    torch.manual_seed(seed)
+    shape = str(tuple(make(most, 0)[0].shape))
+    assert [line.split()[:2] for line in finding.inputs[1:]] == [["x", shape], ["mode", "0"]]
+    assert f"x {shape}" in finding.cause

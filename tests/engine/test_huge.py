@@ -136,7 +136,9 @@ def test_the_backward_pass_is_compared_too(outcome_of):
 def test_a_device_fault_in_the_backward_pass_of_the_reference_ends_the_worker(worker_for, large):
     backward = 'raise RuntimeError("CUDA error: an illegal memory access was encountered")'
     with worker_for(DOUBLE.format(name="reference", backward=backward) + "    kernel = lambda x: 2 * x") as worker:
-        outcome = worker.run(huge_case(worker.load().signature, grad=True).planned(large=large), 60)
+        outcome = worker.run(
+            huge_case(worker.load().signature, grad=True).planned(fit=Fit.LARGE if large else Fit.WHOLE), 60
+        )
     assert (outcome.status, outcome.failures, outcome.fatal) == (Status.DROPPED, (), True)
     assert outcome.gaps[0].remark.reason is Reason.REFERENCE_HAS_NO_GRADIENT
 

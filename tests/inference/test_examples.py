@@ -22,7 +22,7 @@ def ints(high, *shape, dtype=torch.int64):
 def loaded(reference, *inputs, options=None, **kwargs):
     host = Host()
     host.load(Target("k"), options or Options(), Definition(reference, reference, inputs, kwargs))
-    return host.subject.inputs
+    return host.candidate.problem.inputs
 
 
 def inferred(reference, *inputs, **kwargs):

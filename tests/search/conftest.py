@@ -47,7 +47,7 @@ class Pretend:
 def explorer_for():
     def make(symptom_of, *inputs, dtypes=("float32",), **options):
         signature = describe([form(*inputs or ["m n"])], dtypes).signature
-        loaded = Loaded("cpu", signature, Options(seed=0, **options))
+        loaded = Loaded("cpu", signature, Options(**{"seed": 0, **options}))
         return Explorer(Pretend(symptom_of, loaded), loaded)
 
     return make

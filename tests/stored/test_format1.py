@@ -14,7 +14,7 @@ from verify.inputs.building import upstream_gradient
 from verify.inputs.describe import describe
 from verify.inputs.forms import form
 from verify.model.dtypes import FLOATS
-from verify.model.plan import Plan
+from verify.model.plan import Extra, Fit, Plan
 from verify.model.symptoms import Symptom
 from verify.model.target import Target
 from verify.report.report import subject_from_json, subject_to_json
@@ -110,4 +110,4 @@ def test_probes_become_a_plan_and_kinds_symptoms(check, kind, symptom, backward)
     old = {**sample("strided-values-e03c10bac5.json"), "probes": ["huge", "stream", "repeat"]}
     saved = saved_from_json({**old, "found": {"check": check, "kind": kind, "cause": ""}})
     assert (saved.found.symptom, saved.found.backward) == (symptom, backward)
-    assert saved.experiment.plan == Plan(repeat=True, streams=True, graph=True, large=True)
+    assert saved.experiment.plan == Plan(frozenset({Extra.REPEAT, Extra.STREAMS, Extra.GRAPH}), Fit.LARGE)

@@ -40,6 +40,22 @@ def test_torch_alone_is_no_pass(graded, body):
     assert graded(body, allow_torch=True).verdict == "pass"
 
 
+@pytest.mark.parametrize(
+    "body",
+    ["return times(x + x, 1)", "return times(x, 1) + x", "return times(times(x + x, 1), 1).clone()"],
+    ids=["of the result", "of the input", "twice"],
+)
+def test_a_kernel_that_only_copies_is_no_pass(graded, body):
+    subject = graded(body)
+    assert subject.verdict == "error", subject.findings
+    assert "no kernel of its own" in subject.error
+
+
+@pytest.mark.parametrize("body", ["return times(4 * x, 0.5)", "return times(times(x, 4) / 2, 1)"])
+def test_a_kernel_that_does_a_part_of_the_work_passes(graded, body):
+    assert graded(body).verdict == "pass"
+
+
 def test_a_solution_that_launches_nothing_is_not_searched(graded):
     body = "return x + x if x.numel() == 8 * 96 else x"
     subject = graded(body, fail_on="edge")

@@ -33,7 +33,11 @@ def _ignores_low_bits(trial: Trial, backward: bool, count: int) -> bool:
         lows = 0, (1 << count - 1) - 1  # under half a step, so that rounding drops them just as truncation does
         pair = (results({**trial.values, name: with_low_bits(trial.values[name], low)}) for low in lows)
         (ours, theirs), (ours_moved, theirs_moved) = pair
-        if any(_same(ours, ours_moved, each) and not _same(theirs, theirs_moved, each) for each in theirs):
+        unmoved = [each for each in theirs if _same(ours, ours_moved, each) and not _same(theirs, theirs_moved, each)]
+        if not unmoved:
+            continue
+        far_moved = trial.again(backward, values={**trial.values, name: trial.values[name] * 0.75})
+        if not all(_same(ours, far_moved, each) for each in unmoved):  # or it ignores that input altogether
             return True
     return False
 

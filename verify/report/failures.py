@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from verify.model.failure import Failure, Mismatch, Side
-from verify.model.outputs import Output
+from verify.model.outputs import Output, Role
 from verify.model.symptoms import Symptom
 from verify.report.words import percent, tensor_name
 
@@ -39,6 +40,8 @@ _FROM_THE_DRIVER = {
 
 def _element(mismatch: Mismatch) -> str:
     place = f"[{', '.join(map(str, mismatch.index))}]" if mismatch.index else ""
+    if mismatch.output.role is Role.WRITTEN:
+        return tensor_name(replace(mismatch.output, name=mismatch.output.name + place))
     return tensor_name(mismatch.output) + place
 
 

@@ -144,6 +144,8 @@ def is_same_fault(known: Fault, new: Fault) -> bool:
         return True
     if is_a_slight_error(known) and is_slight(new.failure):
         return True
+    if all(is_marginal(each.failure) and needs_only_sizes(each) for each in (known, new)):
+        return True
     if all(drops_a_nan(each.failure) and each.cause.needs & _MAKE_NAN for each in (known, new)):
         return True
     if _where_values_matter(known, {Need.UNREAD_VALUES}) & _where_values_matter(new, _MAKE_NAN):

@@ -10,6 +10,7 @@ from verify.model.failure import Failure
 from verify.model.fault import Fault
 from verify.model.plan import Experiment
 from verify.model.reach import Reach
+from verify.search.identity import is_marginal
 from verify.search.reach import reach_of
 from verify.search.stated import Stated
 
@@ -37,9 +38,13 @@ class Sighting:
         """More witnesses may yet cover it, or further calls give it another symptom."""
         return self.in_haste and self.failure.mismatch is not None
 
-    @property
-    def rank(self) -> float:
-        """Nearest first. Stated inputs that are dear to shrink wait for the small cases that may explain them."""
-        if self.stated and self.stated.is_hard_to_shrink:
-            return Reach.ORDINARY.distance + 0.5
-        return self.fault.reach.distance
+    @functools.cached_property
+    def rank(self) -> tuple[float, float]:
+        """Nearest first, and of marginal errors the clearest: only that one shows on every draw of values."""
+        distance: float = self.fault.reach.distance
+        if self.stated and self.stated.is_hard_to_shrink:  # small cases may explain it
+            distance = Reach.ORDINARY.distance + 0.5
+        mismatch = self.failure.mismatch
+        if mismatch is None or not is_marginal(self.failure) or not mismatch.wrong:
+            return distance, 0
+        return distance, mismatch.total / mismatch.wrong + 1 / mismatch.wrong

@@ -10,6 +10,7 @@ from verify.model.case import Case
 from verify.model.outcome import BIAS_LIMIT, Outcome, Readings, Status
 from verify.model.plan import Experiment, Extra, Fit
 from verify.model.reach import Reach
+from verify.model.regimes import Trait
 from verify.model.remarks import NO_BACKWARD, Gap, Reason, Remark, remark
 from verify.search.evidence import digest_of
 from verify.search.reach import reach_of_case
@@ -31,9 +32,10 @@ def features(case: Case) -> set[tuple[str, str]]:
     }
 
 
-def _nearest_and_of_modest_size(experiment: Experiment) -> tuple[int, int]:
+def _nearest_and_of_modest_size(experiment: Experiment) -> tuple[int, bool, int]:
     reach = Reach.STATED if experiment.plan.stated else reach_of_case(experiment.case)
-    return reach.distance, abs(experiment.case.elements - 1000)
+    is_special = any(arg.regime.trait is not Trait.PLAIN for arg in experiment.case.tensors)
+    return reach.distance, is_special, abs(experiment.case.elements - 1000)
 
 
 @dataclass

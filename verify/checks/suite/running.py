@@ -65,11 +65,14 @@ def _judged(trial: Trial) -> Outcome:
                 trial.seen.append(seen)  # at once: the rest of the check may ask what has failed
     except Inconclusive as reason:
         return summed_up(trial, Outcome(Status.DROPPED, why=reason.why, fatal=reason.fatal))
-    except KernelRaised as raised:
-        return _after_an_exception(trial, raised)
-    except RunAgain:
-        return _run(trial.candidate, trial.experiment, trial.haste)
-    return summed_up(trial, Outcome(Status.RAN))
+    except (KernelRaised, RunAgain) as error:
+        interruption = error
+    else:
+        return summed_up(trial, Outcome(Status.RAN))
+    # Outside the handler: an exception that a further call raises must not seem to follow from this one.
+    if isinstance(interruption, KernelRaised):
+        return _after_an_exception(trial, interruption)
+    return _run(trial.candidate, trial.experiment, trial.haste)
 
 
 def _run(candidate: Candidate, experiment: Experiment, haste: Haste) -> Outcome:

@@ -112,7 +112,7 @@ class _Diagnosis:
     @functools.cached_property
     def narrow_types(self) -> tuple[str, ...]:
         """A wider tolerance forgives any small error, so the kernel must be seen to drop those bits."""
-        mismatch = self.failure.mismatch
+        mismatch = (self.tester.probe(self.experiment, self.failure).relative_of(self.failure) or self.failure).mismatch
         is_wide = not DTYPES[self.experiment.case.dtype].is_half
         if not (self.is_numeric and is_wide and mismatch and mismatch.of_the_norm < _MOST_OF_A_NARROW_TYPE):
             return ()

@@ -108,3 +108,17 @@ def test_a_reference_that_holds_a_tensor_of_its_own_is_followed(reference):
     envelope = Envelope(results, None, [HELD.dtype], Precision())
     assert envelope.witness(0) is not None
     assert not envelope.is_black_box
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_batch_norm_in_evaluation_is_judged_sharply(dtype):
+    generator = torch.Generator().manual_seed(0)
+    x, mean, variance = (torch.rand(shape, generator=generator).add(1).to(dtype) for shape in ((9, 4, 5), 4, 4))
+
+    def norm(x, mean, variance):
+        return torch.nn.functional.batch_norm(x, mean, variance)
+
+    spelled = ((x.float() - mean.float()[:, None]) / (variance.float()[:, None] + 1e-5).sqrt()).to(dtype)
+    verify.assert_close(spelled, norm, x, mean, variance)
+    with pytest.raises(AssertionError):
+        verify.assert_close(spelled * 1.05, norm, x, mean, variance)

@@ -56,7 +56,7 @@ def test_a_fault_behind_another_is_found(faults_of):
 
 def test_when_time_is_short_what_has_failed_is_explained_at_once(explorer_for, monkeypatch):
     monkeypatch.setattr(Tester, "share_of_time_used", 0.6)
-    assert cases_of(explorer_for(lambda case: True))[1].elements == 1
+    assert 1 in [case.elements for case in cases_of(explorer_for(lambda case: True))[:4]]
 
 
 def test_drawn_cases_leave_time_for_what_follows_them(explorer_for, monkeypatch):

@@ -62,7 +62,7 @@ def test_wrong_values_are_seen_behind_a_guard_page(twice):
 
 @pytest.mark.no_gpu
 def test_a_result_that_follows_the_stray_read_is_no_second_finding(twice):
-    report = verify.check_file(twice("2 * value + 0 * tl.sum(value)", load=""), examples=60, seed=0)
+    report = verify.check_file(twice("2 * value + 0 * tl.sum(value)", load=""), fail_on="ordinary", examples=60)
     assert failing(report) == ["memory:tail"]
 
 

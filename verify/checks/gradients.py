@@ -10,7 +10,7 @@ import torch
 from verify.checks.distribution import always_draws_alike
 from verify.checks.mutation import nothing_overwritten
 from verify.checks.needs import further_calls, needs, no_failure, not_skipped, oracle, right_results
-from verify.checks.run import UNWATCHED, Run
+from verify.checks.run import UNWATCHED
 from verify.checks.trial import Inconclusive, Trial
 from verify.checks.values import within_envelope
 from verify.errors import raise_if_out_of_memory
@@ -77,15 +77,6 @@ def gradients_match(trial: Trial) -> Iterator[Seen]:
         yield replace(seen, backward=True) if isinstance(seen, Failure) else seen
 
 
-def _those_it_answers_for(run: Run, gradients: MaybeResults) -> MaybeResults:
-    """A gradient of None counts as zeros, unless the kernel never claimed to give one."""
-    # A module may use a parameter under another name, which is not the one handed in.
-    unclaimed = {slot.name for slot in run.slots if slot.key is None and not run.has_own_backward}
-    # State that is updated behind autograd's back, such as a cache.
-    unclaimed |= {x.name for x in run.live if x.role is Role.WRITTEN and x not in run.differentiable}
-    return {output: got for output, got in gradients.items() if got is not None or output.name not in unclaimed}
-
-
 def _is_right_with_its_inputs_restored(trial: Trial, envelope: Envelope, handed_back: Results) -> bool:
     """Then the wrong gradient only follows from an overwritten input, which has been reported."""
     trial.first.refill(trial.values)
@@ -106,11 +97,10 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
     if trial.plan.is_large:
         torch.cuda.empty_cache()  # guarded memory cannot be taken from torch's cache
     handed_back = run.hand_back(trial.upstream)
-    gradients: MaybeResults = run.backward(handed_back)
+    gradients = run.backward(handed_back)
     yield from nothing_overwritten(trial, backward=True)
     if run.observation.partial or envelope.torch_overflows():
         return
-    gradients = _those_it_answers_for(run, gradients)
     is_suspect = trial.overwritten and trial.mismatch(gradients, envelope)
     if is_suspect and _is_right_with_its_inputs_restored(trial, envelope, handed_back):
         return
@@ -125,10 +115,9 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
     if wrong:
         return
     trial.gradient_envelope = envelope
-    if Extra.REPEAT in trial.plan and no_failure(trial) and not trial.plan.is_large:
-        again = _those_it_answers_for(run, run.backward(handed_back))
-        if mismatch := trial.mismatch(again, envelope):
-            yield Failure(Symptom.SECOND_BACKWARD, mismatch=mismatch)
+    is_repeated = Extra.REPEAT in trial.plan and no_failure(trial) and not trial.plan.is_large
+    if is_repeated and (mismatch := trial.mismatch(run.backward(handed_back), envelope)):
+        yield Failure(Symptom.SECOND_BACKWARD, mismatch=mismatch)
 
 
 def _with_a_random_mask(envelope: Envelope, gradients: MaybeResults, failure: Failure) -> Failure:

@@ -31,17 +31,21 @@ def _bytes(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
-def _checksum(tensor: torch.Tensor) -> int:
-    memory = _bytes(tensor)
+def _sum_of(memory: torch.Tensor) -> int:
+    memory = memory.clone() if memory.storage_offset() % 8 else memory
     whole = len(memory) // 8 * 8
     return int(memory[:whole].view(torch.int64).sum() + memory[whole:].sum())
 
 
-def _fingerprint(tensor: torch.Tensor, checksum: int) -> tuple[int, int, bytes]:
-    """Equal for a tensor and its copy. A checksum alone would not tell it from a permutation."""
-    places = torch.arange(0, tensor.numel(), tensor.numel() // _SAMPLED | 1, device=tensor.device)
-    some = tensor.detach()[torch.unravel_index(places, tensor.shape)] if tensor.ndim else tensor.detach()[None]
-    return tensor.numel(), checksum, some.contiguous().view(torch.uint8).cpu().numpy().tobytes()
+def _checksum(tensor: torch.Tensor) -> int:
+    return _sum_of(_bytes(tensor))
+
+
+def _fingerprint(tensor: torch.Tensor) -> tuple[int, int, bytes]:
+    """Equal for a tensor and its copy. A sum alone would not tell it from a permutation."""
+    flat = tensor.detach().resolve_conj().contiguous().as_strided([tensor.numel()], [1])
+    some = flat[:: len(flat) // _SAMPLED | 1].clone(memory_format=torch.contiguous_format)
+    return len(flat), _sum_of(flat.view(torch.uint8)), some.view(torch.uint8).cpu().numpy().tobytes()
 
 
 def _scrambled(tensor: torch.Tensor) -> torch.Tensor:
@@ -70,8 +74,8 @@ class _Stores(WatchingMode):
 
     def remember(self, tree: Any) -> None:
         for tensor in _on_the_device(tree):
-            self._left_by_torch[tensor.untyped_storage()] = checksum = _checksum(tensor)
-            self._from_torch.add(_fingerprint(tensor, checksum))
+            self._left_by_torch[tensor.untyped_storage()] = _checksum(tensor)
+            self._from_torch.add(_fingerprint(tensor))
 
     def is_own_work(self, tensor: torch.Tensor) -> bool:
         """Whether something else than torch has written it, and has done more than to copy."""
@@ -81,7 +85,7 @@ class _Stores(WatchingMode):
             is_foreign = self.constants is not None and now not in self.constants
         else:
             is_foreign = now != known
-        return is_foreign and _fingerprint(tensor, now) not in self._from_torch
+        return is_foreign and _fingerprint(tensor) not in self._from_torch
 
     def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not is_torch_own(op):

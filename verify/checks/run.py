@@ -227,4 +227,12 @@ class Run:
         return {
             Output(Role.GRADIENT, name): None if gradient is None else self._copy(gradient)
             for name, gradient in zip(self.leaves, found, strict=True)
+            if gradient is not None or self._claims_a_gradient(name)
         }
+
+    def _claims_a_gradient(self, name: str) -> bool:
+        """Then a gradient of None counts as zeros."""
+        if (written := Output(Role.WRITTEN, name)) in self.live:  # a cache is updated behind autograd's back
+            return written in self.differentiable
+        # A module may use a parameter under another name, which is not the one handed in.
+        return self.has_own_backward or all(slot.key is not None for slot in self.slots if slot.name == name)

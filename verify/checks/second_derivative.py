@@ -41,13 +41,11 @@ def _first_derivatives(graph: Graph, upstream: Results) -> dict[str, torch.Tenso
 
 
 def _second_derivatives(graph: Graph, first: Mapping[str, torch.Tensor], along: Mapping[str, torch.Tensor]) -> Results:
-    leaves = graph[1]
-    carried = {name: first[name] for name in along if name in first}
-    found = tuple(map(torch.zeros_like, leaves.values()))
-    if carried:
-        directions = [along[name].to(gradient.dtype) for name, gradient in carried.items()]
-        found = torch.autograd.grad([*carried.values()], [*leaves.values()], directions, materialize_grads=True)
-    return {Output(Role.GRADIENT, name): each for name, each in zip(leaves, found, strict=True)}
+    """By `backward`, which also runs the node that @once_differentiable leaves there to raise an error."""
+    carried = [name for name in along if name in first]
+    torch.autograd.backward([first[name] for name in carried], [along[name].to(first[name].dtype) for name in carried])
+    found = {name: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for name, leaf in graph[1].items()}
+    return {Output(Role.GRADIENT, name): each for name, each in found.items()}
 
 
 def _of_the_reference(trial: Trial, along: Mapping[str, torch.Tensor], convert: Convert) -> Results:

@@ -12,7 +12,7 @@ import torch
 from verify.oracle import selection
 from verify.oracle.open_results import writes_twice
 from verify.oracle.quiet import without_collecting
-from verify.oracle.tape.graph import Decision, Step, Value, cast, emit, leaf, replaced, results_of
+from verify.oracle.tape.graph import Decision, Step, Value, cast, emit, leaf, replaced, results_of, tensors_in
 from verify.oracle.tape.kinds import Kind, holds_floats
 from verify.oracle.tape.storage import Storages, reshaped
 from verify.torch_private import (
@@ -213,6 +213,8 @@ class Tape(OpMode):
             result = selection.pick_of(op, args, kwargs, result).instead(self.imposed[decision], result)
         self.is_open = self.is_open or writes_twice(op, args, kwargs)
         made = written or results_of(args, result)
+        if written and any(all(each is not x for x in written) for each in tensors_in(result)):
+            self.is_blind = True  # it gives new tensors as well, which would pass for constants
         if any(tensor.layout != torch.strided or tensor.is_nested for tensor in made):
             self.is_blind = True
             return result

@@ -110,6 +110,16 @@ class _Attention:
         return [*gradients, slopes] if self.named.get("grad_input_mask", [False])[-1] else gradients
 
 
+def _batch_norm_in_evaluation(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, _: float, eps: float
+) -> Tensor:
+    """Folded into one scale and one shift, as kernels do."""
+    scale = (variance + eps).rsqrt() if weight is None else (variance + eps).rsqrt() * weight
+    shift = -mean * scale if bias is None else bias - mean * scale
+    by_channel = [-1] + [1] * (x.ndim - 2)
+    return x * scale.view(by_channel) + shift.view(by_channel)
+
+
 def _unless_plain(scaled: Callable[[Tensor, Any], Tensor]) -> Callable[..., Any]:
     def spelled(x: Tensor, other: Any, *given: float, alpha: float = 1) -> Any:
         alpha = given[0] if given else alpha
@@ -135,6 +145,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "addmv": lambda bias, a, b, **scales: _plus(bias, _mv(a, b), **scales),
     "baddbmm": lambda bias, a, b, **scales: _plus(bias, a.bmm(b), **scales),
     "addbmm": lambda bias, a, b, **scales: _plus(bias, a.bmm(b).sum(0), **scales),
+    "_native_batch_norm_legit_no_training": _batch_norm_in_evaluation,
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
     "_scaled_mm": _scaled_mm,

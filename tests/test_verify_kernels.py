@@ -217,3 +217,36 @@ def test_on_a_gpu_an_illegal_address_fails_one_test(pytester, run):
     result = run("test_first.py", "test_sound.py", "test_faulty.py::test_unwritten")
     result.assert_outcomes(passed=6, failed=2)
     result.stdout.fnmatch_lines(["memory:general   an illegal address*"])
+
+
+SUBTESTS = """
+import unittest, pytest, torch
+from kernels import *
+
+def test_fixture(subtests):
+    for n in (16, 5, 32):
+        with subtests.test(n=n):
+            doubled(torch.ones(n, device="cuda"), masked=False)
+
+class Case(unittest.TestCase):
+    def test_unittest(self):
+        for n in (7, 16):
+            with self.subTest(n=n):
+                doubled(torch.ones(n, device="cuda"), masked=False)
+
+@pytest.fixture
+def late():
+    yield
+    doubled(torch.ones(3, device="cuda"), masked=False)
+
+def test_teardown(late):
+    pass
+"""
+
+
+@pytest.mark.no_gpu
+@pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="pytest 9 has subtests")
+def test_subtests_fail_one_at_a_time_and_finalizers_are_watched(pytester, run):
+    result = run(pytester.makepyfile(test_sub=SUBTESTS), "-rfE")
+    failed = [line.split()[0] for line in result.outlines if line.startswith(("SUBFAILED", "ERROR"))]
+    assert failed == ["SUBFAILED(n=5)", "SUBFAILED(n=7)", "ERROR"]

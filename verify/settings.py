@@ -9,7 +9,7 @@ from verify.model.options import OPTION_NAMES, Options, options_from
 from verify.search.store.accepted import Accepted, accepted_from, read_accepted
 
 _TABLE = "kernel-verify"
-_KEYS = (*OPTION_NAMES, "accepted")
+_KEYS = (*OPTION_NAMES, "accepted", "extensions")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ def _settings(tools: object, folder: Path) -> Settings:
         if name not in _KEYS:
             raise unknown(f"key in [tool.{_TABLE}]:", key, _KEYS)
     written, accepted = {names[key]: value for key, value in table.items()}, []
+    written.pop("extensions", None)  # read when one of them is imported
     if isinstance(written.get("accept"), dict):
         accepted.append(accepted_from(written.pop("accept"), folder))
     if "accepted" in written:

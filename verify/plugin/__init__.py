@@ -126,11 +126,14 @@ def _save_accepted(path: Path, reports: Iterable[Any]) -> None:
     write_accepted(path, ((Target(name, path=file, attribute=part), ids, False) for name, file, part, ids in found))
 
 
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    config, reporter = session.config, session.config.pluginmanager.get_plugin("terminalreporter")
+    if (path := config.getoption("verify_save_accepted")) and reporter and not hasattr(config, "workerinput"):
+        _save_accepted(config.invocation_params.dir / path, itertools.chain(*reporter.stats.values()))
+
+
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     """A green run still says what it could not see."""
-    config = terminalreporter.config
-    if path := config.getoption("verify_save_accepted"):
-        _save_accepted(config.invocation_params.dir / path, itertools.chain(*terminalreporter.stats.values()))
     passed = terminalreporter.stats.get("passed", ())
     lines = [line for report in passed for name, line in report.user_properties if name == NOT_CHECKED]
     if lines:

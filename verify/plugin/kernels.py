@@ -1,6 +1,7 @@
 """`pytest --verify-kernels`: a project's own tests, unchanged, with every launch checked."""
 
 import contextlib
+import math
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -79,16 +80,26 @@ class KernelsPlugin:
         with item.stash[_WATCH].running():
             return (yield)
 
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Iterator[None]:
+        if not self.is_emulated:  # the device may be lost by now
+            item.stash[_WATCH] = OnGpu()
+            return (yield)
+        item.stash[_WATCH] = Emulated(test_file=str(item.path), budget=math.inf)  # a finalizer must run to its end
+        with item.stash[_WATCH].running():
+            return (yield)
+
     def _why_not_judged(self, item: pytest.Item, watch: Watch, error: BaseException | None, has_ended: bool) -> str:
         if watch.why_skipped or isinstance(error, CannotEmulate):  # a fixture of a wider scope raises its error again
             return watch.why_skipped or f"needs a GPU: {error}"
-        if not has_ended or watch.launches or not self.is_emulated:
+        if not has_ended or watch.has_launched or not self.is_emulated:
             return ""
         if watch.skipped_compiled_code:
             return "needs a GPU: it runs no kernel but those that torch.compile would make"
         return self._broken_imports.get(item.path, "")
 
     def _judge(self, item: pytest.Item, report: pytest.TestReport, watch: Watch, error: BaseException | None) -> None:
+        watch.close()  # a subtest is reported while its test is still under way
         failures = list(dict.fromkeys([*watch.failures, *([error.failure] if isinstance(error, KernelFault) else [])]))
         target = Target(item.nodeid, path=str(item.path), attribute=getattr(item, "originalname", item.name))
         accepted = self._accepted_ids.union(*(table.ids_for(target) for table in self._accepted))
@@ -112,6 +123,7 @@ class KernelsPlugin:
         if report.when == "call" or not report.passed:
             ledger.attach(report, watch.kernels, paths.taken or {}, [line for line, is_so in lines.items() if is_so])
             (paths.taken or {}).clear()
+            watch.begin_anew()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -119,10 +131,10 @@ class KernelsPlugin:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         watch = item.stash.get(_WATCH, None)
+        if watch and (report.when != "teardown" or watch.failures):
+            self._judge(item, report, watch, call.excinfo and call.excinfo.value)
         if watch and report.when == "teardown":
             del item.stash[_WATCH]
-        elif watch:
-            self._judge(item, report, watch, call.excinfo and call.excinfo.value)
         return report
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

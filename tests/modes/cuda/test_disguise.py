@@ -1,15 +1,20 @@
 """This module is to the disguise what a user's file is."""
 
+import importlib
+import inspect
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from verify.modes.cuda import emulating, end_call
 from verify.modes.cuda.streams import stray_stream
 from verify.modes.device import current_mode
 from verify.modes.observation import CannotEmulate, Conditions, Observation, observing
+from verify.modes.other_languages import for_want_of_a_gpu
 
 pytestmark = pytest.mark.no_gpu
 
@@ -155,3 +160,80 @@ def scaled(x):
 print(torch.compile(scaled, fullgraph=True, backend="eager")(torch.ones(())).item())
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "3.0\n"
+
+
+def test_wrappers_find_triton_and_torch_does_not():
+    with emulating():
+        from torch.utils._triton import has_triton
+
+        assert has_triton() and torch.accelerator.is_available() and torch.accelerator.device_count() == 1
+        assert not eval("has_triton()", {"__name__": "torch._inductor", "has_triton": has_triton})
+
+
+def test_vllm_chooses_its_cuda_platform(tmp_path, monkeypatch):
+    (tmp_path / "vllm").mkdir()
+    (tmp_path / "vllm/platforms.py").write_text("builtin_platform_plugins = {'cuda': lambda: None}")
+    monkeypatch.syspath_prepend(tmp_path)
+    with mock.patch.dict(sys.modules), emulating():
+        from vllm import platforms
+
+        assert platforms.builtin_platform_plugins["cuda"]() == "vllm.platforms.cuda.CudaPlatform"
+
+
+def test_generators_have_an_offset_that_fork_rng_restores():
+    with emulating():
+        torch.manual_seed(7)
+        default, own = torch.cuda.default_generators[0], torch.Generator("cuda").manual_seed(3)
+        with torch.random.fork_rng(devices=[0]):
+            default.set_offset(40)
+            assert default.get_state().view(torch.int64).tolist() == [7, 40]
+        assert (default.initial_seed(), default.get_offset(), own.set_offset(8).get_offset()) == (7, 0, 8)
+        assert torch.rand(2, device="cuda", generator=default).shape == (2,)
+
+
+def test_calls_that_only_a_gpu_takes():
+    with emulating():
+        x = torch.full((1, 1, 2, 8), 300.0, dtype=torch.float16, device="cuda")
+        assert torch.mm(x[0, 0], x[0, 0].T, out_dtype=torch.float32).unique().item() == 720_000
+        assert torch.bmm(x[0], x[0].mT, torch.float32).dtype == torch.float32
+        assert torch.cuda.nvtx.range("name")(abs)(-1) == 1
+        for backend in (SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION):
+            with sdpa_kernel(backend):
+                assert torch.nn.functional.scaled_dot_product_attention(x / 300, x / 300, x).equal(x)
+
+
+def _takes_no_arguments(function):
+    try:
+        return inspect.signature(function).bind() is not None
+    except (TypeError, ValueError):
+        return False
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("module", ["cuda", "cuda.memory", "cuda.random", "cuda.streams", "cuda.nvtx", "accelerator"])
+def test_each_public_name_works_or_is_said_to_need_a_gpu(module):
+    blamed, owner = {}, importlib.import_module(f"torch.{module}")
+    for name in getattr(owner, "__all__", None) or [name for name in dir(owner) if name[0].isupper()]:
+        try:
+            with emulating():
+                if callable(function := getattr(owner, name, None)) and _takes_no_arguments(function):
+                    function()
+        except Exception as error:
+            if not (isinstance(error, CannotEmulate) or for_want_of_a_gpu(error)):
+                blamed[name] = error
+    assert not blamed
+
+
+@pytest.mark.parametrize(
+    ("error", "is_excused"),
+    [
+        (subprocess.CalledProcessError(1, ["python", "setup.py", "build_ext"]), True),
+        (FileNotFoundError(2, "No such file or directory", "nvcc"), True),
+        (OSError("CUDA_HOME environment variable is not set"), True),
+        (RuntimeError("Error building extension 'own'"), True),
+        (subprocess.CalledProcessError(1, ["false"]), False),
+        (IndexError("list index out of range"), False),
+    ],
+)
+def test_a_projects_own_build_is_no_finding(error, is_excused):
+    assert bool(for_want_of_a_gpu(error)) == is_excused

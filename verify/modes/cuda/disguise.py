@@ -12,8 +12,10 @@ from torch.overrides import TorchFunctionMode
 
 from verify.modes import compiled, other_languages
 from verify.modes.cuda import (
+    cuda_only,
     emulated_extension,
     fake_cuda,
+    gatekeepers,
     inductor,
     native_extension,
     on_import,
@@ -23,12 +25,12 @@ from verify.modes.cuda import (
     streams,
     tile_kernels,
     torch_internals,
+    tvm_binding,
 )
 from verify.modes.cuda.extension import Extension, interception
 from verify.modes.cuda.fake_cuda import deceives, real_device
-from verify.modes.cuda.generator import GENERATOR
-from verify.modes.cuda.setup_script import SetupScriptFinder
-from verify.modes.observation import CannotEmulate, lacked, no_silent_fallback
+from verify.modes.cuda.uninstalled import ExtensionFinder
+from verify.modes.observation import no_silent_fallback
 
 _Tensor: Any = torch.Tensor
 _ANSWERS = {
@@ -62,6 +64,8 @@ def _with_real_devices(func: Any, args: Any, kwargs: Any) -> Any:
         kwargs = {**kwargs, "device": real_device(kwargs["device"])}
     if "pin_memory" in kwargs:
         kwargs = {**kwargs, "pin_memory": False}
+    if func in cuda_only.STAND_INS:
+        return cuda_only.STAND_INS[func](func, args, kwargs)
     if isinstance(func, torch_internals.OPERATOR_TYPES):
         with runtime.pending_first():
             return func(*args, **kwargs)
@@ -90,7 +94,14 @@ class _OnTheCpu(TorchFunctionMode):
 
 
 _MODE = _OnTheCpu()
-_ON_IMPORT = {**inductor.CHANGES, **raw_kernels.CHANGES, **tile_kernels.CHANGES, **other_languages.CHANGES}
+_ON_IMPORT = {
+    **inductor.CHANGES,
+    **raw_kernels.CHANGES,
+    **tile_kernels.CHANGES,
+    **other_languages.CHANGES,
+    **gatekeepers.CHANGES,
+    **tvm_binding.CHANGES,
+}
 _depth = 0
 
 
@@ -128,11 +139,7 @@ def _registering_for_the_cpu(register: Callable[..., Any]) -> Callable[..., Any]
 
 
 def _load(extension: Extension) -> Any:
-    try:
-        return (emulated_extension if extension.with_cuda else native_extension).load(extension)
-    except CannotEmulate as error:
-        lacked.append(error)
-        raise
+    return (emulated_extension if extension.with_cuda else native_extension).load(extension)
 
 
 @functools.cache
@@ -144,9 +151,8 @@ def _replacements() -> list[torch_internals.Replacement]:
         torch_internals.default_device_filter(real_device),
         *torch_internals.autocast_on_the_cpu(),
         (torch.library.Library, "impl", _registering_for_the_cpu(torch.library.Library.impl)),
-        (torch.cuda, "manual_seed_all", GENERATOR.reseed),  # which torch.manual_seed calls
-        (torch.cuda, "__class__", fake_cuda.CudaModule),
-        (torch, "__class__", fake_cuda.TorchModule),
+        (torch.cuda, "manual_seed_all", fake_cuda.reseed_the_device),  # which torch.manual_seed calls
+        *fake_cuda.replacements(),
     ]
 
 
@@ -158,7 +164,7 @@ def emulating() -> Iterator[None]:
         runtime.follow_the_card()
         if not _depth:
             stack.enter_context(torch_internals.replaced(_replacements()))
-            stack.enter_context(SetupScriptFinder(_load).installed())
+            stack.enter_context(ExtensionFinder(_load).installed())
             stack.enter_context(streams.restoring_the_selection())
             stack.enter_context(no_silent_fallback())
             stack.enter_context(compiled.switched_off())

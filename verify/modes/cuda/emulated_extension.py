@@ -147,6 +147,14 @@ def with_faults(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def load(extension: Extension) -> Any:
+    try:
+        return _load(extension)
+    except CannotEmulate as error:
+        observation.lacked.append(error)
+        raise
+
+
+def _load(extension: Extension) -> Any:
     runtime.attach()
     own_languages.add("cuda")
     key = [*extension.key(), emulated.key(), emulated.variant(), torch_headers.key(), last_word.key()]

@@ -1,10 +1,11 @@
 """torch.cuda as a kernel's own Python sees it with no GPU: one device, on which all work is already done."""
 
 import contextlib
+import functools
 import struct
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -18,6 +19,7 @@ from verify.modes.observation import CannotEmulate
 
 # These are told the truth. Anything else might believe that it has a GPU to test, or might use one.
 _UNDECEIVED = frozenset({"torch", "triton", "verify", "kernels_cuda", "kernels_triton", "functorch", "hypothesis"})
+_WORDS_A_STEP = 4  # of Philox
 
 
 def deceives(frame: types.FrameType) -> bool:
@@ -72,19 +74,68 @@ def _properties(device: object = None) -> Properties:
     return Properties(name, *divmod(card.arch, 10), card.gigabytes << 30, card.threads, shared, shared + 1024)
 
 
+def reseed_the_device(seed: int) -> None:
+    GENERATOR.reseed(seed)
+    torch.Generator.manual_seed(_DEFAULT_GENERATOR, GENERATOR.seed)
+
+
 def _seed(seed: int) -> None:
     """The CPU's generator too, as it draws whatever the GPU's is not asked for."""
     torch.default_generator.manual_seed(seed)
-    GENERATOR.reseed(seed)
+    reseed_the_device(seed)
+
+
+class _DeviceGenerator(torch.Generator):
+    """A generator of the CPU with the Philox offset of a GPU's, from which a kernel takes its own stream."""
+
+    offset = 0
+
+    def manual_seed(self, seed: int) -> torch.Generator:
+        self.offset = 0
+        return super().manual_seed(seed)
+
+    def get_offset(self) -> int:
+        return self.offset
+
+    def set_offset(self, offset: int) -> torch.Generator:
+        self.offset = offset
+        return self
+
+
+class _DefaultGenerator(_DeviceGenerator):
+    """Its state is a GPU's 16 bytes: the seed, then the offset. As a `generator=` it draws from a stream of its own."""
+
+    def manual_seed(self, seed: int) -> torch.Generator:
+        _seed(seed)
+        return self
+
+    def initial_seed(self) -> int:
+        return GENERATOR.seed
+
+    def get_offset(self) -> int:
+        return _WORDS_A_STEP * GENERATOR.step
+
+    def set_offset(self, offset: int) -> torch.Generator:
+        GENERATOR.step = offset // _WORDS_A_STEP
+        return self
+
+    def get_state(self) -> torch.Tensor:
+        return torch.tensor(list(struct.pack("QQ", GENERATOR.seed, self.get_offset())), dtype=torch.uint8)
+
+    def set_state(self, state: torch.Tensor) -> torch.Generator:
+        GENERATOR.seed, offset = struct.unpack("QQ", bytes(state.view(torch.uint8).tolist()))
+        return self.set_offset(offset)
+
+
+_DEFAULT_GENERATOR = _DefaultGenerator()
 
 
 def _random_state(device: object = None) -> torch.Tensor:
-    own = struct.pack("QQ", GENERATOR.seed, GENERATOR.step)
-    return torch.cat([torch.tensor(list(own), dtype=torch.uint8), torch.get_rng_state()])
+    return torch.cat([_DEFAULT_GENERATOR.get_state(), torch.get_rng_state()])
 
 
 def _restore_random_state(state: torch.Tensor, device: object = None) -> None:
-    GENERATOR.seed, GENERATOR.step = struct.unpack("QQ", bytes(state[:16].tolist()))
+    _DEFAULT_GENERATOR.set_state(state[:16])
     torch.set_rng_state(state[16:].clone())
 
 
@@ -92,7 +143,7 @@ def _giving(value: object) -> Any:
     return lambda *args, **kwargs: value
 
 
-class _NoContext(contextlib.nullcontext[None]):
+class _NoContext(contextlib.nullcontext[None], contextlib.ContextDecorator):
     def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__()
 
@@ -111,7 +162,8 @@ _TENSOR_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", 
 _FAKES: dict[str, object] = {
     **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported", "is_tf32_supported"), _giving(True)),
     **dict.fromkeys(("set_device", "empty_cache", "init"), _giving(None)),
-    **dict.fromkeys(("reset_peak_memory_stats", "check_error"), _giving(None)),
+    **dict.fromkeys(("reset_peak_memory_stats", "check_error", "set_per_process_memory_fraction"), _giving(None)),
+    **dict.fromkeys(("reset_accumulated_memory_stats", "reset_max_memory_cached"), _giving(None)),
     **dict.fromkeys(("current_device", "memory_allocated", "max_memory_allocated", "memory_reserved"), _giving(0)),
     **dict.fromkeys(("max_memory_reserved", "get_sync_debug_mode"), _giving(0)),
     **dict.fromkeys(("reset_max_memory_allocated", "ipc_collect", "set_sync_debug_mode"), _giving(None)),
@@ -134,24 +186,50 @@ _FAKES: dict[str, object] = {
     "ExternalStream": streams.ExternalStream,
     "get_arch_list": lambda: [f"sm_{emulated_card().arch}"],
     "Event": streams.Event,
-    "default_generators": (torch.default_generator,),
+    "StreamContext": streams.selecting,
+    "default_generators": (_DEFAULT_GENERATOR,),
+    "get_rng_state_all": lambda: [_random_state()],
+    "set_rng_state_all": lambda states: _restore_random_state(*states),
     "initial_seed": torch.initial_seed,
     "get_rng_state": _random_state,
     "set_rng_state": _restore_random_state,
-    "nvtx": types.SimpleNamespace(range=_NoContext, range_push=_giving(0), range_pop=_giving(0), mark=_giving(None)),
 }
+# torch.accelerator has the rest under the names of torch.cuda.
+_OF_THE_ACCELERATOR = _FAKES | {
+    "current_accelerator": _giving(torch.device("cuda")),
+    "current_device_index": _giving(0),
+    "set_device_index": _giving(None),
+    "device_index": _NoContext,
+    "get_memory_info": _FAKES["mem_get_info"],
+    "Graph": _Refused,
+}
+del _OF_THE_ACCELERATOR["get_device_capability"]  # which there lists dtypes
 
 
-class CudaModule(types.ModuleType):
-    """The class of torch.cuda while emulating. Its contents stay as they are, for torch's own use."""
+class _DeviceModule(types.ModuleType):
+    """The class of torch.cuda and its parts while emulating. Their contents stay as they are, for torch's own use."""
 
     def __getattribute__(self, name: str) -> Any:
-        return _FAKES[name] if name in _FAKES and deceives(sys._getframe(1)) else super().__getattribute__(name)
+        real, fakes = super().__getattribute__(name), _OF_THE_ACCELERATOR if self is torch.accelerator else _FAKES
+        return fakes[name] if name in fakes and deceives(sys._getframe(1)) else real
+
+
+def _forking(fork: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(fork)
+    @contextlib.contextmanager
+    def fork_rng(devices: Any = None, enabled: bool = True, *args: Any, **kwargs: Any) -> Iterator[None]:
+        state = _DEFAULT_GENERATOR.get_state()
+        with fork([], enabled, *args, **kwargs), contextlib.ExitStack() as stack:
+            if enabled and (devices is None or list(devices)):
+                stack.callback(_DEFAULT_GENERATOR.set_state, state)
+            yield
+
+    return fork_rng
 
 
 class _GeneratorMaker(type):
     def __call__(cls, device: Any = "cpu") -> torch.Generator:
-        return torch.Generator(real_device(device))
+        return torch.Generator(device) if real_device(device) == device else _DeviceGenerator()
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, torch.Generator)
@@ -165,7 +243,7 @@ def _standing_in(name: str, function: Callable[..., Any]) -> property:
     return property(lambda module: vars(module)[name] if torch_internals.is_dynamos(sys._getframe(1)) else function)
 
 
-class TorchModule(types.ModuleType):
+class _TorchModule(types.ModuleType):
     """The class of torch while emulating. Generator is the one maker of things on a device that no mode sees."""
 
     @property
@@ -175,3 +253,14 @@ class TorchModule(types.ModuleType):
     is_autocast_enabled = _standing_in("is_autocast_enabled", torch_internals.is_autocast_enabled)
     get_autocast_dtype = _standing_in("get_autocast_dtype", torch_internals.get_autocast_dtype)
     get_autocast_gpu_dtype = _standing_in("get_autocast_gpu_dtype", torch_internals.get_autocast_dtype)
+
+
+def replacements() -> list[torch_internals.Replacement]:
+    modules = (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.streams, torch.cuda.graphs)
+    marks = ("range_push", "range_pop", "range_start", "range_end", "mark")
+    return [
+        *((module, "__class__", _DeviceModule) for module in (*modules, torch.accelerator)),
+        (torch, "__class__", _TorchModule),
+        *((torch.cuda.nvtx, name, _giving(0)) for name in marks),
+        (torch.random, "fork_rng", _forking(torch.random.fork_rng)),
+    ]

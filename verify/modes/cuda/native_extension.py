@@ -17,7 +17,7 @@ from verify.files import write_atomically
 from verify.modes import observation
 from verify.modes.cuda import diagnosis, lean_headers, toolchain, torch_internals
 from verify.modes.cuda.extension import Extension, interception, load_built
-from verify.modes.cuda.setup_script import SetupScriptFinder
+from verify.modes.cuda.uninstalled import ExtensionFinder
 
 _COMPLAINTS = "complaints.txt"
 _loaded: dict[Path, Any] = {}
@@ -94,5 +94,5 @@ def _replacements() -> list[torch_internals.Replacement]:
 @contextlib.contextmanager
 def building() -> Iterator[None]:
     """On a GPU: `load` and `load_inline` build into our cache, off the clock, and never wait on a stale lock."""
-    with torch_internals.replaced(_replacements()), SetupScriptFinder(load).installed():
+    with torch_internals.replaced(_replacements()), ExtensionFinder(load).installed():
         yield

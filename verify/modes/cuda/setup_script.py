@@ -1,79 +1,119 @@
-"""Imports an extension that was never installed, from the CUDAExtension in a setup.py beside the importing file."""
+"""The extensions that a project's setup.py declares. The script is run, with a `setup` that builds nothing."""
 
 import ast
 import contextlib
-import importlib.abc
-import importlib.machinery
+import functools
+import io
+import os
 import sys
-import types
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import torch
+
+from verify.modes.cuda import toolchain, torch_internals
 from verify.modes.cuda.extension import Extension
-from verify.modes.cuda.fake_cuda import deceives
 
 
-def _literal(node: ast.expr | None) -> Any:
-    try:
-        return ast.literal_eval(node) if node else None
-    except (ValueError, TypeError):
-        return None
+@dataclass(frozen=True)
+class Declared:
+    extensions: Mapping[str, Extension]  # by the name that they are imported under
+    error: BaseException | None = None  # what ended the script early
 
 
-def _declared(script: Path) -> Iterator[tuple[str, Extension]]:
-    """The script is read and never run, so names and sources count only where they are written out."""
-    try:
-        tree = ast.parse(script.read_bytes())
-    except (OSError, SyntaxError, ValueError):
+def _extension(
+    folder: Path,
+    name: str,
+    sources: Iterable[Any],
+    include_dirs: Iterable[Any] | None = None,
+    define_macros: Iterable[tuple[str, str | None]] | None = None,
+    extra_compile_args: Any = None,
+    **others: Any,
+) -> Extension:
+    flags = extra_compile_args or ()
+    flags = flags if isinstance(flags, dict) else dict.fromkeys(("cxx", "nvcc"), flags)
+    macros = [f"-D{macro}" if value is None else f"-D{macro}={value}" for macro, value in define_macros or ()]
+
+    def kept(compiler: str) -> tuple[str, ...]:
+        # The limited API serves a wheel that is built once for many Pythons. Torch's headers need the whole.
+        return tuple(flag for flag in map(str, (*flags.get(compiler, ()), *macros)) if "Py_LIMITED_API" not in flag)
+
+    return Extension(
+        name=name.rpartition(".")[2],
+        sources=tuple((folder / source).resolve() for source in sources),
+        cflags=kept("cxx"),
+        cuda_flags=kept("nvcc"),
+        include_paths=tuple((folder / each).resolve() for each in include_dirs or ()),
+    )
+
+
+def _written_out(script: Path) -> Iterator[tuple[str, Extension]]:
+    """What can be read from a script that does not run here: the arguments that are literals."""
+    for call in ast.walk(ast.parse(script.read_bytes())):
+        if not (isinstance(call, ast.Call) and ast.unparse(call.func).endswith("CUDAExtension")):
+            continue
+        nodes = dict(zip(("name", "sources"), call.args, strict=False)) | {k.arg: k.value for k in call.keywords}
+        literals = {}
+        for key, node in nodes.items():
+            with contextlib.suppress(ValueError, TypeError):
+                literals[str(key)] = ast.literal_eval(node)
+        if {"name", "sources"} <= literals.keys():
+            yield literals["name"], _extension(script.parent, **literals)
+
+
+@contextlib.contextmanager
+def _cuda_home() -> Iterator[str]:
+    """Scripts leave their CUDA sources out where there is no toolkit, and ask the one that there is for its version."""
+    if nvcc := toolchain.find_nvcc():
+        yield str(nvcc.parent.parent)
         return
-    for call in ast.walk(tree):
-        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("CUDAExtension"):
-            nodes = dict(zip(("name", "sources"), call.args, strict=False)) | {k.arg: k.value for k in call.keywords}
-            name, sources, flags, folders = (
-                _literal(nodes.get(key)) for key in ("name", "sources", "extra_compile_args", "include_dirs")
-            )
-            flags = flags if isinstance(flags, dict) else dict.fromkeys(("cxx", "nvcc"), flags or ())
-            if name and sources:
-                yield (
-                    name,
-                    Extension(
-                        name=name.rpartition(".")[2],
-                        sources=tuple((script.parent / source).resolve() for source in sources),
-                        cflags=tuple(flags.get("cxx", ())),
-                        cuda_flags=tuple(flags.get("nvcc", ())),
-                        include_paths=tuple((script.parent / folder).resolve() for folder in folders or ()),
-                    ),
-                )
+    with tempfile.TemporaryDirectory() as home:
+        version, stand_in = torch.version.cuda or "13.0", Path(home, "bin/nvcc")
+        stand_in.parent.mkdir()
+        stand_in.write_text(f"#!/bin/sh\necho 'Cuda compilation tools, release {version}, V{version}.0'\n")
+        stand_in.chmod(0o700)
+        yield home
 
 
-class SetupScriptFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Asked last, so only for a module that nothing else can find."""
+def _run(script: Path, found: dict[str, Extension]) -> None:
+    import setuptools  # slow to import
 
-    def __init__(self, load: Callable[[Extension], types.ModuleType]) -> None:
-        self._load = load
+    def cuda_extension(name: str, sources: Iterable[Any], *args: Any, **kwargs: Any) -> SimpleNamespace:
+        found[name] = _extension(script.parent, name, sources := list(sources), *args[:2], **kwargs)
+        return SimpleNamespace(name=name, sources=sources, **kwargs)
 
-    @contextlib.contextmanager
-    def installed(self) -> Iterator[None]:
-        sys.meta_path.append(self)
-        try:
-            yield
-        finally:
-            sys.meta_path.remove(self)
+    def setup(**keywords: Any) -> None:
+        raise SystemExit(0)
 
-    def find_spec(
-        self, fullname: str, path: object = None, target: object = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        frame = sys._getframe(1)
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen_importlib")):
-            frame = frame.f_back
-        for folder in Path(frame.f_code.co_filename).resolve().parents[:2] if deceives(frame) else ():
-            for name, extension in _declared(folder / "setup.py"):
-                if name == fullname:
-                    return importlib.machinery.ModuleSpec(fullname, self, loader_state=extension)
-        return None
+    build = torch_internals.cpp_extension()
+    with _cuda_home() as home:
+        replacements: list[torch_internals.Replacement] = [
+            (setuptools, "setup", setup),
+            (build, "CUDAExtension", cuda_extension),
+            (build, "CUDA_HOME", home),
+            (sys, "argv", [str(script), "build_ext"]),
+            (sys, "path", [str(script.parent), *sys.path]),
+        ]
+        with (
+            torch_internals.replaced(replacements),
+            contextlib.chdir(script.parent),
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
+            exec(compile(script.read_bytes(), script, "exec"), {"__name__": "__main__", "__file__": os.fspath(script)})
 
-    def exec_module(self, module: types.ModuleType) -> None:
-        assert module.__spec__
-        built = self._load(module.__spec__.loader_state)
-        vars(module).update({name: value for name, value in vars(built).items() if not name.startswith("__")})
+
+@functools.cache
+def declared_by(script: Path) -> Declared:
+    found: dict[str, Extension] = {}
+    try:
+        _run(script, found)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SyntaxError):
+            return Declared(found, error)
+        if not isinstance(error, SystemExit) or error.code:
+            return Declared(dict(_written_out(script)) | found, error)
+    return Declared(found)

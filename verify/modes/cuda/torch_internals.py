@@ -43,7 +43,7 @@ def mode_is_active(mode: object) -> bool:
     return any(each is mode for each in torch.overrides._get_current_function_mode_stack())
 
 
-def _cpp_extension() -> Any:
+def cpp_extension() -> Any:
     """Imported quietly: with no GPU it warns that there is no CUDA runtime."""
     logger = logging.getLogger("torch.utils.cpp_extension")
     with replaced([(logger, "disabled", True)]):
@@ -52,27 +52,27 @@ def _cpp_extension() -> Any:
 
 def extension_builder(build: Callable[[dict[str, Any]], object], scratch: Callable[[], str]) -> list[Replacement]:
     """Sends `load` and `load_inline` to `build`, however they were imported. It gets their arguments by name."""
-    cpp_extension = _cpp_extension()
-    signature = inspect.signature(cpp_extension._jit_compile)
+    builder = cpp_extension()
+    signature = inspect.signature(builder._jit_compile)
 
     def compile_and_load(*args: Any, **kwargs: Any) -> object:
         return build(signature.bind(*args, **kwargs).arguments)
 
     return [
-        (cpp_extension, "_jit_compile", compile_and_load),
-        (cpp_extension, "_get_build_directory", lambda name, verbose: scratch()),
+        (builder, "_jit_compile", compile_and_load),
+        (builder, "_get_build_directory", lambda name, verbose: scratch()),
         # torch would remove a precompiled header from its own installation, or add one.
-        (cpp_extension, "remove_extension_h_precompiler_headers", lambda: None),
-        (cpp_extension, "_check_and_build_extension_h_precompiler_headers", lambda *args: None),
+        (builder, "remove_extension_h_precompiler_headers", lambda: None),
+        (builder, "_check_and_build_extension_h_precompiler_headers", lambda *args: None),
     ]
 
 
 def build_extension(cuda_home: str | None, **arguments: Any) -> None:
     """torch's own build, with none of its locks and version counters."""
-    cpp_extension = _cpp_extension()
-    settings: list[Replacement] = [(cpp_extension, "CUDA_HOME", cpp_extension.CUDA_HOME or cuda_home)]
+    builder = cpp_extension()
+    settings: list[Replacement] = [(builder, "CUDA_HOME", builder.CUDA_HOME or cuda_home)]
     with replaced(settings):
-        cpp_extension._write_ninja_file_and_build_library(extra_sycl_cflags=[], with_sycl=False, **arguments)
+        builder._write_ninja_file_and_build_library(extra_sycl_cflags=[], with_sycl=False, **arguments)
 
 
 def include_paths() -> list[Path]:
@@ -87,7 +87,7 @@ def standard() -> str:
 
 
 def nvcc_macros() -> list[str]:
-    return [flag for flag in _cpp_extension().COMMON_NVCC_FLAGS if flag.startswith("-D")]
+    return [flag for flag in cpp_extension().COMMON_NVCC_FLAGS if flag.startswith("-D")]
 
 
 def cuda_initialiser(instead: Callable[[], None]) -> Replacement:

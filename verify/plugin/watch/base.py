@@ -47,6 +47,16 @@ class _Ops(WatchingMode):
 @dataclass
 class Watch(Observation):
     why_skipped: str = ""
+    _launched_before: bool = False
+
+    @property
+    def has_launched(self) -> bool:
+        return self._launched_before or bool(self.launches)
+
+    def begin_anew(self) -> None:
+        """After a report. Each subtest gets one of its own, and answers for its own launches alone."""
+        self._launched_before = self.has_launched
+        self.failures, self.launches, self.gaps = [], [], []
 
     def result_of(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Of one of torch's own ops."""

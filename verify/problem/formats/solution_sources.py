@@ -13,8 +13,8 @@ from typing import Any
 from verify.errors import UsageError
 from verify.files import cache_dir, write_atomically
 from verify.modes import cache
+from verify.modes.cuda.tvm_binding import tvm_ffi_module
 from verify.problem.formats.problem_files import CompileOptions, Solution, content_of, inside
-from verify.problem.formats.tvm_binding import tvm_ffi_module
 from verify.problem.importing import attribute_of, import_file
 
 _COMPILED = (".cu", ".cpp", ".cc", ".cxx", ".c")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from verify.problem.problem import Candidate
 from verify.errors import unknown
 from verify.inputs.describe import describe
 from verify.inputs.kinds.base import TensorKind
@@ -18,6 +17,7 @@ from verify.model.case import BATCH_AXES, Case
 from verify.modes.device import current_mode
 from verify.ops import contract_of
 from verify.ops.common.contract import Workload
+from verify.problem.problem import Candidate
 from verify.timing.job import Job
 
 _ELEMENTS = {"gpu": (2**20, 2**26), "cpu": (2**10, 2**12)}  # of the largest tensor
@@ -88,7 +88,10 @@ def _built_in_sizes(candidate: Candidate, job: Job) -> Iterator[Size]:
         smaller = _smaller(workload) if job.for_a_plot and workload is workloads[0] else []
         for each in (workload, *smaller):
             inputs = describe([each.form], [each.dtype], [candidate.problem.reference.function])
-            own, label = replace(candidate, problem=replace(candidate.problem, inputs=inputs)), _label(each.name, each.dtype)
+            own, label = (
+                replace(candidate, problem=replace(candidate.problem, inputs=inputs)),
+                _label(each.name, each.dtype),
+            )
             size = Size(label, series, own, inputs.signature.blank(), each.flops)
             yield replace(size, only_plotted=each is not workload, backward_factor=each.backward_factor)
 

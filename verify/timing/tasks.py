@@ -14,13 +14,13 @@ import torch
 
 from verify.checks.crash import interpret
 from verify.checks.run import KernelRaised
-from verify.problem.problem import Candidate
 from verify.errors import UsageError
 from verify.model.case import Case
 from verify.model.outcome import Status
 from verify.model.target import Target
 from verify.modes import clock
 from verify.ops import contract_of
+from verify.problem.problem import Candidate
 from verify.report.failures import failure_text
 from verify.report.remarks import remark_text
 from verify.timing.contest import Contest

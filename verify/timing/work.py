@@ -7,10 +7,6 @@ from typing import Any
 
 import torch
 
-from verify.problem.patches import Patches
-from verify.oracle.formats import same_bits
-from verify.problem.callee import Callee, arguments_of, outputs_of
-from verify.problem.problem import Candidate, Problem
 from verify.inputs.building import Inputs, distinct
 from verify.inputs.kinds.choice import Choice
 from verify.inputs.kinds.tensor import AnyValues
@@ -22,6 +18,10 @@ from verify.model.outputs import Output, Role
 from verify.model.regimes import GIVEN, NORMAL
 from verify.modes.active import running_kernels
 from verify.modes.device import device_name
+from verify.oracle.formats import same_bits
+from verify.problem.callee import Callee, arguments_of, outputs_of
+from verify.problem.patches import Patches
+from verify.problem.problem import Candidate, Problem
 from verify.timing.job import Untimed
 
 Results = dict[Output, torch.Tensor]

@@ -7,6 +7,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from packaging.version import Version
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -115,6 +116,7 @@ def test_a_dot_accumulates_wider_than_its_operands(apply, x, dtype):
     assert torch.equal(apply(square, x.to(dtype)).float(), x @ x % 127)
 
 
+@pytest.mark.skipif(Version(triton.__version__) >= Version("3.9"), reason="Triton 3.9 has no block pointers")
 @pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
 def test_block_pointers_pad_and_clip(device):
     @triton.jit

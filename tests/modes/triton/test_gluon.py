@@ -13,6 +13,11 @@ from verify.modes.observation import KernelFault
 from verify.modes.triton import recording
 from verify.modes.triton.binary import Binary
 
+# Triton 3.9 knows them by their new names alone, and 3.6 by their old ones.
+tma_load = getattr(tma, "async_load", tma.async_copy_global_to_shared)
+tma_store = getattr(tma, "async_store", tma.async_copy_shared_to_global)
+async_load = getattr(async_copy, "async_load", async_copy.async_copy_global_to_shared)
+
 # A number that is passed at run time, so that all share one compilation.
 EARLY_READ, EARLY_REFILL, WRONG_BYTES, EARLY_SUMS, EARLY_REUSE, WILD_STAGE = map(gl.constexpr, range(2, 8))
 
@@ -29,8 +34,8 @@ def fetch(A, B, a, b, full, empty, steps, fault):
         stage = step % (3 if fault == WILD_STAGE else 2)
         mbarrier.wait(empty.index(stage), step // 2 % 2 ^ 1)
         mbarrier.expect(full.index(stage), 2 * A.block_type.nbytes)
-        tma.async_copy_global_to_shared(A, [gl.program_id(0) * 64, step * 64], full.index(stage), a.index(stage))
-        tma.async_copy_global_to_shared(B, [0, step * 64], full.index(stage), b.index(stage), fault != WRONG_BYTES)
+        tma_load(A, [gl.program_id(0) * 64, step * 64], full.index(stage), a.index(stage))
+        tma_load(B, [0, step * 64], full.index(stage), b.index(stage), fault != WRONG_BYTES)
 
 
 @gluon.jit
@@ -52,7 +57,7 @@ def multiply(C, a, b, full, empty, steps, fault, FENCES: gl.constexpr):
         out.store((sums + half).to(gl.float16))
         if FENCES:
             hopper.fence_async_shared()
-        tma.async_copy_shared_to_global(C, [gl.program_id(0) * 64, 64 * half], out)
+        tma_store(C, [gl.program_id(0) * 64, 64 * half], out)
         if fault != EARLY_REUSE:
             tma.store_wait(0)
 
@@ -126,7 +131,7 @@ def staged(out, x, n, GROUPS_LEFT: gl.constexpr, num_warps: gl.constexpr):
     i = gl.arange(0, 64, layout)
     stages = gl.allocate_shared_memory(gl.float32, [2, 64], gl.SwizzledSharedLayout(1, 1, 1, [0]))
     for stage in gl.static_range(2):
-        async_copy.async_copy_global_to_shared(stages.index(stage), x + 64 * stage + i, 64 * stage + i < n)
+        async_load(stages.index(stage), x + 64 * stage + i, 64 * stage + i < n)
         async_copy.commit_group()
     async_copy.wait_group(GROUPS_LEFT)
     gl.store(out + i, stages.index(0).load(layout) + stages.index(1).load(layout))

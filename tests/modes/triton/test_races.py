@@ -4,6 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from packaging.version import Version
 
 from verify.modes.observation import KernelFault
 
@@ -83,7 +84,8 @@ def test_a_lock_orders_what_it_guards(races):
 
 @pytest.mark.parametrize("flaw", [(2, "acq_rel", True), (1, "relaxed", True), (1, "acq_rel", False)])
 def test_a_flawed_lock_does_not(races, flaw):
-    assert races(locked, integers(1024), integers(2), *flaw) == ["read-write race"]
+    is_mended = not flaw[2] and Version(triton.__version__) >= Version("3.9")  # which puts a barrier before a release
+    assert races(locked, integers(1024), integers(2), *flaw) == ([] if is_mended else ["read-write race"])
 
 
 def test_a_lock_that_is_never_free_is_a_hang(races):

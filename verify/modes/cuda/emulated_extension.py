@@ -38,6 +38,8 @@ _PASSES = (
     rewrite.substitution(r'\b([dD]evice\s*\w*\s*\(|to\s*\()\s*"cuda(?::\d+)?"', r'\1"cpu"'),
     rewrite.substitution(r"\bkDLCUDA\b(?!\s*=[^=])", "kDLCPU"),
     rewrite.substitution(r"\.\s*cuda\s*\(\s*\)", ".cpu()"),
+    # A real build exports every name, and ours only those that ask for it.
+    rewrite.substitution(r"\b(PyObject\s*\*\s*PyInit_\w+)", r'__attribute__((visibility("default"))) \1'),
 )
 _NEEDS_ALL_OF_TORCH = re.compile(rb"\b(?:py|pybind11)::|\btorch::(?:nn|autograd|fft|special|cuda|jit)\b")
 _MAY_NEED_ALL_OF_TORCH = re.compile(

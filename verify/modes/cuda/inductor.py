@@ -19,7 +19,10 @@ def _plain_launches(module: ModuleType) -> list[torch_internals.Replacement]:
         with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
             return compile_kernel(*args, **kwargs)
 
-    return [(module.AsyncCompile, "triton", load_kernel)]
+    replacements: list[torch_internals.Replacement] = [(module.AsyncCompile, "triton", load_kernel)]
+    if hasattr(module.AsyncCompile, "_precompile_module_level_kernels"):
+        replacements.append((module.AsyncCompile, "_precompile_module_level_kernels", lambda self, scope: None))
+    return replacements
 
 
 def _empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

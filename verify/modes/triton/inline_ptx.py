@@ -95,9 +95,10 @@ def _step(op: Op) -> Step:
     triggers = "griddepcontrol.launch_dependents" in _instructions(op)
 
     def step(frame: Frame) -> None:
-        frame.run.has_triggered |= triggers
-        if awaits_predecessor and frame.run.predecessor:
-            frame.run.predecessor.wait(frame.programs)
+        if triggers:
+            _trigger(frame)
+        if awaits_predecessor:
+            _await_the_predecessor(frame)
         results = function(*(frame.values[operand.slot] for operand in op.operands))
         for result, value in zip(op.results, results, strict=True):
             frame.values[result.slot] = value
@@ -105,4 +106,18 @@ def _step(op: Op) -> Step:
     return step
 
 
-STEPS: dict[str, Callable[[Op], Step]] = {"tt.elementwise_inline_asm": _step}
+def _trigger(frame: Frame) -> None:
+    frame.run.has_triggered = True
+
+
+def _await_the_predecessor(frame: Frame) -> None:
+    if frame.run.predecessor:
+        frame.run.predecessor.wait(frame.programs)
+
+
+STEPS: dict[str, Callable[[Op], Step]] = {
+    "tt.elementwise_inline_asm": _step,
+    # Before Triton 3.9 these two were inline assembly.
+    "tt.grid_dependency_launch_dependents": lambda op: _trigger,
+    "tt.grid_dependency_wait": lambda op: _await_the_predecessor,
+}

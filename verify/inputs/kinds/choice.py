@@ -22,6 +22,11 @@ def choice(*values: Any) -> OneOf:
     return OneOf(values)
 
 
+def one_of(first: Any, *others: Any) -> OneOf:
+    """An argument that takes each of these values in turn. `one_of("mean")` is a string, where "mean" is a shape."""
+    return OneOf((first, *others))
+
+
 @dataclass(frozen=True)
 class Choice(PlainKind):
     reprs: tuple[str, ...]

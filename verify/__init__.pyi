@@ -5,11 +5,14 @@ from .api import check_file as check_file
 from .close import assert_close as assert_close
 from .errors import UsageError as UsageError
 from .inputs.kinds.built import built_by as built_by
+from .inputs.kinds.choice import one_of as one_of
 from .inputs.kinds.following import longest as longest
 from .inputs.kinds.indices import indices as indices
+from .inputs.kinds.patterned import patterned as patterned
 from .inputs.kinds.segments import counts as counts
 from .inputs.kinds.segments import offsets as offsets
 from .inputs.kinds.size_of import size_of as size_of
 from .inputs.kinds.tensor import tensor as tensor
 from .inputs.ranges import sizes as sizes
+from .problem.calls import module_with as module_with
 from .report.report import Report as Report

@@ -249,3 +249,27 @@ def version_of(tensor: torch.Tensor) -> int:
 def pass_for_a_parameter(tensor: torch.Tensor) -> None:
     """`isinstance` then takes it for one, and it stays the same tensor in the same memory."""
     vars(tensor)["_is_param"] = True
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """No mode sees the ops within."""
+    with without_function_modes(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+@functools.cache
+def runs_on_cuda_in_cpp(op: Op) -> bool:
+    """An op that is defined in Python says where, in the dispatcher's table."""
+    rows = [row for row in torch._C._dispatch_dump(op.name()).splitlines() if row.startswith("CUDA")]
+    return any(".py" not in row and "/dev/null" not in row for row in rows)
+
+
+def set_parameter(module: torch.nn.Module, name: str, tensor: torch.Tensor) -> None:
+    """Any tensor, which keeps its place in the graph."""
+    path, _, own = name.rpartition(".")
+    module.get_submodule(path)._parameters[own] = tensor  # type: ignore[assignment]

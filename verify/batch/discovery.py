@@ -10,7 +10,7 @@ from pathlib import Path
 from verify.batch.sources import files_under
 from verify.problem.formats.problem_places import looks_like_a_solution
 
-_KEY_NAMES = frozenset({"kernel", "reference", "like", "inputs", "ModelNew", "Model", "get_inputs"})
+_KEY_NAMES = frozenset({"kernel", "reference", "like", "inputs", "calls", "ModelNew", "Model", "get_inputs"})
 
 _SOLUTIONS = frozenset({"ModelNew", "custom_kernel"})
 
@@ -58,7 +58,9 @@ def survey(folder: Path, attribute: str = "", has_reference: bool = False) -> Su
     def is_helper(path: Path, outline: _Outline) -> bool:
         starred = filter(None, (outlines.get(path.with_name(f"{module}.py")) for module in outline.starred))
         bound = outline.bound.union(*(other.bound for other in starred))
-        described = bool(bound & {"reference", "like", "Model"}) and bool(bound & {"inputs", "like", "get_inputs"})
+        described = bool(bound & {"reference", "like", "Model"}) and bool(
+            bound & {"inputs", "calls", "like", "get_inputs"}
+        )
         if bound & kernel_names and described:
             return False
         if path.stem in imported or path.stem in ("__init__", "conftest"):

@@ -16,6 +16,8 @@ from verify.plugin import options
 from verify.plugin.options import FOUND, NOT_CHECKED, PROFILES
 
 pytest_plugins = ["verify.plugin.benchmarks"]
+if os.environ.get("KERNEL_VERIFY_RECORD"):
+    pytest_plugins.append("verify.plugin.record.tests")
 
 _KERNELS = "kernel-verify kernels"
 

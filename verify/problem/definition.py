@@ -24,12 +24,13 @@ from verify.ops import contract_of
 from verify.oracle.formats import same_bits
 from verify.problem.builders import from_builder
 from verify.problem.callee import Callee
+from verify.problem.calls import forms_of, with_stated_sizes
 from verify.problem.examples import from_examples, with_its_spelling
 from verify.problem.formats.workloads import Workload, with_workloads
 from verify.problem.full_size import StatedModules, with_full_size
 from verify.problem.memo import Memo
 from verify.problem.modules import SharedState, carried_tensors, share_state
-from verify.problem.observed import with_what_the_reference_shows
+from verify.problem.observed import with_loops_limited, with_what_the_reference_shows
 from verify.problem.patches import Patches
 from verify.problem.problem import Candidate, Problem
 
@@ -55,9 +56,11 @@ class Definition:
     full_size: StatedModules | None = None  # where the modules and the examples are scaled down
     workloads: Sequence[Workload] = ()  # the stated inputs, where a problem lists them
     notes: Sequence[Remark] = ()
+    calls: Sequence[Mapping[str, Any]] = ()  # several ways to call it, each with its inputs by keyword
+    stated: Mapping[str, int] | None = None  # the sizes at which the first of them is the stated input
 
 
-def _size_ranges(written: Any) -> dict[str, SizeRange]:
+def size_ranges(written: Any) -> dict[str, SizeRange]:
     if not isinstance(written, Mapping) or not all(isinstance(size, SizeRange | int) for size in written.values()):
         raise UsageError(f'sizes maps axes to ranges, as in {{"k": verify.sizes(max=4096)}}, not {written!r}')
     return {name: SizeRange(size, size) if isinstance(size, int) else size for name, size in written.items()}
@@ -83,7 +86,9 @@ def _forms(definition: Definition) -> list[Form]:
         raise UsageError(f'inputs is a list, such as ["m n", "m n"], not {definition.inputs!r}')
     if not isinstance(definition.kwargs, Mapping) or not isinstance(definition.mutates, list | tuple):
         raise UsageError("kwargs is a dict of inputs by keyword, and mutates a list of positions or keywords")
-    sizes, declared = _size_ranges(definition.sizes), parameters_of(definition.kernel)
+    sizes, declared = size_ranges(definition.sizes), parameters_of(definition.kernel)
+    if definition.calls:
+        return forms_of(definition.calls, definition.mutates, sizes, declared)
     if _builder(definition):
         return [Form((), definition.kwargs, tuple(definition.mutates), sizes)]
     if definition.inputs or definition.kwargs:
@@ -166,6 +171,8 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
     )
     forms = _forms(definition)
     inputs = _inputs(definition, forms, reference, state, options, memo)
+    if definition.stated is not None:
+        inputs = with_stated_sizes(inputs, definition.stated, reference)
     least, is_stated = inputs.signature.blank().elements, bool(inputs.signature.example or definition.workloads)
     if least > _MOST_FIXED_ELEMENTS and not is_stated:
         raise UsageError(
@@ -173,7 +180,9 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
         )
     if len(forms) == 1 and least <= current_device().most_judged:
         inputs = with_what_the_reference_shows(inputs, reference)
-    if inputs.signature.example:
+    if definition.calls:
+        inputs = with_loops_limited(inputs, reference)
+    elif inputs.signature.example:
         inputs = with_its_spelling(inputs, forms[0])
     inputs = _with_overwrites(inputs, options.overwrites or ())
     if definition.generate:

@@ -99,6 +99,10 @@ def _looped(inputs: Inputs, reference: Callee) -> Iterator[tuple[str, int]]:
             yield name, max(most, _LEAST_LOOPED, signature.example.sizes[name] if signature.example else 0)
 
 
+def with_loops_limited(inputs: Inputs, reference: Callee) -> Inputs:
+    return replace(inputs, signature=replace(inputs.signature, looped=dict(_looped(inputs, reference))))
+
+
 def with_what_the_reference_shows(inputs: Inputs, reference: Callee) -> Inputs:
     """For a signature of one overload."""
     slots = inputs.signature.overloads[0].slots

@@ -8,9 +8,10 @@ from verify.modes.observation import no_silent_fallback
 from verify.modes.triton import adapter, gpu, launch, tuning
 from verify.modes.triton.adapter import preload
 from verify.modes.triton.binary import Resources
+from verify.modes.triton.launch import rounds_to_tf32
 from verify.modes.triton.record import recording, resources
 
-__all__ = ["Resources", "emulating", "preload", "recording", "resources", "watching"]
+__all__ = ["Resources", "emulating", "preload", "recording", "resources", "rounds_to_tf32", "watching"]
 
 _modes: list[bool] = []  # whether each context that is open emulates
 

@@ -14,7 +14,7 @@ from verify.model.symptoms import Symptom
 from verify.modes import observation, overlap
 from verify.modes.device import emulated_card
 from verify.modes.observation import CannotEmulate, KernelFault
-from verify.modes.triton import adapter, compiler, formats, grid, ir, limits, record
+from verify.modes.triton import adapter, compiler, formats, grid, ir, limits, record, tensors
 from verify.modes.triton.adapter import Call
 from verify.modes.triton.binary import Binary
 from verify.modes.triton.dependent import Predecessor
@@ -71,6 +71,12 @@ def _prepare(call: Call) -> Program:
         program = _program(call)
         limits.check_resources(call, program)
     return program
+
+
+def rounds_to_tf32(call: Call) -> bool:
+    """Whether a launch that has run has a product of float32 operands, which it rounds."""
+    products = (op for op in _program(call).ops if op.name == "tt.dot")
+    return any(tensors.precision_of(op, op.operands[0].type) == tensors.TF32 for op in products)
 
 
 def _pointer(memory: Memory, name: str, value: Any) -> int:

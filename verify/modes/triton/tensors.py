@@ -7,7 +7,7 @@ from verify.modes.triton.arithmetic import Builder, Function
 from verify.modes.triton.formats import Array, full
 from verify.modes.triton.ir import Op, Type
 
-_TF32, _BF16X3 = 0, 3
+TF32, _BF16X3 = 0, 3
 
 
 def constant(op: Op) -> Array:
@@ -108,10 +108,14 @@ def product_of(a: Array, b: Array) -> Array:
     return a.astype(np.float64, order="C") @ b.astype(np.float64, order="C")
 
 
+def precision_of(op: Op, left: Type) -> int | None:
+    return op.integer("inputPrecision", 2) if left.element == "f32" else None
+
+
 def dot_of(op: Op, left: Type, right: Type) -> Function:
     element = op.type.element
-    precision = op.integer("inputPrecision", 2) if left.element == "f32" else None
-    losses: dict[int | None, Function] = {_TF32: _tf32, _BF16X3: _two_bfloat16}
+    precision = precision_of(op, left)
+    losses: dict[int | None, Function] = {TF32: _tf32, _BF16X3: _two_bfloat16}
     whole = left.element.startswith("i")
     prepare = losses.get(precision, lambda x: x)
 

@@ -62,4 +62,8 @@ def plain_definition(module: ModuleType, reference_file: ModuleType | None, targ
         return replace(definition, inputs=target.inputs)
     described = reference_file if reference_file and _keyword(module, "inputs") is None and not like else module
     written = {key: _keyword(described, key) for key in ("inputs", "kwargs", "sizes", "mutates")}
+    if written["inputs"] is None and written["kwargs"] is None and not like:
+        written |= {
+            key: _keyword(module, key) for key in ("calls", "stated", "sizes", "mutates") if _keyword(module, "calls")
+        }
     return replace(definition, **{key: value for key, value in written.items() if value is not None})

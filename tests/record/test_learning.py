@@ -1,0 +1,145 @@
+"""What a check file says, given some calls."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from verify.plugin.record.values import source_of as text_of
+from verify.plugin.record.values import values_of
+from verify.record import folder
+from verify.record.arguments import NotUnderstood
+from verify.record.calls import Argument, Call, Callee, Comparison, Import, Template, Tensor
+from verify.record.drafts import draft_of, groups_of
+from verify.record.source import source_of
+
+WHERE = Import("lib", "f", "")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def call(comparison=None, **arguments):
+    def described(x):
+        if not torch.is_tensor(x):
+            return text_of(x)
+        return Tensor(tuple(x.shape), str(x.dtype).removeprefix("torch."), True, values_of(x))
+
+    passed = {name: Argument(described(value), None, name) for name, value in arguments.items()}
+    return Call(Callee(WHERE), passed, comparison=comparison)
+
+
+def tensors(*calls):
+    return draft_of(calls, None).forms[0].tensors
+
+
+def shaped(**shapes):
+    return call(**{name: torch.randn(shape) * 3 for name, shape in shapes.items()})
+
+
+@pytest.mark.parametrize(
+    ("calls", "expected"),
+    [
+        ([{"a": (9, 7), "b": (7, 9)}], ["m n", "n m"]),
+        ([{"a": (9, 9), "b": (9, 9)}, {"a": (5, 7), "b": (7, 11)}], ["m n", "n k"]),
+        ([{"a": (9,), "b": (10,)}, {"a": (20,), "b": (21,)}], ["m", "m+1"]),
+        ([{"a": (7, 10), "b": (7, 20)}], ["m n", "m 2*n"]),
+        ([{"q": (7, 6, 9), "k": (7, 3, 9)}, {"q": (7, 20, 9), "k": (7, 5, 9)}], ["m n*k a", "m k a"]),
+        ([{"a": (5, 7, 11), "b": (35,)}], ["m n k", "m*n"]),
+        ([{"a": (130,), "s": (2,)}, {"a": (1000,), "s": (8,)}], ["m", "m/128"]),
+        ([{"a": (9, 2, 1)}], ["m 2 1"]),
+    ],
+)
+def test_axes_are_tied_as_all_the_calls_show(calls, expected):
+    assert [text.strip('"') for text in tensors(*(shaped(**each) for each in calls)).values()] == expected
+
+
+def test_an_int_follows_the_axis_that_it_varies_with_and_pins_one_that_it_only_equals():
+    x, longer = torch.randn(5, 64) * 3, torch.randn(7, 96) * 3
+    assert tensors(call(x=x, width=64), call(x=longer, width=96))["width"] == 'verify.size_of("n")'
+    assert draft_of([call(x=x, chunk=64)], None).ranges["n"].max == 64
+    assert draft_of([call(x=x, group=32), call(x=longer, group=32)], None).ranges["n"].multiple_of == 32
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda x: -x.abs(), 'verify.tensor("m n", high=0)'),
+        (torch.sigmoid, 'verify.tensor("m n", low=0, high=1.0)'),
+        (lambda x: x[:1, :7].abs(), '"1 m"'),  # too few to show a sign
+        (lambda x: torch.nn.functional.normalize(x, dim=-1), 'verify.patterned("m n", "of unit rows")'),
+        (lambda x: x.log_softmax(-1), 'verify.patterned("m n", "of log-probabilities")'),
+        (lambda x: x.tile(2), 'verify.patterned("m n", "of equal halves")'),
+    ],
+)
+def test_values_keep_their_sign_and_structure(make, expected):
+    assert tensors(call(x=make(torch.randn(9, 14) * 2)))["x"] == expected
+
+
+def test_integers_are_known_by_their_values_and_not_by_their_names():
+    found = tensors(
+        call(
+            x=torch.randn(50, 7),
+            a=torch.tensor([0, 7, 30, 50]),
+            b=torch.randperm(41)[:39].view(3, 13),
+            c=torch.randn(41, 7),
+            d=23,
+        )
+    )
+    assert found["a"] == 'verify.offsets("k+1", total="m", dtype="int64", min_length=1)'
+    assert found["b"] == 'verify.indices("k a", below="b", unique=True, dtype="int64")'
+    assert found["d"] == 'verify.longest("a")'
+
+
+def test_labels_keep_their_ignored_index():
+    labels = torch.randint(23, (300,)).index_fill(0, torch.tensor([4, 9]), -100)
+    assert (
+        tensors(call(x=torch.randn(300, 23), y=labels))["y"]
+        == 'verify.indices("m", below="n", also=[-100], dtype="int64")'
+    )
+
+
+def test_indices_whose_axis_is_in_doubt_stay_below_every_such_axis():
+    draft = draft_of([call(a=torch.randn(41), b=torch.randn(43), at=torch.tensor([30, 2, 17, 5, 11]))], None)
+    assert 'below="31"' in draft.forms[0].tensors["at"] and draft.ranges["m"].min == draft.ranges["n"].min == 31
+
+
+def test_integers_that_were_never_computed_are_not_guessed():
+    unknown = Argument(Tensor((5,), "int64", False, None), None, "at")
+    with pytest.raises(NotUnderstood, match="values of at"):
+        draft_of([Call(Callee(WHERE), {"at": unknown})], None)
+
+
+def test_options_are_combined_only_as_they_were_seen():
+    x = torch.randn(9)
+    rows = [("llama", 0.0, True), ("llama", 0.0, False), ("gemma", 1.0, True), ("gemma", 1.0, False)]
+    forms = draft_of([call(x=x, mode=mode, offset=offset, fast=fast) for mode, offset, fast in rows], None).forms
+    assert [(each.options["mode"], each.options["offset"], each.options["fast"]) for each in forms] == [
+        (('"llama"',), ("0.0",), ("True", "False")),
+        (('"gemma"',), ("1.0",), ("True", "False")),
+    ]
+
+
+def test_a_reference_is_not_stretched_to_arguments_that_it_never_met():
+    x, compared = torch.randn(9), Comparison("g", Template("result = g(x)\nreturn result"), ("result",))
+    groups = groups_of([call(compared, x=x, causal=False), call(x=x[:5], causal=False), call(x=x, causal=True)])
+    assert [(comparison, len(calls)) for comparison, calls in groups] == [(compared, 2), (None, 1)]
+
+
+def test_text_stays_text(tmp_path):
+    mode = "a\"b'\n{c}"
+    source = source_of(draft_of([call(x=torch.randn(9), mode=mode)], None), tmp_path)
+    scope = {}
+    exec(source.replace("from lib import f", ""), scope)
+    assert scope["calls"][0]["mode"].values == (mode,)
+
+
+def test_only_a_file_as_it_was_written_is_written_again(tmp_path):
+    folder.write(path := tmp_path / "f.py", "# lib.f, from 1 call.\n")
+    assert folder.is_ours_to_write(path) and folder.is_ours_to_write(tmp_path / "g.py")
+    assert folder.name_for(Import("other.ops", "f", ""), "", tmp_path, (), ()) == tmp_path / "ops_f.py"
+    path.write_text(path.read_text() + "# mine\n")
+    assert not folder.is_ours_to_write(path) and folder.name_for(WHERE, "", tmp_path, (), ()) == path
+    assert folder.name_for(Import("lib", "random", ""), "", tmp_path, (), ()) == Path(tmp_path, "check_random.py")

@@ -1,0 +1,1 @@
+"""Turns the calls that a command made into check files."""

@@ -1,0 +1,213 @@
+"""From all the calls of one function to the contents of its check files."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from verify.inputs.ranges import SizeRange
+from verify.inputs.shapes import names_in
+from verify.record.arguments import Describer, NotUnderstood, dtype_under_test
+from verify.record.axes import Axes, learn_axes
+from verify.record.calls import Argument, Call, Callee, Comparison
+
+_MOST_FORMS = 6
+_MOST_CALLS = 300  # that axes are learned from, after those that only repeat a shape have gone
+_SURELY_EMULATED, _SELDOM_EMULATED = 2**14, 2**20  # elements
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to call the function."""
+
+    tensors: dict[str, str]  # the text that describes each, and each int that follows from them
+    options: dict[str, tuple[str, ...]]  # the texts of each one's values
+    sizes: dict[str, int]  # of its smallest call
+
+
+@dataclass(frozen=True)
+class Draft:
+    callee: Callee
+    calls: Sequence[Call]  # the smallest first
+    comparison: Comparison | None
+    forms: Sequence[Form]
+    axes: Axes
+    ranges: dict[str, SizeRange]
+    copies: dict[str, str]  # a tensor of integers that always repeats another
+    notes: tuple[str, ...] = ()
+    mutates: tuple[str, ...] = ()
+    overwrites: tuple[str, ...] = ()
+    uses_tf32: bool = False
+    parameters: dict[str, Argument] = field(default_factory=dict)  # those that some call does not leave at the default
+
+    @property
+    def dtypes(self) -> list[str]:
+        return list(dict.fromkeys(map(dtype_under_test, self.calls)))
+
+    @property
+    def is_too_large(self) -> bool:
+        smallest = self.calls[0]
+        return smallest.elements > (_SURELY_EMULATED if smallest.was_cut_short else _SELDOM_EMULATED)
+
+    @property
+    def axis_names(self) -> list[str]:
+        return list(dict.fromkeys(name for form in self.forms for name in form.sizes))
+
+
+def _merged(first: Comparison, second: Comparison) -> Comparison | None:
+    reference = first.reference.merged(second.reference) if first.picks == second.picks else None
+    return reference and Comparison(first.name, reference, first.picks)
+
+
+def _features(call: Call) -> set[tuple[str, object]]:
+    extras = {(name, x.values.extras) for name, x in call.tensors().items() if x.values and x.values.extras}
+    return {*call.options().items(), *((name, len(x.shape)) for name, x in call.tensors().items()), *extras}
+
+
+def _by_reference(calls: Sequence[Call]) -> list[tuple[Comparison | None, list[Call]]]:
+    """A call that no test compared gets a reference only if that has been seen with arguments like its own."""
+    groups: list[tuple[Comparison, list[Call]]] = []
+    for call in calls:
+        for at, (comparison, members) in enumerate(groups) if call.comparison else ():
+            if call.comparison and (merged := _merged(comparison, call.comparison)):
+                groups[at] = merged, [*members, call]
+                break
+        else:
+            groups += [(call.comparison, [call])] if call.comparison else []
+    groups.sort(key=lambda group: -len(group[1]))
+    alone, known = [], [set().union(*map(_features, members)) for _, members in groups]
+    for call in (call for call in calls if not call.comparison):
+        fitting = (
+            members for (_, members), features in zip(groups, known, strict=True) if _covers(features, call, members)
+        )
+        next(fitting, alone).append(call)
+    return [*groups, *([(None, alone)] if alone else [])]
+
+
+def _covers(features: set[tuple[str, object]], call: Call, members: Sequence[Call]) -> bool:
+    """Numbers that the compared calls have varied may take further values."""
+    varied = {name for name in call.options() if len({each.options().get(name) for each in members}) > 1}
+    numbers = {
+        (name, text) for name, text in call.options().items() if name in varied and text.lstrip("-")[0].isdigit()
+    }
+    return _features(call) - numbers <= features
+
+
+def _copies(calls: Sequence[Call]) -> dict[str, str]:
+    def digests(name: str) -> list[object]:
+        found = (call.tensors().get(name) for call in calls)
+        return [x and x.values and x.looks_like_offsets and (x.dtype, x.values.digest) for x in found]
+
+    names = list(dict.fromkeys(name for call in calls for name, x in call.arguments.items() if name in call.tensors()))
+    copies = {}
+    for at, name in enumerate(names):
+        if any(own := digests(name)) and (first := next((x for x in names[:at] if digests(x) == own), None)):
+            copies[name] = first
+    return copies
+
+
+def _products(rows: list[dict[str, str]]) -> Iterator[dict[str, tuple[str, ...]]]:
+    """Options vary freely only where the calls have every combination of them."""
+    values = {name: tuple(dict.fromkeys(row[name] for row in rows)) for name in rows[0]}
+    if math.prod(map(len, values.values())) == len({tuple(row.values()) for row in rows}):
+        yield values
+        return
+    varying = [name for name, each in values.items() if len(each) > 1]
+    # The one whose values come with the fewest combinations of the others is bound up with them most.
+    split = max(
+        varying,
+        key=lambda name: len({(*(x for key, x in row.items() if key != name),) for row in rows}) / len(values[name]),
+    )
+    for value in values[split]:
+        yield from _products([row for row in rows if row[split] == value])
+
+
+def _most_varied(forms: list[Form]) -> list[Form]:
+    def features(form: Form) -> set[tuple[str, str]]:
+        return {*form.tensors.items(), *((name, value) for name, values in form.options.items() for value in values)}
+
+    chosen, seen = forms[:1], features(forms[0])
+    while len(chosen) < min(len(forms), _MOST_FORMS):
+        chosen.append(max((form for form in forms if form not in chosen), key=lambda form: len(features(form) - seen)))
+        seen |= features(chosen[-1])
+    return chosen
+
+
+def _forms(calls: Sequence[Call], axes: Axes, copies: dict[str, str], notes: list[str]) -> list[Form]:
+    describer, described, groups = Describer(calls, axes), {}, {}  # type: ignore[var-annotated]
+    for at, call in enumerate(calls):
+        tensors = {name: x for name, x in call.tensors().items() if name not in copies}
+        try:
+            for name, x in tensors.items():
+                if (
+                    key := (name, len(x.shape), x.dtype, dtype_under_test(call), x.values and x.values.extras)
+                ) not in described:
+                    described[key] = describer.tensor(name, call)
+        except NotUnderstood as error:
+            notes.append(f"Calls are left out in which {error}.")
+            continue
+        texts = {
+            name: described[name, len(x.shape), x.dtype, dtype_under_test(call), x.values and x.values.extras]
+            for name, x in tensors.items()
+        }
+        numbers = [name for name, text in call.options().items() if text.isdigit()]
+        texts |= {name: f'verify.size_of("{axes.counts[name]}")' for name in numbers if name in axes.counts}
+        texts |= {name: f'verify.longest("{of}")' for name in numbers if (of := describer.longest.get(name)) in tensors}
+        options = {name: text for name, text in sorted(call.options().items()) if name not in texts}
+        shapes = (axes.shape(name, len(x.shape)).split() for name, x in tensors.items())
+        used = {name for shape in shapes for axis in shape for name in names_in(axis)}
+        sizes = {name: size for name, size in axes.at(at).items() if name in used}
+        groups.setdefault((*texts.items(), *options), []).append((texts, options, sizes))
+    return [
+        Form(members[0][0], options, next(sizes for _, row, sizes in members if all(row[x] in options[x] for x in row)))
+        for members in groups.values()
+        for options in _products([row for _, row, _ in members])
+    ]
+
+
+def _parameters(calls: Sequence[Call], comparison: Comparison | None) -> dict[str, Argument]:
+    every = {name: each for call in calls for name, each in call.arguments.items()}
+    given = {name for call in calls for name, each in call.arguments.items() if each.value != each.default}
+    given |= {name for name in every if comparison and name in comparison.reference.names()}
+    by_position = [name for name, each in every.items() if not each.keyword]
+    while by_position and by_position[-1] not in given:
+        by_position.pop()
+    return {name: each for name, each in every.items() if name in given or name in by_position}
+
+
+def _distinct(calls: Iterable[Call]) -> list[Call]:
+    """The smallest first. Of many, those that show a new shape or option."""
+    ordered = sorted(calls, key=lambda call: (call.elements, len(call.tensors())))
+    if len(ordered) <= _MOST_CALLS:
+        return ordered
+    kept, seen = [], set()  # type: ignore[var-annotated]
+    for at, call in enumerate(ordered):
+        features = {*_features(call), *((name, x.shape, x.dtype) for name, x in call.tensors().items())}
+        if not features <= seen or at % (len(ordered) // _MOST_CALLS + 1) == 0:
+            kept.append(call)
+        seen |= features
+    return kept
+
+
+def draft_of(calls: Iterable[Call], comparison: Comparison | None) -> Draft:
+    calls, notes = _distinct(calls), list[str]()
+    axes, copies = learn_axes(calls), _copies(calls)
+    if not (forms := _forms(calls, axes, copies, notes)):
+        raise NotUnderstood(notes[0].removeprefix("Calls are left out in which ").rstrip("."))
+    if len(forms) > _MOST_FORMS:
+        notes.append(f"These are the {_MOST_FORMS} most varied of {len(forms)} ways in which it was called.")
+    return Draft(
+        calls[0].callee,
+        calls,
+        comparison,
+        _most_varied(forms),
+        axes,
+        dict(axes.ranges),
+        copies,
+        tuple(dict.fromkeys(notes)),
+        parameters=_parameters(calls, comparison),
+    )
+
+
+def groups_of(calls: Sequence[Call]) -> list[tuple[Comparison | None, list[Call]]]:
+    """The calls of one function, by the reference that holds for them. The first group is the main one."""
+    return _by_reference([call for call in calls if call.elements])

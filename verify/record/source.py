@@ -1,0 +1,145 @@
+"""The text of a check file."""
+
+import os
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from verify.inputs.kinds.base import literal
+from verify.inputs.ranges import SizeRange, spell_range
+from verify.model.options import OPTION_NAMES
+from verify.record.calls import Import
+from verify.record.drafts import Draft, Form
+from verify.report.words import counted
+
+_WIDTH = 120
+_TAKEN = {*OPTION_NAMES, "kernel", "reference", "calls", "stated", "sizes", "mutates", "inputs", "kwargs", "like"}
+_TAKEN |= {"compare", "result", "verify", "torch", "sys", "Path", "Model", "ModelNew"}
+
+
+def _listed(start: str, parts: Iterable[str], end: str, indent: str = "") -> str:
+    parts = list(parts)
+    if len(line := f"{indent}{start}{', '.join(parts)}{end}") <= _WIDTH:
+        return line
+    return "\n".join([f"{indent}{start}", *(f"{indent}    {part}," for part in parts), f"{indent}{end}"])
+
+
+def _signature(name: str, draft: Draft) -> str:
+    parameters = {name: each for name, each in draft.parameters.items() if name not in draft.copies}
+    always = [name for name in parameters if all(name in call.arguments for call in draft.calls)]
+    required = [name for name in always if parameters[name].default is None]
+    optional = [f"{name}={each.default}" for name, each in parameters.items() if name not in required]
+    return _listed(f"def {name}(", [*required, *optional], "):")
+
+
+def _preamble(draft: Draft) -> Iterator[str]:
+    return (f"    {name} = {of}" for name, of in draft.copies.items())
+
+
+def _kernel(draft: Draft) -> Iterator[str]:
+    def passed(goes_to: str) -> list[str]:
+        chosen = ((name, each) for name, each in draft.parameters.items() if each.goes_to == goes_to)
+        if goes_to == "state":
+            return [f'"{each.keyword}": {name}' for name, each in chosen]
+        return [f"{each.keyword}={name}" if each.keyword else name for name, each in chosen]
+
+    yield _signature("kernel", draft)
+    yield from _preamble(draft)
+    function = draft.callee.where.dotted + ".apply" * draft.callee.is_autograd
+    if draft.callee.is_module:
+        parts = [function, f"{{{', '.join(passed('state'))}}}", *passed("constructor")]
+        yield _listed("module_ = verify.module_with(", parts, ")", "    ")
+        function = "module_"
+    picks = draft.comparison.picks if draft.comparison else ("result",)
+    yield _listed(f"{'return' if picks == ('result',) else 'result ='} {function}(", passed("call"), ")", "    ")
+    if picks != ("result",):
+        yield f"    return {', '.join(picks)}"
+
+
+def _reference(draft: Draft) -> Iterator[str]:
+    if draft.comparison is None:
+        yield 'reference = "self"  # no test compares it with a function of the same arguments'
+        return
+    yield _signature("reference", draft)
+    yield from _preamble(draft)
+    computed, returned = re.sub(r", ([])}])", r"\1", draft.comparison.reference.filled()).split("\n")
+    lines = [computed.replace("result =", "return", 1)] if returned == "return result" else [computed, returned]
+    for line in lines:
+        yield from (
+            textwrap.wrap(
+                line,
+                _WIDTH,
+                initial_indent="    ",
+                subsequent_indent="        ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            if line.endswith(")") and '"' not in line and line is lines[0]
+            else [f"    {line}"]
+        )
+
+
+def _form(form: Form, draft: Draft) -> str:
+    parts = []
+    for name, parameter in draft.parameters.items():
+        values = form.options.get(name, (parameter.default,))
+        if listed := [text for key, text in form.tensors.items() if key.startswith(f"{name}[")]:
+            parts.append(f"{name}=[{', '.join(listed)}]")
+        elif name in form.tensors:
+            parts.append(f"{name}={form.tensors[name]}")
+        elif values != (parameter.default,) and name not in draft.copies:
+            is_plain = len(values) == 1 and not re.search("[\"']", str(values[0]))
+            parts.append(f"{name}={values[0]}" if is_plain else f"{name}=verify.one_of({', '.join(map(str, values))})")
+    return _listed("dict(", parts, "),", "    ")
+
+
+def _range(allowed: SizeRange) -> str:
+    return str(allowed.min) if allowed.min == allowed.max else spell_range(allowed)
+
+
+def _settings(draft: Draft) -> Iterator[str]:
+    yield from ("calls = [", *(_form(form, draft) for form in draft.forms), "]")
+    ranges = {name: draft.ranges.get(name, SizeRange()) for name in draft.axis_names}
+    if narrowed := [f'"{name}": {_range(allowed)}' for name, allowed in ranges.items() if allowed != SizeRange()]:
+        yield _listed("sizes = {", narrowed, "}")
+    yield _listed("stated = {", (f'"{name}": {size}' for name, size in draft.forms[0].sizes.items()), "}")
+    yield f"dtypes = {literal(tuple(draft.dtypes))}"
+    if draft.mutates:
+        yield f"mutates = {literal(draft.mutates)}"
+    if draft.overwrites:
+        yield f"overwrites = {literal(draft.overwrites)}  # it was seen to change them"
+    if draft.uses_tf32:
+        yield 'precision = "tf32"  # its float32 products are `tl.dot`\'s default'
+    if draft.is_too_large:
+        yield "allow_smaller = True  # the stated call may be too large to emulate"
+    yield 'fail_on = "ordinary"'
+
+
+def _imports(imports: Sequence[Import], body: str, draft: Draft, folder: Path) -> tuple[list[str], str]:
+    """With the body, in which each name that nothing else has is then short."""
+    lines, names = [], [each.name for each in imports]
+    for each in imports:
+        is_free = names.count(each.name) == 1 and each.name not in {*_TAKEN, *draft.parameters}
+        short = each.name if is_free else each.dotted.replace(".", "_")
+        lines.append(f"from {each.module} import {each.name}" + f" as {short}" * (not is_free))
+        body = re.sub(rf"(?<![\w.]){re.escape(each.dotted)}\b", short, body)
+    roots = [os.path.relpath(root, folder) for root in dict.fromkeys(each.root for each in imports) if root]
+    paths = [f"sys.path.insert(0, str((Path(__file__).parent / {literal(root)}).resolve()))" for root in roots]
+    head = ["import sys", "from pathlib import Path", ""] if paths else []
+    head += [f"import {package}" for package in ("torch", "verify") if f"{package}." in body]
+    return [*head, "", *([*paths, ""] if paths else []), *sorted(lines)], body
+
+
+def source_of(draft: Draft, folder: Path) -> str:
+    """For a file in `folder`."""
+    tests = sorted({call.test.partition("[")[0] for call in draft.calls} - {""})
+    origin = f", as in {tests[0]}" if tests else ""
+    summary = f"{draft.callee.where.dotted}, from {counted(len(draft.calls), 'call')}{origin}."
+    comments = [line for text in (summary, *draft.notes) for line in textwrap.wrap(" ".join(text.split()), _WIDTH - 2)]
+    imports = [draft.callee.where, *(draft.comparison.reference.imports if draft.comparison else ())]
+    body = "\n".join(
+        [*_kernel(draft), "", "", *_reference(draft), *[""] * (2 if draft.comparison else 1), *_settings(draft)]
+    )
+    head, body = _imports(list(dict.fromkeys(imports)), body, draft, folder)
+    return "\n".join([*(f"# {line}" for line in comments), "", *head, "", "", body, ""])

@@ -168,7 +168,9 @@ def _expression(axes: Axes, dim: Dim, series: Series, calls: Sequence[Call]) -> 
         return found
     if found := _as_a_multiple(axes, dim, series):
         return found
-    is_batch = dim.index == 0 and dim.rank > 1 and dim.tensor == next(iter(calls[0].tensors()))
+    tensors = calls[0].tensors()
+    counts_segments = any(each.looks_like_offsets and each.shape == (largest + 1,) for each in tensors.values())
+    is_batch = dim.index == 0 and (counts_segments or (dim.rank > 1 and dim.tensor == next(iter(tensors))))
     return str(largest) if is_constant and largest <= _SMALL and not is_batch else axes.name(series)
 
 

@@ -273,3 +273,9 @@ def set_parameter(module: torch.nn.Module, name: str, tensor: torch.Tensor) -> N
     """Any tensor, which keeps its place in the graph."""
     path, _, own = name.rpartition(".")
     module.get_submodule(path)._parameters[own] = tensor  # type: ignore[assignment]
+
+
+def every_parameter(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
+    """Those that are registered as None too, such as a bias that a layer was made without."""
+    parts = module.named_modules()
+    return {f"{path}.{name}".lstrip("."): x for path, part in parts for name, x in part._parameters.items()}

@@ -33,8 +33,10 @@ from verify.problem.modules import SharedState, carried_tensors, share_state
 from verify.problem.observed import with_loops_limited, with_what_the_reference_shows
 from verify.problem.patches import Patches
 from verify.problem.problem import Candidate, Problem
+from verify.problem.variations import with_variations
 
 _MOST_FIXED_ELEMENTS = 2**27
+_MOST_VARIED = 2**20  # elements of the smallest case
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,10 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
         inputs = _with_generator(inputs, definition.generate)
     if definition.workloads:
         inputs = with_workloads(inputs, reference, definition.workloads, memo)
+    # A problem's own calls are all that is asked of a solution, and those of an op or of `calls` are listed.
+    is_listed = definition.is_solution or definition.workloads or definition.like or definition.calls
+    if not is_listed and not definition.full_size and options.reach is not Reach.STATED and least <= _MOST_VARIED:
+        inputs = with_variations(inputs, definition.kernel, reference)
     _require_sense(inputs.signature, definition, options)
     return Problem(inputs, reference, options, definition.compare, state.unvaried)
 

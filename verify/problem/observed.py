@@ -33,8 +33,8 @@ class _Watching(OpMode):
         return result
 
 
-def _small(inputs: Inputs, **sizes: int) -> Case:
-    blank = inputs.signature.blank()
+def _small(inputs: Inputs, form: int = 0, /, **sizes: int) -> Case:
+    blank = inputs.signature.blank(form)
     return inputs.signature.resolve(blank.with_sizes(dict.fromkeys(blank.sizes, _SHORT) | sizes))
 
 
@@ -50,6 +50,12 @@ def _watched(inputs: Inputs, reference: Callee, case: Case) -> tuple[_Watching, 
     return seen, {
         name for name, value in before.items() if torch.is_tensor(value) and not same_bits(value, after[name])
     }
+
+
+def writes_of(inputs: Inputs, reference: Callee, form: int) -> set[str] | None:
+    """The arguments that it changes in a small case of this form. None if it raises."""
+    seen = _watched(inputs, reference, _small(inputs, form))
+    return seen[1] if seen else None
 
 
 def _with_slots(inputs: Inputs, changed: Mapping[str, Slot]) -> Inputs:

@@ -48,6 +48,7 @@ class Describer:
     calls: Sequence[Call]
     axes: Axes
     longest: dict[str, str] = field(default_factory=dict)  # an int argument, and whose longest segment it is
+    _described: dict[object, str] = field(default_factory=dict)
 
     def _seen(self, name: str, like: Tensor) -> list[Tensor | None]:
         found = (call.tensors().get(name) for call in self.calls)
@@ -70,6 +71,8 @@ class Describer:
         patterns = [x for x in (telling[0].patterns if telling else ()) if all(x in each.patterns for each in telling)]
         if patterns:
             return _spelled("patterned", shape, *patterns, dtype=dtype, grad=grad)
+        if getattr(call.arguments.get(name), "goes_to", "") == "state":  # a weight that starts as ones will not stay so
+            values = [each for each in values if each.low < each.high]
         return _spelled("tensor", shape, dtype=dtype, **_bounds(values), grad=grad)
 
     def _note_the_longest(self, name: str, lengths: Series) -> None:
@@ -156,6 +159,13 @@ class Describer:
         return _spelled("indices", shape, below=limit, **keywords, dtype=own.dtype)
 
     def tensor(self, name: str, call: Call) -> str:
+        own = call.tensors()[name]
+        key = name, len(own.shape), own.dtype, dtype_under_test(call), own.values and own.values.extras
+        if key not in self._described:
+            self._described[key] = self._tensor(name, call)
+        return self._described[key]
+
+    def _tensor(self, name: str, call: Call) -> str:
         own = call.tensors()[name]
         shape, seen = self.axes.shape(name, len(own.shape)), self._seen(name, own)
         if DTYPES[own.dtype].is_float:

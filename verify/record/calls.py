@@ -74,8 +74,7 @@ class Template(msgspec.Struct, frozen=True):
 
     def names(self) -> set[str]:
         """The variables that it uses, once it is filled."""
-        tree = ast.parse(self.filled().replace("\nreturn ", "\n"))
-        return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        return {node.id for node in ast.walk(ast.parse(self.filled())) if isinstance(node, ast.Name)}
 
 
 class Comparison(msgspec.Struct, frozen=True):

@@ -63,18 +63,27 @@ def _features(call: Call) -> set[tuple[str, object]]:
     return {*call.options().items(), *((name, len(x.shape)) for name, x in call.tensors().items()), *extras}
 
 
-def _by_reference(calls: Sequence[Call]) -> list[tuple[Comparison | None, list[Call]]]:
-    """A call that no test compared gets a reference only if that has been seen with arguments like its own."""
+def _join_a_group(groups: list[tuple[Comparison, list[Call]]], call: Call, own: Comparison) -> None:
+    for at, (comparison, members) in enumerate(groups):
+        if merged := _merged(comparison, own):
+            groups[at] = merged, [*members, call]
+            return
+    groups.append((own, [call]))
+
+
+def groups_of(calls: Sequence[Call]) -> list[tuple[Comparison | None, list[Call]]]:
+    """The calls of one function by the reference that holds for them, the commonest first.
+
+    A call that no test compared gets a reference only if that has been seen with arguments like its own.
+    """
+    calls = [call for call in calls if call.elements]
     groups: list[tuple[Comparison, list[Call]]] = []
     for call in calls:
-        for at, (comparison, members) in enumerate(groups) if call.comparison else ():
-            if call.comparison and (merged := _merged(comparison, call.comparison)):
-                groups[at] = merged, [*members, call]
-                break
-        else:
-            groups += [(call.comparison, [call])] if call.comparison else []
+        if call.comparison:
+            _join_a_group(groups, call, call.comparison)
     groups.sort(key=lambda group: -len(group[1]))
-    alone, known = [], [set().union(*map(_features, members)) for _, members in groups]
+    alone: list[Call] = []
+    known = [set().union(*map(_features, members)) for _, members in groups]
     for call in (call for call in calls if not call.comparison):
         fitting = (
             members for (_, members), features in zip(groups, known, strict=True) if _covers(features, call, members)
@@ -111,12 +120,13 @@ def _products(rows: list[dict[str, str]]) -> Iterator[dict[str, tuple[str, ...]]
     if math.prod(map(len, values.values())) == len({tuple(row.values()) for row in rows}):
         yield values
         return
-    varying = [name for name, each in values.items() if len(each) > 1]
-    # The one whose values come with the fewest combinations of the others is bound up with them most.
-    split = max(
-        varying,
-        key=lambda name: len({(*(x for key, x in row.items() if key != name),) for row in rows}) / len(values[name]),
-    )
+
+    def dependence(name: str) -> float:
+        """Highest for an option each of whose values comes with other combinations of the rest."""
+        rests = {tuple(value for key, value in row.items() if key != name) for row in rows}
+        return len(rests) / len(values[name])
+
+    split = max((name for name, each in values.items() if len(each) > 1), key=dependence)
     for value in values[split]:
         yield from _products([row for row in rows if row[split] == value])
 
@@ -132,36 +142,31 @@ def _most_varied(forms: list[Form]) -> list[Form]:
     return chosen
 
 
-def _forms(calls: Sequence[Call], axes: Axes, copies: dict[str, str], notes: list[str]) -> list[Form]:
-    describer, described, groups = Describer(calls, axes), {}, {}  # type: ignore[var-annotated]
-    for at, call in enumerate(calls):
-        tensors = {name: x for name, x in call.tensors().items() if name not in copies}
-        try:
-            for name, x in tensors.items():
-                if (
-                    key := (name, len(x.shape), x.dtype, dtype_under_test(call), x.values and x.values.extras)
-                ) not in described:
-                    described[key] = describer.tensor(name, call)
-        except NotUnderstood as error:
-            notes.append(f"Calls are left out in which {error}.")
-            continue
-        texts = {
-            name: described[name, len(x.shape), x.dtype, dtype_under_test(call), x.values and x.values.extras]
-            for name, x in tensors.items()
-        }
-        numbers = [name for name, text in call.options().items() if text.isdigit()]
-        texts |= {name: f'verify.size_of("{axes.counts[name]}")' for name in numbers if name in axes.counts}
-        texts |= {name: f'verify.longest("{of}")' for name in numbers if (of := describer.longest.get(name)) in tensors}
-        options = {name: text for name, text in sorted(call.options().items()) if name not in texts}
-        shapes = (axes.shape(name, len(x.shape)).split() for name, x in tensors.items())
-        used = {name for shape in shapes for axis in shape for name in names_in(axis)}
-        sizes = {name: size for name, size in axes.at(at).items() if name in used}
-        groups.setdefault((*texts.items(), *options), []).append((texts, options, sizes))
-    return [
-        Form(members[0][0], options, next(sizes for _, row, sizes in members if all(row[x] in options[x] for x in row)))
-        for members in groups.values()
-        for options in _products([row for _, row, _ in members])
-    ]
+def _form_of(at: int, describer: Describer, copies: dict[str, str]) -> Form:
+    """Of one call."""
+    call, axes = describer.calls[at], describer.axes
+    tensors = {name: tensor for name, tensor in call.tensors().items() if name not in copies}
+    texts = {name: describer.tensor(name, call) for name in tensors}
+    for name in (name for name, text in call.options().items() if text.isdigit()):
+        if name in axes.counts:
+            texts[name] = f'verify.size_of("{axes.counts[name]}")'
+        elif describer.longest.get(name) in tensors:
+            texts[name] = f'verify.longest("{describer.longest[name]}")'
+    options = {name: (text,) for name, text in sorted(call.options().items()) if name not in texts}
+    shapes = (axes.shape(name, len(tensor.shape)).split() for name, tensor in tensors.items())
+    used = {name for shape in shapes for axis in shape for name in names_in(axis)}
+    return Form(texts, options, {name: size for name, size in axes.at(at).items() if name in used})
+
+
+def _joined(forms: Sequence[Form]) -> Iterator[Form]:
+    """Forms that differ in their options alone."""
+    alike: dict[object, list[Form]] = {}
+    for form in forms:
+        alike.setdefault((*form.tensors.items(), *form.options), []).append(form)
+    for members in alike.values():
+        for options in _products([{name: value for name, (value,) in form.options.items()} for form in members]):
+            smallest = next(x for x in members if all(x.options[name][0] in options[name] for name in options))
+            yield Form(smallest.tensors, options, smallest.sizes)
 
 
 def _parameters(calls: Sequence[Call], comparison: Comparison | None) -> dict[str, Argument]:
@@ -179,7 +184,7 @@ def _distinct(calls: Iterable[Call]) -> list[Call]:
     ordered = sorted(calls, key=lambda call: (call.elements, len(call.tensors())))
     if len(ordered) <= _MOST_CALLS:
         return ordered
-    kept, seen = [], set()  # type: ignore[var-annotated]
+    kept, seen = [], set[object]()
     for at, call in enumerate(ordered):
         features = {*_features(call), *((name, x.shape, x.dtype) for name, x in call.tensors().items())}
         if not features <= seen or at % (len(ordered) // _MOST_CALLS + 1) == 0:
@@ -189,10 +194,17 @@ def _distinct(calls: Iterable[Call]) -> list[Call]:
 
 
 def draft_of(calls: Iterable[Call], comparison: Comparison | None) -> Draft:
-    calls, notes = _distinct(calls), list[str]()
+    calls = _distinct(calls)
     axes, copies = learn_axes(calls), _copies(calls)
-    if not (forms := _forms(calls, axes, copies, notes)):
-        raise NotUnderstood(notes[0].removeprefix("Calls are left out in which ").rstrip("."))
+    describer, each_call, errors = Describer(calls, axes), [], []
+    for at in range(len(calls)):
+        try:
+            each_call.append(_form_of(at, describer, copies))
+        except NotUnderstood as error:
+            errors.append(error)
+    if not (forms := list(_joined(each_call))):
+        raise errors[0]
+    notes = [f"Calls are left out in which {error}." for error in errors]
     if len(forms) > _MOST_FORMS:
         notes.append(f"These are the {_MOST_FORMS} most varied of {len(forms)} ways in which it was called.")
     return Draft(
@@ -206,8 +218,3 @@ def draft_of(calls: Iterable[Call], comparison: Comparison | None) -> Draft:
         tuple(dict.fromkeys(notes)),
         parameters=_parameters(calls, comparison),
     )
-
-
-def groups_of(calls: Sequence[Call]) -> list[tuple[Comparison | None, list[Call]]]:
-    """The calls of one function, by the reference that holds for them. The first group is the main one."""
-    return _by_reference([call for call in calls if call.elements])

@@ -1,5 +1,6 @@
 """The text of a check file."""
 
+import ast
 import os
 import re
 import textwrap
@@ -57,27 +58,25 @@ def _kernel(draft: Draft) -> Iterator[str]:
         yield f"    return {', '.join(picks)}"
 
 
+def _statement(start: str, call: ast.Call) -> str:
+    return _listed(f"{start} {ast.unparse(call.func)}(", map(ast.unparse, [*call.args, *call.keywords]), ")", "    ")
+
+
 def _reference(draft: Draft) -> Iterator[str]:
     if draft.comparison is None:
         yield 'reference = "self"  # no test compares it with a function of the same arguments'
         return
     yield _signature("reference", draft)
     yield from _preamble(draft)
-    computed, returned = re.sub(r", ([])}])", r"\1", draft.comparison.reference.filled()).split("\n")
-    lines = [computed.replace("result =", "return", 1)] if returned == "return result" else [computed, returned]
-    for line in lines:
-        yield from (
-            textwrap.wrap(
-                line,
-                _WIDTH,
-                initial_indent="    ",
-                subsequent_indent="        ",
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-            if line.endswith(")") and '"' not in line and line is lines[0]
-            else [f"    {line}"]
-        )
+    computed, returned = ast.parse(draft.comparison.reference.filled()).body
+    assert isinstance(computed, ast.Assign) and isinstance(computed.value, ast.Call)
+    call, is_whole = computed.value, ast.unparse(returned) == "return result"
+    if isinstance(call.func, ast.Call):
+        yield _statement("module_ =", call.func)
+        call.func = ast.Name("module_")
+    yield _statement("return" if is_whole else "result =", call)
+    if not is_whole:
+        yield f"    {ast.unparse(returned)}"
 
 
 def _form(form: Form, draft: Draft) -> str:
@@ -116,7 +115,7 @@ def _settings(draft: Draft) -> Iterator[str]:
     yield 'fail_on = "ordinary"'
 
 
-def _imports(imports: Sequence[Import], body: str, draft: Draft, folder: Path) -> tuple[list[str], str]:
+def _imports(imports: Sequence[Import], body: str, draft: Draft, folder: Path) -> tuple[str, str]:
     """With the body, in which each name that nothing else has is then short."""
     lines, names = [], [each.name for each in imports]
     for each in imports:
@@ -126,9 +125,9 @@ def _imports(imports: Sequence[Import], body: str, draft: Draft, folder: Path) -
         body = re.sub(rf"(?<![\w.]){re.escape(each.dotted)}\b", short, body)
     roots = [os.path.relpath(root, folder) for root in dict.fromkeys(each.root for each in imports) if root]
     paths = [f"sys.path.insert(0, str((Path(__file__).parent / {literal(root)}).resolve()))" for root in roots]
-    head = ["import sys", "from pathlib import Path", ""] if paths else []
-    head += [f"import {package}" for package in ("torch", "verify") if f"{package}." in body]
-    return [*head, "", *([*paths, ""] if paths else []), *sorted(lines)], body
+    standard = ["import sys", "from pathlib import Path"] if paths else []
+    packages = [f"import {package}" for package in ("torch", "verify") if f"{package}." in body]
+    return "\n\n".join("\n".join(group) for group in (standard, packages, paths, sorted(lines)) if group), body
 
 
 def source_of(draft: Draft, folder: Path) -> str:
@@ -142,4 +141,4 @@ def source_of(draft: Draft, folder: Path) -> str:
         [*_kernel(draft), "", "", *_reference(draft), *[""] * (2 if draft.comparison else 1), *_settings(draft)]
     )
     head, body = _imports(list(dict.fromkeys(imports)), body, draft, folder)
-    return "\n".join([*(f"# {line}" for line in comments), "", *head, "", "", body, ""])
+    return "\n".join([*(f"# {line}" for line in comments), "", head, "", "", body, ""])

@@ -15,6 +15,7 @@ import torch
 from verify.model.dtypes import DTYPES
 from verify.plugin.record.values import source_of
 from verify.record.calls import Callee, Import
+from verify.torch_private import every_parameter
 
 _MOST_LISTED = 16
 _CONSTRUCTED = "_kernel_verify_constructed"  # on a module: the arguments that it was made with
@@ -134,7 +135,7 @@ def _of_a_module(frame: FrameType, module: torch.nn.Module) -> tuple[Callee, dic
             name += "_"
         passed[name] = argument
 
-    for name, parameter in module.named_parameters():
+    for name, parameter in every_parameter(module).items():
         add(
             name.replace(".", "_") if name[0].isalpha() else f"p{name.replace('.', '_')}",
             Passed(parameter, "None", name, "state"),

@@ -128,13 +128,20 @@ class _Speller:
                     found.append(f"{name}.shape[{dim}:]")
         return found + [f"{name}.dtype" for name, tensor in self.tensors.items() if tensor.dtype is value]
 
+    def _presences(self, value: Any) -> list[str]:
+        """As in `Linear(bias=bias is not None)`."""
+        if not isinstance(value, bool):
+            return []
+        names = self.tensors if value else [name for name, text in self.options.items() if text == "None"]
+        return [f"{name} is not None" for name in names]
+
     def _plain(self, name: str, passed: Passed, prefix: str) -> list[str]:
         if (source := source_of(passed.value)) is None:
             raise _Unrelated
         equal = [other for other, text in self.options.items() if text == source]
         sizes, literal = self._sizes(passed.value), ["" if source == passed.default else f"{prefix}{source}, "]
         same_name = [f"{prefix}{name}, "] if name in equal else []
-        related = [f"{prefix}{each}, " for each in (*equal, *sizes)]
+        related = [f"{prefix}{each}, " for each in (*equal, *sizes, *self._presences(passed.value))]
         is_common = passed.value is None or (
             isinstance(passed.value, int | float) and passed.value in range(-1, _LEAST_SIZE)
         )

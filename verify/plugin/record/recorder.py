@@ -1,12 +1,13 @@
 """Follows a program's calls, and keeps the outermost public one around each launch."""
 
+import contextlib
 import dis
 import functools
 import inspect
 import mmap
 import sys
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType, FrameType
 from typing import Any
@@ -16,6 +17,7 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils.weak import WeakIdKeyDictionary
 
 from verify.model.dtypes import dtype_name
+from verify.modes.exceptions import summary
 from verify.plugin.record import callees, expressions
 from verify.plugin.record.callees import NotDescribed, Passed, is_plain_tensor, tensors_in
 from verify.plugin.record.economy import Economy
@@ -77,6 +79,16 @@ class Recorder(TorchFunctionMode):
         self._kept: list[tuple[Step, Call]] = []
         self._counts: Counter[Any] = Counter()
         self._left_out: dict[str, str] = {}
+
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[None]:
+        """The recorder's own work, which the program must not notice, even if it fails."""
+        try:
+            with unwatched():
+                yield
+        except Exception as error:
+            where = self._open[-1].name if self._open else "a call"
+            self._left_out.setdefault(where, f"it could not be read: {summary(error)}")
 
     def _origins_of(self, tensor: torch.Tensor) -> tuple[Origin, ...]:
         version, origins = self._origins.get(tensor, (None, ()))
@@ -140,11 +152,12 @@ class Recorder(TorchFunctionMode):
             return result
         if _short_name(func) in _ASKING:
             return func(*args, **kwargs)
-        with unwatched():
+        step = None
+        with self._aside():
             step = self._torch_step(func, args, kwargs)
         result = func(*args, **kwargs)
         if step and not (step.is_a_copy and result is args[0]):
-            with unwatched():
+            with self._aside():
                 self._gave(step, named_leaves(result, ""))
         return result
 
@@ -216,7 +229,7 @@ class Recorder(TorchFunctionMode):
             call.kernels.add(kernel)
         outermost = next((call for call in self._open if self._why_not_kept(call) == ""), None)
         if outermost and outermost.arguments is None and outermost.step:
-            with unwatched():
+            with self._aside():
                 alike = (outermost.step.callee, self.test, *map(_outline, outermost.passed.values()))
                 self._counts[alike] += 1
                 is_new = self._counts[alike] <= _MOST_ALIKE
@@ -261,10 +274,10 @@ class Recorder(TorchFunctionMode):
             if (is_followed := self._followed.get(frame.f_code)) is None:
                 is_followed = self._followed[frame.f_code] = self._is_followed(frame)
             if is_followed:
-                with unwatched():
+                with self._aside():
                     self._enter(frame)
         elif event == "return" and self._open and self._open[-1].frame is frame:
-            with unwatched():
+            with self._aside():
                 self._leave(self._open.pop(), value)
         elif event == "c_call" and self.economy is None and _holds_cuda_code(getattr(value, "__module__", None) or ""):
             self.launching_from(frame, value.__name__)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -92,7 +92,7 @@ def _reported(target: Target, subject: SubjectReport) -> Report:
 
 def check(
     kernel: Callable[..., Any],
-    reference: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | Literal["self"] | None = None,
     *inputs: Any,
     like: str | None = None,
     kwargs: Mapping[str, Any] | None = None,
@@ -127,6 +127,7 @@ def check(
     Args:
         kernel: The function or module under test. It may return any nesting of tuples, lists and dicts.
         reference: The torch function or module that it should match. With `like` it may be left out.
+            `"self"` runs the checks that need none.
         *inputs: One for each positional argument: a shape such as `"m n"`, a kind such as `verify.indices(...)`,
             an example tensor, a hypothesis strategy or a plain value.
         like: A built-in op, such as `"softmax"`. It lends its reference, and those of its usual calls that the
@@ -220,7 +221,10 @@ def check_file(path: str | os.PathLike[str], ref: str | os.PathLike[str] = "", *
 
 
 def assert_matches(
-    kernel: Callable[..., Any], reference: Callable[..., Any] | None = None, *inputs: Any, **keywords: Any
+    kernel: Callable[..., Any],
+    reference: Callable[..., Any] | Literal["self"] | None = None,
+    *inputs: Any,
+    **keywords: Any,
 ) -> Report:
     """As `check`, but raise AssertionError with the findings unless the kernel passes.
 

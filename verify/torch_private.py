@@ -11,13 +11,14 @@ from unittest import mock
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map
 
 __all__ = ["Op", "OpMode", "tree_leaves", "tree_map"]
 
 Op = OpOverload
 without_modes = _disable_current_modes
+active_modes = _get_current_dispatch_mode_stack
 without_function_modes, with_function_modes = torch._C.DisableTorchFunction, torch._C._EnableTorchFunction
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler")
 PICKLED_STORAGE = ("torch.storage", "_load_from_bytes")  # the function by which a pickle rebuilds a tensor's memory

@@ -9,12 +9,12 @@ import torch
 
 from verify.checks.distribution import always_draws_alike
 from verify.checks.mutation import nothing_overwritten
-from verify.checks.needs import further_calls, needs, no_failure, not_skipped, oracle, right_results
+from verify.checks.needs import further_calls, needs, no_failure, not_skipped, oracle, reference, right_results
 from verify.checks.run import UNWATCHED
 from verify.checks.trial import Inconclusive, Trial
 from verify.checks.values import within_envelope
 from verify.errors import raise_if_out_of_memory
-from verify.model.failure import Failure
+from verify.model.failure import UNASKED, Failure
 from verify.model.outcome import Seen
 from verify.model.outputs import Role
 from verify.model.plan import Extra
@@ -40,7 +40,7 @@ def _is_defined(trial: Trial) -> bool:
 
 def can_be_differentiated(trial: Trial) -> Generator[Seen, None, bool]:
     run = trial.first
-    if not run.leaves or not trial.reference.differentiable:
+    if not run.leaves or (trial.problem.has_reference and not trial.reference.differentiable):
         return False
     # A launch that autograd knows nothing of leaves a graph of only the torch ops around it.
     may_be_unseen = trial.candidate.is_solution and not current_device().is_emulated
@@ -104,6 +104,9 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
     is_suspect = trial.overwritten and trial.mismatch(gradients, envelope)
     if is_suspect and _is_right_with_its_inputs_restored(trial, envelope, handed_back):
         return
+    unasked = trial.problem.inputs.signature.unasked_gradients
+    declined = {output: None for output, got in gradients.items() if got is None and output.name in unasked}
+    gradients = {output: got for output, got in gradients.items() if output not in declined}
     trial.readings.differentiated, wrong = True, False
     for seen in within_envelope(trial, envelope, gradients, backward=True):
         if isinstance(seen, Failure):
@@ -113,6 +116,10 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
             seen = _with_a_random_mask(envelope, gradients, seen) if trial.reference.is_random else seen
         yield seen
     if wrong:
+        return
+    if declined and not trial.plan.stated and (mismatch := trial.mismatch(declined, envelope)):
+        yield Failure(mismatch.symptom, site=UNASKED, mismatch=mismatch)
+    if declined:  # further calls would meet it again
         return
     trial.gradient_envelope = envelope
     is_repeated = Extra.REPEAT in trial.plan and no_failure(trial) and not trial.plan.is_large
@@ -127,7 +134,7 @@ def _with_a_random_mask(envelope: Envelope, gradients: MaybeResults, failure: Fa
     return replace(failure, symptom=symptom, by_chance=True)
 
 
-@needs(Extra.GRADCHECK, further_calls)
+@needs(Extra.GRADCHECK, reference, further_calls)
 def gradcheck_passes(trial: Trial) -> Iterator[Failure]:
     """Finite differences of the kernel's own forward pass, which owe nothing to the reference's backward."""
     envelope = trial.gradient_envelope

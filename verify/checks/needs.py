@@ -34,6 +34,15 @@ def oracle(trial: Trial) -> bool:
     return trial.problem.compare is None
 
 
+def reference(trial: Trial) -> bool:
+    return trial.problem.has_reference
+
+
+def no_reference(trial: Trial) -> bool:
+    """The kernel on contiguous inputs stands in for one."""
+    return not trial.problem.has_reference
+
+
 def gpu(trial: Trial) -> bool:
     return not current_device().is_emulated
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
-from verify.checks.needs import further_calls, needs
+from verify.checks.needs import further_calls, needs, reference
 from verify.checks.run import KernelRaised
 from verify.checks.trial import Trial
 from verify.errors import raise_if_out_of_memory
@@ -60,7 +60,7 @@ def _is_small_and_smooth(trial: Trial) -> bool:
     return trial.gradient_envelope is not None and is_plain and 0 < trial.case.elements <= _MOST_ELEMENTS
 
 
-@needs(Extra.REPEAT, further_calls, _is_small_and_smooth)
+@needs(Extra.REPEAT, reference, further_calls, _is_small_and_smooth)
 def is_right_or_absent(trial: Trial) -> Iterator[Failure]:
     if not trial.first.has_own_backward:
         return

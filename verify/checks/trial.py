@@ -132,15 +132,18 @@ class Trial:
     @functools.cached_property
     def upstream(self) -> Upstream:
         """A gradient for each output that both sides can differentiate."""
-        made = {}
-        for index, output in enumerate(self.reference.differentiable):
-            if output in self.first.differentiable:
-                gradient, layout = upstream_gradient(self.case, index, self.reference.native[output])
-                if output in self.silent:
-                    if 0 in layout.strides and self.silent[output].any():
-                        continue
-                    gradient = gradient.masked_fill(self.silent[output], 0)
-                made[output] = gradient, layout
+        made, expected, differentiable = {}, self.reference.native, self.reference.differentiable
+        if not self.problem.has_reference:
+            expected, differentiable = self.first.outputs, self.first.differentiable
+        for index, output in enumerate(differentiable):
+            if output not in self.first.differentiable:
+                continue
+            gradient, layout = upstream_gradient(self.case, index, expected[output])
+            if output in self.silent:
+                if 0 in layout.strides and self.silent[output].any():
+                    continue
+                gradient = gradient.masked_fill(self.silent[output], 0)
+            made[output] = gradient, layout
         return made
 
     def again(self, backward: bool, poison: int = NAN_POISON, **changes: Any) -> MaybeResults:

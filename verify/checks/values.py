@@ -37,7 +37,7 @@ def first_call_matches(trial: Trial) -> Iterator[Seen]:
     if trial.envelope.torch_overflows():
         raise Inconclusive(remark(Reason.TORCH_OVERFLOWS))
     trial.readings.picks = trial.envelope.picks
-    if Extra.REPEAT in trial.plan and not trial.plan.is_large:
+    if Extra.REPEAT in trial.plan and not trial.plan.is_large and trial.problem.has_reference:
         trial.readings.zeros_would_pass = _zeros_would_pass(trial.envelope)
     yield from within_envelope(trial, trial.envelope, trial.first.outputs, backward=False)
 
@@ -58,7 +58,7 @@ def within_envelope(trial: Trial, envelope: Envelope, results: MaybeResults, bac
     trial.readings.witnesses += max(envelope.witnesses - heard, 0)
     if trial.plan.stated:
         trial.readings.witness_seconds += envelope.source.seconds
-    if envelope.is_black_box:
+    if envelope.is_black_box and trial.problem.has_reference:
         yield remark(Reason.BLACK_BOX)
     if comparison.is_open and backward:
         return
@@ -70,7 +70,11 @@ def within_envelope(trial: Trial, envelope: Envelope, results: MaybeResults, bac
         if copied := copied_weights.newly_found(trial, backward):
             trial.candidate.copied_weights.update(copied)
             raise RunAgain
-        if not trial.reference.is_random and _reference_does_the_same(trial, results, mismatch.output):
+        if (
+            trial.problem.has_reference
+            and not trial.reference.is_random
+            and _reference_does_the_same(trial, results, mismatch.output)
+        ):
             yield remark(Reason.REFERENCE_SHARES_THE_FAULT)
             raise Inconclusive(remark(Reason.REFERENCE_SHARES_THE_FAULT))
         if Extra.LOW_BITS in trial.plan:
@@ -82,6 +86,8 @@ def within_envelope(trial: Trial, envelope: Envelope, results: MaybeResults, bac
     if comparison.no_worse_than_torch:
         yield remark(Reason.NO_WORSE_THAN_TORCH)
     trial.readings.ratio = max(trial.readings.ratio, comparison.ratio)
+    if not trial.problem.has_reference:
+        return
     if Extra.RESOLUTION in trial.plan:
         trial.readings.resolutions |= resolutions(envelope, results)
     yield from _leans_no_way(trial, envelope, results, backward)

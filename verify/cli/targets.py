@@ -26,7 +26,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=what)
     parser.add_argument("--backend", action="append", help="of the built-in ops: cuda or triton (default: both)")
     parser.add_argument(
-        "--ref", default="", help="the reference: torch.add, F.relu, FILE:NAME or a KernelBench problem"
+        "--ref", default="", help="the reference: torch.add, F.relu, FILE:NAME, a KernelBench problem, or self for none"
     )
     parser.add_argument("--inputs", nargs="+", default=[], metavar="SHAPE", help='a shape for each input: "m k" "k n"')
     parser.add_argument("--like", default="", metavar="OP", help="borrow a built-in op's reference and inputs")

@@ -19,6 +19,7 @@ from verify.model.plan import Experiment
 from verify.model.regimes import FRESH, GIVEN, NORMAL, Regime
 
 ONE_LONG_LOOP = 1025  # the one size past its limit that an axis gets if the reference loops over it
+_ALWAYS_ORDINARY, _TIMES_THE_STATED = 8192, 16  # how long an axis may be beside stated inputs
 _SMALL_CASE = 2**12  # elements
 _LARGEST_CONSTANT = 2**16  # in an expression such as n-1
 
@@ -158,6 +159,7 @@ class Signature:
     full_size_weight: int = 0
     workloads: tuple[StatedCase, ...] = ()  # the stated inputs, where a problem lists several; the lightest first
     frozen: tuple[str, ...] = ()  # what inference could not vary, as expressions such as "x.shape[1]"
+    unasked_gradients: frozenset[str] = frozenset()  # of examples that require none
     looped: Mapping[str, int] = field(default_factory=dict)  # axes that the reference loops over, and how far to go
 
     @property
@@ -189,6 +191,22 @@ class Signature:
         if self.example is None or not self.example_weight:
             return case.elements
         return max(case.elements, self.example_weight * self.work(case) // max(self.work(self.example), 1))
+
+    @functools.cached_property
+    def ordinary_up_to(self) -> dict[str, int]:
+        """By axis. With nothing stated there is no limit."""
+        if self.example is None:
+            return {}
+        stated = [self.example, *(each.like for each in self.workloads)]
+        # The axes of a module that was scaled down do not say which stated size each stands for.
+        least = (
+            max((size for arg in self.full_size.tensors for size in arg.shape or ()), default=0)
+            if self.full_size
+            else 0
+        )
+        names = [*BATCH_AXES, *(name for overload in self.overloads[: self.forms] for name in overload.names)]
+        largest = {name: max(least, *(case.sizes.get(name, 0) for case in stated)) for name in names}
+        return {name: max(_ALWAYS_ORDINARY, _TIMES_THE_STATED * size) for name, size in largest.items()}
 
     def slots(self, case: Case) -> tuple[Slot, ...]:
         return self.overloads[case.form].slots
@@ -224,7 +242,8 @@ class Signature:
                 args[slot.name] = replace(twin, name=slot.name, same_as=twin.same_as or twin.name)
             else:
                 args[slot.name] = replace(arg, same_as="")
-        case = replace(case, axes=tuple(sizes.items()), args=tuple(args.values()))
+        is_far = overload.searched and any(size > self.ordinary_up_to.get(name, size) for name, size in sizes.items())
+        case = replace(case, axes=tuple(sizes.items()), args=tuple(args.values()), is_far=is_far)
         if not case.wants_gradients or case.no_grad:
             case = replace(case.with_plain_upstream(), upstream_regime=NORMAL)
         return replace(case, no_grad=case.no_grad and case.wants_gradients)

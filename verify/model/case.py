@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from verify.model.layouts import Layout
@@ -40,6 +40,7 @@ class Case:
     untied: bool = False  # nudge the values so that none is zero or equal to another
     after: tuple[Case, ...] = ()  # calls made first, in the same process
     sequential: bool = False  # saved in format 1 or 2, whose values were drawn in a row and not by coordinate
+    is_far: bool = field(default=False, compare=False)  # beyond the stated sizes, as the signature has worked out
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from verify.model.outputs import Output
 from verify.model.symptoms import BY_PASS, WRONG_NUMBERS, Check, Symptom
 
+UNASKED = "unasked"  # the site of a gradient that the kernel declines to give, and that no example requires
 ErrorMap = tuple[tuple[float, ...], ...]  # the share of wrong elements in each patch of a result
 
 
@@ -105,6 +106,10 @@ class Failure:
         return Check.GRADIENTS if self.backward and self.symptom.check is Check.VALUES else self.symptom.check
 
     @property
+    def is_unasked(self) -> bool:
+        return self.site == UNASKED
+
+    @property
     def is_wrong_number(self) -> bool:
         return self.symptom in WRONG_NUMBERS
 
@@ -115,4 +120,4 @@ class Failure:
     @property
     def family(self) -> Key:
         """Wrong numbers of any sort are one family: garbage is NaN in one case and finite in the next."""
-        return Key(Symptom.WRONG, self.backward) if self.is_wrong_number else self.key
+        return Key(Symptom.WRONG, self.backward, self.site) if self.is_wrong_number else self.key

@@ -28,6 +28,7 @@ class Regime:
     trait: Trait = field(default=Trait.PLAIN, compare=False)
     includes: tuple[Trait, ...] = field(default=(), compare=False)  # what parts of such a tensor may have as well
     fuzz_only: bool = field(default=False, compare=False)
+    is_foreign: bool = field(default=False, compare=False)  # a sign that the stated values never have
 
     @property
     def is_finite(self) -> bool:

@@ -72,6 +72,7 @@ class Reason(enum.Enum):
     RECOMPILES = enum.auto()
     ONLY_THE_STATED_DTYPE = enum.auto()
     REFUSED_SIZES = enum.auto()
+    SIGN_KEPT = enum.auto()
     NO_LONGER_SHOWS = enum.auto()
     IN_PROCESS = enum.auto()
     HANG_DID_NOT_RETURN = enum.auto()

@@ -95,7 +95,7 @@ class Envelope:
         self._ask(Traced(self._compute, trace, self._formats) if trace.shows_everything else self._black_box())
 
     def _black_box(self, is_a_kernel: bool = False) -> Source:
-        return BlackBox(self._compute, self.native, self._formats, is_a_kernel)
+        return BlackBox(self._compute, self.native, self._formats, is_a_kernel or self.trace.tape.ran_a_kernel)
 
     def _ask(self, source: Source) -> None:
         self.source, self.witnesses = source, 0

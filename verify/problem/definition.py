@@ -26,11 +26,12 @@ from verify.oracle.formats import same_bits
 from verify.problem.builders import from_builder
 from verify.problem.callee import Callee
 from verify.problem.calls import forms_of, with_stated_sizes
-from verify.problem.examples import from_examples, with_its_spelling
+from verify.problem.examples import from_examples, with_its_spelling, with_signs_kept
 from verify.problem.formats.workloads import Workload, with_workloads
 from verify.problem.full_size import StatedModules, with_full_size
 from verify.problem.memo import Memo
 from verify.problem.modules import SharedState, carried_tensors, share_state
+from verify.problem.no_reference import SELF, guessed_domain, own_reference
 from verify.problem.observed import with_loops_limited, with_what_the_reference_shows
 from verify.problem.patches import Patches
 from verify.problem.problem import Candidate, Problem
@@ -123,7 +124,8 @@ def _inputs(
         return from_builder(builder, forms[0], functions, state, options)
     if forms[0].has_examples:
         own_dtype_only = definition.is_solution or state.incomplete
-        return from_examples(forms[0], functions, reference, state, options, own_dtype_only, memo)
+        inputs = from_examples(forms[0], functions, reference, state, options, own_dtype_only, memo)
+        return inputs if definition.generate else with_signs_kept(inputs)  # `get_inputs` promises no sign
     inputs = describe(forms, options.dtypes or FLOATS, functions, state.slots(), state.values)
     if definition.is_built_in:
         inputs = replace(inputs, signature=_up_to_64_bits(inputs.signature))
@@ -208,10 +210,24 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
     return Problem(inputs, reference, options, definition.compare, state.unvaried)
 
 
+def _problem_with_no_reference(
+    definition: Definition, kernel: Callee, state: SharedState, options: Options, memo: Memo
+) -> Problem:
+    """Loading never calls the kernel, which may not survive the sizes that inference tries."""
+    if definition.compare is not None:
+        raise UsageError('compare needs a reference to compare with, and "self" is none')
+    of_the_module = {size for value in state.values.values() for size in value.shape}
+    domain = guessed_domain((definition.inputs, definition.kwargs), of_the_module)
+    problem = _problem(definition, domain, state, options, memo)
+    return replace(problem, reference=own_reference(kernel, problem.inputs.signature.dtypes))
+
+
 def candidate_of(definition: Definition, options: Options, memo: Memo) -> Candidate:
     function = definition.reference
     if function is None and definition.like is not None:
         function = contract_of(definition.like).reference
+    is_its_own = isinstance(function, str) and function == SELF
+    function = definition.kernel if is_its_own else function
     _require_callable("kernel", definition.kernel)
     _require_callable("reference", function)
     state = share_state(definition.kernel, function, definition.is_solution)
@@ -220,6 +236,8 @@ def candidate_of(definition: Definition, options: Options, memo: Memo) -> Candid
         definition.kernel, state.kernel_names, state.kernel_initial, definition.patches, carried, state.kernel_bound
     )
     before = {name: buffer.clone() for name, buffer in state.unmatched.items()}
+    if is_its_own:
+        return Candidate(_problem_with_no_reference(definition, kernel, state, options, memo), kernel)
     problem = _problem(definition, function, state, options, memo)  # which calls the reference
     updated = [name for name, buffer in state.unmatched.items() if not same_bits(buffer, before[name])]
     candidate = Candidate(problem, kernel, definition.is_solution, tuple(Output(Role.WRITTEN, x) for x in updated))

@@ -13,10 +13,11 @@ from verify.inputs.building import Inputs
 from verify.inputs.describe import argument_names, describe, plain_values
 from verify.inputs.forms import Form
 from verify.inputs.infer.examples import infer
-from verify.inputs.infer.probing import weight_of
+from verify.inputs.infer.probing import sample_of, weight_of
 from verify.inputs.kinds.base import Kind
 from verify.inputs.kinds.choice import Choice, OneOf, choice
-from verify.inputs.signature import Slot
+from verify.inputs.kinds.tensor import AnyValues
+from verify.inputs.signature import Signature, Slot
 from verify.inputs.spelling import spell
 from verify.model.case import Argument, Case
 from verify.model.dtypes import FLOATS, dtype_name
@@ -24,9 +25,12 @@ from verify.model.layouts import Layout
 from verify.model.options import Options
 from verify.model.regimes import FRESH, GIVEN
 from verify.modes.device import current_mode
+from verify.oracle.formats import comparable_form
 from verify.problem.callee import Callee
 from verify.problem.memo import Memo
 from verify.problem.modules import SharedState
+
+_LEAST_OF_ONE_SIGN = 16  # elements that are not zero
 
 
 def stated_argument(name: str, example: Any) -> Argument:
@@ -85,6 +89,7 @@ def from_examples(
         example=stated,
         example_weight=weight,
         frozen=() if fixed else inferred.frozen,
+        unasked_gradients=frozenset(name for name, example in examples.items() if not example.requires_grad),
     )
     return replace(inputs, signature=replace(signature, example=signature.resolve(stated)))
 
@@ -97,3 +102,31 @@ def with_its_spelling(inputs: Inputs, form: Form) -> Inputs:
     mutates = tuple(dict.fromkeys(slot.key for slot in slots if slot.mutable and slot.key is not None))
     text = spell(replace(form, sizes=overload.ranges, mutates=form.mutates or mutates), leaves)
     return replace(inputs, signature=replace(inputs.signature, inferred=text))
+
+
+def _sign_of(example: torch.Tensor) -> int:
+    values = comparable_form(sample_of(example).detach())
+    if values.is_meta or not values.is_floating_point():
+        return 0
+    positive, negative = int((values > 0).sum()), int((values < 0).sum())
+    if (positive and negative) or positive + negative < _LEAST_OF_ONE_SIGN:
+        return 0
+    return 1 if positive else -1
+
+
+def with_signs_kept(inputs: Inputs) -> Inputs:
+    """An example that has one sign throughout may have it by construction, as a rate of decay has."""
+
+    def kept(slot: Slot) -> Slot:
+        if slot.given or type(slot.kind) is not AnyValues or slot.kind.is_bounded:
+            return slot
+        return replace(slot, kind=replace(slot.kind, sign=_sign_of(inputs.given[slot.name])))
+
+    (overload,) = inputs.signature.overloads
+    overload = replace(overload, slots=tuple(map(kept, overload.slots)))
+    return replace(inputs, signature=replace(inputs.signature, overloads=(overload,)))
+
+
+def kept_signs(signature: Signature) -> dict[str, str]:
+    signs = {slot.name: slot.kind.sign for slot in signature.overloads[0].slots if isinstance(slot.kind, AnyValues)}
+    return {name: "positive" if sign > 0 else "negative" for name, sign in signs.items() if sign}

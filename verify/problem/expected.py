@@ -13,6 +13,7 @@ from verify.model.remarks import Reason, remark
 from verify.modes.active import synchronize
 from verify.modes.exceptions import is_driver_error
 from verify.problem.bounds import require_room_for_backward, within_memory
+from verify.problem.callee import Callee
 from verify.problem.problem import Problem
 from verify.problem.reference import Reference
 from verify.problem.unread import values_of
@@ -40,12 +41,15 @@ def _first_that_runs(problem: Problem, experiment: Experiment, values: dict[str,
     return _first_that_runs(problem, experiment.on(fewer), values)
 
 
-def _worked_out(problem: Problem, experiment: Experiment, unvaried: Collection[str]) -> Reference:
+def _values(problem: Problem, experiment: Experiment, unvaried: Collection[str]) -> dict[str, Any]:
     if experiment.is_large_backward:
         require_room_for_backward(experiment.case)
     values = values_of(problem, experiment)
-    values |= {name: problem.unvaried[name].to(values[name]) for name in unvaried if name in problem.unvaried}
-    reference = _first_that_runs(problem, experiment, values)
+    return values | {name: problem.unvaried[name].to(values[name]) for name in unvaried if name in problem.unvaried}
+
+
+def _worked_out(problem: Problem, experiment: Experiment, unvaried: Collection[str]) -> Reference:
+    reference = _first_that_runs(problem, experiment, _values(problem, experiment, unvaried))
     synchronize()
     if not reference.native:
         raise NoSuchInput(remark(Reason.REFERENCE_HAS_NO_OUTPUT))
@@ -70,3 +74,10 @@ def expected_of(problem: Problem, experiment: Experiment, unvaried: Collection[s
     if problem.inputs.signature.weight(case) <= _KEPT_UP_TO and not reference.follows_the_candidate:
         problem.kept[key] = reference
     return reference
+
+
+def nothing_expected(problem: Problem, experiment: Experiment, unvaried: Collection[str] = ()) -> Reference:
+    """The values of the inputs, and no results."""
+    silent = replace(problem, reference=Callee(lambda *args, **kwargs: None))
+    experiment = experiment.on(problem.inputs.realised(experiment.case))
+    return silent.run_reference(experiment, _values(silent, experiment, unvaried))

@@ -74,6 +74,8 @@ def existing_file(text: str) -> Path:
 
 def find_reference(text: str, beside: ModuleType) -> Any:
     """`torch.add`, `F.relu`, `package.module:name`, `FILE:NAME`, or a name in the kernel's own file."""
+    if text == "self":
+        return text
     where, name = split_target(text)
     if where.endswith(".py"):
         return attribute_of(import_file(existing_file(where)), name or "reference")

@@ -20,6 +20,7 @@ from verify.modes.other_languages import for_want_of_a_gpu
 from verify.ops import backends
 from verify.oracle.chance import seed_torch
 from verify.problem.definition import Definition, candidate_of
+from verify.problem.examples import kept_signs
 from verify.problem.formats.kernelbench import is_kernelbench, kernelbench_definition
 from verify.problem.formats.plain_file import plain_definition
 from verify.problem.formats.problem_places import is_solution_file
@@ -29,6 +30,7 @@ from verify.problem.formats.task_files import submission_reference
 from verify.problem.importing import attribute_of, existing_file, import_file, split_target
 from verify.problem.loaded import Loaded
 from verify.problem.memo import Memo
+from verify.problem.no_reference import SELF
 from verify.problem.parcel import origin_of, unpack
 from verify.problem.patches import Patches, with_its_classes
 from verify.problem.problem import Candidate
@@ -50,6 +52,8 @@ def _from_file(target: Target, given: Options, memo: Memo) -> Definition:
     else:
         names_a_model = not hasattr(module, "inputs")
     if names_a_model and not target.inputs and (is_kernelbench(module) or is_kernelbench(problem)):
+        if target.reference == SELF:
+            raise UsageError("a solution is checked against its problem: --ref self is for a kernel that has none")
         return kernelbench_definition(module, problem, target.attribute or "ModelNew", given, patches, memo)
     if not target.reference and not target.like:  # one author wrote both sides
         patches.share()
@@ -122,6 +126,7 @@ def load(
     gaps = [gap(Check.VALUES, Reason.LOOPED_AXIS, *each) for each in signature.looped.items()]
     bound = {**candidate.kernel.bound, **candidate.problem.reference.bound}
     gaps += [gap(Check.GRADIENTS, Reason.BOUND_NOT_DIFFERENTIATED, name) for name in bound]
+    notes += [remark(Reason.SIGN_KEPT, *each) for each in kept_signs(signature).items()]
     if signature.frozen:
         gaps.append(gap(Check.VALUES, Reason.FROZEN, signature.frozen))
     has_parameters = isinstance(definition.kernel, torch.nn.Module) and candidate.kernel.state
@@ -135,5 +140,6 @@ def load(
         notes=tuple(notes),
         is_solution=definition.is_solution,
         memo=memo,
+        has_reference=candidate.problem.has_reference,
         has_own_comparison=definition.compare is not None,
     )

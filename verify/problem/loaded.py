@@ -24,6 +24,7 @@ class Loaded:
     has_cuda: bool = False  # loading it has built CUDA source, which no script can run without a GPU
     memo: Memo = field(default_factory=Memo)
     slow_imports: tuple[str, ...] = ()  # modules that later workers had better start with
+    has_reference: bool = True
     has_own_comparison: bool = False
 
     @property

@@ -16,6 +16,7 @@ from verify.model.outputs import Output
 from verify.model.plan import Allowance, Experiment
 from verify.oracle.comparers.base import Precision
 from verify.problem.callee import Callee
+from verify.problem.no_reference import OwnReference
 from verify.problem.reference import Reference
 
 T = TypeVar("T")
@@ -47,6 +48,10 @@ class Problem:
     unvaried: Mapping[str, torch.Tensor] = field(default_factory=dict)  # a module's constants, which `inputs` varies
     full_size: FullSize[Problem] | None = None
     kept: dict[object, Reference] = field(default_factory=dict, init=False)  # expected results, for the next to ask
+
+    @property
+    def has_reference(self) -> bool:
+        return not isinstance(self.reference, OwnReference)
 
     def for_case(self, case: Case) -> Problem:
         is_stated = not self.inputs.signature.overloads[case.form].searched

@@ -43,6 +43,8 @@ def _changed_where_unread(
 def values_of(problem: Problem, experiment: Experiment) -> dict[str, Any]:
     case = experiment.case
     values, regimes = problem.inputs.values(case, device_name()), {arg.regime for arg in case.tensors}
+    if not problem.has_reference:  # nothing says which elements should go unread
+        return values
     try:
         if UNREAD in regimes:
             return _changed_where_unread(problem, case, values, [UNREAD], lambda x: torch.full_like(x, torch.nan))

@@ -16,6 +16,7 @@ from verify.model.target import Target
 from verify.problem.loaded import Loaded
 from verify.report.causes import cause_text, refused_text
 from verify.report.failures import failure_text, lead_text
+from verify.report.freedoms import forbidding_line
 from verify.report.model import Finding, SubjectReport, Verdict, nearest_first
 from verify.report.remarks import not_checked, remark_text
 from verify.report.repairs import repair_for
@@ -125,6 +126,7 @@ def finding_of(fault: Fault, saved: SavedCase, signature: Signature | None, repr
         found.reach and found.reach.value,
         repair=repair_for(fault, found.id) if found.id and found.reach is Reach.EDGE else "",
         is_explained=fault.refined,
+        forbid=forbidding_line(fault, signature) if signature else "",
     )
 
 
@@ -152,6 +154,8 @@ def subject_report(
     verdict: Verdict = "fail" if failing else "error" if summary.obstacle else "pass"
     refusals = {refused_text(fault): failure_text(fault.failure) for fault in summary.refusals}
     settings = {key: value for key in _SHOWN_SETTINGS if (value := getattr(loaded.options, key)) is not None}
+    if not loaded.has_reference:
+        settings["reference"] = "self"
     return SubjectReport(
         name,
         verdict,

@@ -35,6 +35,7 @@ class Finding:
     accepted: bool = False
     repair: str = ""  # the usual one, for an edge finding
     is_explained: bool = True  # False if the search ended before it was shrunk
+    forbid: str = ""  # what to write if it needs a freedom that was inferred and is not meant
 
 
 @dataclass(frozen=True)

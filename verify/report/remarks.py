@@ -77,6 +77,7 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.BUILT_OTHERWISE: "the function of built_by returned its arguments in other containers than before",
     Reason.LEFT_OPEN: "torch leaves the result open, as for a write through repeated indices or a pick among ties",
     Reason.REFUSED_SIZES: "the kernel refuses other sizes, so the search kept {} to {}",
+    Reason.SIGN_KEPT: "{} is {} throughout its example, so ordinary inputs keep that sign",
     Reason.FARTHER_OUT: "inputs beyond the {} ones, on request",
     Reason.CUT_SHORT: "the rest of the search: {}",
     Reason.NO_EMULATOR_FOR_IT: "its kernels are neither Triton nor CUDA source that torch builds",

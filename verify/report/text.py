@@ -15,6 +15,8 @@ def finding_lines(finding: Finding) -> Iterator[str]:
     yield f"  cause: {finding.cause}"
     if finding.repair:
         yield f"  usual repair: {finding.repair}"
+    if finding.forbid:
+        yield f"  to forbid such inputs: {finding.forbid}"
     if finding.shows is not None:
         yield f"  shows: in {finding.shows[0]} of {finding.shows[1]} replays"
     if finding.at_stated_shape is not None and finding.reach != Reach.STATED:
@@ -28,7 +30,8 @@ def gap_line(gap: NotChecked) -> str:
 
 
 def settings_text(subject: SubjectReport) -> str:
-    return ", ".join(f"{key}={value}" for key, value in subject.settings.items())
+    settings = subject.settings.items()
+    return ", ".join("no reference" if key == "reference" else f"{key}={value}" for key, value in settings)
 
 
 def resolution_text(subject: SubjectReport) -> str:

@@ -46,7 +46,8 @@ _MAKE_NAN = frozenset({Need.MASKS, Need.NON_FINITE_VALUES})
 
 def look_alike(first: Failure, second: Failure) -> bool:
     in_one_group = any({first.symptom, second.symptom} <= group for group in _GROUPS)
-    return first.key == second.key or (in_one_group and first.key.backward == second.key.backward)
+    is_one_pass = first.key.backward == second.key.backward and first.is_unasked == second.is_unasked
+    return first.key == second.key or (in_one_group and is_one_pass)
 
 
 def may_be_behind(first: Failure, second: Failure) -> bool:

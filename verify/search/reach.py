@@ -21,7 +21,7 @@ _OF_ANY_CASE = frozenset({Need.TIES, Need.SIDE_STREAM, Need.GRAPH})  # what an o
 
 def _is_everyday(regime: Regime) -> bool:
     """Sparse values are there only to let one term of a long sum be seen."""
-    return regime.trait in _EVERYDAY or regime == floats.SPARSE
+    return (regime.trait in _EVERYDAY and not regime.is_foreign) or regime == floats.SPARSE
 
 
 def _is_ordinary(arg: Argument) -> bool:
@@ -33,6 +33,7 @@ def reach_of_case(case: Case) -> Reach:
         all(map(_is_ordinary, case.tensors))
         and 0 not in case.sizes.values()
         and case.elements < 2**31
+        and not case.is_far
         and _FROM_A_SUM.issuperset(case.upstream)
         and (_is_everyday(case.upstream_regime) or case.upstream_regime == floats.CONSTANT)
         and all(reach_of_case(earlier) is Reach.ORDINARY for earlier in case.after)
@@ -43,15 +44,24 @@ def reach_of_case(case: Case) -> Reach:
 def reach_of(fault: Fault) -> Reach:
     """For a fault that was not met on the stated inputs. It is ordinary only with a case to show for it."""
     needs_zeros = any(isinstance(each, Values) and each.regime == floats.SPARSE for each in fault.cause.factors)
-    if fault.failure.rule or fault.failure.check is Check.STREAMS or fault.cause.needs & _OF_ANY_CASE or needs_zeros:
+    if fault.failure.rule or fault.failure.is_unasked:
+        return Reach.EDGE
+    if fault.failure.check is Check.STREAMS or fault.cause.needs & _OF_ANY_CASE or needs_zeros:
         return Reach.EDGE
     return reach_of_case(fault.experiment.case) if fault.experiment else Reach.ORDINARY
+
+
+def _at_most(signature: Signature, case: Case, axis: str) -> int:
+    size, allowed = case.sizes[axis], signature.overloads[case.form].range_of(axis)
+    limit = signature.ordinary_up_to.get(axis, size)
+    return size if size <= limit else replace(allowed, max=limit).nearest(size)
 
 
 def made_ordinary(experiment: Experiment, signature: Signature) -> Experiment | None:
     """The nearest ordinary experiment, if there is one."""
     case = Empty(()).cure(experiment.case).with_tensors(layout=Layout.CONTIGUOUS, same_as="")
     case = case.with_args(lambda arg: not _is_everyday(arg.regime), regime=NORMAL)
+    case = case.resized({name: _at_most(signature, case, name) for name in case.sizes})
     upstream = tuple(layout if layout in _FROM_A_SUM else Layout.CONTIGUOUS for layout in case.upstream)
     regime = case.upstream_regime if _is_everyday(case.upstream_regime) else NORMAL
     case = signature.resolve(replace(case, upstream=upstream, upstream_regime=regime))

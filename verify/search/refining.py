@@ -11,6 +11,7 @@ from verify.model.symptoms import IN_A_NEW_PROCESS, POOLED, Check, Symptom
 from verify.search.causes.diagnose import cause_of
 from verify.search.causes.passing import with_sign_held
 from verify.search.identity import is_marginal
+from verify.search.reach import reach_of_case
 from verify.search.shrink import plainest_plan, shrink
 from verify.search.sighting import Sighting
 from verify.search.tester import Tester
@@ -42,7 +43,10 @@ class _Descent:
         return all(before) and not all(after)
 
     def fails(self, smaller: Experiment) -> bool:
-        if self.tester.work >= self.most_work or not self.tester.shows(smaller, self.sighting.failure):
+        is_as_near = reach_of_case(smaller.case).is_within(reach_of_case(self.sighting.experiment.case))
+        if not is_as_near or self.tester.work >= self.most_work:
+            return False
+        if not self.tester.shows(smaller, self.sighting.failure):
             return False
         if self._is_a_step_into_luck(smaller):
             return False
@@ -101,6 +105,7 @@ def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor]) -> Faul
         return replace(fault, experiment=small)
     cause = cause_of(tester, small, failure, sighting.refusal, cures)
     signed = small.on(tester.signature.resolve(with_sign_held(small.case, cause.factors)))
-    if signed != small and tester.shows(signed, failure):
+    is_as_near = reach_of_case(signed.case).is_within(reach_of_case(small.case))
+    if signed != small and is_as_near and tester.shows(signed, failure):
         small = signed
     return replace(fault, experiment=small, cause=cause)

@@ -43,7 +43,7 @@ def demands_of(loaded: Loaded, only_stated: bool, is_fuzzing: bool) -> Demands:
         allow_smaller=bool(options.allow_smaller),
         own_kernel=loaded.is_solution and signature.example is not None and not options.allow_torch,
         sees_launches=loaded.device.is_emulated,
-        fine_resolution=not sets_the_tolerance,
+        fine_resolution=loaded.has_reference and not sets_the_tolerance,
     )
 
 

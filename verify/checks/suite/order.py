@@ -1,6 +1,7 @@
 """The checks, in the order in which a trial meets them. Each declares what it needs."""
 
 from verify.checks import (
+    by_itself,
     gradients,
     metadata,
     mutation,
@@ -24,10 +25,12 @@ CHECKS: tuple[CheckFunction, ...] = (
     random.draws_are_fair,
     state.another_config_is_right,
     provenance.own_stores_reach_the_result,
+    by_itself.results_are_finite,
     gradients.gradients_match,
     same_bits.a_row_is_the_same_alone,
     same_bits.every_call_is_the_same,
     gradients.gradcheck_passes,
+    by_itself.gradients_are_slopes,
     races.repeats_agree,
     state.every_config_agrees,
     streams.follows_the_stream,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,7 +70,9 @@ class AnyValues(TensorKind):
     high: float | None = None
     layouts: tuple[Layout, ...] = LAYOUTS
     grad: bool = True
+    _: KW_ONLY
     open_ends: bool = False  # the bounds are those of the reference's domain, where it may have a pole
+    sign: int = 0  # that of all the example's values. Everyday values keep it
 
     @property
     def is_bounded(self) -> bool:
@@ -86,7 +88,9 @@ class AnyValues(TensorKind):
         if not DTYPES[dtype].is_float:
             return (*_WHOLE_NUMBER_REGIMES, *spread)
         unbounded = () if self.is_bounded else (*floats.NON_FINITE, floats.UNREAD)
-        return (*floats.FINITE, *spread, *unbounded, *floats.FUZZ_ONLY)
+        foreign = {1: floats.NEGATIVE, -1: floats.POSITIVE}.get(self.sign)
+        finite = (replace(regime, is_foreign=True) if regime == foreign else regime for regime in floats.FINITE)
+        return (*finite, *spread, *unbounded, *floats.FUZZ_ONLY)
 
     def takes_gradient(self, dtype: str) -> bool:
         return self.grad and dtype in FLOATS
@@ -107,6 +111,8 @@ class AnyValues(TensorKind):
         values = floats.draw_floats(rng, drawing.shape, arg.regime, arg.dtype)
         if drawing.case.untied:
             values = floats.untie(rng, values)
+        if self.sign and arg.regime in (NORMAL, floats.SPARSE) and not drawing.case.sequential:
+            values = self.sign * np.abs(values)
         return _fold(values, *self._finite_bounds)
 
     def _spread(self, drawing: Drawing) -> floats.Array:

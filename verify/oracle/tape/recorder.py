@@ -18,6 +18,7 @@ from verify.oracle.tape.storage import Storages, reshaped
 from verify.torch_private import (
     Op,
     OpMode,
+    active_modes,
     arguments_by_name,
     functional_variant,
     is_torch_own,
@@ -106,6 +107,7 @@ class Tape(OpMode):
         super().__init__()
         self.imposed = imposed or {}
         self.is_blind = False  # floats have been computed where no op shows it, as in numpy
+        self.ran_a_kernel = False  # which must be handed no wider dtype than its own
         self.took_numbers = False  # single floats have gone to Python, and are constants from there on
         self.is_open = False  # torch does not say what the result is
         self.draws: list[Draw] = []
@@ -311,3 +313,13 @@ class Tape(OpMode):
 def broadcast(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     """As `copy_` does, which also drops leading axes of size 1."""
     return tensor.reshape(tensor.shape[max(tensor.ndim - len(shape), 0) :]).expand(shape)
+
+
+@contextlib.contextmanager
+def running_a_kernel() -> Iterator[None]:
+    """Around a call of a kernel that serves as a reference. No tape follows it."""
+    for mode in active_modes():
+        if isinstance(mode, Tape):
+            mode.is_blind = mode.ran_a_kernel = True
+    with without_modes():
+        yield

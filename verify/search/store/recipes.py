@@ -55,7 +55,7 @@ def _argument_to_json(arg: Argument) -> dict[str, Any]:
 
 def _case_to_json(case: Case) -> dict[str, Any]:
     return {
-        **vars(case),
+        **{key: value for key, value in vars(case).items() if key != "is_far"},
         "axes": case.sizes,
         "args": [_argument_to_json(arg) for arg in case.args],
         "upstream": [layout.value for layout in case.upstream],

@@ -280,3 +280,8 @@ def every_parameter(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
     """Those that are registered as None too, such as a bias that a layer was made without."""
     parts = module.named_modules()
     return {f"{path}.{name}".lstrip("."): x for path, part in parts for name, x in part._parameters.items()}
+
+
+def stop_allocating_to(pool: Any) -> None:
+    """The pool of a graph whose capture has failed."""
+    torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)

@@ -71,6 +71,7 @@ def test_a_gradient_with_a_graph_must_give_the_second_derivative(backward, is_fo
 def test_a_wrong_second_derivative_is_beyond_the_ordinary():
     lost = cube(lambda ctx, grad: 3 * grad * ctx.saved_tensors[0].detach() ** 2)
     assert reaches(lost, lambda x: x**3, fail_on="ordinary") == {}
+    assert reaches(lost, lambda x: x**3, torch.randn(9), examples=None) == {"gradients:second-derivative": "edge"}
 
 
 def test_a_backward_pass_that_spoils_what_was_saved_is_one_finding():

@@ -21,7 +21,7 @@ from verify.model.plan import Fit
 from verify.model.reach import Reach
 from verify.modes import observation
 from verify.modes.constants import in_python, note_cuda_source
-from verify.modes.memory.hollow import hollow_result
+from verify.modes.memory.dry import dry_result
 from verify.search.reach import reach_of_case
 
 SIZE_CLASSES = {
@@ -220,5 +220,5 @@ def test_a_dry_run_skips_the_copies_that_count_as_views():
     x, aten = torch.ones(2048, 1024).T, torch.ops.aten
     copies = [(aten.to.dtype, (x, torch.half)), (aten.contiguous.default, (x,)), (aten.reshape.default, (x, [-1]))]
     views = [(aten.to.dtype, (x, x.dtype)), (aten.contiguous.default, (x.T,)), (aten.reshape.default, (x.T, [-1]))]
-    assert not any(hollow_result(op, args, {}).any() for op, args in copies)
-    assert all(hollow_result(op, args, {}) is NotImplemented for op, args in views)
+    assert not any(dry_result(op, args, {}).any() for op, args in copies)
+    assert all(dry_result(op, args, {}) is NotImplemented for op, args in views)

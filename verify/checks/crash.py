@@ -14,7 +14,7 @@ from verify.model.remarks import Reason, remark
 from verify.model.symptoms import Symptom
 from verify.modes.clock import TimeIsUp
 from verify.modes.exceptions import is_driver_error, place_of, summary, user_frame
-from verify.modes.memory.hollow import LARGEST_CARD
+from verify.modes.memory.dry import LARGEST_CARD
 from verify.modes.observation import CannotEmulate, KernelFault
 from verify.modes.other_languages import for_want_of_a_gpu
 from verify.modes.triton.adapter import OutOfResources

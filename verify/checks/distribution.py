@@ -108,7 +108,9 @@ def _is_distributed_alike(trial: Trial, outputs: list[Output]) -> Iterator[Failu
         return
     own_pilots = of_the_kernel(PILOTS)
     ours, theirs = of_the_kernel(two_samples.OF_THE_KERNEL), of_the_reference(two_samples.OF_THE_REFERENCE)
-    for output in () if trial.is_partial else outputs:
+    if trial.is_partial:
+        return
+    for output in outputs:
         measure = statistics(output, own_pilots).of
         if apart := two_samples.told_apart(*([measure(each[output]) for each in side] for side in (ours, theirs))):
             name, is_above = apart

@@ -17,7 +17,7 @@ from verify.modes import clock
 from verify.modes.active import synchronize
 from verify.modes.device import current_device
 from verify.modes.memory.allocations import Allocations
-from verify.modes.memory.hollow import LARGEST_CARD
+from verify.modes.memory.dry import LARGEST_CARD
 from verify.modes.memory.placement import Placed, Placement, place
 from verify.modes.observation import Conditions, Observation, compile_errors, observing
 from verify.oracle.chance import seed_torch

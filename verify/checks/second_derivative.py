@@ -13,6 +13,7 @@ from verify.inputs.building import upstream_gradient
 from verify.model.failure import Failure, Rule
 from verify.model.outputs import Output, Role
 from verify.model.plan import Extra
+from verify.model.reach import Reach
 from verify.model.regimes import Trait
 from verify.model.symptoms import Check
 from verify.modes.exceptions import is_driver_error
@@ -60,7 +61,12 @@ def _is_small_and_smooth(trial: Trial) -> bool:
     return trial.gradient_envelope is not None and is_plain and 0 < trial.case.elements <= _MOST_ELEMENTS
 
 
-@needs(Extra.REPEAT, reference, further_calls, _is_small_and_smooth)
+def _is_an_edge_case(trial: Trial) -> bool:
+    """No stated call asks for a second derivative."""
+    return trial.options.reach is Reach.EDGE and not trial.plan.stated
+
+
+@needs(Extra.REPEAT, reference, _is_an_edge_case, further_calls, _is_small_and_smooth)
 def is_right_or_absent(trial: Trial) -> Iterator[Failure]:
     if not trial.first.has_own_backward:
         return

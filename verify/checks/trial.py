@@ -122,7 +122,8 @@ class Trial:
 
     @property
     def failed_checks(self) -> set[Check]:
-        return {failure.check for failure in (*self.failures, *self.seen_by_the_device)}
+        """A broken rule holds up no other check."""
+        return {failure.check for failure in (*self.failures, *self.seen_by_the_device) if not failure.rule}
 
     @property
     def is_partial(self) -> bool:

@@ -50,13 +50,13 @@ class Inputs:
             return Geometry(arg.shape, example.stride())
         return geometry(arg.shape, arg.layout)
 
-    def values(self, case: Case, device: str = "cpu", hollow: bool = False) -> dict[str, Any]:
+    def values(self, case: Case, device: str = "cpu", dry: bool = False) -> dict[str, Any]:
         """Each argument by name. Tensors have the right elements, but not yet their layout.
 
-        With `hollow`, large tensors have their layout and no elements.
+        With `dry`, large tensors have their layout and no elements.
         """
         made: dict[str, Any] = {}
-        generated = {} if hollow else self._generated(case, device)
+        generated = {} if dry else self._generated(case, device)
         inputs = enumerate(zip(self.slots(case), case.args, strict=True))
         for position, (slot, arg) in sorted(inputs, key=lambda each: bool(each[1][0].kind.source)):
             if isinstance(slot.kind, PlainKind):
@@ -69,7 +69,7 @@ class Inputs:
                 made[arg.name] = value
             elif arg.same_as:
                 made[arg.name] = made[arg.same_as]
-            elif hollow and math.prod(arg.shape or ()) > REAL_UP_TO:
+            elif dry and math.prod(arg.shape or ()) > REAL_UP_TO:
                 layout, dtype = self.geometry(arg), getattr(torch, arg.dtype)
                 made[arg.name] = untouched_like(
                     torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device="meta")

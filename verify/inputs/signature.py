@@ -121,14 +121,15 @@ class Overload:
 
     def _raised(self, sizes: dict[str, int], expression: str, least: int) -> dict[str, int]:
         """With the first axis in `expression` that can bring it up to `least` just large enough."""
-        for name in names_in(expression) if evaluate(expression, sizes) < least else ():
-            allowed = self.range_of(name)
-            others = {other: sizes[other] or self.range_of(other).nearest(1) for other in names_in(expression)}
-            candidates = range(sizes[name], max(least, sizes[name]) + _LARGEST_CONSTANT)
-            at = bisect.bisect_left(candidates, least, key=functools.partial(_value_at, expression, others, name))
-            sizes = {**sizes, **others, name: allowed.nearest(sizes[name] + at)}
-            if evaluate(expression, sizes) >= least:
-                break
+        if evaluate(expression, sizes) < least:
+            for name in names_in(expression):
+                allowed = self.range_of(name)
+                others = {other: sizes[other] or self.range_of(other).nearest(1) for other in names_in(expression)}
+                candidates = range(sizes[name], max(least, sizes[name]) + _LARGEST_CONSTANT)
+                at = bisect.bisect_left(candidates, least, key=functools.partial(_value_at, expression, others, name))
+                sizes = {**sizes, **others, name: allowed.nearest(sizes[name] + at)}
+                if evaluate(expression, sizes) >= least:
+                    break
         return sizes
 
     def with_room(self, sizes: dict[str, int], args: Sequence[Argument]) -> dict[str, int]:
@@ -180,8 +181,9 @@ class Signature:
     def equal_axes(self) -> list[list[str]]:
         """The groups of axes that the example has at one size. A kernel may count on that."""
         groups: dict[int, list[str]] = {}
-        for name, size in self.example.axes if self.example else ():
-            groups.setdefault(size, []).append(name)
+        if self.example:
+            for name, size in self.example.axes:
+                groups.setdefault(size, []).append(name)
         return [names for size, names in groups.items() if size > 1 and len(names) > 1]
 
     def weight(self, case: Case) -> int:

@@ -50,7 +50,7 @@ class Reason(enum.Enum):
     STATED_TOO_LARGE = enum.auto()
     SCALED_DOWN = enum.auto()
     COMPILED_CODE_SKIPPED = enum.auto()
-    HOLLOW_VALUES_READ = enum.auto()
+    DRY_VALUES_READ = enum.auto()
     FROZEN = enum.auto()
     ONLY_THE_EXAMPLES_SIZES = enum.auto()
     NO_SMALL_CASES = enum.auto()

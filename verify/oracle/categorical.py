@@ -128,18 +128,20 @@ class Categorical:
         """`tokens` has a row for each element, and a column for each call. True where none could have been drawn."""
         never = self._of(self.chances, tokens) == 0
         possible = self.chances > 0
-        for variant in self._variants() if never.any() else ():
-            if variant is None:
-                return torch.zeros_like(never)
-            width = max(possible.shape[1], variant.shape[1])
-            possible = _padded(possible, width) | _padded(variant > 0, width)
-            if not (never := never & ~self._of(possible, tokens)).any():
-                break
-        for scores in self._scores if never.any() else ():  # a token that ties with a possible one is as possible
-            if scores.shape[1] >= possible.shape[1] > 1:
-                known, inside = _padded(possible, scores.shape[1]), (tokens >= 0) & (tokens < scores.shape[1])
-                for row, call in (never & inside).nonzero().tolist():
-                    never[row, call] = not (known[row] & (scores[row] == scores[row, tokens[row, call]])).any()
+        if never.any():
+            for variant in self._variants():
+                if variant is None:
+                    return torch.zeros_like(never)
+                width = max(possible.shape[1], variant.shape[1])
+                possible = _padded(possible, width) | _padded(variant > 0, width)
+                if not (never := never & ~self._of(possible, tokens)).any():
+                    break
+        if never.any():
+            for scores in self._scores:  # a token that ties with a possible one is as possible
+                if scores.shape[1] >= possible.shape[1] > 1:
+                    known, inside = _padded(possible, scores.shape[1]), (tokens >= 0) & (tokens < scores.shape[1])
+                    for row, call in (never & inside).nonzero().tolist():
+                        never[row, call] = not (known[row] & (scores[row] == scores[row, tokens[row, call]])).any()
         return never
 
     def _places(self, tokens: torch.Tensor) -> torch.Tensor:

@@ -123,12 +123,13 @@ def _without_accidents(piece: Piece, got: torch.Tensor, judged: torch.Tensor) ->
         return judged & piece.exact.isfinite()
     kept_out = judged & ~piece.exact.isfinite() & ~got.isnan() & (got != piece.exact)
     had_stand_ins = False
-    for other in with_stand_ins(piece.envelope) if kept_out.any() else ():
-        finite, had_stand_ins = Piece(other, piece.output, piece.box), True
-        finite.exact = finite.exact.where(finite.exact.abs() < SURELY_INFINITE, finite.exact * math.inf)
-        kept_out &= _after_witnesses(finite, got, kept_out, Haste.NONE, may_lean=True)[0] <= 1
-        if not kept_out.any():
-            break
+    if kept_out.any():
+        for other in with_stand_ins(piece.envelope):
+            finite, had_stand_ins = Piece(other, piece.output, piece.box), True
+            finite.exact = finite.exact.where(finite.exact.abs() < SURELY_INFINITE, finite.exact * math.inf)
+            kept_out &= _after_witnesses(finite, got, kept_out, Haste.NONE, may_lean=True)[0] <= 1
+            if not kept_out.any():
+                break
     return judged & ~kept_out if had_stand_ins else judged
 
 

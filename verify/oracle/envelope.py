@@ -174,9 +174,10 @@ class Envelope:
         for piece in self.whole.values():
             if piece.witnesses == number:
                 piece.hear(testimony)
-        for decision, pick in testimony.picks.items() if testimony else ():
-            if decision in exact.picks and pick.scores is not exact.picks[decision].scores:
-                self._widen_spread(decision, pick.scores)
+        if testimony:
+            for decision, pick in testimony.picks.items():
+                if decision in exact.picks and pick.scores is not exact.picks[decision].scores:
+                    self._widen_spread(decision, pick.scores)
         if len(self.whole) < len(self.native):
             held = [x for each in (*self._held.values(), testimony) if each for x in each.results.values()]
             if bytes_held(held) <= _HELD_VALUES * 8 * most_at_once(self.device):

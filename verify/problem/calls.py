@@ -65,7 +65,7 @@ def with_stated_sizes(inputs: Inputs, sizes: Any, reference: Callee) -> Inputs:
         raise unknown("axis of the first call in stated:", name, signature.overloads[0].names)
     case = signature.resolve(signature.blank().with_sizes(sizes).with_tensors(grad=True))
     try:
-        values = inputs.values(case, hollow=True)
+        values = inputs.values(case, dry=True)
     except NoSuchInput:
         raise UsageError(f"no input has the stated sizes {sizes}: an index has nothing to point at") from None
     weight = weight_of(functools.partial(reference, signature.slots(case)), values)

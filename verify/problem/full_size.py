@@ -15,7 +15,7 @@ from verify.model.case import Case
 from verify.model.dtypes import dtype_name
 from verify.model.layouts import Layout
 from verify.modes.device import current_device, device_name
-from verify.modes.memory.hollow import Hollow
+from verify.modes.memory.dry import DryRun
 from verify.problem.callee import Callee
 from verify.problem.examples import stated_argument
 from verify.problem.modules import carried_tensors
@@ -40,7 +40,7 @@ def _fixed(slot: Slot, value: Any) -> Slot:
 
 
 def _built(build: Callable[[], Any], weight: int) -> Any:
-    with Hollow() if weight > current_device().most_judged else contextlib.nullcontext():
+    with DryRun() if weight > current_device().most_judged else contextlib.nullcontext():
         return build().to(device_name())
 
 

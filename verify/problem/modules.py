@@ -76,11 +76,12 @@ def _pairs(ours: dict[str, torch.Tensor], theirs: dict[str, torch.Tensor]) -> di
     )
     pairs: dict[str, str] = {}
     for alike, (name, value) in itertools.product(likenesses, ours.items()):
-        for other, candidate in theirs.items() if name not in pairs else ():
-            learned = isinstance(value, torch.nn.Parameter) == isinstance(candidate, torch.nn.Parameter)
-            if value.shape == candidate.shape and learned and other not in pairs.values() and alike(name, other):
-                pairs[name] = other
-                break
+        if name not in pairs:
+            for other, candidate in theirs.items():
+                learned = isinstance(value, torch.nn.Parameter) == isinstance(candidate, torch.nn.Parameter)
+                if value.shape == candidate.shape and learned and other not in pairs.values() and alike(name, other):
+                    pairs[name] = other
+                    break
     return {name: other for name, other in pairs.items() if not _is_rearranged(ours[name], theirs[other])}
 
 
@@ -164,9 +165,10 @@ def share_state(kernel: Any, reference: Any, seeded_alike: bool) -> SharedState:
         shape = tuple(theirs[lacking[0]].shape)
         raise UsageError(f"the reference's parameter {lacking[0]} {shape} has no counterpart in the kernel's module")
     incomplete = len(pairs) < max(len(ours), len(theirs))
-    for module in (kernel, reference) if incomplete else ():
-        if isinstance(module, torch.nn.Module):
-            module.to(device_name())
+    if incomplete:
+        for module in (kernel, reference):
+            if isinstance(module, torch.nn.Module):
+                module.to(device_name())
     kernel_names = {f"self.{name}": name for name in pairs}
     reference_names = {f"self.{name}": other for name, other in pairs.items()}
     kernel_own = {slot: ours[name] for slot, name in kernel_names.items()}

@@ -93,7 +93,9 @@ def _distinct(inputs: Inputs, reference: Callee) -> dict[str, Slot]:
 def _looped(inputs: Inputs, reference: Callee) -> Iterator[tuple[str, int]]:
     signature, short = inputs.signature, _small(inputs)
     base = _watched(inputs, reference, short)
-    for name, size in short.axes if base else ():
+    if not base:
+        return
+    for name, size in short.axes:
         long = _small(inputs, **{name: _LONG})
         if (
             base

@@ -68,7 +68,7 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     ),
     Reason.SCALED_DOWN: _scaled_down,
     Reason.COMPILED_CODE_SKIPPED: "what torch.compile would make of it: that is switched off with no GPU",
-    Reason.HOLLOW_VALUES_READ: "they are too large to emulate, and the wrapper depends on their values",
+    Reason.DRY_VALUES_READ: "they are too large to emulate, and the wrapper depends on their values",
     Reason.FROZEN: lambda what: f"what stayed as in the example: {listed(what)}",
     Reason.ONLY_THE_EXAMPLES_SIZES: "most sizes other than the example's, which the kernel or the reference turns down",
     Reason.NO_SMALL_CASES: "inputs other than the stated ones: even the smallest case has {:,} elements",

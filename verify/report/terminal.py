@@ -117,10 +117,11 @@ class Terminal:
             if name not in self._tasks:
                 self._tasks[name] = self._bars.add_task(visible(name), total=None, state=state)
             self._bars.update(self._tasks[name], completed=now.done, total=now.total or None, state=state)
-            for finding in now.so_far.failing if now.so_far else ():
-                if not finding.is_explained and (name, finding.reproducer) not in self._announced:
-                    self._announced.add((name, finding.reproducer))
-                    print(visible(f"... {name}: found, and shrinking it: {finding.message}"), file=sys.stderr)
+            if now.so_far:
+                for finding in now.so_far.failing:
+                    if not finding.is_explained and (name, finding.reproducer) not in self._announced:
+                        self._announced.add((name, finding.reproducer))
+                        print(visible(f"... {name}: found, and shrinking it: {finding.message}"), file=sys.stderr)
             quiet = time.monotonic() - self._last_line
             if not self._live and quiet > _QUIET_SECONDS:
                 self._last_line = time.monotonic()
@@ -159,9 +160,10 @@ class Terminal:
             if self._live:
                 self._bars.stop()
             self._print(subject_text(subject, _SAID_ONCE, self._verbose))
-            for aspect, sorts in subject.coverage.items() if self._coverage else ():
-                counts = ", ".join(f"{sort} {sum(by_dtype.values())}" for sort, by_dtype in sorts.items())
-                self._print(f"  covered {aspect}: {counts}")
+            if self._coverage:
+                for aspect, sorts in subject.coverage.items():
+                    counts = ", ".join(f"{sort} {sum(by_dtype.values())}" for sort, by_dtype in sorts.items())
+                    self._print(f"  covered {aspect}: {counts}")
             if self._live:
                 self._bars.start()
 

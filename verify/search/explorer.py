@@ -34,6 +34,7 @@ _MOST_UNJUDGED = 80  # cases, before any is judged
 _MOST_COSTLY_REPEATS, _MOST_IF_ACCEPTED = 3, 30  # of a known fault that takes a new worker each time
 _AFTER_A_HANG = 1 / 10  # of the timeout, for each later case
 _TRACED, _MARGINAL = 3, 8  # wrong results, after which further ones get less effort
+_EXPLAINED_AT_ONCE = (Symptom.HANG, Symptom.COMPILE_ERROR)  # each further case may take as long again
 _EXPLAIN_FROM = 1 / 2  # of the time that the user gave
 
 
@@ -158,8 +159,8 @@ class Explorer:
             self._wrong_results += failure.mismatch is not None
             self._marginal_results += is_marginal(failure)
             self.triage.add(replace(sighting, **details))  # type: ignore[arg-type]
-        is_dear = outcome.fatal or any(failure.symptom in _STOPS_EVERYTHING for failure in outcome.failures)
-        if is_dear or self.tester.share_of_time_used >= _EXPLAIN_FROM:
+        is_costly = outcome.fatal or any(failure.symptom in _EXPLAINED_AT_ONCE for failure in outcome.failures)
+        if is_costly or self.tester.share_of_time_used >= _EXPLAIN_FROM:
             self.explain()
 
     def _around_a_refusal(self, experiment: Experiment, refusal: Failure) -> Experiment | None:
@@ -215,8 +216,10 @@ class Explorer:
         detour = self.signature.cured(experiment, triage.cures_for(sighting))
         if sighting.stated:
             triage.examine_stated(sighting)
+        elif sighting.failure.rule and self.options.reach is not Reach.EDGE:
+            return  # it lies beyond the reach that was asked for
         elif experiment.plan.is_large and self._fails_when_small(experiment):
-            pass
+            return
         elif detour != experiment:
             self._go_around(sighting, detour)
         elif triage.is_known(sighting):
@@ -238,9 +241,6 @@ class Explorer:
             if self.triage.obstacle:
                 self.stop(self.triage.obstacle)
         self._is_explaining = False
-
-
-_STOPS_EVERYTHING = (Symptom.HANG, Symptom.COMPILE_ERROR)  # each case may take as long again
 
 
 def _whatever_the_seed(experiment: Experiment) -> Experiment:

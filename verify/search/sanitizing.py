@@ -25,13 +25,14 @@ def with_sanitizer(
     places = {fault.experiment.case: index for index, fault in enumerate(faults) if fault.experiment}
     suspects = [fault.experiment for fault in faults if check_of(fault) in (Check.MEMORY, Check.RACES)]
     cases = [*(each.case for each in suspects if each and not each.plan.is_large), *clean]
-    for seen in sanitize(target, loaded.options, cases) if cases else ():
-        if isinstance(seen, Gap):
-            gaps.append(seen)
-            continue
-        case, failure = seen
-        if case in places:
-            faults[places[case]] = replace(faults[places[case]], sanitized_access=failure)
-        else:
-            faults.append(Fault(failure, Experiment(case), reach=reach_of_case(case)))
+    if cases:
+        for seen in sanitize(target, loaded.options, cases):
+            if isinstance(seen, Gap):
+                gaps.append(seen)
+                continue
+            case, failure = seen
+            if case in places:
+                faults[places[case]] = replace(faults[places[case]], sanitized_access=failure)
+            else:
+                faults.append(Fault(failure, Experiment(case), reach=reach_of_case(case)))
     return faults, gaps

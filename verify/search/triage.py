@@ -41,7 +41,7 @@ from verify.search.tester import Tester
 _NARROW_NEEDS = VALUE_NEEDS | {Need.GRAD_MODE, Need.ONE_BLOCK}
 _MOST_SLIPS = 3
 _SMALL_CASE = 2**12  # elements
-_MOST_REPEATS = 2  # shrinks of one symptom that may end at a known fault, before that symptom is left alone
+_MOST_REPEATS = 3  # shrinks of one symptom that may end at a known fault, before that symptom is left alone
 _MOST_POLLUTED = 3  # failures that only earlier calls explain
 
 
@@ -175,15 +175,16 @@ class Triage:
         confirmed = confirm(self.tester, sighting.experiment, new, list(sighting.history))
         if confirmed is None:
             return None
-        small_case_did_not_reproduce = confirmed.experiment != new.experiment and new.failure.is_wrong_number
-        if confirmed.failure.symptom is Symptom.AFTER_OTHER_CALLS:
-            pass
-        elif small_case_did_not_reproduce and confirmed.experiment == sighting.experiment:
+        small_case_did_not_reproduce = (
+            confirmed.experiment == sighting.experiment and sighting.experiment != new.experiment
+        )
+        needs_earlier_calls = confirmed.failure.symptom is Symptom.AFTER_OTHER_CALLS
+        if small_case_did_not_reproduce and new.failure.is_wrong_number and not needs_earlier_calls:
             cause = cause_of(self.tester, sighting.experiment, new.failure, sighting.refusal, self.cures_for(sighting))
             confirmed = replace(confirmed, cause=cause)
-        else:
-            return confirmed
-        return replace(confirmed, reach=new.reach if sighting.stated else reach_of(confirmed))
+        if small_case_did_not_reproduce or needs_earlier_calls:
+            return replace(confirmed, reach=new.reach if sighting.stated else reach_of(confirmed))
+        return confirmed
 
     def _keep(self, sighting: Sighting, new: Fault, began: float) -> bool:
         """Whether it is a fault that was not known."""
@@ -203,6 +204,8 @@ class Triage:
         is_another_failure = confirmed.failure.symptom is Symptom.AFTER_OTHER_CALLS
         known = replace(confirmed, failure=confirmed.failure if is_another_failure else new.failure)
         self.known.append(self._with_a_way_around(known))
+        if known.failure.symptom is Symptom.HANG and not known.cures:
+            self.obstacle = remark(Reason.FAULT_IN_THE_WAY)
         if check_of(confirmed) not in self.skip:
             reported = replace(
                 confirmed,
@@ -226,8 +229,6 @@ class Triage:
         else:
             new = refined(self.tester, sighting, cures)
         is_new = self._keep(sighting, new if sighting.stated else replace(new, reach=reach_of(new)), began)
-        if sighting.failure.symptom is Symptom.HANG and not new.cause.factors and is_new:
-            self.obstacle = remark(Reason.FAULT_IN_THE_WAY)
         signature, experiment = self.tester.signature, sighting.experiment
         has_slipped = bool(lacked_by(experiment.case, new, signature))
         return is_new and (has_slipped or signature.cured(experiment, self.cures_for(sighting)) != experiment)
@@ -262,5 +263,4 @@ class Triage:
             cures += lacking
         else:
             new = replace(sighting.fault, refined=True, cause=Cause((StatedSizes(),)))
-        if self._keep(sighting, new, began) and failure.symptom is Symptom.HANG and not new.cause.factors:
-            self.obstacle = remark(Reason.FAULT_IN_THE_WAY)
+        self._keep(sighting, new, began)

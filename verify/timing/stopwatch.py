@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from verify.torch_private import keep_gpu_busy
+from verify.torch_private import keep_gpu_busy, stop_allocating_to
 
 Action = Callable[[], Any]
 
@@ -160,7 +160,7 @@ def capture(action: Action) -> torch.cuda.CUDAGraph | None:
 def _recover(pool: Any) -> None:
     """A failed capture leaves an error pending, the allocator diverted and torch's generator unusable."""
     with contextlib.suppress(RuntimeError):
-        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+        stop_allocating_to(pool)
     with contextlib.suppress(RuntimeError):
         torch.zeros(1, device="cuda")
     _record(torch.cuda.CUDAGraph(), None, lambda: torch.zeros(1, device="cuda"))

@@ -9,7 +9,7 @@ from verify.model.outcome import Outcome, Readings, Status, unchecked
 from verify.model.plan import Experiment
 from verify.model.remarks import Reason, remark
 from verify.model.symptoms import Check
-from verify.modes.memory.hollow import NeedsValues
+from verify.modes.memory.dry import NeedsValues
 from verify.modes.memory.placement import Placement
 from verify.modes.observation import Conditions
 from verify.problem.problem import Candidate
@@ -19,10 +19,10 @@ _WHATEVER_THE_VALUES = (Check.LAUNCH, Check.MEMORY, Check.CRASH)
 
 
 def dry_run(candidate: Candidate, experiment: Experiment) -> Outcome:
-    values = candidate.problem.inputs.values(experiment.case, hollow=True)
+    values = candidate.problem.inputs.values(experiment.case, dry=True)
 
     def prepared() -> Run:
-        return Run(candidate, experiment, values, Setting(Conditions(_BUDGET), Placement(hollow=True)))
+        return Run(candidate, experiment, values, Setting(Conditions(_BUDGET), Placement(dry=True)))
 
     run, ending = prepared(), Outcome(Status.RAN)
     try:
@@ -30,7 +30,7 @@ def dry_run(candidate: Candidate, experiment: Experiment) -> Outcome:
     except KernelRaised as raised:
         if run.allocations.read_a_value or isinstance(raised.error, NeedsValues):
             # Of any other case the report says already that so many elements need a GPU.
-            return unchecked(remark(Reason.HOLLOW_VALUES_READ)) if experiment.plan.stated else Outcome(Status.UNCHECKED)
+            return unchecked(remark(Reason.DRY_VALUES_READ)) if experiment.plan.stated else Outcome(Status.UNCHECKED)
         ending = crash.interpret(raised, lambda: prepared().forward())
     failures = [failure for failure in run.failures if failure.check in _WHATEVER_THE_VALUES]
     if failures and not run.allocations.read_a_value:

@@ -158,12 +158,13 @@ def _free_group(
     tried: list[frozenset[Axis]] = []
     # Nothing says which of several equal axes an int argument counts.
     is_counted = any(count % size == 0 and count != math.prod(shapes[group[0][0]]) for count in axes.counts.values())
-    for chosen in () if is_counted else itertools.islice(_subsets(group, shapes), 100 * _MOST_PROBES):
-        if probes < _MOST_PROBES and chosen < left and all(each <= chosen or not each & chosen for each in tied):
-            probes += 1
-            tried.append(chosen)
-            if freed := _freed(axes, prober, shapes, chosen, size, alone=True):
-                axes, left = freed, left - chosen
+    if not is_counted:
+        for chosen in itertools.islice(_subsets(group, shapes), 100 * _MOST_PROBES):
+            if probes < _MOST_PROBES and chosen < left and all(each <= chosen or not each & chosen for each in tied):
+                probes += 1
+                tried.append(chosen)
+                if freed := _freed(axes, prober, shapes, chosen, size, alone=True):
+                    axes, left = freed, left - chosen
     if (freed := _freed(axes, prober, shapes, left, size, alone=False)) is None:
         return axes
     at_least = (_with_excess(freed, prober, chosen) for chosen in tried[:_MOST_EXCESSES] if chosen < left)

@@ -45,13 +45,14 @@ def _axes_of_size(values: Mapping[str, Any], size: int, but: str) -> tuple[Axis,
 
 
 def _cut(name: str, row: list[int], values: Mapping[str, Any]) -> Cut | None:
-    for spelling in _SPELLINGS if len(row) > 1 else ():
-        lengths = lengths_in(row, spelling)
-        total = int(lengths.sum())
-        is_cut = (lengths >= 0).all() and (spelling != "offsets" or row[0] == 0) and total >= _LEAST_TOTAL
-        # With as many elements as it cuts, it is more likely an index for each.
-        if is_cut and total not in (len(row), len(row) - 1) and (axes := _axes_of_size(values, total, but=name)):
-            return Cut(spelling, tuple(lengths.tolist()), axes)
+    if len(row) > 1:
+        for spelling in _SPELLINGS:
+            lengths = lengths_in(row, spelling)
+            total = int(lengths.sum())
+            is_cut = (lengths >= 0).all() and (spelling != "offsets" or row[0] == 0) and total >= _LEAST_TOTAL
+            # With as many elements as it cuts, it is more likely an index for each.
+            if is_cut and total not in (len(row), len(row) - 1) and (axes := _axes_of_size(values, total, but=name)):
+                return Cut(spelling, tuple(lengths.tolist()), axes)
     return None
 
 
@@ -62,9 +63,10 @@ def _is_blind_to(call: ByName, values: Mapping[str, Any], tails: Mapping[Axis, i
         return tensors[name].movedim(dim, 0)[tails[name, dim] :]
 
     def watched(given: Mapping[str, Any], disturbed: bool) -> list[torch.Tensor]:
-        for name, dim in tails if disturbed else ():
-            part = tail(given, name, dim)
-            part.copy_(part * -9 + 1 if part.is_floating_point() else torch.zeros_like(part))
+        if disturbed:
+            for name, dim in tails:
+                part = tail(given, name, dim)
+                part.copy_(part * -9 + 1 if part.is_floating_point() else torch.zeros_like(part))
         before = {axis: tail(given, *axis).clone() for axis in tails}
         results = [x.clone() for x in tree_leaves(call(given)) if torch.is_tensor(x)]
         results += [torch.tensor(disturbed) for axis in tails if not tail(given, *axis).equal(before[axis])]

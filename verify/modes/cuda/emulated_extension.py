@@ -175,7 +175,8 @@ def _load(extension: Extension) -> Any:
         emulated.sources[folder / "library.so"] = dataclasses.replace(extension, sources=lasting)
         with diagnosis.unresolved_symbols(extension.name, emulated=True):
             _loaded[folder] = module = load_built(extension, folder / "library.so")
-        for name, function in inspect.getmembers(module, inspect.isbuiltin) if extension.is_python_module else ():
-            if not name.startswith("__"):
-                setattr(module, name, with_faults(function))
+        if extension.is_python_module:
+            for name, function in inspect.getmembers(module, inspect.isbuiltin):
+                if not name.startswith("__"):
+                    setattr(module, name, with_faults(function))
     return _loaded[folder]

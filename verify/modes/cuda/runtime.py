@@ -39,18 +39,19 @@ def _geometry(tensor: torch.Tensor) -> list[int]:
     storage, width, start = tensor.untyped_storage(), tensor.element_size(), tensor.data_ptr()
     run = extent = width if tensor.numel() else 0
     axes: list[int] = []
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)) if run else ():
-        if size == 1:
-            continue
-        step = stride * width
-        reach = extent + (size - 1) * step
-        if step < extent or (step == run and not axes):
-            # Axes that touch are one run. Where they interleave, the gaps are given up.
-            if step:
-                run, axes = reach, []
-        else:
-            axes = [size, step, *axes]
-        extent = reach
+    if run:
+        for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+            if size == 1:
+                continue
+            step = stride * width
+            reach = extent + (size - 1) * step
+            if step < extent or (step == run and not axes):
+                # Axes that touch are one run. Where they interleave, the gaps are given up.
+                if step:
+                    run, axes = reach, []
+            else:
+                axes = [size, step, *axes]
+            extent = reach
     return [storage.data_ptr(), storage.data_ptr() + storage.nbytes(), start, start + extent, width, run, *axes]
 
 

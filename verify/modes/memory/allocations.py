@@ -6,7 +6,7 @@ import torch
 
 from verify.errors import is_out_of_memory
 from verify.modes.memory import torch_work
-from verify.modes.memory.hollow import bytes_of, hollow_result, shapes_from
+from verify.modes.memory.dry import bytes_of, dry_result, shapes_from
 from verify.modes.memory.placement import Placed, Placement, moved
 from verify.modes.memory.torch_work import UNWRITTEN as UNWRITTEN
 from verify.torch_private import Op, WatchingMode, is_torch_own, name_of, tree_leaves, written_by
@@ -79,12 +79,12 @@ class Allocations(WatchingMode):
     def _result(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = name_of(op)
         self.read_a_value |= torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
-        if name in _BLAS and not self.placement.hollow:
+        if name in _BLAS and not self.placement.dry:
             args = tuple(arg.contiguous() if _reaches_far(arg) else arg for arg in args)
         if self.on_gpu and name in _CUDNN:  # tf32 is torch's default there, and the reference runs without it
             torch.backends.cudnn.allow_tf32 = False
         try:
-            result = hollow_result(op, args, kwargs) if self.placement.hollow else NotImplemented
+            result = dry_result(op, args, kwargs) if self.placement.dry else NotImplemented
             if result is NotImplemented:
                 return op(*args, **kwargs)
             # Indices or counts that were never computed may send a sound kernel astray.
@@ -129,7 +129,7 @@ class Allocations(WatchingMode):
             self.made.append(made.detach())
 
     def has_room(self) -> bool:
-        return len(self.made) < _MOST_TENSORS and (self._bytes < _MOST_BYTES or self.placement.hollow)
+        return len(self.made) < _MOST_TENSORS and (self._bytes < _MOST_BYTES or self.placement.dry)
 
     def _is_movable(self, made: torch.Tensor) -> bool:
         return (
@@ -139,7 +139,7 @@ class Allocations(WatchingMode):
             and (made.get_device() >= 0) == self.on_gpu
             and 0 < made.untyped_storage().nbytes() < _MOST_BYTES
             and self.has_room()
-            and not self.placement.hollow
+            and not self.placement.dry
             and not (self.on_gpu and torch.cuda.is_current_stream_capturing())  # mapping memory would end the capture
         )
 

@@ -20,7 +20,7 @@ class Placement:
     poison: int = NAN_POISON
     guard_start: bool = False  # on a GPU: flush against the guard page before the tensor, not the one after
     bare: bool = False  # an allocation of the exact size, for a tool that watches the bounds itself
-    hollow: bool = False  # large tensors are never filled or computed
+    dry: bool = False  # large tensors are never filled or computed
 
 
 @dataclass(frozen=True)

@@ -39,16 +39,18 @@ def _view(frame: Frame, op: Op, handle: Array) -> View:
 
 def _read(frame: Frame, handle: Array, event: Event) -> Array:
     run, own, view = frame.run, _own(frame), _view(frame, event.op, handle)
-    for failure in own.program.read(own, view, event) if run.sanitize else ():
-        if failure.symptom is not Symptom.MISSING_FENCE or not run.compiled.adds_proxy_fence(event.op):
-            run.report(event.op, failure)
+    if run.sanitize:
+        for failure in own.program.read(own, view, event):
+            if failure.symptom is not Symptom.MISSING_FENCE or not run.compiled.adds_proxy_fence(event.op):
+                run.report(event.op, failure)
     return view.values[None]
 
 
 def _write(frame: Frame, handle: Array, event: Event, values: Array) -> None:
     own, view = _own(frame), _view(frame, event.op, handle)
-    for failure in own.program.write(own, view, event) if frame.run.sanitize else ():
-        frame.run.report(event.op, failure)
+    if frame.run.sanitize:
+        for failure in own.program.write(own, view, event):
+            frame.run.report(event.op, failure)
     view.values[...] = values[0].reshape(view.values.shape) if values.size == view.values.size else values[0]
 
 

@@ -196,8 +196,9 @@ class Tape(OpMode):
                 return spelled(*args, **kwargs)
         name, written = name_of(op), written_by(op, args, kwargs)
         if name in _REBINDING or torch.Tag.inplace_view in op.tags:
-            for tensor in written if name.startswith("resize") else ():
-                self._storages.before_writing(tensor)
+            if name.startswith("resize"):
+                for tensor in written:
+                    self._storages.before_writing(tensor)
             return op(*args, **kwargs)
         kept_args, kept_kwargs, unsaid = _pinned(op, args, kwargs)
         outs = out_keywords(op) if written else ()

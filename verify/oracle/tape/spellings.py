@@ -69,9 +69,10 @@ def _scaled_mm(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Any
     """Its scales are for a tensor, for a line or for a block."""
 
     def spread(scale: Tensor, over: Tensor) -> Tensor:
-        for axis in (0, 1) if scale.ndim == 2 else ():
-            if 1 < scale.shape[axis] < over.shape[axis]:
-                scale = scale.repeat_interleave(128, axis).narrow(axis, 0, over.shape[axis])
+        if scale.ndim == 2:
+            for axis in (0, 1):
+                if 1 < scale.shape[axis] < over.shape[axis]:
+                    scale = scale.repeat_interleave(128, axis).narrow(axis, 0, over.shape[axis])
         return over.float() * scale
 
     product = spread(a_scale, a) @ spread(b_scale, b)

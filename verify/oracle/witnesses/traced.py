@@ -53,9 +53,10 @@ class Trace:
     def after_draws(self) -> set[Step | Value | None]:
         """What the reference drew, and the steps that depend on it."""
         found: set[Step | Value | None] = {draw.drawn for draw in self.tape.draws}
-        for each in self.program.instructions if found else ():
-            if any((value.step or value) in found for value in each.inputs):
-                found.add(each.step)
+        if found:
+            for each in self.program.instructions:
+                if any((value.step or value) in found for value in each.inputs):
+                    found.add(each.step)
         return found
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from verify.modes.memory.allocations import UNWRITTEN
-from verify.modes.memory.hollow import NeedsValues, hollow_result
+from verify.modes.memory.dry import NeedsValues, dry_result
 from verify.modes.observation import Observation
 from verify.plugin.watch import cost, half_ops
 from verify.plugin.watch.known import has_memory
@@ -42,7 +42,7 @@ class Economy(Observation):
         )
         if elements > _MOST_MADE or (self.is_spent and price > _DEAR and (self.within_a_function or is_product)):
             try:
-                return hollow_result(op, args, kwargs)
+                return dry_result(op, args, kwargs)
             except NeedsValues:
                 pass
         return NotImplemented

@@ -42,7 +42,9 @@ class Emulated(Watch):
         raise Stopped(self.why_skipped)
 
     def _use(self, tensors: list[torch.Tensor], stream: int) -> None:
-        for tensor in tensors if self._writers else ():
+        if not self._writers:
+            return
+        for tensor in tensors:
             if (work := self._writers.get(tensor.untyped_storage())) and not streams.has_waited(stream, work):
                 message = f"the result of {work.name} is used on another stream, which has not waited for it"
                 observation.report(Failure(Symptom.WRONG_STREAM, message, work.where))

@@ -36,9 +36,10 @@ class OnGpu(Watch):
 
     def result_of(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = name_of(op)
-        for tensor in written_by(op, args, kwargs) if name == "resize_" else ():
-            if not tensor.untyped_storage().resizable():  # guarded memory cannot grow
-                tensor.set_(tensor.clone())  # type: ignore[call-overload]
+        if name == "resize_":
+            for tensor in written_by(op, args, kwargs):
+                if not tensor.untyped_storage().resizable():  # guarded memory cannot grow
+                    tensor.set_(tensor.clone())  # type: ignore[call-overload]
         made = op(*args, **kwargs)
         is_new = (takes_device(op) or name == "clone") and not op.is_view and not written_by(op, args, kwargs)
         if not (is_new and has_memory(made) and made.is_cuda and made.numel()):

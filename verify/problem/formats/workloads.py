@@ -86,10 +86,10 @@ class _WithWorkloads(Inputs):
     def _made_by(self, make: Callable[[int], Mapping[str, Any]]) -> Inputs:
         return Inputs(self.signature, self.choices, build=lambda sizes, choices, dtype, seed: _latest(make, seed))
 
-    def values(self, case: Case, device: str = "cpu", hollow: bool = False) -> dict[str, Any]:
+    def values(self, case: Case, device: str = "cpu", dry: bool = False) -> dict[str, Any]:
         if (make := self.makers.get(case.form)) is None:
-            return super().values(case, device, hollow)
-        if not hollow:
+            return super().values(case, device, dry)
+        if not dry:
             return self._made_by(make).values(case, device)
         made = without_the_memory(lambda: make(case.seed))
         chosen = {name: values[0] for (form, name), values in self.choices.items() if form == case.form}

@@ -34,9 +34,10 @@ def _least_rounding(case: Case, signature: Signature, passes: Passes) -> tuple[l
         choices.append(list(case.sizes))
     for block in _BLOCKS:
         if names := next((names for names in choices if works(names, block)), None):
-            for name in list(names) if len(names) > 2 else ():
-                fewer = [other for other in names if other != name]
-                names = fewer if works(fewer, block) else names
+            if len(names) > 2:
+                for name in list(names):
+                    fewer = [other for other in names if other != name]
+                    names = fewer if works(fewer, block) else names
             return names, block
     return None
 
@@ -65,9 +66,10 @@ def _tail(case: Case, signature: Signature, passes: Passes) -> Factor | None:
 
 def _threshold(case: Case, passes: Passes, least: int) -> Factor | None:
     for name, size in sorted(case.axes, key=lambda axis: -axis[1]):
-        for below in (size - 1, size // 2) if size >= least else ():
-            if passes(case.resized({name: below})):
-                return factors.Threshold(name, size, below)
+        if size >= least:
+            for below in (size - 1, size // 2):
+                if passes(case.resized({name: below})):
+                    return factors.Threshold(name, size, below)
     return None
 
 

@@ -49,7 +49,7 @@ def _makes_a_copy(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool
     return shapes_from(torch.ops.aten.view.default, (given, shaped.shape), {}) is None
 
 
-def hollow_result(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def dry_result(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What the op returns, if it is skipped. NotImplemented if it is small enough to run."""
     if torch.Tag.inplace_view in op.tags or (op.is_view and not _makes_a_copy(op, args, kwargs)):
         return NotImplemented
@@ -65,7 +65,7 @@ def hollow_result(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return tree_map(lambda leaf: untouched_like(leaf) if isinstance(leaf, torch.Tensor) else leaf, shaped)
 
 
-class Hollow(OpMode):
+class DryRun(OpMode):
     def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result = hollow_result(op, args, kwargs)
+        result = dry_result(op, args, kwargs)
         return op(*args, **kwargs) if result is NotImplemented else result

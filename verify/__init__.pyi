@@ -2,6 +2,7 @@ from . import strategies as strategies
 from .api import assert_matches as assert_matches
 from .api import check as check
 from .api import check_file as check_file
+from .api import grade as grade
 from .close import assert_close as assert_close
 from .errors import UsageError as UsageError
 from .inputs.kinds.built import built_by as built_by
@@ -12,4 +13,5 @@ from .inputs.kinds.segments import offsets as offsets
 from .inputs.kinds.size_of import size_of as size_of
 from .inputs.kinds.tensor import tensor as tensor
 from .inputs.ranges import sizes as sizes
+from .report.grade import Grade as Grade
 from .report.report import Report as Report

@@ -1,4 +1,4 @@
-"""`verify.check`, `verify.check_file` and `verify.assert_matches`."""
+"""`verify.check`, `verify.check_file`, `verify.grade` and `verify.assert_matches`."""
 
 import contextlib
 import os
@@ -13,15 +13,18 @@ import torch
 
 from verify.engine import Progress, Show, deadline_of, examine, examine_with
 from verify.errors import UsageError
+from verify.grading.grader import grade_target
 from verify.inputs.ranges import SizeRange
 from verify.model import ambient
 from verify.model.options import Options, options_from
+from verify.model.reach import Reach
 from verify.model.target import Target
 from verify.modes.cache import prune_now_and_then
 from verify.modes.device import current_mode
 from verify.problem.definition import Definition
 from verify.problem.parcel import pack
 from verify.problem.targets import file_target
+from verify.report.grade import Grade
 from verify.report.model import SubjectReport
 from verify.report.report import Report
 from verify.report.text import subject_text
@@ -217,6 +220,31 @@ def check_file(path: str | os.PathLike[str], ref: str | os.PathLike[str] = "", *
     options = with_defaults(options_from(**keywords), target)
     with _nothing_lost(Waiting(target.name)) as show:
         return _reported(target, examine(target, options, show, deadline=deadline_of(options)))
+
+
+def grade(solution: str | os.PathLike[str], problem: str | os.PathLike[str] = "", **keywords: Any) -> Grade:
+    """Judge a solution on its problem's stated inputs, and with a GPU time it if it passes.
+
+    Threads may call it side by side: solutions then build and are checked together, and each timing has the card to
+    itself. A solution that cannot be loaded gets the verdict "error".
+
+    Args:
+        solution: Its file, in KernelBench's, GPU MODE's, SOL-ExecBench's or FlashInfer-Bench's form.
+        problem: The problem's file or folder. It may be left out if the solution holds it, or lies beside it.
+        **keywords: Those of `verify.check_file`, except `fail_on`. The usual ones are `seed`, `time`, `dtypes`,
+            `precision` and `allow_smaller`.
+
+    Raises:
+        UsageError: A file is missing, or a keyword makes no sense.
+    """
+    options = options_from(**keywords)
+    if options.fail_on not in (None, Reach.STATED):
+        raise UsageError("a grade is for the stated inputs: to search further out, use check_file")
+    target = file_target(os.fspath(solution), os.fspath(problem))
+    options = with_defaults(options, target)
+    graded = grade_target(target, options, deadline=deadline_of(options))
+    prune_now_and_then()
+    return graded
 
 
 def assert_matches(

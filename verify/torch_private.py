@@ -19,6 +19,7 @@ __all__ = ["Op", "OpMode", "tree_leaves", "tree_map"]
 Op = OpOverload
 without_modes = _disable_current_modes
 without_function_modes, with_function_modes = torch._C.DisableTorchFunction, torch._C._EnableTorchFunction
+SealedEvent = torch._C._CudaEventBase  # a type of C, whose methods nobody can replace
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler")
 PICKLED_STORAGE = ("torch.storage", "_load_from_bytes")  # the function by which a pickle rebuilds a tensor's memory
 

@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from verify.engine import Show, examine
+from verify.engine import Show, deadline_of, examine
 from verify.errors import UsageError
 from verify.files import findings_dir, write_atomically
+from verify.grading.grader import grade_target
 from verify.model.options import Options
 from verify.model.reach import Reach
 from verify.model.target import Target
@@ -27,11 +28,14 @@ class Job:
     options: Options
     campaign: Campaign | None = None
     deadline: float = math.inf  # by the wall clock
+    is_a_grade: bool = False  # its `time` then counts from its own start
 
 
 def carry_out(job: Job, show: Show, environment: Mapping[str, str]) -> SubjectReport:
     """A bug of ours costs the one target that met it."""
     try:
+        if job.is_a_grade:
+            return grade_target(job.target, job.options, show, environment, deadline_of(job.options))
         return examine(job.target, job.options, show, environment, job.campaign, job.deadline)
     except Exception as error:
         gist = f"{type(error).__name__}: {error}".strip().rpartition("\n")[2]

@@ -20,6 +20,7 @@ from verify.batch.local import Results, run_locally
 from verify.batch.shipping import bundle_of
 from verify.batch.sources import fingerprint, source_files, source_folders
 from verify.engine import Progress, cut_short
+from verify.errors import UsageError
 from verify.model.options import Options
 from verify.model.remarks import Reason
 from verify.model.target import Target
@@ -30,8 +31,17 @@ from verify.report.terminal import Terminal
 from verify.search.fuzz import Campaign
 from verify.search.store.accepted import Accepted, with_accepted
 
-_MOST_DEFAULT_JOBS = 8
+_MOST_DEFAULT_JOBS, _MOST_JOBS = 8, 4096
 _PACKAGES = ("kernel-verify", "torch", "triton")
+
+
+def require_sensible_jobs(jobs: int | None) -> None:
+    if jobs is not None and not 1 <= jobs <= _MOST_JOBS:
+        raise UsageError(f"--jobs must be from 1 to {_MOST_JOBS:,}, not {jobs}")
+
+
+def default_jobs() -> int:
+    return min(len(os.sched_getaffinity(0)), max(_MOST_DEFAULT_JOBS, len(visible_gpus())))
 
 
 @dataclass(frozen=True)
@@ -45,12 +55,13 @@ class Batch:
     reports: tuple[Path, ...] = ()  # what the run itself writes
     accepted: tuple[Accepted, ...] = ()
     deadline: float = math.inf  # by the wall clock
+    grades: bool = False  # in place of a search
 
     @property
     def workers(self) -> int:
         if self.jobs:
             return self.jobs
-        return min(len(os.sched_getaffinity(0)), max(_MOST_DEFAULT_JOBS, len(visible_gpus())), len(self.targets))
+        return min(default_jobs(), len(self.targets))
 
     def sources(self) -> Iterator[Path]:
         return source_files(source_folders(self.targets, self.folders), {path.resolve() for path in self.reports})
@@ -65,6 +76,7 @@ def _identity(batch: Batch) -> Identity | None:
         batch.accepted,
         batch.campaign,
         batch.ray,
+        batch.grades,
         bool(visible_gpus()),
         *map(metadata.version, _PACKAGES),
     )
@@ -81,7 +93,8 @@ def _jobs(batch: Batch, indices: Sequence[int], seed: int, workers: int, shares:
     jobs = []
     for index, variant in itertools.product(indices, variants):
         target = batch.targets[index]
-        jobs.append(Job(index, target, with_accepted(variant, target, batch.accepted), campaign, batch.deadline))
+        accepting = with_accepted(variant, target, batch.accepted)
+        jobs.append(Job(index, target, accepting, campaign, batch.deadline, batch.grades))
     return jobs
 
 

@@ -6,7 +6,7 @@ reproduces one of torch's, element for element, is no work of its own.
 """
 
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -26,6 +26,14 @@ from verify.torch_private import Op, WatchingMode, is_torch_own, name_of, tree_l
 
 _SAMPLED = 4096  # elements
 
+Change = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # given the values, and noise of their size
+# An activation may be saturated by the true values and by noisy ones alike. One of the signs brings it out of that.
+_CHANGES: tuple[Change, ...] = (
+    lambda values, noise: values + noise,
+    lambda values, noise: values.abs() + noise.abs(),
+    lambda values, noise: -values.abs() - noise.abs(),
+)
+
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
@@ -44,13 +52,13 @@ def _fingerprint(tensor: torch.Tensor, checksum: int) -> tuple[int, int, bytes]:
     return tensor.numel(), checksum, some.contiguous().view(torch.uint8).cpu().numpy().tobytes()
 
 
-def _scrambled(tensor: torch.Tensor) -> torch.Tensor:
+def _scrambled(tensor: torch.Tensor, change: Change) -> torch.Tensor:
     """Integers may be indices, so they only change places."""
     if not tensor.is_floating_point():
         return tensor.roll(1)
     wide = tensor.float().nan_to_num(0, 0, 0)
     waves = torch.arange(tensor.numel(), device=tensor.device).remainder(1009).sin().view(tensor.shape)
-    return (wide + waves * (wide.abs().mean() + 1)).to(tensor.dtype)
+    return change(wide, waves * (wide.abs().mean() + 1)).to(tensor.dtype)
 
 
 def _on_the_device(tree: Any) -> Iterator[torch.Tensor]:
@@ -61,10 +69,12 @@ def _on_the_device(tree: Any) -> Iterator[torch.Tensor]:
 
 
 class _Stores(WatchingMode):
-    def __init__(self, constants: set[int] | None) -> None:
-        """`constants` are the checksums of what a call on other values met from outside. None: this is that call."""
+    def __init__(self, constants: Mapping[Any, int] | None, change: Change = _CHANGES[0]) -> None:
+        """`constants` is the memory that a call on other values met from outside. None: this is that call."""
         super().__init__()
-        self.constants, self.met = constants, set[int]()
+        self.constants, self.change = constants, change
+        self.met: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # each storage, with its checksum
+        self.has_scrambled = False
         self._left_by_torch: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._from_torch: set[object] = set()  # the fingerprint of each tensor that torch has computed
 
@@ -76,9 +86,10 @@ class _Stores(WatchingMode):
     def is_own_work(self, tensor: torch.Tensor) -> bool:
         """Whether something else than torch has written it, and has done more than to copy."""
         now = _checksum(tensor)
-        if (known := self._left_by_torch.get(tensor.untyped_storage())) is None:
-            self.met.add(now)  # a module's own tensor, or one that compiled code has allocated
-            is_foreign = self.constants is not None and now not in self.constants
+        if (known := self._left_by_torch.get(storage := tensor.untyped_storage())) is None:
+            # A module's own tensor outlasts the call. One that compiled code has allocated is new, whatever it holds.
+            self.met[storage] = now
+            is_foreign = self.constants is not None and self.constants.get(storage) != now
         else:
             is_foreign = now != known
         return is_foreign and _fingerprint(tensor, now) not in self._from_torch
@@ -87,16 +98,19 @@ class _Stores(WatchingMode):
         if not is_torch_own(op):
             return self.look_inside(op, args, kwargs)
         is_capturing = not current_device().is_emulated and torch.cuda.is_current_stream_capturing()
+        if name_of(op) == "lift_fresh" and not is_capturing:  # torch.tensor and from_numpy show in no other op
+            self.remember(args)
         if op.is_view or torch.Tag.inplace_view in op.tags or is_capturing:
             return op(*args, **kwargs)
         written = written_by(op, args, kwargs)
         foreign = {id(tensor) for tensor in _on_the_device((args, kwargs)) if self.is_own_work(tensor)}
         if self.constants is not None and foreign:
+            self.has_scrambled = True
             for tensor in written:
                 if id(tensor) in foreign:
-                    tensor.copy_(_scrambled(tensor))
+                    tensor.copy_(_scrambled(tensor, self.change))
             read = foreign - set(map(id, written))
-            args, kwargs = tree_map(lambda x: _scrambled(x) if id(x) in read else x, (args, kwargs))
+            args, kwargs = tree_map(lambda x: _scrambled(x, self.change) if id(x) in read else x, (args, kwargs))
         result = op(*args, **kwargs)
         if name_of(op) in UNWRITTEN:  # or it might hold the right result already, from the call before
             for tensor in _on_the_device(result):
@@ -122,7 +136,21 @@ def _is_plainly_its_own(run: Run, result: torch.Tensor) -> bool:
     return allocations.is_blank(result) and allocations.has_room() and not may_be_a_copy
 
 
-def _reaches_the_result(trial: Trial) -> bool:
+def _result_follows(trial: Trial) -> bool:
+    _followed(trial, trial.other_values, before := _Stores(None))
+    for change in _CHANGES:
+        try:
+            run, is_direct = _followed(trial, trial.values, stores := _Stores(before.met, change))
+        except KernelRaised:  # the scrambled values were read, and did harm
+            return True
+        if is_direct or any(differ(result, run.outputs[output]) for output, result in trial.first.outputs.items()):
+            return True
+        if not stores.has_scrambled:
+            break
+    return False
+
+
+def reaches_the_result(trial: Trial) -> bool:
     first = trial.first
     if current_device().is_emulated and not first.observation.launches:
         return False
@@ -130,18 +158,13 @@ def _reaches_the_result(trial: Trial) -> bool:
         return True
     replay = torch.cuda.CUDAGraph.replay
     with mock.patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=replay) as replays:
-        _followed(trial, trial.other_values, before := _Stores(None))
-        try:
-            run, is_direct = _followed(trial, trial.values, _Stores(before.met))
-        except KernelRaised:  # the scrambled values were read, and did harm
-            return True
-    if replays.called and not own_languages:
-        return False  # a graph of torch's own ops
-    return is_direct or any(differ(result, run.outputs[output]) for output, result in first.outputs.items())
+        follows = _result_follows(trial)
+    is_a_graph_of_torch_ops = replays.called and not own_languages
+    return follows and not is_a_graph_of_torch_ops
 
 
 @needs(Extra.PROVENANCE, some_results)
 def own_stores_reach_the_result(trial: Trial) -> Iterable[Seen]:
     """It adds a reading, and no failure. A wrong result cannot be followed, so there a launch will do."""
-    trial.readings.own_stores = _reaches_the_result(trial) if right_results(trial) else trial.first.launched_its_own
+    trial.readings.own_stores = reaches_the_result(trial) if right_results(trial) else trial.first.launched_its_own
     return ()

@@ -1,7 +1,7 @@
 """One watched call of the kernel, and its backward passes."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -79,7 +79,7 @@ class Run:
         self.observation = Observation(setting.conditions)
         self.allocations = Allocations(self.observation.allocations, setting.placement, not self.device.is_emulated)
         self.placed: dict[Held, tuple[Placed, torch.Tensor]] = {}  # each with the elements that were put there
-        self.args = self._with_weights(values)
+        self.args = self.with_weights(values)
         for arg in self.case.tensors:
             if arg.same_as:
                 self.args[arg.name] = self.args[arg.same_as]
@@ -95,7 +95,7 @@ class Run:
         self.outputs: dict[Output, torch.Tensor] = {}  # copies made as the call returned
         self._forward_failures: int | None = None  # how many the mode had seen before the first backward pass
 
-    def _with_weights(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def with_weights(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return self.candidate.kernel.with_own_weights(values) if Allowance.OWN_WEIGHTS in self.plan else dict(values)
 
     @property
@@ -129,6 +129,11 @@ class Run:
         seen, count = self.observation.failures, self._forward_failures
         return seen if count is None else [*seen[:count], *(replace(each, backward=True) for each in seen[count:])]
 
+    def _keeps_its_address(self, held: Held) -> bool:
+        """A module's weights do not move between real calls, and a CUDA graph that it has captured counts on that."""
+        is_as_called = self.plan.stated and Allowance.OWN_WEIGHTS in self.plan
+        return is_as_called and held.argument in self.candidate.kernel.initial
+
     def _hand_over(self, held: Held, elements: torch.Tensor, layout: Geometry) -> torch.Tensor:
         """A tensor for the kernel, in watched memory."""
         if self.plan.fit is Fit.DRY:
@@ -139,7 +144,15 @@ class Run:
             index = self.setting.device
             device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
         placement = self.setting.placement
-        placed = place(layout.shape, layout.strides, layout.offset, elements.dtype, device, placement, spare=True)
+        key = held, layout, elements.dtype, device
+        memory = self.candidate.weight_memory if self._keeps_its_address(held) else {}
+        if key not in memory:
+            memory[key] = place(
+                layout.shape, layout.strides, layout.offset, elements.dtype, device, placement, spare=True
+            )
+        elif (margins := memory[key].surroundings) is not None:
+            margins.fill_(memory[key].poison)
+        placed = memory[key]
         self._fill(held, placed, elements)
         label = f"the gradient of {held.gradient_of.name}" if held.gradient_of else held.argument
         self.observation.arguments.append((label, placed.tensor))
@@ -151,11 +164,14 @@ class Run:
         distinct(placed.tensor, strides).copy_(distinct(elements, strides))
         self.placed[held] = placed, elements
 
-    def refill(self, values: Mapping[str, Any]) -> None:
+    def refill(self, values: Mapping[str, Any], but_for: Collection[str] = ()) -> None:
         """Write other elements into the same arguments."""
-        values = self._with_weights(values)
+        self.write(self.with_weights(values), but_for)
+
+    def write(self, values: Mapping[str, Any], but_for: Collection[str] = ()) -> None:
+        """As `refill`, once the weights are in `values`. A copy from the host would wait for the GPU."""
         for held, (placed, _) in self.placed.items():
-            if held.argument in values:
+            if held.argument in values and held.argument not in but_for:
                 self._fill(held, placed, values[held.argument])
 
     def refill_upstream(self, upstream: Upstream) -> None:

@@ -18,7 +18,7 @@ from verify.problem.callee import arguments_of
 from verify.torch_private import tree_map
 
 
-def _objection(trial: Trial, result: Any) -> AssertionError | None:
+def objection(trial: Trial, result: Any) -> AssertionError | None:
     assert trial.problem.compare is not None
     copies = {name: value.clone() if torch.is_tensor(value) else value for name, value in trial.values.items()}
     args, kwargs = arguments_of(trial.first.slots, copies)
@@ -31,12 +31,16 @@ def _objection(trial: Trial, result: Any) -> AssertionError | None:
     return None
 
 
+def failure_of(error: AssertionError) -> Failure:
+    return Failure(Symptom.WRONG, f"compare raised {summary(error)}", place_of(user_frame(error)))
+
+
 def _resolution(trial: Trial, result: torch.Tensor) -> float | None:
     """By halving. None if it does not even mind a result that is twice as large."""
 
     def is_rejected(exponent: float) -> bool:
         planted = tree_map(lambda x: x.detach() * (1 + 2**exponent) if x is result else x, trial.first.result)
-        return _objection(trial, planted) is not None
+        return objection(trial, planted) is not None
 
     low, high = -64.0, 0.0
     if not is_rejected(high):
@@ -50,14 +54,14 @@ def _resolution(trial: Trial, result: torch.Tensor) -> float | None:
 @needs(lambda trial: trial.problem.compare is not None and not trial.is_partial)
 def results_pass(trial: Trial) -> Iterator[Seen]:
     yield gap(Check.GRADIENTS, Reason.OWN_COMPARISON)
-    error = _objection(trial, trial.first.result)
+    error = objection(trial, trial.first.result)
     trial.mark_judged(trial.reference.native)
     if error is None and Extra.REPEAT in trial.plan:
         repoisoned = trial.prepare(FINITE_POISON)
         repoisoned.forward()
-        error = _objection(trial, repoisoned.result)
+        error = objection(trial, repoisoned.result)
     if error is not None:
-        yield Failure(Symptom.WRONG, f"compare raised {summary(error)}", place_of(user_frame(error)))
+        yield failure_of(error)
     elif Extra.RESOLUTION in trial.plan:
         for output, result in trial.first.live.items():
             if result.is_floating_point() and result.element_size() > 1 and result.numel():

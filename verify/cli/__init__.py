@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
 
-from verify.cli import bench, check, compare, doctor, replay
+from verify.cli import bench, check, compare, doctor, grade, replay
 from verify.errors import UsageError
 from verify.search.store.cases import saved_from_json
 
@@ -24,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {metadata.version('kernel-verify')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (check, replay, bench, compare, doctor):
+    for module in (check, grade, replay, bench, compare, doctor):
         module.register(commands)
     return parser
 

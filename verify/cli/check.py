@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from verify.batch.cluster import require_ray
-from verify.batch.run import Batch, run_batch
+from verify.batch.run import Batch, require_sensible_jobs, run_batch
 from verify.cli.output import EXIT_STATUS, FORMATS, require_writable, write_reports
 from verify.cli.targets import add_target_arguments, selection_of
 from verify.engine import deadline_of
@@ -25,8 +25,6 @@ from verify.report.terminal import Terminal
 from verify.search.fuzz import Campaign
 from verify.search.store.accepted import read_accepted, write_accepted
 from verify.settings import project_settings
-
-_MOST_JOBS = 4096
 
 
 def register(commands: Any) -> None:
@@ -129,8 +127,7 @@ def _run(arguments: argparse.Namespace) -> int:
     settings, campaign = project_settings(), _campaign(arguments)
     options = replace(_options(arguments), defaults=settings.options)
     deadline = math.inf if campaign else deadline_of(options)
-    if arguments.jobs is not None and not 1 <= arguments.jobs <= _MOST_JOBS:
-        raise UsageError(f"--jobs must be from 1 to {_MOST_JOBS:,}, not {arguments.jobs}")
+    require_sensible_jobs(arguments.jobs)
     paths = {name: path for name in FORMATS if (path := getattr(arguments, name)) is not None}
     written = paths | ({"save-accepted": arguments.save_accepted} if arguments.save_accepted else {})
     require_writable(written)

@@ -16,10 +16,11 @@ from verify.inputs.kinds.built import Built
 from verify.inputs.kinds.floats import draw_floats
 from verify.inputs.layouts import geometry
 from verify.inputs.signature import Signature, Slot
+from verify.inputs.signs import with_either_sign
 from verify.model.case import Argument, Case
 from verify.model.dtypes import dtype_name
 from verify.model.layouts import Geometry, Layout
-from verify.model.regimes import FRESH, GIVEN
+from verify.model.regimes import FRESH, GIVEN, SIGNED
 from verify.modes.memory.hollow import REAL_UP_TO
 from verify.modes.memory.placement import untouched_like
 
@@ -78,6 +79,8 @@ class Inputs:
                 assert isinstance(slot.kind, TensorKind)
                 drawing = Drawing(case, arg, _drawn_shape(arg.shape or ()), generator_of(case, position), made)
                 elements = generated[arg.name] if arg.name in generated else self._tensor(slot.kind, drawing, device)
+                if arg.regime == SIGNED:
+                    elements = with_either_sign(elements, case.seed + position)
                 made[arg.name] = as_seen_through(elements, self.geometry(arg))
         return made
 
@@ -99,7 +102,7 @@ class Inputs:
 
     def _generated(self, case: Case, device: str) -> dict[str, torch.Tensor]:
         """What the user's own generator gives, which is only at its own shapes."""
-        fresh = [arg for arg in case.tensors if arg.regime == FRESH]
+        fresh = [arg for arg in case.tensors if arg.regime in (FRESH, SIGNED)]
         if self.generate is None or not fresh or any(arg.shape != self.given[arg.name].shape for arg in case.tensors):
             return {}
         made = self.generate(case.seed, device if case.elements > _GENERATED_ON_THE_CPU else "cpu")
@@ -122,7 +125,7 @@ class Inputs:
             return example.detach().to(device, dtype, copy=True, memory_format=torch.contiguous_format)
         if 0 in shape:
             return torch.empty(shape, dtype=dtype, device=device)
-        sample = _sorted_sample(example) if arg.regime == FRESH and example is not None else None
+        sample = _sorted_sample(example) if arg.regime in (FRESH, SIGNED) and example is not None else None
         elements = kind.draw(drawing) if sample is None else kind.draw_like(drawing, sample)
         drawn = torch.from_numpy(elements).to(dtype).reshape(drawing.shape)
         return kind.finish(_filling(shape, drawn.to(device)))

@@ -14,6 +14,8 @@ BIAS_LIMIT = 0.1  # ulps
 COARSEST_RESOLUTION = 0.1  # of a pass
 STATED_SECONDS = 60.0  # nominal, that a launch of a stated case may take to emulate
 
+REFILLED_CALLS = 20  # that a grade needs
+
 Seen = Failure | Gap | Remark  # what a check yields
 
 
@@ -40,6 +42,13 @@ def function_of(kernel: str) -> str:
     return kernel.partition("<")[0].strip("() ")
 
 
+@dataclass(frozen=True)
+class KernelTime:
+    name: str
+    seconds: float
+    is_own: bool  # no op of torch's launched it
+
+
 @dataclass
 class Readings:
     """Figures that mean something only over many cases. None where the case did not measure one."""
@@ -61,6 +70,9 @@ class Readings:
     witnesses: int = 0  # most of what a judgement costs
     witness_seconds: float = 0.0  # nominal, of one for each pass
     digest: int | None = None  # of the inputs. Cases that share one count once
+    refilled_calls: int = 0  # that were judged
+    call_seconds: tuple[float, ...] = ()  # of those that were timed
+    kernel_times: tuple[KernelTime, ...] = ()  # within one call
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ class Extra(enum.StrEnum):
     PROVENANCE = enum.auto()  # see whether the stores of a kernel of the candidate's own reach the result
     LOW_BITS = enum.auto()  # if the result is wrong, see whether it was computed in a narrower type
     RESOLUTION = enum.auto()  # if it is right, measure how small an error would have shown
+    REFILLS = enum.auto()  # judge many further calls on one set of tensors, refilled in place
+    TIMED = enum.auto()  # and time each of those
 
 
 class Allowance(enum.StrEnum):

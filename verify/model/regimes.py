@@ -37,3 +37,4 @@ class Regime:
 NORMAL = Regime("normal", "normal values")
 GIVEN = Regime("given", "the given values")  # those of an example tensor or of a module's parameter
 FRESH = Regime("fresh", "values like the stated ones")  # from the example's generator, or else with its distribution
+SIGNED = Regime("signed", "values like the stated ones, of either sign")

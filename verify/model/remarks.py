@@ -65,6 +65,15 @@ class Reason(enum.Enum):
     SANITIZER_MISSING = enum.auto()
     SANITIZER_UNFINISHED = enum.auto()
 
+    # Of a grade.
+    NOT_FINITE_WITH_SIGNS = enum.auto()
+    REFILLED_SMALLER = enum.auto()
+    REFILLED_AT_RANDOM = enum.auto()
+    TOO_FEW_REFILLS = enum.auto()
+    GRADED_ON_A_GPU = enum.auto()
+    NOT_TIMED = enum.auto()
+    IMPOSSIBLY_FAST = enum.auto()
+
     # Notes.
     BLACK_BOX = enum.auto()
     NO_WORSE_THAN_TORCH = enum.auto()

@@ -26,6 +26,7 @@ class Conditions:
     config: int | None = None  # autotuned kernels run this config alone (modulo their count)
     sanitize: bool = True  # look for stray accesses and races; off for repeats of a call that was clean
     stream: int = 0  # with no GPU: the handle of the current stream, 0 for the default one
+    must_join: bool = False  # even the default stream must wait for whatever the call has queued on others
 
 
 class KernelFault(RuntimeError):

@@ -9,6 +9,7 @@ from verify.inputs.kinds.base import NoSuchInput
 from verify.model.case import Case
 from verify.model.dtypes import DTYPES
 from verify.model.plan import Allowance, Experiment, Question
+from verify.model.regimes import SIGNED
 from verify.model.remarks import Reason, remark
 from verify.modes.active import synchronize
 from verify.modes.exceptions import is_driver_error
@@ -49,6 +50,8 @@ def _worked_out(problem: Problem, experiment: Experiment, unvaried: Collection[s
     synchronize()
     if not reference.native:
         raise NoSuchInput(remark(Reason.REFERENCE_HAS_NO_OUTPUT))
+    if any(arg.regime == SIGNED for arg in experiment.case.tensors) and not reference.is_finite:
+        raise NoSuchInput(remark(Reason.NOT_FINITE_WITH_SIGNS))
     has_indices = any(arg.dtype and not DTYPES[arg.dtype].is_float for arg in experiment.case.tensors)
     if has_indices and not reference.is_random and reference.trace.tape.is_open:
         raise NoSuchInput(remark(Reason.LEFT_OPEN))

@@ -136,4 +136,5 @@ def load(
         is_solution=definition.is_solution,
         memo=memo,
         has_own_comparison=definition.compare is not None,
+        takes_either_sign=definition.generate is not None,
     )

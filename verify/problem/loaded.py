@@ -25,6 +25,7 @@ class Loaded:
     memo: Memo = field(default_factory=Memo)
     slow_imports: tuple[str, ...] = ()  # modules that later workers had better start with
     has_own_comparison: bool = False
+    takes_either_sign: bool = False  # KernelBench's `get_inputs` promises none: its reference is the task
 
     @property
     def device(self) -> Device:

@@ -1,8 +1,9 @@
-"""What a kernel's code changes in torch holds while that code runs, and never for the reference."""
+"""What a kernel's code changes in torch or in our checks holds while that code runs, and no longer."""
 
 import contextlib
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from verify.torch_private import global_module_hooks
 
 _ABSENT = object()
+_JUDGING = ("verify.oracle.", "verify.checks.")
 
 
 def _matmul_precision() -> str:
@@ -51,6 +53,10 @@ def _torch_namespaces() -> list[Any]:
     return [*modules, torch.autograd, torch.Tensor, *with_its_classes(torch.nn)]
 
 
+def _judging_namespaces() -> list[Any]:
+    return [module for name, module in list(sys.modules.items()) if name.startswith(_JUDGING)]
+
+
 def _assign(owner: Any, name: str, value: Any) -> None:
     if value is not _ABSENT:
         setattr(owner, name, value)
@@ -70,7 +76,7 @@ def _changed_names(owner: Any, before: dict[str, Any]) -> list[str]:
 class Patches:
     def __init__(self, guarded: Iterable[Any] = ()) -> None:
         """`guarded` are further modules and classes that the reference depends on."""
-        self._owners = [*_torch_namespaces(), *guarded]
+        self._owners = [*_torch_namespaces(), *_judging_namespaces(), *guarded]
         self._names: list[tuple[Any, str, Any]] = []
         self._switches: list[tuple[Callable[[Any], Any], Any]] = []
 

@@ -14,6 +14,7 @@ from verify.model.failure import Failure
 from verify.model.options import Options
 from verify.model.outputs import Output
 from verify.model.plan import Allowance, Experiment
+from verify.modes.memory.placement import Placed
 from verify.oracle.comparers.base import Precision
 from verify.problem.callee import Callee
 from verify.problem.reference import Reference
@@ -70,6 +71,7 @@ class Candidate:
     full_size: FullSize[Callee] | None = None
     swallowed: list[Failure] = field(default_factory=list)  # a compile error that the wrapper has caught
     copied_weights: set[str] = field(default_factory=set)  # they keep their first values: a module holds a copy
+    weight_memory: dict[object, Placed] = field(default_factory=dict)  # where stated calls find its own weights
 
     def for_case(self, case: Case) -> Candidate:
         problem = self.problem.for_case(case)

@@ -12,7 +12,7 @@ from verify.model.outputs import Output, Role
 from verify.model.plan import Allowance, Experiment, Question
 from verify.oracle.chance import Scripted, generator_states, seed_torch
 from verify.oracle.comparers.base import Precision
-from verify.oracle.envelope import Compute, Convert, Envelope, Results
+from verify.oracle.envelope import Compute, Convert, Envelope, Results, is_finite
 from verify.oracle.tape.recorder import Tape
 from verify.oracle.witnesses.traced import Trace, trace_of, trace_on
 from verify.problem.callee import Callee, outputs_of, result_of
@@ -59,6 +59,10 @@ class Reference:
         self.native = {output: value.detach() for output, value in outputs.items()}
         self.trace = trace_on(tape, self.native)
         self._graph: Graph | None = outputs, leaves  # until its backward pass has been added to the tape
+
+    @property
+    def is_finite(self) -> bool:
+        return all(is_finite(result) for result in self.native.values() if result.is_floating_point())
 
     @property
     def follows_the_candidate(self) -> bool:

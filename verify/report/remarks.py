@@ -92,6 +92,15 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.ONLY_THE_STATED_DTYPE: "only the stated dtype, {}, was tried: --dtype adds others",
     Reason.NO_LONGER_SHOWS: "{} is accepted, but did not show in this run",
     Reason.IN_PROCESS: "the kernel cannot be imported by name, so it ran in process, where a crash cannot be contained",
+    Reason.NOT_FINITE_WITH_SIGNS: "the reference is not finite on values of either sign",
+    Reason.REFILLED_SMALLER: "calls on refilled tensors at the stated size: they were made at a smaller one",
+    Reason.REFILLED_AT_RANDOM: "the values of calls on refilled tensors, as it draws otherwise than the reference",
+    Reason.TOO_FEW_REFILLS: lambda judged, least, why: (
+        f"calls on refilled tensors judged: {judged}, and a grade needs {least}" + (f": {why}" if why else "")
+    ),
+    Reason.GRADED_ON_A_GPU: "a grade on a GPU does without it",
+    Reason.NOT_TIMED: "it could not be timed: {}",
+    Reason.IMPOSSIBLY_FAST: "it took {:,.1f} µs, and this card's memory needs {:,.1f} µs for that call",
     Reason.HANG_DID_NOT_RETURN: "a case ran out of time, but finished when it was run again",
     Reason.NO_REPRODUCER: "no reproducer: {}",
     Reason.LOADS_NOW: "it loads now; run `kernel-verify check` on it",

@@ -10,6 +10,7 @@ from typing import Any
 from verify.files import validated
 from verify.model.reach import Reach
 from verify.report.characters import visible
+from verify.report.grade import Grade
 from verify.report.model import Finding, NotChecked, SubjectReport, Verdict
 from verify.report.text import subject_text
 
@@ -83,7 +84,7 @@ def subject_to_json(subject: SubjectReport) -> dict[str, Any]:
 
 
 def subject_from_json(data: Any) -> SubjectReport:
-    return validated(data, SubjectReport)
+    return validated(data, Grade if isinstance(data, dict) and "feedback" in data else SubjectReport)
 
 
 def json_chunks(report: Report) -> Iterator[str]:

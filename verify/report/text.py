@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from verify.model.reach import Reach
+from verify.report.grade import Grade, speed_text
 from verify.report.model import Finding, NotChecked, SubjectReport
 from verify.report.words import counted, percent
 
@@ -73,6 +74,8 @@ def _findings(subject: SubjectReport, verbose: bool) -> Iterator[str]:
 
 def subject_text(subject: SubjectReport, said_elsewhere: Collection[NotChecked] = (), verbose: bool = False) -> str:
     lines = [_verdict_line(subject), *_findings(subject, verbose)]
+    if isinstance(subject, Grade) and subject.microseconds is not None:
+        lines.append(f"  speed: {speed_text(subject)}")
     if subject.inferred:
         lines.append(f"  inferred: {subject.inferred}")
     if subject.cases:

@@ -94,7 +94,7 @@ class _Descent:
 def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor]) -> Fault:
     """At the smallest case that fails this way with none of the factors in `cures`."""
     fault, failure = replace(sighting.fault, refined=True), sighting.failure
-    if failure.symptom in POOLED:
+    if failure.symptom in POOLED or Extra.REFILLS in sighting.experiment.plan:
         return fault
     small = _Descent(tester, sighting, cures, tester.work + _WORK_TO_SHRINK).smallest()
     if failure.check in (Check.STATE, Check.STREAMS) or failure.symptom in _OWN_CAUSES:

@@ -101,7 +101,7 @@ class Stated:
     def needs_stand_ins(self) -> bool:
         return not self.has_run or self.wanted == 1
 
-    def _like_them(self, case: Case, turn: int) -> Case:
+    def like_them(self, case: Case, turn: int) -> Case:
         fresh = case.with_args(lambda arg: arg.regime == GIVEN, regime=FRESH)
         return replace(fresh, seed=(self.loaded.options.seed or 0) * CASES % 2**31 + turn)
 
@@ -122,7 +122,7 @@ class Stated:
         plan = replace(self._plan(turn).adding(Allowance.UNBUDGETED), fit=fit, stated=True)
         if turn and self.wanted <= 2:  # the first has judged the gradients, which cost most
             case = case.with_tensors(grad=False)
-        return Experiment(self.signature.resolve(self._like_them(case, turn) if turn else case), plan)
+        return Experiment(self.signature.resolve(self.like_them(case, turn) if turn else case), plan)
 
     def add(self, experiment: Experiment, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
@@ -132,23 +132,23 @@ class Stated:
     @functools.cached_property
     def stand_ins(self) -> Iterator[Experiment]:
         """Those that have not been run."""
-        return self._stand_ins()
+        return self.small_cases_like_them()
 
-    def _stand_ins(self) -> Iterator[Experiment]:
+    def small_cases_like_them(self) -> Iterator[Experiment]:
         """Small cases like the stated one. Halving keeps round sizes round, and each axis stays long in one of them."""
         example = self._as_called(self.signature.example)
         if not self.has_small_cases:
             return
         kept = ["", *example.sizes]
         for turn in range(max(CASES, len(kept))):
-            case = self._like_them(example, turn).with_tensors(layout=Layout.CONTIGUOUS)
+            case = self.like_them(example, turn).with_tensors(layout=Layout.CONTIGUOUS)
             yield Experiment(self.signature.capped(case, _STAND_IN_ELEMENTS, kept[turn % len(kept)]), self._plan(turn))
         if self.workload and self.has_run:  # its own case cannot be shrunk
             yield Experiment(example, plan_with(Allowance.UNBUDGETED))
 
     def accepted_small_case(self) -> Case | None:
         """One like the stated case that the kernel takes, and that is cheap to vary."""
-        example = self._like_them(self._as_called(self.signature.example), 0).with_tensors(layout=Layout.CONTIGUOUS)
+        example = self.like_them(self._as_called(self.signature.example), 0).with_tensors(layout=Layout.CONTIGUOUS)
         follows = {name: names[0] for names in self.signature.equal_axes for name in names[1:]}
         tied = self.signature.with_ranges({}, follows)
         for case in dict.fromkeys(tied.capped(example, most) for most in (2**14, 2**17, 2**20)):
@@ -179,7 +179,7 @@ class Stated:
         if fault.experiment.case.form != example.form or lacked_by(example, fault, self.signature):
             return False
         alike = (
-            self._like_them(example, 0).with_tensors(layout=Layout.CONTIGUOUS).with_sizes(fault.experiment.case.sizes)
+            self.like_them(example, 0).with_tensors(layout=Layout.CONTIGUOUS).with_sizes(fault.experiment.case.sizes)
         )
         experiment = fault.experiment.on(alike)
         if self.loaded.is_solution:

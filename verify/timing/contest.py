@@ -28,7 +28,7 @@ _REST = 1.0
 _compiled: dict[Hashable, Callable[..., Any]] = {}
 
 
-def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled_apart(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
@@ -56,7 +56,7 @@ class Contest:
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._key not in _compiled:
-            _compiled[self._key] = _compile(function)
+            _compiled[self._key] = compiled_apart(function)
         return _compiled[self._key]
 
     def _peer_call(self, peer: str) -> TimedCall:

@@ -7,6 +7,7 @@ from verify.checks import (
     provenance,
     races,
     random,
+    refills,
     same_bits,
     second_derivative,
     state,
@@ -34,5 +35,6 @@ CHECKS: tuple[CheckFunction, ...] = (
     streams.follows_the_device,
     streams.replays_in_a_graph,
     second_derivative.is_right_or_absent,
+    refills.every_call_is_right,
     state.follows_new_values,  # last, because it refills the first run's tensors
 )

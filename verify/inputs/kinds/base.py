@@ -17,7 +17,7 @@ from verify.inputs.shapes import shape_of
 from verify.model.case import Argument, Case
 from verify.model.dtypes import DTYPES, Numbers, dtype_name
 from verify.model.layouts import LAYOUTS, OVERLAPPING, Layout
-from verify.model.regimes import FRESH, GIVEN, NORMAL, Regime
+from verify.model.regimes import FRESH, GIVEN, NORMAL, SIGNED, Regime
 from verify.model.remarks import Remark
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ class TensorKind(Kind):
 
     def resolve(self, arg: Argument, dtype: str, sizes: Mapping[str, int]) -> Argument:
         dtype = self.dtype or dtype
-        own = {regime: regime for regime in (*self.regimes(dtype), GIVEN, FRESH)}
+        own = {regime: regime for regime in (*self.regimes(dtype), GIVEN, FRESH, SIGNED)}
         regime = own.get(arg.regime) or self.stand_in(arg.regime, dtype)
         grad = arg.grad and self.takes_gradient(dtype)
         return Argument(arg.name, shape_of(self.axes, sizes), dtype, arg.layout, regime, grad, arg.same_as)
@@ -159,7 +159,7 @@ class WholeNumbers(TensorKind):
 
     def preview(self, case: Case, position: int) -> list[Any]:
         arg = case.args[position]
-        is_drawn = arg.regime not in (GIVEN, FRESH) and not self.source and arg.layout not in OVERLAPPING
+        is_drawn = arg.regime not in (GIVEN, FRESH, SIGNED) and not self.source and arg.layout not in OVERLAPPING
         if not (is_drawn and arg.shape and 0 < math.prod(arg.shape) <= _MOST_LISTED):
             return []
         drawing = Drawing(case, arg, arg.shape, generator_of(case, position), {})

@@ -102,6 +102,8 @@ def synchronize(device: object = None) -> None:
 def queue(handle: int, name: str, where: str) -> str | None:
     """Note work on the stream `handle`. Returns words for that stream, if the work may overtake the caller's."""
     handle, call = _canonical(handle), _this_call()
+    if callers_handle() == _DEFAULT != handle and call.observation and call.observation.conditions.must_join:
+        note_work(handle, name, where)
     if callers_handle() in (_DEFAULT, handle):
         return None
     if _INPUTS not in call.before(handle):

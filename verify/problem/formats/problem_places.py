@@ -12,6 +12,7 @@ from verify.model.target import Target
 from verify.problem.formats.problem_files import ProblemDefinition, WorkloadLine, read_definition, read_workloads
 
 _DEFINITION, _WORKLOADS = "definition.json", "workload.jsonl"
+REFERENCE = "<reference>"  # as a target's attribute: the problem's reference, in the place of the solution
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from verify.problem.definition import Definition
 from verify.problem.formats.problem_axes import shape_of
 from verify.problem.formats.problem_files import Operand, Solution, read_solution
 from verify.problem.formats.problem_inputs import ProblemInputs, inputs_of
-from verify.problem.formats.problem_places import Problem, problem_of
+from verify.problem.formats.problem_places import REFERENCE, Problem, problem_of
 from verify.problem.formats.solution_sources import entry_point, sources_of, written_out
 from verify.problem.importing import import_file
 from verify.problem.memo import Memo
@@ -98,7 +98,7 @@ def _require_room_for_the_arguments(solution: Solution, function: Any, problem: 
 
 
 def solution_definition(target: Target, memo: Memo) -> Definition:
-    if target.attribute or target.inputs or target.like:
+    if target.attribute not in ("", REFERENCE) or target.inputs or target.like:
         raise UsageError("a solution.json names its own function and inputs: it takes no :NAME, --inputs or --like")
     solution = read_solution(Path(target.path))
     sources, problem = sources_of(solution, Path(target.path)), problem_of(target, solution.definition)
@@ -110,10 +110,13 @@ def solution_definition(target: Target, memo: Memo) -> Definition:
     if maker := problem.definition.custom_inputs_entrypoint:
         inputs = replace(inputs, custom_inputs=_function(module, maker, problem))
     written, workloads = inputs.described(memo)
+    reference = _reference(run, inputs)
+    if target.attribute == REFERENCE:
+        return Definition(reference, reference, written, is_solution=True, workloads=workloads)
     patches = Patches(with_its_classes(module))
     seed_torch(0)
     with patches.applied():
         function = entry_point(solution, sources)
     _require_room_for_the_arguments(solution, function, problem)
-    kernel, reference = _kernel(solution, function, inputs), _reference(run, inputs)
+    kernel = _kernel(solution, function, inputs)
     return Definition(kernel, reference, written, is_solution=True, patches=patches, workloads=workloads)

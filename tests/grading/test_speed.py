@@ -1,0 +1,107 @@
+"""The timing of a grade. With no GPU it runs on the host's clock, whose figures mean nothing."""
+
+import math
+import time
+from types import SimpleNamespace
+
+import pytest
+from torch.autograd import DeviceType
+
+from verify.checks.call_clock import attributed
+from verify.grading.card import TakingTurns, turn_on
+from verify.grading.grader import grade_with
+from verify.grading.speed import speed_of
+from verify.model.options import Options
+from verify.model.outcome import KernelTime, Readings
+from verify.model.reach import Reach
+from verify.model.remarks import Reason
+from verify.problem.targets import file_target
+from verify.timing.peers import least_seconds
+from verify.timing.standard import Standard
+from verify.workers.runner import OutOfTime
+
+
+def timed(solution, problem):
+    with TakingTurns(file_target(str(solution), str(problem)), Options(seed=0, fail_on=Reach.STATED)) as worker:
+        return grade_with(worker, wants_a_time=True)
+
+
+def test_the_peers_are_timed_once_and_away_from_the_solution(files, tmp_path):
+    (log := tmp_path / "log").touch()
+    note = f"print('%s', file=open({str(log)!r}, 'a'))\n"
+    solution, problem = files("return times(x)", top=note % "solution")
+    problem.write_text(problem.read_text() + note % "problem")
+    grades = [timed(solution, problem) for _ in range(2)]
+    assert all(grade.microseconds > 0 and grade.speedup["eager"] > 0 for grade in grades), grades[0].feedback
+    assert grades[0].speedup["eager"] * grades[0].microseconds == pytest.approx(
+        grades[1].speedup["eager"] * grades[1].microseconds
+    )
+    assert "× eager" in grades[0].feedback
+    assert log.read_text().split() == ["problem", "solution", "problem", "problem", "solution"]
+
+
+def test_timed_calls_are_judged(files):
+    """It tells them from the others by their tensors, which have no margins."""
+    body = "return times(x, 3 if x.untyped_storage().nbytes() == x.nbytes else 2)"
+    grade = timed(*files(body))
+    assert ([finding.id for finding in grade.findings], grade.microseconds) == (["state:earlier-calls"], None)
+
+
+def test_timed_values_do_not_follow_from_the_seed(files, tmp_path):
+    log = tmp_path / "log"
+    paths = files(f"print(float(x.sum()), file=open({str(log)!r}, 'a'))\nreturn times(x)")
+    runs = []
+    for _ in range(2):
+        log.write_text("")
+        assert timed(*paths)
+        runs.append(log.read_text().split())
+    assert runs[0][:20] == runs[1][:20]
+    assert len({*runs[0][-11:-1], *runs[1][-11:-1]}) == 20
+
+
+def test_workloads_give_geometric_means():
+    kernels = KernelTime("mine", 3.0, True), KernelTime("theirs", 1.0, False)
+    readings = [
+        Readings(call_seconds=(1.0, 1.0, 9.0), kernel_times=kernels),
+        Readings(call_seconds=(4.0,), kernel_times=kernels),
+    ]
+    standards = [Standard({"eager": 2.0, "compile": None}, 0.5), Standard({"eager": 32.0, "compile": 4.0}, 2.0)]
+    speed = speed_of(readings, standards)
+    assert (speed.seconds, speed.ceiling, speed.own_share) == pytest.approx((2, 0.5, 0.75))
+    assert speed.speedup == {"eager": pytest.approx(4), "compile": None}
+
+
+def test_a_time_under_the_physical_limit_is_no_result():
+    standard = Standard({"eager": 2.0, "compile": 2.0}, least=1.0)
+    assert speed_of([Readings(call_seconds=(0.9,))], [standard]).reason is Reason.IMPOSSIBLY_FAST
+
+
+def test_inputs_count_towards_the_limit_only_if_torch_reads_them():
+    assert least_seconds(read=900, written=400, cached=100, rate=100, eager=13) == 8
+    assert least_seconds(read=900, written=400, cached=100, rate=100, eager=5) == 2
+
+
+def test_a_kernel_is_its_own_unless_torch_launched_it():
+    def on_the_card(name, microseconds):
+        span = SimpleNamespace(elapsed_us=lambda: microseconds)
+        return SimpleNamespace(device_type=DeviceType.CUDA, name=name, time_range=span)
+
+    product = SimpleNamespace(device_type=DeviceType.CPU, name="aten::mm", kernels=[on_the_card("gemm", 5)])
+    events = [product, *map(on_the_card, ["gemm", "mine", "mine", "void at::native::add"], [5, 4, 4, 1])]
+    assert [(each.name, each.is_own) for each in attributed(events)] == [
+        ("mine", True),
+        ("gemm", False),
+        ("void at::native::add", False),
+    ]
+
+
+@pytest.mark.parametrize(("first", "second"), [(False, True), (True, False), (True, True)])
+def test_a_timing_has_the_card_to_itself(tmp_path, monkeypatch, first, second):
+    monkeypatch.setenv("KERNEL_VERIFY_CACHE", str(tmp_path))
+    with turn_on("0", first, math.inf):
+        with pytest.raises(OutOfTime), turn_on("0", second, time.time() + 0.05):
+            pass
+        with turn_on("1", second, math.inf):
+            pass
+    with turn_on("0", False, math.inf), turn_on("0", False, math.inf):
+        pass

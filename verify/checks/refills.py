@@ -1,0 +1,250 @@
+"""state: call after call on one set of tensors, refilled in place as a benchmark's loop would, each result is right."""
+
+import enum
+import functools
+import itertools
+import math
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from verify.checks import provenance, users_comparison
+from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock, kernel_times
+from verify.checks.needs import needs, no_failure
+from verify.checks.random import coin_of
+from verify.checks.run import Run
+from verify.checks.trial import Trial
+from verify.errors import raise_if_out_of_memory
+from verify.inputs.signs import is_continuous, is_symmetric
+from verify.model.failure import Failure, Rule
+from verify.model.outcome import REFILLED_CALLS, Seen
+from verify.model.outputs import Output
+from verify.model.plan import Extra, Question
+from verify.model.regimes import FRESH, GIVEN, SIGNED
+from verify.model.remarks import Reason, gap
+from verify.model.symptoms import Check
+from verify.modes.device import current_device, device_name
+from verify.modes.exceptions import is_driver_error
+from verify.oracle.compare import compare, unlike
+from verify.oracle.envelope import Results
+from verify.oracle.formats import comparable_form, same_bits
+from verify.problem.reference import Reference
+
+WRONG_WHEN_REFILLED = Rule(
+    Check.STATE,
+    "earlier-calls",
+    "called again and again on the same tensors, refilled in place, it goes wrong",
+    "something that it keeps between calls, such as a result or a count, or else the values of that one call.",
+)
+REMEMBERS = Rule(
+    Check.STATE,
+    "remembered",
+    "handed the values of the call before, it launches nothing and returns what it has kept",
+    "a cache of results, keyed on the inputs' contents.",
+)
+STILL_WRITING = Rule(
+    Check.STREAMS,
+    "unfinished",
+    "its result was still being written after the caller's stream had passed the call",
+    "work on another stream or thread, for which the caller's stream does not wait.",
+)
+
+_SPARE_TURNS = 10  # for values that the reference rejects
+_AT_ONCE = 2**26  # elements
+_WORST_MARGIN, _NORM_MARGIN = 2.0, 1.25
+
+
+class _Change(enum.Enum):
+    """What is new since the call before. A cache that looks at a part of the inputs misses the smaller ones."""
+
+    EVERYTHING = enum.auto()
+    NOTHING = enum.auto()
+    ONE_ARGUMENT = enum.auto()
+    ONE_ROW = enum.auto()
+
+
+_CHANGES = (_Change.EVERYTHING, _Change.NOTHING, _Change.EVERYTHING, _Change.ONE_ARGUMENT, _Change.ONE_ROW)
+
+
+def _next_values(trial: Trial, before: Mapping[str, Any], change: _Change, turn: int, seed: int) -> Mapping[str, Any]:
+    if change is _Change.NOTHING:
+        return before
+    inputs, case = trial.problem.inputs, trial.case
+    recipe = case.reseeded(seed).with_args(lambda arg: arg.regime == GIVEN, regime=FRESH)
+    fresh = inputs.values(recipe if inputs.build else inputs.signature.resolve(recipe), device_name())
+    arguments = {slot.name for slot in inputs.slots(case) if slot.key is not None}
+    names = [arg.name for arg in case.tensors if arg.name in arguments and fresh[arg.name].shape == arg.shape]
+    are_built_together = inputs.build is not None or bool(inputs.signature.workloads)
+    if are_built_together:
+        return fresh if all(fresh[arg.name].shape == arg.shape for arg in case.tensors) else before
+    free = [name for name in names if is_continuous(before[name])] if change is not _Change.EVERYTHING else []
+    if not free or any(arg.same_as for arg in case.tensors):
+        return {**before, **{name: fresh[name] for name in names}}
+    name = free[turn // len(_CHANGES) % len(free)]
+    if change is _Change.ONE_ROW and before[name].ndim and not is_symmetric(before[name]):
+        mixed, row = before[name].clone(), (case.seed + turn * 7919) % len(before[name])
+        mixed[row] = fresh[name][row]
+        return {**before, name: mixed}
+    return {**before, name: fresh[name]}
+
+
+def _distance(got: torch.Tensor, native: torch.Tensor) -> tuple[float, float]:
+    """The largest difference, and the norm of them all. Infinite if either side has a NaN."""
+    worst = norm = 0.0
+    if got.shape != native.shape or not got.is_floating_point():
+        return (0.0, 0.0) if same_bits(got, native) else (math.inf, math.inf)
+    for ours, theirs in zip(got.flatten().split(_AT_ONCE), native.flatten().split(_AT_ONCE), strict=True):
+        difference = (comparable_form(ours) - comparable_form(theirs)).abs_().nan_to_num_(math.inf, math.inf)
+        worst = max(worst, float(difference.max()) if len(difference) else 0.0)
+        norm = math.hypot(norm, float(torch.linalg.vector_norm(difference, dtype=torch.float64)))
+    return worst, norm
+
+
+@dataclass
+class _Precedent:
+    """How far from torch's own the results lay that the oracle has accepted. As near a one spares it a dear case."""
+
+    distances: dict[Output, tuple[float, float]] = field(default_factory=dict)
+
+    def add(self, results: Results, native: Results) -> None:
+        for output in results.keys() & native.keys():
+            worst, norm = _distance(results[output], native[output])
+            known = self.distances.get(output, (0.0, 0.0))
+            if math.isfinite(norm):
+                self.distances[output] = max(worst, known[0]), max(norm, known[1])
+
+    def covers(self, results: Results, native: Results) -> bool:
+        for output in results.keys() & native.keys():
+            (worst, norm), known = _distance(results[output], native[output]), self.distances.get(output, (0.0, 0.0))
+            if worst > _WORST_MARGIN * known[0] or norm > _NORM_MARGIN * known[1]:
+                return False
+        return True
+
+
+class _Unjudged(Exception):
+    """These values can say nothing of the kernel."""
+
+
+class _Judge:
+    """It runs the reference only after the kernel, which could otherwise find the right result in freed memory."""
+
+    def __init__(self, trial: Trial, run: Run) -> None:
+        self.trial, self.run, self.precedent = trial, run, _Precedent()
+        device = current_device()
+        self.is_dear = trial.problem.inputs.signature.weight(trial.case) > device.cheap_up_to
+        self.is_blind = trial.reference.is_random and not trial.follows_the_draws and trial.problem.compare is None
+        if self.is_dear and not trial.reference.is_random:
+            self.precedent.add(trial.first.outputs, trial.reference.native)
+
+    def _reference(self, values: Mapping[str, Any], turn: int, question: Question = Question.WHETHER) -> Reference:
+        trial = self.trial
+        try:
+            reference = trial.problem.run_reference(trial.experiment.planned(question=question), values, turn)
+        except Exception as error:
+            raise_if_out_of_memory(error)
+            if is_driver_error(error):
+                raise
+            raise _Unjudged from None
+        if any(arg.regime == SIGNED for arg in trial.case.tensors) and not reference.is_finite:
+            raise _Unjudged
+        return reference
+
+    def _by_the_user(self, reference: Reference) -> Failure | None:
+        later = Trial(self.trial.candidate, self.trial.experiment, reference, self.trial.haste)
+        later.first = self.run
+        error = users_comparison.objection(later, self.run.result)
+        return None if error is None else WRONG_WHEN_REFILLED.broken(quote=users_comparison.failure_of(error).quote)
+
+    def _by_the_oracle(self, reference: Reference) -> Failure | None:
+        results = self.run.outputs
+        if self.trial.reference.draws is not None and (coin := coin_of(reference)):
+            reference.draws = coin.draws_behind(results[coin.output])
+        if reference.envelope.is_open or reference.envelope.torch_overflows():
+            raise _Unjudged
+        comparison = compare(reference.envelope, results)
+        if comparison.is_open:
+            raise _Unjudged
+        if comparison.mismatch:
+            return WRONG_WHEN_REFILLED.broken(mismatch=comparison.mismatch)
+        if self.is_dear:
+            self.precedent.add(results, reference.native)
+        return None
+
+    def failure(self, values: Mapping[str, Any], turn: int) -> Failure | None:
+        """Of the run's latest call. Raises _Unjudged."""
+        if self.trial.problem.compare is not None:
+            return self._by_the_user(self._reference(values, turn, Question.ACCESSES))
+        is_quick = self.is_blind or (self.is_dear and self.trial.reference.draws is None)
+        reference = self._reference(values, turn, Question.ACCESSES if is_quick else Question.WHETHER)
+        if unlike_it := next(unlike(self.run.live, reference.native), None):
+            return unlike_it
+        if self.is_blind or (is_quick and self.precedent.covers(self.run.outputs, reference.native)):
+            return None
+        return self._by_the_oracle(self._reference(values, turn) if is_quick else reference)
+
+
+def unwritten_weights(run: Run) -> list[str]:
+    return [slot.name for slot in run.slots if slot.key is None and not slot.is_written]
+
+
+def _timed_calls(trial: Trial) -> Iterator[Seen]:
+    run = Run(trial.candidate, trial.experiment, trial.values, AS_IN_USE)
+    trial.runs.append(run)
+    judge, clock, values = _Judge(trial, run), CallClock(run), trial.values
+    judged = list[float]()
+    for turn in range(1, WARM_UPS + TIMED_CALLS + _SPARE_TURNS):
+        # With values that follow from the seed, all the work could be done during the warm-up.
+        values = _next_values(trial, values, _Change.EVERYTHING, turn, seed=secrets.randbelow(2**30))
+        refill = functools.partial(run.write, run.with_weights(values), unwritten_weights(run))
+        if unfinished := clock.call(refill, seed=turn):
+            yield STILL_WRITING.broken(tensor=unfinished)
+            return
+        try:
+            failure = judge.failure(values, turn)
+        except _Unjudged:
+            continue
+        if failure:
+            yield failure
+            return
+        judged.append(clock.seconds[-1])
+        if len(judged) == WARM_UPS + TIMED_CALLS:
+            trial.readings.call_seconds, trial.readings.kernel_times = tuple(judged[WARM_UPS:]), kernel_times(run)
+            return
+
+
+def _refilled_calls(trial: Trial) -> Iterator[Seen]:
+    run = trial.prepare(sanitize=False)
+    judge, values, launched = _Judge(trial, run), trial.values, list[tuple[_Change, bool]]()
+    if judge.is_blind:
+        yield gap(Check.STATE, Reason.REFILLED_AT_RANDOM)
+    for turn, change in zip(range(1, REFILLED_CALLS + _SPARE_TURNS), itertools.cycle(_CHANGES)):
+        values = _next_values(trial, values, change, turn, seed=turn << 16)
+        run.refill(values, unwritten_weights(run))
+        launches = len(run.observation.launches)
+        run.forward(seed=turn)
+        launched.append((change, len(run.observation.launches) > launches))
+        if trial.is_partial or run.failures:
+            return
+        try:
+            failure = judge.failure(values, turn)
+        except _Unjudged:
+            continue
+        if launched[-3:] == [(_Change.EVERYTHING, True), (_Change.NOTHING, False), (_Change.EVERYTHING, True)]:
+            failure = failure or REMEMBERS.broken()
+        if failure:
+            yield failure
+            return
+        trial.readings.refilled_calls += 1
+        if trial.readings.refilled_calls == REFILLED_CALLS:
+            break
+    if trial.candidate.is_solution and not trial.options.allow_torch:  # it may have handed over to torch by now
+        later = Trial(trial.candidate, trial.experiment, trial.reference, trial.haste)
+        trial.readings.own_stores = provenance.reaches_the_result(later)
+
+
+@needs(Extra.REFILLS, no_failure)
+def every_call_is_right(trial: Trial) -> Iterator[Seen]:
+    return _timed_calls(trial) if Extra.TIMED in trial.plan else _refilled_calls(trial)

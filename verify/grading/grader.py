@@ -1,0 +1,79 @@
+"""One solution, from its load to its grade."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from verify.engine import Progress, Show, cut_short, unloaded
+from verify.errors import UsageError
+from verify.grading.card import TakingTurns
+from verify.grading.phases import check_for_a_grade
+from verify.grading.speed import timed
+from verify.model.options import Options
+from verify.model.reach import Reach
+from verify.model.remarks import Reason, Remark, remark
+from verify.model.target import Target
+from verify.report.findings import subject_report
+from verify.report.grade import Grade, Speed, grade_of
+from verify.report.model import SubjectReport
+from verify.reproducers import Reproducers
+from verify.search.evidence import Phase
+from verify.search.explorer import Explorer
+from verify.search.second_look import not_emulated
+from verify.search.summary import summarize
+from verify.workers.runner import OutOfTime
+
+
+def _checked_and_timed(worker: TakingTurns, explorer: Explorer, wants_a_time: bool) -> Speed | Remark | None:
+    """A remark denies the pass."""
+    obstacle, signed = check_for_a_grade(explorer)
+    explorer.evidence.finished.add(Phase.WHOLE_RUN)
+    if obstacle or not wants_a_time or explorer.has_failed or summarize(explorer, is_fuzzing=False).obstacle:
+        return obstacle
+    return timed(worker, explorer, signed)
+
+
+def grade_with(worker: TakingTurns, show: Show = lambda progress: None, wants_a_time: bool | None = None) -> Grade:
+    """By default it is timed where there is a GPU. Raises UsageError, and OutOfTime if loading takes all the time."""
+    target, loaded = worker.target, worker.load()
+    if loaded.signature is None:
+        return grade_of(unloaded(target, loaded))
+    explorer: Explorer = Explorer(worker, loaded, lambda: show(Progress(explorer.ran)))
+    if on_a_gpu := not loaded.device.is_emulated:
+        explorer.tally.gaps.update(dict.fromkeys(not_emulated(remark(Reason.GRADED_ON_A_GPU))))
+    try:
+        ending = _checked_and_timed(worker, explorer, on_a_gpu if wants_a_time is None else wants_a_time)
+        summary = summarize(explorer, is_fuzzing=False)
+    except OutOfTime:
+        ending = remark(Reason.OUT_OF_TIME)
+        summary = summarize(explorer, is_fuzzing=False, cut_short=ending)
+    reproducers = Reproducers(target, loaded)
+    findings = reproducers.record(explorer.faults())
+    obstacle = summary.obstacle or (ending if isinstance(ending, Remark) else None)
+    summary = replace(summary, obstacle=obstacle, notes=(*summary.notes, *reproducers.notes))
+    speed = ending if isinstance(ending, Speed) else None
+    return grade_of(subject_report(target.name, loaded, summary, findings), speed)
+
+
+def grade_target(
+    target: Target,
+    options: Options,
+    show: Show = lambda progress: None,
+    environment: Mapping[str, str] | None = None,
+    deadline: float = math.inf,
+) -> Grade:
+    """In a worker of its own. A target that cannot be loaded gets the verdict "error"."""
+    began, options = time.monotonic(), replace(options, fail_on=Reach.STATED)
+
+    def show_activity(activity: str) -> None:
+        show(Progress(activity=activity))
+
+    try:
+        with TakingTurns(target, options, show_activity, environment, deadline=deadline) as worker:
+            grade = grade_with(worker, show)
+    except OutOfTime:
+        grade = grade_of(cut_short(target.name, Reason.OUT_OF_TIME, options.seed or 0))
+    except UsageError as error:
+        grade = grade_of(SubjectReport(target.name, "error", error=str(error), seed=options.seed or 0))
+    return replace(grade, seconds=round(time.monotonic() - began, 2))

@@ -18,10 +18,12 @@ from verify.oracle.compare import comparable, compare
 from verify.oracle.envelope import Results
 from verify.oracle.formats import accumulator, comparable_form, roundoff, same_bits
 from verify.oracle.two_samples import PILOTS, Statistics
+from verify.problem.callee import arguments_of
 
 _ENOUGH_TOKENS, _MOST_CALLS = 2048, 128
 _MOST_SECONDS = 10.0  # nominal, of the calls that a test makes of a kernel which looks right
 _SEEDS_TO_BE_SURE = 64
+_FORMATS_DISTANCE = 0.2  # in total variation, that FlashInfer-Bench allows a sampler with another support
 _OF_HALF_TYPES, _OF_ACCUMULATORS = 8, 2048  # roundings by which an element of a random result may be off
 
 
@@ -58,6 +60,16 @@ def _affordable_calls(trial: Trial) -> int:
     return min(int(_MOST_SECONDS / max(trial.first.observation.cost, 1e-9)), _MOST_CALLS)
 
 
+def _allowed_by_the_format(trial: Trial, tokens: torch.Tensor) -> torch.Tensor:
+    if trial.problem.support is None:
+        return torch.zeros_like(tokens, dtype=torch.bool)
+    allowed = trial.problem.support(*arguments_of(trial.first.slots, trial.values)[0]).to(tokens.device)
+    if len(allowed) != len(tokens):
+        return torch.zeros_like(tokens, dtype=torch.bool)
+    inside = (tokens >= 0) & (tokens < allowed.shape[1])
+    return allowed.gather(1, tokens.where(inside, 0)) & inside
+
+
 def _samples_fairly(trial: Trial, output: Output, categorical: Categorical) -> Iterator[Failure]:
     first = trial.first.outputs[output]
     calls = min(_affordable_calls(trial), _ENOUGH_TOKENS // first.numel())
@@ -65,14 +77,17 @@ def _samples_fairly(trial: Trial, output: Output, categorical: Categorical) -> I
     tokens = torch.stack([result.flatten().long() for result in results], 1).to(categorical.chances.device)
     if trial.is_partial:
         return
-    if (never := categorical.impossible(tokens)).any():
+    never = categorical.impossible(tokens)
+    forgiven = never & _allowed_by_the_format(trial, tokens)
+    if (never := never & ~forgiven).any():
         place, call = never.nonzero()[0].tolist()
         yield Failure(
             Symptom.OUTSIDE_THE_SUPPORT, tensor=output, got=int(tokens[place, call]), count=place, by_chance=True
         )
     elif tilt := categorical.tilt(tokens):
         mass, share, count = tilt
-        yield Failure(Symptom.UNFAIR_SAMPLES, tensor=output, got=share, expected=mass, count=count, by_chance=True)
+        if not forgiven.any() or abs(share - mass) > _FORMATS_DISTANCE:
+            yield Failure(Symptom.UNFAIR_SAMPLES, tensor=output, got=share, expected=mass, count=count, by_chance=True)
 
 
 def _scores_for(trial: Trial, result: torch.Tensor) -> list[torch.Tensor]:

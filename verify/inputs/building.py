@@ -40,6 +40,7 @@ class Inputs:
     given: Mapping[str, torch.Tensor] = field(default_factory=dict)  # examples and parameters; some only on "meta"
     generate: Callable[[int, str], Mapping[str, Any]] | None = None  # new examples, given a seed and a device
     build: Callable[..., Mapping[str, Any]] | None = None  # for `built_by`: given sizes, choices, a dtype and a seed
+    cast: frozenset[str] = field(default=frozenset(), kw_only=True)  # whole numbers, handed over in the tested dtype
 
     def slots(self, case: Case) -> tuple[Slot, ...]:
         return self.signature.slots(case)
@@ -71,7 +72,7 @@ class Inputs:
             elif arg.same_as:
                 made[arg.name] = made[arg.same_as]
             elif hollow and math.prod(arg.shape or ()) > REAL_UP_TO:
-                layout, dtype = self.geometry(arg), getattr(torch, arg.dtype)
+                layout, dtype = self.geometry(arg), getattr(torch, case.dtype if arg.name in self.cast else arg.dtype)
                 made[arg.name] = untouched_like(
                     torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device="meta")
                 )
@@ -82,7 +83,7 @@ class Inputs:
                 if arg.regime == SIGNED:
                     elements = with_either_sign(elements, case.seed + position)
                 made[arg.name] = as_seen_through(elements, self.geometry(arg))
-        return made
+        return made | {name: made[name].to(getattr(torch, case.dtype)) for name in self.cast & made.keys()}
 
     def _built(self, case: Case) -> Mapping[str, Any]:
         assert self.build is not None

@@ -80,6 +80,7 @@ class Reason(enum.Enum):
     WEAK_CHECK = enum.auto()
     RECOMPILES = enum.auto()
     ONLY_THE_STATED_DTYPE = enum.auto()
+    CAST = enum.auto()
     REFUSED_SIZES = enum.auto()
     NO_LONGER_SHOWS = enum.auto()
     IN_PROCESS = enum.auto()

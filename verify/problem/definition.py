@@ -24,6 +24,7 @@ from verify.ops import contract_of
 from verify.oracle.formats import same_bits
 from verify.problem.builders import from_builder
 from verify.problem.callee import Callee
+from verify.problem.casts import with_casts
 from verify.problem.examples import from_examples, with_its_spelling
 from verify.problem.formats.workloads import Workload, with_workloads
 from verify.problem.full_size import StatedModules, with_full_size
@@ -55,6 +56,9 @@ class Definition:
     full_size: StatedModules | None = None  # where the modules and the examples are scaled down
     workloads: Sequence[Workload] = ()  # the stated inputs, where a problem lists them
     notes: Sequence[Remark] = ()
+    casts_its_inputs: bool = False  # masks and labels too, to the tested dtype
+    keeps_strides: bool = False  # those that the function of `built_by` and the workloads give their tensors
+    support: Callable[..., Any] | None = None  # as `Problem.support`
 
 
 def _size_ranges(written: Any) -> dict[str, SizeRange]:
@@ -178,10 +182,12 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
     inputs = _with_overwrites(inputs, options.overwrites or ())
     if definition.generate:
         inputs = _with_generator(inputs, definition.generate)
+    if definition.casts_its_inputs and inputs.signature.example:
+        inputs = with_casts(inputs, reference)
     if definition.workloads:
-        inputs = with_workloads(inputs, reference, definition.workloads, memo)
+        inputs = with_workloads(inputs, reference, definition.workloads, memo, definition.keeps_strides)
     _require_sense(inputs.signature, definition, options)
-    return Problem(inputs, reference, options, definition.compare, state.unvaried)
+    return Problem(inputs, reference, options, definition.compare, state.unvaried, support=definition.support)
 
 
 def candidate_of(definition: Definition, options: Options, memo: Memo) -> Candidate:

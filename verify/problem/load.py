@@ -117,6 +117,7 @@ def load(
     signature, notes = candidate.problem.inputs.signature, list(definition.notes)
     if definition.is_solution and not options.dtypes and not definition.workloads:
         notes.append(remark(Reason.ONLY_THE_STATED_DTYPE, signature.dtypes[0]))
+    notes += [remark(Reason.CAST, name) for name in sorted(candidate.problem.inputs.cast)]
     if definition.full_size:
         notes.append(remark(Reason.SCALED_DOWN, definition.full_size.changes))
     gaps = [gap(Check.VALUES, Reason.LOOPED_AXIS, *each) for each in signature.looped.items()]

@@ -47,6 +47,7 @@ class Problem:
     compare: Callable[..., object] | None = None  # the user's own, in place of the oracle
     unvaried: Mapping[str, torch.Tensor] = field(default_factory=dict)  # a module's constants, which `inputs` varies
     full_size: FullSize[Problem] | None = None
+    support: Callable[..., torch.Tensor] | None = None  # given a sampler's arguments, further tokens that it may draw
     kept: dict[object, Reference] = field(default_factory=dict, init=False)  # expected results, for the next to ask
 
     def for_case(self, case: Case) -> Problem:

@@ -101,6 +101,7 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.GRADED_ON_A_GPU: "a grade on a GPU does without it",
     Reason.NOT_TIMED: "it could not be timed: {}",
     Reason.IMPOSSIBLY_FAST: "it took {:,.1f} µs, and this card's memory needs {:,.1f} µs for that call",
+    Reason.CAST: "{} is cast to the tested dtype before each call, as KernelBench casts every input",
     Reason.HANG_DID_NOT_RETURN: "a case ran out of time, but finished when it was run again",
     Reason.NO_REPRODUCER: "no reproducer: {}",
     Reason.LOADS_NOW: "it loads now; run `kernel-verify check` on it",

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from verify.errors import UsageError, raise_if_out_of_memory
-from verify.inputs.infer.probing import weight_of
+from verify.inputs.infer.probing import SAMPLE, sample_of, weight_of
+from verify.model.dtypes import FLOATS, dtype_name
 from verify.model.options import Options, settled
 from verify.modes.device import current_mode
 from verify.oracle.chance import seed_torch
@@ -37,6 +38,7 @@ class _Problem:
     model: Callable[..., Any]
     get_inputs: Callable[[], Iterable[Any]]
     get_init_inputs: Callable[[], Iterable[Any] | None]
+    precision: torch.dtype | None = None  # to which the modules and the inputs are cast
 
     def arguments(self, sizes: Mapping[int, int]) -> list[Any]:
         """Anew for each module, which may keep or change what it is given."""
@@ -48,7 +50,16 @@ class _Problem:
         """The solution's and the reference's are built from one seed."""
         arguments = self.arguments(sizes)
         seed_torch(0)
-        return model(*arguments)
+        return self.in_precision(model(*arguments))
+
+    def in_precision(self, value: Any) -> Any:
+        is_float = torch.is_tensor(value) and dtype_name(value.dtype) in FLOATS
+        if self.precision is None or not (is_float or isinstance(value, torch.nn.Module)):
+            return value
+        cast = value.to(self.precision)
+        if hasattr(value, SAMPLE):
+            setattr(cast, SAMPLE, sample_of(value).to(self.precision))
+        return cast
 
     def generate(self, seed: int, device: str) -> list[Any]:
         seed_torch(seed)
@@ -60,7 +71,7 @@ class _Problem:
             return list(self.get_inputs())
 
     def weight(self, inputs: Sequence[Any]) -> int:
-        module = on_meta(self.model, self.arguments({}))
+        module = self.in_precision(on_meta(self.model, self.arguments({})))
         state = {f"self.{name}": value for name, value in module.state_dict().items()}
         named = {str(place): value for place, value in enumerate(inputs)}
         work = weight_of(lambda values: module(*(values[place] for place in named)), named | state)
@@ -73,9 +84,13 @@ def kernelbench_definition(
     hint = ": name the problem's file with --ref" if problem_file is solution else ""
     model, needed = _need(solution, attribute), (_need(problem_file, name, hint) for name in ("Model", "get_inputs"))
     problem = _Problem(next(needed), next(needed), getattr(problem_file, "get_init_inputs", list))
-    inputs = stated_inputs(problem.get_inputs)
     keywords = keywords_in(problem_file, is_meant_for_us=problem_file is not solution)
+    if len(dtypes := settled(options, keywords).dtypes or ()) == 1:
+        problem = replace(problem, precision=getattr(torch, dtypes[0]))
+    as_made = stated_inputs(problem.get_inputs)
+    inputs = list(map(problem.in_precision, as_made))
     definition = Definition(None, options=keywords, is_solution=True, patches=patches, generate=problem.generate)
+    definition = replace(definition, casts_its_inputs=True)
 
     def solution_at(sizes: Mapping[int, int]) -> Any:
         with patches.applied():
@@ -85,7 +100,7 @@ def kernelbench_definition(
         reference = problem.module(problem.model, sizes)
         return replace(definition, reference=reference, kernel=solution_at(sizes), inputs=inputs)
 
-    sizes = memo.recall("sizes", lambda: smaller_sizes(problem.model, problem.arguments({}), inputs))
+    sizes = memo.recall("sizes", lambda: smaller_sizes(problem.model, problem.arguments({}), as_made))
     if not sizes or settled(options, keywords).fixed_shapes:
         return at({})
     try:
@@ -94,7 +109,7 @@ def kernelbench_definition(
         return at({})
     changes = tuple((size, smaller) for size, smaller in sorted(sizes.items()) if smaller != size)
     weight = memo.recall(f"full weight on {current_mode()}", lambda: problem.weight(inputs))
-    buffers = dict(on_meta(problem.model, problem.arguments({})).named_buffers())
+    buffers = dict(problem.in_precision(on_meta(problem.model, problem.arguments({}))).named_buffers())
     builders = functools.partial(problem.module, problem.model, {}), functools.partial(solution_at, {})
     stated = StatedModules(inputs, *builders, buffers, weight, changes)
     return replace(small, inputs=scaled(inputs, sizes), full_size=stated)

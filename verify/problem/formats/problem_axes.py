@@ -1,84 +1,58 @@
 """The axes of a problem's definition: constants, variables, arithmetic on them, and the constraints between them."""
 
-import ast
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from types import CodeType
 
 from verify.errors import UsageError
+from verify.problem.formats.arithmetic import Expression, expression_of
 from verify.problem.formats.problem_files import ConstAxis, ExprAxis, Operand, ProblemDefinition, VarAxis
 
-_ARITHMETIC = (
-    *(ast.Expression, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.Name, ast.Load, ast.Constant),
-    *(ast.operator, ast.unaryop, ast.boolop, ast.cmpop, ast.Tuple, ast.List),
-)
 _WORD = re.compile(r"[^\W\d]\w*")
 _POLYNOMIAL = re.compile(r"\w+([*+-]\w+)*")
-
-
-def _arithmetic(text: str, axes: Collection[str]) -> CodeType | None:
-    """None for anything but arithmetic and comparisons on these axes."""
-    try:
-        tree = ast.parse(text.strip(), mode="eval")
-    except (SyntaxError, ValueError):
-        return None
-    nodes = list(ast.walk(tree))
-    if not all(isinstance(node, _ARITHMETIC) for node in nodes):
-        return None
-    return compile(tree, text, "eval") if all(n.id in axes for n in nodes if isinstance(n, ast.Name)) else None
-
-
-def _value(code: CodeType, sizes: Mapping[str, int]) -> object:
-    try:
-        return eval(code, {"__builtins__": {}}, dict(sizes))
-    except (ArithmeticError, TypeError) as error:
-        raise ValueError(f"{code.co_filename} cannot be worked out: {error}") from None
 
 
 @dataclass
 class Axes:
     constants: dict[str, int]
     variables: list[str]
-    expressions: dict[str, CodeType]  # each after those that it uses
-    constraints: list[CodeType] = field(default_factory=list)  # those on axes alone; the reference sees to the rest
+    expressions: dict[str, Expression]  # each after those that it uses
+    constraints: list[Expression] = field(default_factory=list)  # those on axes alone; the reference sees to the rest
 
     def resolved(self, variables: Mapping[str, int]) -> dict[str, int]:
         """Every axis. Raises ValueError if the definition does not allow these sizes."""
         sizes = self.constants | {name: variables[name] for name in self.variables}
         for name, code in self.expressions.items():
-            size = _value(code, sizes)
+            size = code.value(sizes)
             if not isinstance(size, int | float) or size < 0 or size % 1:
                 raise ValueError(f"the axis {name} would be {size!r}")
             sizes[name] = int(size)
         for code in self.constraints:
-            if not _value(code, sizes):
-                raise ValueError(f"the definition requires {code.co_filename}")
+            if not code.value(sizes):
+                raise ValueError(f"the definition requires {code.text}")
         return sizes
 
     def constrain(self, texts: Collection[str], stated: Collection[Mapping[str, int]]) -> None:
         """A constraint that a stated workload breaks is left out, as the formats' own tools enforce none."""
         every = [self.resolved(variables) for variables in stated]
-        for code in filter(None, (_arithmetic(text, every[0]) for text in texts)):
+        for code in filter(None, (expression_of(text, every[0]) for text in texts)):
             try:
-                holds = all(_value(code, sizes) for sizes in every)
+                holds = all(code.value(sizes) for sizes in every)
             except ValueError:
                 holds = False
-            if holds and not set(code.co_names) <= self.constants.keys():
+            if holds and not code.names <= self.constants.keys():
                 self.constraints.append(code)
 
     def spelled(self, axis: str | int) -> str | None:
         """As a shape string has it, if one can."""
         if axis not in self.expressions:
             return str(self.constants.get(str(axis), axis))
-        parts = {name: self.spelled(name) for name in self.expressions[str(axis)].co_names}
+        parts = {name: self.spelled(name) for name in self.expressions[str(axis)].names}
         if all(part and part.isdigit() for part in parts.values()):
-            return str(int(_value(self.expressions[str(axis)], {k: int(v or 0) for k, v in parts.items()})))  # type: ignore[call-overload]
+            return str(int(self.expressions[str(axis)].value({k: int(v or 0) for k, v in parts.items()})))
         if not all(part and not set(part) & set("+-") for part in parts.values()):
             return None
-        text = _WORD.sub(
-            lambda word: parts.get(word[0]) or "?", "".join(self.expressions[str(axis)].co_filename.split())
-        )
+        text = _WORD.sub(lambda word: parts.get(word[0]) or "?", "".join(self.expressions[str(axis)].text.split()))
         return text if _POLYNOMIAL.fullmatch(text) else None
 
 
@@ -100,7 +74,7 @@ def axes_of(definition: ProblemDefinition, where: object) -> Axes:
     waiting = {name: axis.expression for name, axis in declared.items() if isinstance(axis, ExprAxis)}
     while waiting:
         known = {*constants, *axes.variables, *axes.expressions}
-        ready = {name: code for name, text in waiting.items() if (code := _arithmetic(text, known))}
+        ready = {name: code for name, text in waiting.items() if (code := expression_of(text, known))}
         if not ready:
             name, text = next(iter(waiting.items()))
             raise UsageError(f"{where}: the axis {name} is {text!r}, which is not arithmetic on the other axes")

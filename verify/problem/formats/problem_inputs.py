@@ -15,6 +15,7 @@ from verify.inputs.kinds.size_of import SizeOf
 from verify.inputs.kinds.tensor import AnyValues
 from verify.modes.cuda import apparent_device
 from verify.modes.device import current_mode
+from verify.problem.formats.flashinfer_rules import INDEX_CACHE, PACKED_KEYS, is_an_indexer
 from verify.problem.formats.problem_axes import Axes, axes_of, shape_of
 from verify.problem.formats.problem_files import Custom, Random, Scalar, Source, Stored, WorkloadLine
 from verify.problem.formats.problem_places import Problem
@@ -236,4 +237,6 @@ def inputs_of(problem: Problem, goes_by_name: bool) -> ProblemInputs:
         name: distribution_of(name, operand, shape_of(operand, sizes), definition.op_type, goes_by_name)
         for name, operand in definition.inputs.items()
     }
+    if is_an_indexer(definition):
+        distributions[INDEX_CACHE] = PACKED_KEYS
     return ProblemInputs(problem, axes, distributions)

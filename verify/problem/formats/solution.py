@@ -15,6 +15,7 @@ from verify.model.target import Target
 from verify.modes.device import device_name
 from verify.oracle.chance import seed_torch
 from verify.problem.definition import Definition
+from verify.problem.formats.flashinfer_rules import comparison_for, support_for
 from verify.problem.formats.problem_axes import shape_of
 from verify.problem.formats.problem_files import Operand, Solution, read_solution
 from verify.problem.formats.problem_inputs import ProblemInputs, inputs_of
@@ -111,12 +112,14 @@ def solution_definition(target: Target, memo: Memo) -> Definition:
         inputs = replace(inputs, custom_inputs=_function(module, maker, problem))
     written, workloads = inputs.described(memo)
     reference = _reference(run, inputs)
+    posed = Definition(reference, reference, written, is_solution=True, workloads=workloads, keeps_strides=bool(maker))
+    if solution.is_flashinfer:
+        posed = replace(posed, compare=comparison_for(problem.definition), support=support_for(problem.definition))
     if target.attribute == REFERENCE:
-        return Definition(reference, reference, written, is_solution=True, workloads=workloads)
+        return posed
     patches = Patches(with_its_classes(module))
     seed_torch(0)
     with patches.applied():
         function = entry_point(solution, sources)
     _require_room_for_the_arguments(solution, function, problem)
-    kernel = _kernel(solution, function, inputs)
-    return Definition(kernel, reference, written, is_solution=True, patches=patches, workloads=workloads)
+    return replace(posed, kernel=_kernel(solution, function, inputs), patches=patches)

@@ -18,7 +18,7 @@ from verify.problem.formats.tvm_binding import tvm_ffi_module
 from verify.problem.importing import attribute_of, import_file
 
 _COMPILED = (".cu", ".cpp", ".cc", ".cxx", ".c")
-_SOL_CUDA_FLAGS = ["-O3", "--use_fast_math"]  # unless the solution has its own
+_SOL_CUDA_FLAGS = ["-O3", "--use_fast_math"]  # if it has `compile_options` that name none. Without those, no flags
 
 
 def sources_of(solution: Solution, path: Path) -> dict[str, bytes]:
@@ -91,7 +91,7 @@ def _built(solution: Solution, folder: Path, sources: Mapping[str, bytes]) -> An
     from torch.utils import cpp_extension  # slow to import
 
     options = solution.spec.compile_options or CompileOptions()
-    usual = [] if solution.is_flashinfer else _SOL_CUDA_FLAGS
+    usual = [] if solution.is_flashinfer or solution.spec.compile_options is None else _SOL_CUDA_FLAGS
     includes, links = _library_flags(solution, b"\n".join(sources.values()).decode(errors="replace"))
     files = [str(folder / name) for name in sources if name.endswith(_COMPILED)]
     if not files:

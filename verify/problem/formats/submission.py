@@ -23,6 +23,7 @@ from verify.modes.exceptions import summary
 from verify.oracle.chance import seed_torch
 from verify.problem.definition import Definition
 from verify.problem.formats.plain_file import keywords_in
+from verify.problem.formats.submission_check import Demands, complaint_of, demands_of
 from verify.problem.formats.submission_data import layout_of
 from verify.problem.formats.task_files import Keywords, Task, make_importable, read_task
 from verify.problem.formats.workloads import Workload, accepted_ranges, without_the_memory
@@ -125,6 +126,15 @@ def submission_definition(target: Target, reference_path: Path, options: Options
         "layout", lambda: layout_of(lambda: generator(by_size[0]), lambda: generator(by_size[-1]), ref_kernel)
     )
 
+    check, demands = getattr(problem, "check_implementation", None), Demands(is_elementwise=True)
+    if callable(check):
+        demands = memo.recall("demands", lambda: demands_of(check, ref_kernel, lambda: generator(by_size[0])))
+
+    def compare(got: Any, expected: Any, data: Any) -> None:
+        assert check is not None
+        complaint = complaint_of(check, layout.put_together(data), got)
+        assert not complaint, f"check_implementation rejects it: {complaint}"
+
     patches = Patches(with_its_classes(problem))
     seed_torch(0)
     with patches.applied():
@@ -132,10 +142,10 @@ def submission_definition(target: Target, reference_path: Path, options: Options
     custom_kernel = attribute_of(module, target.attribute) if target.attribute else _function(module, "custom_kernel")
 
     def kernel(data: Any) -> Any:
-        return custom_kernel(layout.put_together(data))
+        return demands.in_common_dtypes(custom_kernel(layout.put_together(data)))
 
     def reference(data: Any) -> Any:
-        return ref_kernel(layout.put_together(data, with_copies=True))
+        return demands.in_common_dtypes(ref_kernel(layout.put_together(data, with_copies=True)))
 
     def arguments(keywords: Mapping[str, Any], seed: int) -> tuple[Any]:
         return (layout.taken_apart(generator(keywords, seed)),)
@@ -158,6 +168,7 @@ def submission_definition(target: Target, reference_path: Path, options: Options
         reference,
         [built_by(lambda **drawn: arguments(drawn, torch.initial_seed()), **parameters)],
         options=replace(keywords, overwrites=(*(keywords.overwrites or ()), *layout.overwritten) or None),
+        compare=None if demands.is_elementwise else compare,
         is_solution=True,
         patches=patches,
         workloads=workloads,

@@ -59,13 +59,20 @@ def submission_reference(target: Target) -> Path | None:
     return reference if is_submission or (is_its_reference and not _mentions(reference, "inputs")) else None
 
 
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1 takes 1e-5 for text, as it has no dot."""
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+
+
 def read_task(reference: Path) -> Task:
     path = reference.with_name("task.yml")
     if not path.exists():
         return Task()
     content = content_of(path)
     try:
-        task = validated(yaml.safe_load(content), Task)  # on deep nesting the loader in C overflows the stack
+        task = validated(yaml.load(content, _Loader), Task)  # on deep nesting the loader in C overflows the stack
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply") from None
     except (yaml.YAMLError, ValueError) as error:
@@ -83,22 +90,32 @@ class _Finder(importlib.abc.MetaPathFinder):
         return importlib.util.spec_from_file_location(name, self.paths[name]) if name in self.paths else None
 
 
-def make_importable(task: Task, reference: Path, submission: Path) -> None:
-    """The problem's files import each other by the names that they have once they are copied to one folder."""
+def _repository_of(folder: Path) -> Path:
+    """Without git it is taken to hold sets of problems, as GPU MODE's does."""
+    above_the_sets = folder.parent.parent
+    return next(
+        (each for each in (above_the_sets, *above_the_sets.parents) if (each / ".git").exists()), above_the_sets
+    )
+
+
+def modules_of(task: Task, reference: Path) -> dict[str, Path]:
+    """The problem's further files, by the names that they have once they are copied to one folder."""
     folder = reference.parent
     usual = (place / f"{name}.py" for place in (folder.parent, folder) for name in _USUAL_MODULES)
-    paths = {path.stem: path for path in usual if path.is_file()}
+    paths, root = {path.stem: path for path in usual if path.is_file()}, _repository_of(folder)
     for listed in task.files:
         if listed.source != _OWN_PLACE and listed.name.endswith(".py"):
-            what = f"{folder / 'task.yml'}: the source {listed.source!r}"
-            source = inside(folder.parent, Path(folder.name, listed.source), what)
+            what, name = f"{folder / 'task.yml'}: the source {listed.source!r}", listed.name.removesuffix(".py")
+            source = inside(root, folder.relative_to(root) / listed.source, what)
             if source.is_file():
-                paths[listed.name.removesuffix(".py")] = source
-            elif (
-                listed.name.removesuffix(".py") in _USUAL_MODULES
-            ):  # the others run the competition, and are not needed
+                paths[name] = source
+            elif name in _USUAL_MODULES:  # the others run the competition, and are not needed
                 raise UsageError(f"{what} does not exist")
-    paths |= {"reference": reference, "submission": submission}
+    return paths
+
+
+def make_importable(task: Task, reference: Path, submission: Path) -> None:
+    paths = modules_of(task, reference) | {"reference": reference, "submission": submission}
     for name in paths:
         sys.modules.pop(name, None)
     sys.meta_path[:] = [_Finder(paths), *(finder for finder in sys.meta_path if not isinstance(finder, _Finder))]

@@ -20,7 +20,7 @@ from verify.inputs.ranges import SizeRange
 from verify.inputs.signature import Overload, Signature, Slot, StatedCase
 from verify.model.case import Argument, Case
 from verify.model.dtypes import FLOATS, dtype_name
-from verify.model.layouts import Layout
+from verify.model.layouts import Geometry, Layout
 from verify.modes.exceptions import summary
 from verify.modes.memory.hollow import REAL_UP_TO
 from verify.modes.memory.placement import untouched_like
@@ -82,6 +82,12 @@ def _latest(make: Callable[[int], Mapping[str, Any]], seed: int) -> Mapping[str,
 @dataclass(frozen=True)
 class _WithWorkloads(Inputs):
     makers: Mapping[int, Callable[[int], Mapping[str, Any]]] = field(default_factory=dict)  # by form; given a seed
+    keeps_strides: bool = False
+    _strides: dict[tuple[str, tuple[int, ...] | None], tuple[int, ...]] = field(default_factory=dict)  # as last built
+
+    def geometry(self, arg: Argument) -> Geometry:
+        strides = self._strides.get((arg.name, arg.shape)) if arg.layout == Layout.CONTIGUOUS else None
+        return Geometry(arg.shape or (), strides) if strides else super().geometry(arg)
 
     def _made_by(self, make: Callable[[int], Mapping[str, Any]]) -> Inputs:
         return Inputs(self.signature, self.choices, build=lambda sizes, choices, dtype, seed: _latest(make, seed))
@@ -94,13 +100,20 @@ class _WithWorkloads(Inputs):
         made = without_the_memory(lambda: make(case.seed))
         chosen = {name: values[0] for (form, name), values in self.choices.items() if form == case.form}
         return chosen | {
-            name: (untouched_like(x) if x.is_meta else x.contiguous()) if torch.is_tensor(x) else x
+            name: (untouched_like(x) if x.is_meta else x if self.keeps_strides else x.contiguous())
+            if torch.is_tensor(x)
+            else x
             for name, x in made.items()
         }
 
     def realised(self, case: Case) -> Case:
         make = self.makers.get(case.form)
-        return super().realised(case) if make is None else self._made_by(make).realised(case)
+        building = self if make is None else self._made_by(make)
+        if self.keeps_strides and building.build:
+            for name, x in building._built(case).items():
+                if torch.is_tensor(x) and not x.is_contiguous():
+                    self._strides[name, tuple(x.shape)] = x.stride()
+        return Inputs.realised(building, case)
 
 
 @dataclass(frozen=True)
@@ -151,7 +164,9 @@ def _without_gradients(slot: Slot) -> Slot:
     return replace(slot, kind=replace(slot.kind, grad=False)) if hasattr(slot.kind, "grad") else slot  # type: ignore[type-var]
 
 
-def with_workloads(inputs: Inputs, reference: Callee, workloads: Sequence[Workload], memo: Memo) -> Inputs:
+def with_workloads(
+    inputs: Inputs, reference: Callee, workloads: Sequence[Workload], memo: Memo, keeps_strides: bool
+) -> Inputs:
     """`inputs` has one overload, which describes the workloads and all that lies between them."""
     (searched,) = inputs.signature.overloads
     slots = tuple(map(_without_gradients, searched.slots))
@@ -175,4 +190,4 @@ def with_workloads(inputs: Inputs, reference: Callee, workloads: Sequence[Worklo
     if signature.example is None:
         signature = replace(signature, example_weight=by_weight[0][1].weight)
     signature = replace(signature, example=stated[0].like, workloads=tuple(stated))
-    return _WithWorkloads(signature, choices, inputs.given, inputs.generate, inputs.build, makers)
+    return _WithWorkloads(signature, choices, inputs.given, inputs.generate, inputs.build, makers, keeps_strides)

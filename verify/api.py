@@ -214,7 +214,8 @@ def check_file(path: str | os.PathLike[str], ref: str | os.PathLike[str] = "", *
         ref: The reference, if the file does not hold it: a name such as `"torch.add"`, `FILE:NAME`, or a problem's
             file or folder.
         **keywords: Those of `verify.check`, except `like`, `kwargs`, `sizes`, `mutates` and `compare`, which the
-            file sets. With `sanitize=True`, some cases are run again under compute-sanitizer on a GPU.
+            file sets. With `sanitize=True`, some cases are run again under compute-sanitizer on a GPU. With
+            `sandbox=True`, the file's code runs in a bubblewrap sandbox.
     """
     target = file_target(os.fspath(path), os.fspath(ref))
     options = with_defaults(options_from(**keywords), target)
@@ -232,7 +233,7 @@ def grade(solution: str | os.PathLike[str], problem: str | os.PathLike[str] = ""
         solution: Its file, in KernelBench's, GPU MODE's, SOL-ExecBench's or FlashInfer-Bench's form.
         problem: The problem's file or folder. It may be left out if the solution holds it, or lies beside it.
         **keywords: Those of `verify.check_file`, except `fail_on`. The usual ones are `seed`, `time`, `dtypes`,
-            `precision` and `allow_smaller`.
+            `precision`, `allow_smaller` and `sandbox`.
 
     Raises:
         UsageError: A file is missing, or a keyword makes no sense.

@@ -1,5 +1,7 @@
 """A problem in KernelBench's form, and solutions to it that share one Triton kernel."""
 
+import shutil
+import subprocess
 import textwrap
 
 import pytest
@@ -52,6 +54,20 @@ def files(tmp_path):
         return tmp_path / name, tmp_path / "problem.py"
 
     return write
+
+
+@pytest.fixture(scope="session")
+def has_a_sandbox():
+    """Asked of bubblewrap itself, so that a fault in our use of it skips nothing."""
+    nested = ["bwrap", "--unshare-all", "--unshare-user", "--disable-userns", "--ro-bind", "/", "/", "--proc", "/proc"]
+    command = ["bwrap", "--unshare-user", "--uid", "1000", "--dev-bind", "/", "/", *nested, "true"]
+    return bool(shutil.which("bwrap")) and not subprocess.run(command, capture_output=True).returncode
+
+
+@pytest.fixture
+def sandbox(has_a_sandbox):
+    if not has_a_sandbox:
+        pytest.skip("needs bubblewrap, and user namespaces")
 
 
 @pytest.fixture

@@ -18,13 +18,13 @@ from verify.batch.jobs import Job, merged
 from verify.batch.journal import Identity, Journal, open_journal
 from verify.batch.local import Results, run_locally
 from verify.batch.shipping import bundle_of
-from verify.batch.sources import fingerprint, source_files, source_folders
 from verify.engine import Progress, cut_short
 from verify.errors import UsageError
 from verify.model.options import Options
 from verify.model.remarks import Reason
 from verify.model.target import Target
 from verify.modes.cache import prune_now_and_then
+from verify.problem.sources import fingerprint, source_files, source_folders
 from verify.report.model import SubjectReport, Verdict
 from verify.report.report import Report
 from verify.report.terminal import Terminal

@@ -17,10 +17,10 @@ from verify.report.report import Report
 from verify.report.terminal import Terminal
 from verify.settings import project_settings
 
-_SETTINGS = ("seed", "timeout", "time", "precision", "allow_torch", "allow_smaller", "arch")
+_SETTINGS = ("seed", "timeout", "time", "precision", "allow_torch", "allow_smaller", "arch", "sandbox")
 
 
-def add_grading_arguments(parser: argparse.ArgumentParser) -> None:
+def add_grading_arguments(parser: argparse.ArgumentParser, sandbox: bool | None = None) -> None:
     """Those that `serve` has too."""
     add = parser.add_argument
     add("--dtype", help="float16 or bfloat16, for KernelBench's half precisions (default: float32)")
@@ -30,6 +30,7 @@ def add_grading_arguments(parser: argparse.ArgumentParser) -> None:
     flag = functools.partial(add, action=argparse.BooleanOptionalAction)
     flag("--allow-torch", help="a solution may pass though it launches no kernel of its own")
     flag("--allow-smaller", help="smaller inputs may stand in for stated ones that are too large to judge here")
+    flag("--sandbox", default=sandbox, help="run each solution in a bubblewrap sandbox")
     add("--arch", choices=CARDS, help="emulate this card, even where there is a GPU (default with none: sm_90)")
     add("--jobs", "-j", type=int, metavar="N", help="solutions at a time (default: the cores, up to 8)")
     add("--ray", default="", metavar="ADDRESS", help="run on a Ray cluster: HOST:PORT, auto, or local to start one")

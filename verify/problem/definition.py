@@ -12,6 +12,7 @@ from verify.inputs.forms import Form
 from verify.inputs.kinds.base import TensorKind
 from verify.inputs.kinds.built import Builder
 from verify.inputs.ranges import SizeRange
+from verify.inputs.shapes import BATCH
 from verify.inputs.signature import Signature, Slot
 from verify.model.dtypes import FLOATS
 from verify.model.options import Options
@@ -24,17 +25,20 @@ from verify.ops import contract_of
 from verify.oracle.formats import same_bits
 from verify.problem.builders import from_builder
 from verify.problem.callee import Callee
+from verify.problem.calls import forms_of, with_stated_sizes
 from verify.problem.casts import with_casts
 from verify.problem.examples import from_examples, with_its_spelling
 from verify.problem.formats.workloads import Workload, with_workloads
 from verify.problem.full_size import StatedModules, with_full_size
 from verify.problem.memo import Memo
 from verify.problem.modules import SharedState, carried_tensors, share_state
-from verify.problem.observed import with_what_the_reference_shows
+from verify.problem.observed import with_loops_limited, with_what_the_reference_shows
 from verify.problem.patches import Patches
 from verify.problem.problem import Candidate, Problem
+from verify.problem.variations import with_variations
 
 _MOST_FIXED_ELEMENTS = 2**27
+_MOST_VARIED = 2**20  # elements of the smallest case
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,11 @@ class Definition:
     casts_its_inputs: bool = False  # masks and labels too, to the tested dtype
     keeps_strides: bool = False  # those that the function of `built_by` and the workloads give their tensors
     support: Callable[..., Any] | None = None  # as `Problem.support`
+    calls: Sequence[Mapping[str, Any]] = ()  # several ways to call it, each with its inputs by keyword
+    stated: Mapping[str, int] | None = None  # the sizes at which the first of them is the stated input
 
 
-def _size_ranges(written: Any) -> dict[str, SizeRange]:
+def size_ranges(written: Any) -> dict[str, SizeRange]:
     if not isinstance(written, Mapping) or not all(isinstance(size, SizeRange | int) for size in written.values()):
         raise UsageError(f'sizes maps axes to ranges, as in {{"k": verify.sizes(max=4096)}}, not {written!r}')
     return {name: SizeRange(size, size) if isinstance(size, int) else size for name, size in written.items()}
@@ -87,7 +93,9 @@ def _forms(definition: Definition) -> list[Form]:
         raise UsageError(f'inputs is a list, such as ["m n", "m n"], not {definition.inputs!r}')
     if not isinstance(definition.kwargs, Mapping) or not isinstance(definition.mutates, list | tuple):
         raise UsageError("kwargs is a dict of inputs by keyword, and mutates a list of positions or keywords")
-    sizes, declared = _size_ranges(definition.sizes), parameters_of(definition.kernel)
+    sizes, declared = size_ranges(definition.sizes), parameters_of(definition.kernel)
+    if definition.calls:
+        return forms_of(definition.calls, definition.mutates, sizes, declared)
     if _builder(definition):
         return [Form((), definition.kwargs, tuple(definition.mutates), sizes)]
     if definition.inputs or definition.kwargs:
@@ -105,6 +113,12 @@ def _forms(definition: Definition) -> list[Form]:
     return [replace(form, sizes={**form.sizes, **sizes}) for form in forms]
 
 
+def _up_to_64_bits(signature: Signature) -> Signature:
+    """The built-in kernels take any size. An axis is tried past 2^31 only if its range says so."""
+    ranges = {name: signature.overloads[0].range_of(name) for name in (BATCH, *signature.overloads[0].names)}
+    return signature.with_ranges({name: replace(x, max=2**62) for name, x in ranges.items() if x.max is None})
+
+
 def _inputs(
     definition: Definition, forms: list[Form], reference: Callee, state: SharedState, options: Options, memo: Memo
 ) -> Inputs:
@@ -115,6 +129,8 @@ def _inputs(
         own_dtype_only = definition.is_solution or state.incomplete
         return from_examples(forms[0], functions, reference, state, options, own_dtype_only, memo)
     inputs = describe(forms, options.dtypes or FLOATS, functions, state.slots(), state.values)
+    if definition.is_built_in:
+        inputs = replace(inputs, signature=_up_to_64_bits(inputs.signature))
     signature = inputs.signature
     kinds = [slot.kind for overload in signature.overloads for slot in overload.slots]
     if any(isinstance(kind, TensorKind) and kind.dtype is None for kind in kinds):
@@ -170,6 +186,8 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
     )
     forms = _forms(definition)
     inputs = _inputs(definition, forms, reference, state, options, memo)
+    if definition.stated is not None:
+        inputs = with_stated_sizes(inputs, definition.stated, reference)
     least, is_stated = inputs.signature.blank().elements, bool(inputs.signature.example or definition.workloads)
     if least > _MOST_FIXED_ELEMENTS and not is_stated:
         raise UsageError(
@@ -177,7 +195,9 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
         )
     if len(forms) == 1 and least <= current_device().most_judged:
         inputs = with_what_the_reference_shows(inputs, reference)
-    if inputs.signature.example:
+    if definition.calls:
+        inputs = with_loops_limited(inputs, reference)
+    elif inputs.signature.example:
         inputs = with_its_spelling(inputs, forms[0])
     inputs = _with_overwrites(inputs, options.overwrites or ())
     if definition.generate:
@@ -186,6 +206,10 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
         inputs = with_casts(inputs, reference)
     if definition.workloads:
         inputs = with_workloads(inputs, reference, definition.workloads, memo, definition.keeps_strides)
+    # A problem's own calls are all that is asked of a solution, and those of an op or of `calls` are listed.
+    is_listed = definition.is_solution or definition.workloads or definition.like or definition.calls
+    if not is_listed and not definition.full_size and options.reach is not Reach.STATED and least <= _MOST_VARIED:
+        inputs = with_variations(inputs, definition.kernel, reference)
     _require_sense(inputs.signature, definition, options)
     return Problem(inputs, reference, options, definition.compare, state.unvaried, support=definition.support)
 

@@ -10,6 +10,8 @@ from verify.model.target import Origin
 from verify.modes.device import DEVICES, Device, Mode
 from verify.problem.memo import Memo
 
+SLOW_IMPORTS = ("torch._dynamo",)  # all that a sandbox may ask its fork server to import
+
 
 @dataclass(frozen=True)
 class Loaded:

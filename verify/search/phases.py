@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from verify.inputs.drawing import examples_of
-from verify.inputs.fixed_list import aligned_cases, fixed_list, is_long_tie
+from verify.inputs.fixed_list import aligned_cases, around_constants, constants_of, fixed_list, is_long_tie
 from verify.inputs.ranges import SizeRange
 from verify.inputs.strategies import experiments
-from verify.model.outcome import Status
-from verify.model.plan import Experiment
+from verify.model.case import Case
+from verify.model.outcome import Outcome, Status
+from verify.model.plan import Experiment, Fit
 from verify.model.reach import Reach
 from verify.model.remarks import Reason, gap, remark
 from verify.model.symptoms import Check, Symptom
@@ -111,9 +112,21 @@ def _can_add_something(explorer: Explorer, experiment: Experiment) -> bool:
     if experiment.is_large_backward:  # it starts with the huge forward pass, and would repeat its fault or refusal
         earlier = [*(each.experiment for each in triage.known), *(each.experiment for each in triage.sightings)]
         return tally.differentiated and not any(each and each.plan.is_large for each in earlier)
+    if experiment.plan.fit is Fit.DRY:
+        return tally.can_be_emulated
     if is_long_tie(experiment.case):
         return tally.picks
     return experiment.case.has_plain_upstream or not tally.lacks_backward
+
+
+def _run_listed(explorer: Explorer, listed: Iterable[Experiment], main: Sequence[Case] = ()) -> list[Outcome]:
+    outcomes = []
+    for index, each in enumerate(listed):
+        if explorer.stopped or (explorer.options.examples is not None and _has_enough(explorer)):
+            break
+        if _can_add_something(explorer, each):
+            outcomes.append(explorer.explore(each.on(replace(each.case, seed=index)), is_main=each.case in main))
+    return outcomes
 
 
 def _run_the_fixed_list(explorer: Explorer) -> None:
@@ -121,14 +134,11 @@ def _run_the_fixed_list(explorer: Explorer) -> None:
     signature, asked = explorer.signature, explorer.options.examples
     most = MOST_LISTED if asked is None else max(explorer.wanted * 7 // 8, 1)
     listed = fixed_list(signature, MAX_ELEMENTS, most, huge=not explorer.loaded.device.is_emulated)
+    outcomes = _run_listed(explorer, listed, main=[] if explorer.stated else aligned_cases(signature, MAX_ELEMENTS))
+    around = around_constants(signature, constants_of(outcomes))
+    _run_listed(explorer, around)
     if asked is None:
-        explorer.wanted = max(explorer.wanted, len(listed) + _LEAST_DRAWN)
-    main = [] if explorer.stated else aligned_cases(signature, MAX_ELEMENTS)
-    for index, each in enumerate(listed):
-        if explorer.stopped or (asked is not None and _has_enough(explorer)):
-            break
-        if _can_add_something(explorer, each):
-            explorer.explore(each.on(replace(each.case, seed=index)), is_main=each.case in main)
+        explorer.wanted = max(explorer.wanted, len(listed) + len(around) + _LEAST_DRAWN)
     explain(explorer)
     if not explorer.stopped:
         explorer.evidence.finished.add(Phase.FIXED_LIST)

@@ -7,8 +7,8 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from verify.batch.sources import files_under
 from verify.problem.formats.problem_places import looks_like_a_solution
+from verify.problem.sources import files_under
 
 _KEY_NAMES = frozenset({"kernel", "reference", "like", "inputs", "calls", "ModelNew", "Model", "get_inputs"})
 

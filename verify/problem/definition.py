@@ -26,6 +26,7 @@ from verify.oracle.formats import same_bits
 from verify.problem.builders import from_builder
 from verify.problem.callee import Callee
 from verify.problem.calls import forms_of, with_stated_sizes
+from verify.problem.casts import with_casts
 from verify.problem.examples import from_examples, with_its_spelling, with_signs_kept
 from verify.problem.formats.workloads import Workload, with_workloads
 from verify.problem.full_size import StatedModules, with_full_size
@@ -60,6 +61,9 @@ class Definition:
     full_size: StatedModules | None = None  # where the modules and the examples are scaled down
     workloads: Sequence[Workload] = ()  # the stated inputs, where a problem lists them
     notes: Sequence[Remark] = ()
+    casts_its_inputs: bool = False  # masks and labels too, to the tested dtype
+    keeps_strides: bool = False  # those that the function of `built_by` and the workloads give their tensors
+    support: Callable[..., Any] | None = None  # as `Problem.support`
     calls: Sequence[Mapping[str, Any]] = ()  # several ways to call it, each with its inputs by keyword
     stated: Mapping[str, int] | None = None  # the sizes at which the first of them is the stated input
 
@@ -200,14 +204,16 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
     inputs = _with_overwrites(inputs, options.overwrites or ())
     if definition.generate:
         inputs = _with_generator(inputs, definition.generate)
+    if definition.casts_its_inputs and inputs.signature.example:
+        inputs = with_casts(inputs, reference)
     if definition.workloads:
-        inputs = with_workloads(inputs, reference, definition.workloads, memo)
+        inputs = with_workloads(inputs, reference, definition.workloads, memo, definition.keeps_strides)
     # A problem's own calls are all that is asked of a solution, and those of an op or of `calls` are listed.
     is_listed = definition.is_solution or definition.workloads or definition.like or definition.calls
     if not is_listed and not definition.full_size and options.reach is not Reach.STATED and least <= _MOST_VARIED:
         inputs = with_variations(inputs, definition.kernel, reference)
     _require_sense(inputs.signature, definition, options)
-    return Problem(inputs, reference, options, definition.compare, state.unvaried)
+    return Problem(inputs, reference, options, definition.compare, state.unvaried, support=definition.support)
 
 
 def _problem_with_no_reference(

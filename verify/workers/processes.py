@@ -12,10 +12,13 @@ from collections.abc import Mapping
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
+from typing import Any
 
 import psutil
 
 from verify.errors import UsageError
+from verify.model.target import Target
+from verify.workers.sandbox import OWN_FOLDER, Sandbox, inner_command, outer_command, without_secrets
 
 _COMPILERS = frozenset({"nvcc", "cicc", "ptxas", "cudafe++", "cc1", "cc1plus", "clang", "clang++", "ld", "as"})
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -49,17 +52,18 @@ def kill_session(leader: int) -> None:
 
 
 class ForkServer:
-    def __init__(self) -> None:
+    def __init__(self, for_sandboxes: bool = False) -> None:
+        outer, environment = (outer_command(), without_secrets(os.environ)) if for_sandboxes else ([], os.environ)
         self._control, theirs = Pipe()
         self._lock, self._log = threading.Lock(), tempfile.TemporaryFile()  # noqa: SIM115
         # -P keeps the working folder off the path, where a user's random.py would shadow the real one.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "verify.workers.server", str(theirs.fileno())],
+            [*outer, sys.executable, "-P", "-m", "verify.workers.server", str(theirs.fileno())],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
-            env={**_HUGE_PAGES, **os.environ, **_ONE_THREAD, "PYTHONUNBUFFERED": "1"},
+            env={**_HUGE_PAGES, **environment, **_ONE_THREAD, "PYTHONUNBUFFERED": "1"},
             start_new_session=True,
         )
         theirs.close()
@@ -69,15 +73,13 @@ class ForkServer:
     def alive(self) -> bool:
         return self._owner == os.getpid() and not self._control.closed and self._process.poll() is None
 
-    def fork(self, log: Connection, activity: int, environment: Mapping[str, str]) -> tuple[int, Connection]:
-        ours, theirs = Pipe()
-        path = [os.path.abspath(entry) for entry in sys.path]
-        with self._lock, theirs:
+    def _request(self, request: str, detail: object, *handles: int) -> Any:
+        with self._lock:
             try:
-                self._control.send(("fork", (os.getcwd(), path, {**os.environ, **environment})))
-                for handle in (theirs.fileno(), log.fileno(), activity):
+                self._control.send((request, detail))
+                for handle in handles:
                     send_handle(self._control, handle, self._process.pid)
-                pid = self._control.recv()
+                return self._control.recv()
             except (EOFError, OSError):
                 self._log.seek(0)
                 last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -85,6 +87,28 @@ class ForkServer:
             except BaseException:  # an interrupt in mid-conversation leaves the channel out of step
                 self.stop()
                 raise
+
+    def open_sandbox(self, target: Target) -> Sandbox:
+        command, (theirs, lifeline) = inner_command(target), os.pipe()
+        try:
+            if isinstance(answer := self._request("open", command, theirs), str):
+                raise UsageError(f"cannot open a sandbox: {answer}")
+            return Sandbox(answer, lifeline)
+        except BaseException:
+            os.close(lifeline)
+            raise
+        finally:
+            os.close(theirs)
+
+    def fork(
+        self, log: Connection, activity: int, environment: Mapping[str, str], sandbox: Sandbox | None = None
+    ) -> tuple[int, Connection]:
+        ours, theirs = Pipe()
+        path = [os.path.abspath(entry) for entry in sys.path]
+        folder, inherited = (OWN_FOLDER, without_secrets(os.environ)) if sandbox else (os.getcwd(), os.environ)
+        with theirs:
+            detail = folder, path, {**inherited, **environment}, sandbox and sandbox.pid
+            pid = self._request("fork", detail, theirs.fileno(), log.fileno(), activity)
         self._forked = True
         return pid, ours
 
@@ -107,26 +131,36 @@ class ForkServer:
         if self._owner == os.getpid():
             self._control.close()
             if not self._forked:  # it may still be importing torch
-                self._process.kill()
+                kill_session(self._process.pid)
             self._process.wait()
             self._log.close()
 
 
 _servers: list[ForkServer] = []
+_latest: dict[bool, ForkServer] = {}  # by whether it is for sandboxes
+_refusing = threading.Event()
 _starting = threading.Lock()
 
 
-def fork_server() -> ForkServer:
+def fork_server(for_sandboxes: bool = False) -> ForkServer:
     """The one server of this process. Calling this early lets its imports overlap other work."""
     with _starting:
-        if not _servers or not _servers[-1].alive:
-            _servers.append(ForkServer())
-        return _servers[-1]
+        if _refusing.is_set():
+            raise UsageError("cannot start a worker: this process is ending")
+        if for_sandboxes not in _latest or not _latest[for_sandboxes].alive:
+            _latest[for_sandboxes] = ForkServer(for_sandboxes)
+            _servers.append(_latest[for_sandboxes])
+        return _latest[for_sandboxes]
 
 
 @atexit.register
-def stop_servers(for_good: bool = False) -> None:
-    """`for_good` is for a process that is about to end: a thread that wants another server waits for ever."""
+def stop_servers(for_good: bool = False, then_refuse: bool = False) -> None:
+    """`for_good` is for a process that is about to end: a thread that wants another server waits for ever.
+
+    With `then_refuse` such a thread gets a UsageError.
+    """
+    if then_refuse:
+        _refusing.set()
     if for_good:
         _starting.acquire()
     for server in _servers:

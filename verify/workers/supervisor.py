@@ -1,10 +1,13 @@
 """Runs cases in a worker, so that an illegal address, an abort or a hang is a finding and the search goes on."""
 
+import contextlib
 import math
 import os
+import pickle
 import signal
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -19,16 +22,19 @@ from verify.model.spelled_out import ScriptError, SpelledOut
 from verify.model.symptoms import Symptom
 from verify.model.target import Target
 from verify.modes.device import Mode
-from verify.problem.loaded import Loaded
+from verify.problem.loaded import SLOW_IMPORTS, Loaded
 from verify.problem.memo import Memo
 from verify.workers.activity import activity_since
 from verify.workers.log import Log
 from verify.workers.processes import fork_server, is_compiling
 from verify.workers.runner import OutOfTime
+from verify.workers.sandbox import Sandbox
+from verify.workers.untrusted import MOST_BYTES, plain_data
 
 # Seconds for what is not the kernel's own time: loading and the first builds, a later compile, one while shrinking.
 _FIRST_PAUSE, _PAUSE, _HASTY_PAUSE = 900.0, 180.0, 15.0
 
+_MESSAGE_SECONDS = 30.0
 _LOOK_EVERY = 1.0  # seconds, for a compiler among a worker's processes
 _SLOW_FROM = 2**22  # elements, at which a kernel that runs out of time may be merely slow
 
@@ -68,12 +74,20 @@ class Worker:
         self._process: tuple[int, Connection] | None = None
         self._loaded: Loaded | None = None
         self._warm = False
+        self.is_sandboxed = options.wants_a_sandbox and not (target.op or target.parcel)
+        self._sandbox: Sandbox | None = None
 
     def __enter__(self) -> "Worker":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.restart()
+        self._close_the_sandbox()
+
+    def _close_the_sandbox(self) -> None:
+        if self._sandbox:
+            self._sandbox.close()
+            self._sandbox = None
 
     def without_gpu(self) -> "Worker":
         """Another worker for the same target, in which the emulators run."""
@@ -81,14 +95,19 @@ class Worker:
         return Worker(self.target, self.options, self.show, environment, deadline=self.deadline)
 
     def _start(self) -> None:
-        self._server, self._log = fork_server(), Log()
+        self._server = fork_server(self.is_sandboxed)
+        if self.is_sandboxed and self._sandbox is None:
+            self._sandbox = self._server.open_sandbox(self.target)
+        self._log = Log()
         self._activity = open(os.memfd_create("activity"), "rb")  # noqa: SIM115
-        self._process = self._server.fork(self._log.writer, self._activity.fileno(), self.environment)
+        self._process = self._server.fork(self._log.writer, self._activity.fileno(), self.environment, self._sandbox)
 
     def _end(self) -> tuple[int, str]:
         assert self._process is not None
         (pid, channel), self._process, self._loaded, self.history = self._process, None, None, []
         status = self._server.reap(pid)
+        if self._sandbox:
+            self._sandbox.clear(pid)
         channel.close()
         self._activity.close()
         return status, self._log.last_complaint()
@@ -97,6 +116,25 @@ class Worker:
         """The next call gets a process that has run nothing."""
         if self._process is not None:
             self._end()
+
+    def _in_time(self) -> contextlib.AbstractContextManager[None]:
+        return self._sandbox.ended_after(_MESSAGE_SECONDS) if self._sandbox else contextlib.nullcontext()
+
+    def _received(self, channel: Connection) -> tuple[str, Any]:
+        if self._sandbox is None:
+            return channel.recv()
+        try:
+            with self._in_time():
+                return plain_data(channel.recv_bytes(MOST_BYTES))
+        except pickle.UnpicklingError as error:
+            self._end()
+            raise UsageError(f"its sandbox sent something that cannot be trusted: {error}") from None
+
+    def _require_its_limits(self, pid: int) -> None:
+        if self._sandbox and (excess := self._sandbox.excess(pid)):
+            self._close_the_sandbox()
+            self._end()
+            raise UsageError(f"it was stopped, as it took more than its sandbox's {excess}")
 
     def _ask(self, method: str, *args: Any, timeout: float = _FIRST_PAUSE, pause: float = _FIRST_PAUSE) -> Any:
         assert self._process is not None
@@ -110,15 +148,17 @@ class Worker:
             return WorkerEnded(status if by_itself else None, last.pause, last.kernel_ran_at >= started, last_words)
 
         try:
-            channel.send((method, args))
+            with self._in_time():
+                channel.send((method, args))
             while True:
                 ready, now = wait([channel, self._log.reader], 0.1), time.monotonic()
                 self._log.drain()
                 if time.time() > self.deadline:
                     self._end()
                     raise OutOfTime
+                self._require_its_limits(pid)
                 if channel in ready:
-                    kind, content = channel.recv()
+                    kind, content = self._received(channel)
                     break
                 activity = activity_since(self._activity.fileno(), started)
                 if now - looked_at > _LOOK_EVERY:  # the user's code may have started one itself
@@ -156,6 +196,8 @@ class Worker:
                 raise
             except WorkerEnded as ended:
                 raise UsageError(f"loading {self.target.name} ended the process: {ended}") from None
+            if self.is_sandboxed:
+                self._loaded = _confined(self._loaded)
             self._memo = self._loaded.memo
             self._server.preload(self._loaded.slow_imports)
         return self._loaded
@@ -202,6 +244,14 @@ class Worker:
             return None if ended.status is None else ScriptError()
         finally:
             self.restart()
+
+
+def _confined(loaded: Loaded) -> Loaded:
+    """Without what would have code run outside the sandbox, whatever its worker has said."""
+    if loaded.options.sanitize:
+        raise UsageError("compute-sanitizer cannot run in a sandbox: leave out --sanitize or --sandbox")
+    slow_imports = tuple(name for name in SLOW_IMPORTS if name in loaded.slow_imports)
+    return replace(loaded, options=replace(loaded.options, sandbox=True), slow_imports=slow_imports)
 
 
 def _unnamed_activity(method: str, has_a_compiler: bool) -> str:

@@ -62,7 +62,7 @@ def identity(target: Target) -> str:
 def stem_of(saved: SavedCase) -> Path:
     recipe = saved.experiment and experiment_to_json(saved.experiment)
     case = _digest(json.dumps([saved.found.symptom, saved.found.backward, recipe]))[:4]
-    return findings_dir() / f"{slug(saved.target)}-{saved.found.check}-{identity(saved.target)}{case}"
+    return findings_dir() / f"{slug(saved.target)}-{Check(saved.found.check)}-{identity(saved.target)}{case}"
 
 
 def saved_to_json(saved: SavedCase) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""`kernel-verify serve`: grades over HTTP."""

@@ -64,3 +64,15 @@ def test_drawn_cases_leave_time_for_what_follows_them(explorer_for, monkeypatch)
     search(explorer := explorer_for(lambda case: False, examples=5000))
     assert explorer.ran < 1000
     assert Phase.FIXED_LIST in explorer.evidence.finished
+
+
+@pytest.mark.parametrize(
+    ("accepted", "is_covered"), [("memory:tail", True), ("values:tail", True), ("memory:large", False)]
+)
+def test_an_id_that_another_case_gave_a_fault_still_covers_it(explorer_for, accepted, is_covered):
+    def symptom_of(case):
+        return case.sizes["n"] % 16 and (Symptom.STRAY_READ if case.sizes["m"] % 2 else Symptom.WRONG)
+
+    search(explorer := explorer_for(symptom_of, accept=(accepted,)))
+    assert len(explorer.faults()) == 1
+    assert explorer.has_failed != is_covered

@@ -37,6 +37,7 @@ class Fault:
     sanitized_access: Failure | None = None  # and what compute-sanitizer saw
     at_stated_shape: bool | None = None
     way_around: tuple[Factor, ...] = ()  # better than to take its factors out of a case
+    other_ids: tuple[str, ...] = ()  # accepted ones that other cases of it were seen to have
     realised: Case | None = None  # its case, with the shapes that the user's function built
     after_cases: int = 0
     seconds: float = 0.0  # spent shrinking and confirming

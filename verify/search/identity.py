@@ -96,7 +96,8 @@ def _needs_only_luck(fault: Fault) -> bool:
 
 def is_a_slight_error(fault: Fault) -> bool:
     """An approximation or a lost digit. Whether it shows in a case is luck, so no factor tells two of them apart."""
-    return is_slight(fault.failure) and _needs_only_luck(fault)
+    needs_only_some_values = _needs_only_luck(fault) or fault.cause.needs <= {Need.FINITE_VALUES, Need.TIES}
+    return is_slight(fault.failure) and needs_only_some_values
 
 
 def is_unconditional(fault: Fault) -> bool:

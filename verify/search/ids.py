@@ -189,7 +189,7 @@ def accepted_by(faults: Sequence[Fault], accept: Collection[str], mode: Mode) ->
     ids = ids_of(faults)
     covering = [own if own in accept else None for own in ids]
     for place, (fault, own) in enumerate(zip(faults, ids, strict=True)):
-        names = [own, *_in_the_other_mode(fault, own, mode)]
+        names = [own, *fault.other_ids, *_in_the_other_mode(fault, own, mode)]
         unused = (listed for listed in accept if listed not in covering)
         covering[place] = covering[place] or next((x for x in unused if any(_covers(x, name) for name in names)), None)
     return covering

@@ -16,6 +16,7 @@ from verify.model.symptoms import Check, Symptom
 from verify.search.evidence import Phase, is_judged
 from verify.search.explorer import MAX_ELEMENTS, Explorer
 from verify.search.narrowing import accepted_sizes
+from verify.search.other_ids import look_for_accepted_ids
 from verify.search.stated import Stated
 from verify.search.verdict import LEAST_CASES
 
@@ -140,6 +141,7 @@ def _run_the_fixed_list(explorer: Explorer) -> None:
     if asked is None:
         explorer.wanted = max(explorer.wanted, len(listed) + len(around) + _LEAST_DRAWN)
     explain(explorer)
+    look_for_accepted_ids(explorer)
     if not explorer.stopped:
         explorer.evidence.finished.add(Phase.FIXED_LIST)
 

@@ -24,6 +24,10 @@ def _is_everyday(regime: Regime) -> bool:
     return (regime.trait in _EVERYDAY and not regime.is_foreign) or regime == floats.SPARSE
 
 
+def has_sparse_values(case: Case) -> bool:
+    return any(arg.regime == floats.SPARSE for arg in case.tensors)
+
+
 def _is_ordinary(arg: Argument) -> bool:
     return 0 not in (arg.shape or ()) and arg.layout in _PLAIN_LAYOUTS and _is_everyday(arg.regime) and not arg.same_as
 

@@ -11,7 +11,7 @@ from verify.model.symptoms import IN_A_NEW_PROCESS, POOLED, Check, Symptom
 from verify.search.causes.diagnose import cause_of
 from verify.search.causes.passing import with_sign_held
 from verify.search.identity import is_marginal
-from verify.search.reach import reach_of_case
+from verify.search.reach import has_sparse_values, reach_of, reach_of_case
 from verify.search.shrink import plainest_plan, shrink
 from verify.search.sighting import Sighting
 from verify.search.tester import Tester
@@ -29,6 +29,7 @@ class _Descent:
     sighting: Sighting
     cures: Sequence[Factor]  # of other faults, which it must not slip into
     most_work: float
+    may_be_sparse: bool
     steps: list[Experiment] = field(default_factory=list)
 
     def _is_a_step_into_luck(self, smaller: Experiment) -> bool:
@@ -44,6 +45,8 @@ class _Descent:
 
     def fails(self, smaller: Experiment) -> bool:
         is_as_near = reach_of_case(smaller.case).is_within(reach_of_case(self.sighting.experiment.case))
+        if has_sparse_values(smaller.case) and not self.may_be_sparse:
+            return False
         if not is_as_near or self.tester.work >= self.most_work:
             return False
         if not self.tester.shows(smaller, self.sighting.failure):
@@ -95,12 +98,11 @@ class _Descent:
         return small
 
 
-def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor]) -> Fault:
-    """At the smallest case that fails this way with none of the factors in `cures`."""
+def _refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], may_be_sparse: bool) -> Fault:
     fault, failure = replace(sighting.fault, refined=True), sighting.failure
     if failure.symptom in POOLED or Extra.REFILLS in sighting.experiment.plan:
         return fault
-    small = _Descent(tester, sighting, cures, tester.work + _WORK_TO_SHRINK).smallest()
+    small = _Descent(tester, sighting, cures, tester.work + _WORK_TO_SHRINK, may_be_sparse).smallest()
     if failure.check in (Check.STATE, Check.STREAMS) or failure.symptom in _OWN_CAUSES:
         return replace(fault, experiment=small)
     cause = cause_of(tester, small, failure, sighting.refusal, cures)
@@ -109,3 +111,13 @@ def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor]) -> Faul
     if signed != small and is_as_near and tester.shows(signed, failure):
         small = signed
     return replace(fault, experiment=small, cause=cause)
+
+
+def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor]) -> Fault:
+    """At the smallest case that fails this way with none of the factors in `cures`."""
+    fault = _refined(tester, sighting, cures, may_be_sparse=True)
+    assert fault.experiment is not None
+    became_sparse = has_sparse_values(fault.experiment.case) and not has_sparse_values(sighting.experiment.case)
+    if became_sparse and not reach_of(fault).is_within(reach_of(sighting.fault)):  # it is not the zeros that it needs
+        return _refined(tester, sighting, cures, may_be_sparse=False)
+    return fault

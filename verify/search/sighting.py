@@ -10,8 +10,9 @@ from verify.model.failure import Failure
 from verify.model.fault import Fault
 from verify.model.plan import Experiment
 from verify.model.reach import Reach
+from verify.model.symptoms import Check
 from verify.search.identity import is_marginal
-from verify.search.reach import reach_of
+from verify.search.reach import has_sparse_values, reach_of
 from verify.search.stated import Stated
 
 
@@ -40,10 +41,14 @@ class Sighting:
 
     @functools.cached_property
     def rank(self) -> tuple[float, float]:
-        """Nearest first, and of marginal errors the clearest: only that one shows on every draw of values."""
+        """Nearest first. Then those with a source line, and of marginal errors the one that most elements have."""
         distance: float = self.fault.reach.distance
         if self.stated and self.stated.is_hard_to_shrink:  # small cases may explain it
             distance = Reach.ORDINARY.distance + 0.5
+        elif not self.stated and has_sparse_values(self.experiment.case):  # it may turn out to need the zeros
+            distance += 0.25
+        if self.failure.check in (Check.MEMORY, Check.RACES) and self.failure.where:
+            return distance, -1
         mismatch = self.failure.mismatch
         if mismatch is None or not is_marginal(self.failure) or not mismatch.wrong:
             return distance, 0

@@ -83,9 +83,10 @@ class Tester:
         return self.probe(experiment, failure).failure(failure.key) is not None
 
     def shows_on_seeds(self, experiment: Experiment, failure: Failure, count: int) -> Iterator[bool]:
-        """With other values, as any symptom of the failure's family."""
+        """With other values, as any symptom of the failure's family, or as the effect of a stray access."""
         for turn in range(1, count + 1):
-            yield self.probe(experiment.on(experiment.case.reseeded(turn)), failure).relative_of(failure) is not None
+            seen = self.probe(experiment.on(experiment.case.reseeded(turn)), failure).failures
+            yield any(failure.family in (each.family, each.effect and each.effect.family) for each in seen)
 
     def forget(self) -> None:
         self._outcomes.clear()

@@ -52,6 +52,7 @@ class Triage:
     strict: bool
     on_change: Callable[[], None] = lambda: None
     sightings: list[Sighting] = field(default_factory=list)  # yet to be explained
+    explained: list[Sighting] = field(default_factory=list)
     known: list[Fault] = field(default_factory=list)  # refusals and repeats too
     found: list[Fault] = field(default_factory=list)  # those to report
     doubts: list[Remark] = field(default_factory=list)
@@ -71,6 +72,7 @@ class Triage:
 
     def remove(self, sighting: Sighting) -> None:
         self.sightings.remove(sighting)
+        self.explained.append(replace(sighting, history=()))
         if self._first_of_each.get(sort := (sighting.failure.family, sighting.fault.reach)) is sighting:
             del self._first_of_each[sort]
             self.on_change()

@@ -9,7 +9,7 @@ from verify.model.fault import Fault
 from verify.model.regimes import NORMAL
 from verify.model.symptoms import Check, Symptom
 from verify.report.words import listed, percent
-from verify.search.identity import is_slight
+from verify.search.identity import is_a_slight_error, is_slight
 
 _BY_SYMPTOM = {
     Symptom.FIRST_CALL: "state that only a first call sets up, such as an autotuner's trial runs.",
@@ -169,6 +169,7 @@ def _of_a_small_error(fault: Fault) -> str:
     if cause.narrow_type:
         return f"arithmetic in {cause.narrow_type}, which drops digits that the inputs have."
     is_unexplained = all(isinstance(factor, factors.RareValues | factors.Dtypes) for factor in cause.factors)
+    is_unexplained |= is_a_slight_error(fault)
     if mismatch is None or not is_unexplained or fault.failure.symptom is not Symptom.WRONG:
         return ""
     if mismatch.in_common:

@@ -10,7 +10,7 @@ from verify.model.fault import Fault
 from verify.model.regimes import Trait
 from verify.model.symptoms import STRAY_READS, Check, Symptom
 from verify.modes.device import Mode
-from verify.search.identity import drops_a_nan
+from verify.search.identity import drops_a_nan, is_a_slight_error
 from verify.search.labels import check_of, leading_failure
 
 # An id names one need: the first of these that the fault has. Lesser ones come and go with the case.
@@ -190,6 +190,8 @@ def accepted_by(faults: Sequence[Fault], accept: Collection[str], mode: Mode) ->
     covering = [own if own in accept else None for own in ids]
     for place, (fault, own) in enumerate(zip(faults, ids, strict=True)):
         names = [own, *fault.other_ids, *_in_the_other_mode(fault, own, mode)]
+        if is_a_slight_error(fault):  # which values reveal it is luck
+            names.append(f"{check_of(fault)}:{GENERAL}")
         unused = (listed for listed in accept if listed not in covering)
         covering[place] = covering[place] or next((x for x in unused if any(_covers(x, name) for name in names)), None)
     return covering

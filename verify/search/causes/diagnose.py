@@ -21,11 +21,14 @@ from verify.model.factors import (
     Tail,
     Tf32,
     Threshold,
+    Ties,
+    Values,
     Weights,
 )
 from verify.model.failure import Failure
 from verify.model.fault import Cause
 from verify.model.plan import Allowance, Experiment, Extra
+from verify.model.regimes import NORMAL
 from verify.model.symptoms import Check
 from verify.search.causes.layouts import layout_factors
 from verify.search.causes.passing import Passes, signs_among, with_sign_held
@@ -190,6 +193,13 @@ class _Diagnosis:
         return Cause(tuple(found if size is None else [*found, size]))
 
 
+def _as_revealing_it(factor: Factor, case: Case) -> Factor:
+    """A tie that is broken the wrong way gives a gross error. Zeros only let a slight one be seen."""
+    return (
+        Values(case.argument(factor.argument).regime, NORMAL, factor.argument) if isinstance(factor, Ties) else factor
+    )
+
+
 def cause_of(tester: Tester, experiment: Experiment, failure: Failure, refusal: bool, known: Sequence[Factor]) -> Cause:
     diagnosis = _Diagnosis(tester, experiment, failure, refusal, known)
     if not tester.signature.overloads[experiment.case.form].searched:
@@ -209,6 +219,8 @@ def cause_of(tester: Tester, experiment: Experiment, failure: Failure, refusal: 
     cause = diagnosis.search(tester.passes, or_else=tester.gets_further if diagnosis.is_numeric else None)
     if not diagnosis.is_steady and not failure.by_chance and not cause.factors:
         cause = Cause((RareValues(),))
+    if is_slight(failure):
+        cause = replace(cause, factors=tuple(_as_revealing_it(each, experiment.case) for each in cause.factors))
     if diagnosis.narrow_types:
         cause = replace(cause, narrow_type=diagnosis.narrow_types[0].replace(TF32, "float16"))
     if cause.factors or failure.check not in (Check.LAUNCH, Check.CRASH):

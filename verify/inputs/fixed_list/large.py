@@ -69,7 +69,7 @@ def tall_and_wide(sizer: Sizer) -> Listed:
     planes = list(dict.fromkeys(planes))[:3]
     for index, (tall, wide) in enumerate(planes):
         if index == 0:
-            yield capped(sizer.sized((2,)).resized({tall: _ROUND_SIDE, wide: _ROUND_SIDE}), 2**19)
+            yield capped(sizer.sized((1,)).resized({tall: _ROUND_SIDE, wide: _ROUND_SIDE}), 2**19)
         yield capped(least.resized({tall: _TALL, wide: _ROUND_SIDE + 1 if index else _WIDE}), 2**21)
     inner = [name for name in reversed(sizer.axes) if name not in sizer.outer_axes]
     thin = sizer.sized((3,)).with_tensors(grad=False)

@@ -25,16 +25,20 @@ from verify.ops import contract_of
 from verify.oracle.formats import same_bits
 from verify.problem.builders import from_builder
 from verify.problem.callee import Callee
-from verify.problem.examples import from_examples, with_its_spelling
+from verify.problem.calls import forms_of, with_stated_sizes
+from verify.problem.examples import from_examples, with_its_spelling, with_signs_kept
 from verify.problem.formats.workloads import Workload, with_workloads
 from verify.problem.full_size import StatedModules, with_full_size
 from verify.problem.memo import Memo
 from verify.problem.modules import SharedState, carried_tensors, share_state
-from verify.problem.observed import with_what_the_reference_shows
+from verify.problem.no_reference import SELF, guessed_domain, own_reference
+from verify.problem.observed import with_loops_limited, with_what_the_reference_shows
 from verify.problem.patches import Patches
 from verify.problem.problem import Candidate, Problem
+from verify.problem.variations import with_variations
 
 _MOST_FIXED_ELEMENTS = 2**27
+_MOST_VARIED = 2**20  # elements of the smallest case
 
 
 @dataclass(frozen=True)
@@ -56,9 +60,11 @@ class Definition:
     full_size: StatedModules | None = None  # where the modules and the examples are scaled down
     workloads: Sequence[Workload] = ()  # the stated inputs, where a problem lists them
     notes: Sequence[Remark] = ()
+    calls: Sequence[Mapping[str, Any]] = ()  # several ways to call it, each with its inputs by keyword
+    stated: Mapping[str, int] | None = None  # the sizes at which the first of them is the stated input
 
 
-def _size_ranges(written: Any) -> dict[str, SizeRange]:
+def size_ranges(written: Any) -> dict[str, SizeRange]:
     if not isinstance(written, Mapping) or not all(isinstance(size, SizeRange | int) for size in written.values()):
         raise UsageError(f'sizes maps axes to ranges, as in {{"k": verify.sizes(max=4096)}}, not {written!r}')
     return {name: SizeRange(size, size) if isinstance(size, int) else size for name, size in written.items()}
@@ -84,7 +90,9 @@ def _forms(definition: Definition) -> list[Form]:
         raise UsageError(f'inputs is a list, such as ["m n", "m n"], not {definition.inputs!r}')
     if not isinstance(definition.kwargs, Mapping) or not isinstance(definition.mutates, list | tuple):
         raise UsageError("kwargs is a dict of inputs by keyword, and mutates a list of positions or keywords")
-    sizes, declared = _size_ranges(definition.sizes), parameters_of(definition.kernel)
+    sizes, declared = size_ranges(definition.sizes), parameters_of(definition.kernel)
+    if definition.calls:
+        return forms_of(definition.calls, definition.mutates, sizes, declared)
     if _builder(definition):
         return [Form((), definition.kwargs, tuple(definition.mutates), sizes)]
     if definition.inputs or definition.kwargs:
@@ -116,7 +124,8 @@ def _inputs(
         return from_builder(builder, forms[0], functions, state, options)
     if forms[0].has_examples:
         own_dtype_only = definition.is_solution or state.incomplete
-        return from_examples(forms[0], functions, reference, state, options, own_dtype_only, memo)
+        inputs = from_examples(forms[0], functions, reference, state, options, own_dtype_only, memo)
+        return inputs if definition.generate else with_signs_kept(inputs)  # `get_inputs` promises no sign
     inputs = describe(forms, options.dtypes or FLOATS, functions, state.slots(), state.values)
     if definition.is_built_in:
         inputs = replace(inputs, signature=_up_to_64_bits(inputs.signature))
@@ -175,6 +184,8 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
     )
     forms = _forms(definition)
     inputs = _inputs(definition, forms, reference, state, options, memo)
+    if definition.stated is not None:
+        inputs = with_stated_sizes(inputs, definition.stated, reference)
     least, is_stated = inputs.signature.blank().elements, bool(inputs.signature.example or definition.workloads)
     if least > _MOST_FIXED_ELEMENTS and not is_stated:
         raise UsageError(
@@ -182,21 +193,41 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
         )
     if len(forms) == 1 and least <= current_device().most_judged:
         inputs = with_what_the_reference_shows(inputs, reference)
-    if inputs.signature.example:
+    if definition.calls:
+        inputs = with_loops_limited(inputs, reference)
+    elif inputs.signature.example:
         inputs = with_its_spelling(inputs, forms[0])
     inputs = _with_overwrites(inputs, options.overwrites or ())
     if definition.generate:
         inputs = _with_generator(inputs, definition.generate)
     if definition.workloads:
         inputs = with_workloads(inputs, reference, definition.workloads, memo)
+    # A problem's own calls are all that is asked of a solution, and those of an op or of `calls` are listed.
+    is_listed = definition.is_solution or definition.workloads or definition.like or definition.calls
+    if not is_listed and not definition.full_size and options.reach is not Reach.STATED and least <= _MOST_VARIED:
+        inputs = with_variations(inputs, definition.kernel, reference)
     _require_sense(inputs.signature, definition, options)
     return Problem(inputs, reference, options, definition.compare, state.unvaried)
+
+
+def _problem_with_no_reference(
+    definition: Definition, kernel: Callee, state: SharedState, options: Options, memo: Memo
+) -> Problem:
+    """Loading never calls the kernel, which may not survive the sizes that inference tries."""
+    if definition.compare is not None:
+        raise UsageError('compare needs a reference to compare with, and "self" is none')
+    of_the_module = {size for value in state.values.values() for size in value.shape}
+    domain = guessed_domain((definition.inputs, definition.kwargs), of_the_module)
+    problem = _problem(definition, domain, state, options, memo)
+    return replace(problem, reference=own_reference(kernel, problem.inputs.signature.dtypes))
 
 
 def candidate_of(definition: Definition, options: Options, memo: Memo) -> Candidate:
     function = definition.reference
     if function is None and definition.like is not None:
         function = contract_of(definition.like).reference
+    is_its_own = isinstance(function, str) and function == SELF
+    function = definition.kernel if is_its_own else function
     _require_callable("kernel", definition.kernel)
     _require_callable("reference", function)
     state = share_state(definition.kernel, function, definition.is_solution)
@@ -205,6 +236,8 @@ def candidate_of(definition: Definition, options: Options, memo: Memo) -> Candid
         definition.kernel, state.kernel_names, state.kernel_initial, definition.patches, carried, state.kernel_bound
     )
     before = {name: buffer.clone() for name, buffer in state.unmatched.items()}
+    if is_its_own:
+        return Candidate(_problem_with_no_reference(definition, kernel, state, options, memo), kernel)
     problem = _problem(definition, function, state, options, memo)  # which calls the reference
     updated = [name for name, buffer in state.unmatched.items() if not same_bits(buffer, before[name])]
     candidate = Candidate(problem, kernel, definition.is_solution, tuple(Output(Role.WRITTEN, x) for x in updated))

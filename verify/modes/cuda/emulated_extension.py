@@ -38,6 +38,8 @@ _PASSES = (
     rewrite.substitution(r'\b([dD]evice\s*\w*\s*\(|to\s*\()\s*"cuda(?::\d+)?"', r'\1"cpu"'),
     rewrite.substitution(r"\bkDLCUDA\b(?!\s*=[^=])", "kDLCPU"),
     rewrite.substitution(r"\.\s*cuda\s*\(\s*\)", ".cpu()"),
+    # A real build exports every name, and ours only those that ask for it.
+    rewrite.substitution(r"\b(PyObject\s*\*\s*PyInit_\w+)", r'__attribute__((visibility("default"))) \1'),
 )
 _NEEDS_ALL_OF_TORCH = re.compile(rb"\b(?:py|pybind11)::|\btorch::(?:nn|autograd|fft|special|cuda|jit)\b")
 _MAY_NEED_ALL_OF_TORCH = re.compile(
@@ -147,6 +149,14 @@ def with_faults(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def load(extension: Extension) -> Any:
+    try:
+        return _load(extension)
+    except CannotEmulate as error:
+        observation.lacked.append(error)
+        raise
+
+
+def _load(extension: Extension) -> Any:
     runtime.attach()
     own_languages.add("cuda")
     key = [*extension.key(), emulated.key(), emulated.variant(), torch_headers.key(), last_word.key()]
@@ -165,7 +175,8 @@ def load(extension: Extension) -> Any:
         emulated.sources[folder / "library.so"] = dataclasses.replace(extension, sources=lasting)
         with diagnosis.unresolved_symbols(extension.name, emulated=True):
             _loaded[folder] = module = load_built(extension, folder / "library.so")
-        for name, function in inspect.getmembers(module, inspect.isbuiltin) if extension.is_python_module else ():
-            if not name.startswith("__"):
-                setattr(module, name, with_faults(function))
+        if extension.is_python_module:
+            for name, function in inspect.getmembers(module, inspect.isbuiltin):
+                if not name.startswith("__"):
+                    setattr(module, name, with_faults(function))
     return _loaded[folder]

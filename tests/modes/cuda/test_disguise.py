@@ -140,7 +140,7 @@ def test_the_device_has_the_fields_of_a_real_one():
     real = [name for name in dir(torch._C._CudaDeviceProperties) if not name.startswith("_")]
     with emulating():
         card, stream = torch.cuda.get_device_properties(0), torch.cuda.current_stream()
-        assert all(getattr(card, name) is not None for name in real) and not hasattr(card, "multiprocessors")
+        assert all(hasattr(card, name) for name in real) and not hasattr(card, "multiprocessors")
         assert (stream.device_index, stream.priority) == (0, 0) and stream == torch.cuda.default_stream()
 
 

@@ -60,6 +60,7 @@ class Properties:
     clock_rate: int = 1_980_000  # kHz
     memory_clock_rate: int = 2_619_000
     memory_bus_width: int = 5120
+    xcc_count: None = None  # only AMD's cards have one
 
     def __getattr__(self, name: str) -> NoReturn:
         """A field that a later torch has added is our gap, and one that no torch has is the caller's slip."""

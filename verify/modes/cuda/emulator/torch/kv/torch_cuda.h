@@ -85,12 +85,16 @@ struct RestrictPtrTraits {
   typedef T* PtrType;
 };
 
+}  // namespace at
+
 template <>
-struct AccumulateTypeDevice<__half, c10::DeviceType::CUDA> {
+#if __has_include(<torch/headeronly/core/AccumulateType.h>)
+struct torch::headeronly::AccumulateTypeDevice<__half, c10::DeviceType::CUDA> {
+#else
+struct at::AccumulateTypeDevice<__half, c10::DeviceType::CUDA> {
+#endif
   using type = float;
 };
-
-}  // namespace at
 
 #define C10_CUDA_CHECK(call) c10::cuda::check(call)
 #define AT_CUDA_CHECK(call) c10::cuda::check(call)

@@ -81,6 +81,40 @@ def _gist(error: BaseException) -> str:
     return str(error).strip().rpartition("\n")[2] or type(error).__name__
 
 
+def _as_a_task(function: Callable[..., Any]) -> tuple[Any, str]:
+    """And the resource that limits how many run at a time."""
+    import ray
+
+    gpus = min(1, int(ray.cluster_resources().get("GPU", 0)))
+    return ray.remote(num_cpus=1, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)(function), "GPU" if gpus else "CPU"
+
+
+def _room(resource: str) -> int:
+    """Twice what fits, so that no worker idles and a cluster that scales by demand sees some."""
+    import ray
+
+    return 2 * max(int(ray.cluster_resources().get(resource, 0)), 1)
+
+
+@contextlib.contextmanager
+def calls_on_ray(
+    function: Callable[..., Any], address: str, workers: int | None
+) -> Iterator[tuple[Callable[..., Any], int]]:
+    """Yields the function as one that runs on the cluster and may raise UsageError, and how many calls to keep going."""
+    with connected(address, workers):
+        import ray
+
+        task, resource = _as_a_task(function)
+
+        def call(*args: Any) -> Any:
+            try:
+                return ray.get(task.remote(*args))
+            except ray.exceptions.RayError as error:
+                raise UsageError(f"Ray could not run it: {_gist(error)}") from None
+
+        yield call, _room(resource)
+
+
 def run_on_ray(
     jobs: Sequence[Job], workers: int | None, show: Callable[[str, Progress], None], address: str, bundle: Bundle
 ) -> Results:
@@ -88,13 +122,11 @@ def run_on_ray(
     with connected(address, workers):
         import ray
 
-        gpus = min(1, int(ray.cluster_resources().get("GPU", 0)))
-        task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)(carry_out_elsewhere)
+        task, resource = _as_a_task(carry_out_elsewhere)
         shipped, waiting = ray.put(bundle), iter(jobs)
         running: dict[Any, Job] = {}
         while True:
-            # Twice what fits, so that no worker idles and a cluster that scales by demand sees some.
-            room = workers or 2 * max(int(ray.cluster_resources().get("GPU" if gpus else "CPU", 0)), 1)
+            room = workers or _room(resource)
             for job in itertools.islice(waiting, max(room - len(running), 0)):
                 running[task.remote(job, shipped, saved_files(job.target), str(findings_dir()))] = job
             if not running:

@@ -70,6 +70,7 @@ class Trial:
             schedule=changes.pop("schedule", self.case.seed),
             config=changes.pop("config", None),
             sanitize=changes.pop("sanitize", not self.runs),
+            must_join=Extra.REFILLS in self.plan,
             stream=_SIDE_STREAM if names_a_stream and current_device().is_emulated else 0,
         )
         guard_start = poison != NAN_POISON or Allowance.ROOM_PAST_THE_END in self.plan
@@ -122,7 +123,8 @@ class Trial:
 
     @property
     def failed_checks(self) -> set[Check]:
-        return {failure.check for failure in (*self.failures, *self.seen_by_the_device)}
+        """A broken rule holds up no other check."""
+        return {failure.check for failure in (*self.failures, *self.seen_by_the_device) if not failure.rule}
 
     @property
     def is_partial(self) -> bool:
@@ -132,15 +134,18 @@ class Trial:
     @functools.cached_property
     def upstream(self) -> Upstream:
         """A gradient for each output that both sides can differentiate."""
-        made = {}
-        for index, output in enumerate(self.reference.differentiable):
-            if output in self.first.differentiable:
-                gradient, layout = upstream_gradient(self.case, index, self.reference.native[output])
-                if output in self.silent:
-                    if 0 in layout.strides and self.silent[output].any():
-                        continue
-                    gradient = gradient.masked_fill(self.silent[output], 0)
-                made[output] = gradient, layout
+        made, expected, differentiable = {}, self.reference.native, self.reference.differentiable
+        if not self.problem.has_reference:
+            expected, differentiable = self.first.outputs, self.first.differentiable
+        for index, output in enumerate(differentiable):
+            if output not in self.first.differentiable:
+                continue
+            gradient, layout = upstream_gradient(self.case, index, expected[output])
+            if output in self.silent:
+                if 0 in layout.strides and self.silent[output].any():
+                    continue
+                gradient = gradient.masked_fill(self.silent[output], 0)
+            made[output] = gradient, layout
         return made
 
     def again(self, backward: bool, poison: int = NAN_POISON, **changes: Any) -> MaybeResults:

@@ -16,11 +16,12 @@ from verify.inputs.kinds.built import Built
 from verify.inputs.kinds.floats import draw_floats
 from verify.inputs.layouts import geometry, has_a_far_stride
 from verify.inputs.signature import Signature, Slot
+from verify.inputs.signs import with_either_sign
 from verify.model.case import Argument, Case
 from verify.model.dtypes import dtype_name
 from verify.model.layouts import Geometry, Layout
 from verify.model.plan import REAL_UP_TO
-from verify.model.regimes import FRESH, GIVEN
+from verify.model.regimes import FRESH, GIVEN, SIGNED
 from verify.modes.memory.placement import untouched_like
 
 # A tensor past this many elements repeats a block of them. The block's length is prime, so no row repeats in step.
@@ -39,6 +40,7 @@ class Inputs:
     given: Mapping[str, torch.Tensor] = field(default_factory=dict)  # examples and parameters; some only on "meta"
     generate: Callable[[int, str], Mapping[str, Any]] | None = None  # new examples, given a seed and a device
     build: Callable[..., Mapping[str, Any]] | None = None  # for `built_by`: given sizes, choices, a dtype and a seed
+    cast: frozenset[str] = field(default=frozenset(), kw_only=True)  # whole numbers, handed over in the tested dtype
 
     def slots(self, case: Case) -> tuple[Slot, ...]:
         return self.signature.slots(case)
@@ -50,13 +52,13 @@ class Inputs:
             return Geometry(arg.shape, example.stride())
         return geometry(arg.shape, arg.layout)
 
-    def values(self, case: Case, device: str = "cpu", hollow: bool = False) -> dict[str, Any]:
+    def values(self, case: Case, device: str = "cpu", dry: bool = False) -> dict[str, Any]:
         """Each argument by name. Tensors have the right elements, but not yet their layout.
 
-        With `hollow`, large tensors have their layout and no elements.
+        With `dry`, large tensors have their layout and no elements.
         """
         made: dict[str, Any] = {}
-        generated = {} if hollow else self._generated(case, device)
+        generated = {} if dry else self._generated(case, device)
         inputs = enumerate(zip(self.slots(case), case.args, strict=True))
         for position, (slot, arg) in sorted(inputs, key=lambda each: bool(each[1][0].kind.source)):
             if isinstance(slot.kind, PlainKind):
@@ -69,8 +71,8 @@ class Inputs:
                 made[arg.name] = value
             elif arg.same_as:
                 made[arg.name] = made[arg.same_as]
-            elif hollow and math.prod(arg.shape or ()) > REAL_UP_TO:
-                layout, dtype = self.geometry(arg), getattr(torch, arg.dtype)
+            elif dry and math.prod(arg.shape or ()) > REAL_UP_TO:
+                layout, dtype = self.geometry(arg), getattr(torch, case.dtype if arg.name in self.cast else arg.dtype)
                 made[arg.name] = untouched_like(
                     torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device="meta")
                 )
@@ -78,8 +80,10 @@ class Inputs:
                 assert isinstance(slot.kind, TensorKind)
                 drawing = Drawing(case, arg, _drawn_shape(arg.shape or ()), generator_of(case, position), made)
                 elements = generated[arg.name] if arg.name in generated else self._tensor(slot.kind, drawing, device)
+                if arg.regime == SIGNED:
+                    elements = with_either_sign(elements, case.seed + position)
                 made[arg.name] = as_seen_through(elements, self.geometry(arg))
-        return made
+        return made | {name: made[name].to(getattr(torch, case.dtype)) for name in self.cast & made.keys()}
 
     def _built(self, case: Case) -> Mapping[str, Any]:
         assert self.build is not None
@@ -99,7 +103,7 @@ class Inputs:
 
     def _generated(self, case: Case, device: str) -> dict[str, torch.Tensor]:
         """What the user's own generator gives, which is only at its own shapes."""
-        fresh = [arg for arg in case.tensors if arg.regime == FRESH]
+        fresh = [arg for arg in case.tensors if arg.regime in (FRESH, SIGNED)]
         if self.generate is None or not fresh or any(arg.shape != self.given[arg.name].shape for arg in case.tensors):
             return {}
         made = self.generate(case.seed, device if case.elements > _GENERATED_ON_THE_CPU else "cpu")
@@ -122,7 +126,7 @@ class Inputs:
             return example.detach().to(device, dtype, copy=True, memory_format=torch.contiguous_format)
         if 0 in shape:
             return torch.empty(shape, dtype=dtype, device=device)
-        sample = _sorted_sample(example) if arg.regime == FRESH and example is not None else None
+        sample = _sorted_sample(example) if arg.regime in (FRESH, SIGNED) and example is not None else None
         elements = kind.draw(drawing) if sample is None else kind.draw_like(drawing, sample)
         drawn = torch.from_numpy(elements).to(dtype).reshape(drawing.shape)
         return kind.finish(_filling(shape, drawn.to(device)))

@@ -19,6 +19,7 @@ from verify.model.plan import Experiment
 from verify.model.regimes import FRESH, GIVEN, NORMAL, Regime
 
 ONE_LONG_LOOP = 1025  # the one size past its limit that an axis gets if the reference loops over it
+_ALWAYS_ORDINARY, _TIMES_THE_STATED = 8192, 16  # how long an axis may be beside stated inputs
 _SMALL_CASE = 2**12  # elements
 _LARGEST_CONSTANT = 2**16  # in an expression such as n-1
 
@@ -120,14 +121,15 @@ class Overload:
 
     def _raised(self, sizes: dict[str, int], expression: str, least: int) -> dict[str, int]:
         """With the first axis in `expression` that can bring it up to `least` just large enough."""
-        for name in names_in(expression) if evaluate(expression, sizes) < least else ():
-            allowed = self.range_of(name)
-            others = {other: sizes[other] or self.range_of(other).nearest(1) for other in names_in(expression)}
-            candidates = range(sizes[name], max(least, sizes[name]) + _LARGEST_CONSTANT)
-            at = bisect.bisect_left(candidates, least, key=functools.partial(_value_at, expression, others, name))
-            sizes = {**sizes, **others, name: allowed.nearest(sizes[name] + at)}
-            if evaluate(expression, sizes) >= least:
-                break
+        if evaluate(expression, sizes) < least:
+            for name in names_in(expression):
+                allowed = self.range_of(name)
+                others = {other: sizes[other] or self.range_of(other).nearest(1) for other in names_in(expression)}
+                candidates = range(sizes[name], max(least, sizes[name]) + _LARGEST_CONSTANT)
+                at = bisect.bisect_left(candidates, least, key=functools.partial(_value_at, expression, others, name))
+                sizes = {**sizes, **others, name: allowed.nearest(sizes[name] + at)}
+                if evaluate(expression, sizes) >= least:
+                    break
         return sizes
 
     def with_room(self, sizes: dict[str, int], args: Sequence[Argument]) -> dict[str, int]:
@@ -158,6 +160,7 @@ class Signature:
     full_size_weight: int = 0
     workloads: tuple[StatedCase, ...] = ()  # the stated inputs, where a problem lists several; the lightest first
     frozen: tuple[str, ...] = ()  # what inference could not vary, as expressions such as "x.shape[1]"
+    unasked_gradients: frozenset[str] = frozenset()  # of examples that require none
     looped: Mapping[str, int] = field(default_factory=dict)  # axes that the reference loops over, and how far to go
 
     @property
@@ -178,8 +181,9 @@ class Signature:
     def equal_axes(self) -> list[list[str]]:
         """The groups of axes that the example has at one size. A kernel may count on that."""
         groups: dict[int, list[str]] = {}
-        for name, size in self.example.axes if self.example else ():
-            groups.setdefault(size, []).append(name)
+        if self.example:
+            for name, size in self.example.axes:
+                groups.setdefault(size, []).append(name)
         return [names for size, names in groups.items() if size > 1 and len(names) > 1]
 
     def weight(self, case: Case) -> int:
@@ -189,6 +193,22 @@ class Signature:
         if self.example is None or not self.example_weight:
             return case.elements
         return max(case.elements, self.example_weight * self.work(case) // max(self.work(self.example), 1))
+
+    @functools.cached_property
+    def ordinary_up_to(self) -> dict[str, int]:
+        """By axis. With nothing stated there is no limit."""
+        if self.example is None:
+            return {}
+        stated = [self.example, *(each.like for each in self.workloads)]
+        # The axes of a module that was scaled down do not say which stated size each stands for.
+        least = (
+            max((size for arg in self.full_size.tensors for size in arg.shape or ()), default=0)
+            if self.full_size
+            else 0
+        )
+        names = [*BATCH_AXES, *(name for overload in self.overloads[: self.forms] for name in overload.names)]
+        largest = {name: max(least, *(case.sizes.get(name, 0) for case in stated)) for name in names}
+        return {name: max(_ALWAYS_ORDINARY, _TIMES_THE_STATED * size) for name, size in largest.items()}
 
     def slots(self, case: Case) -> tuple[Slot, ...]:
         return self.overloads[case.form].slots
@@ -224,7 +244,8 @@ class Signature:
                 args[slot.name] = replace(twin, name=slot.name, same_as=twin.same_as or twin.name)
             else:
                 args[slot.name] = replace(arg, same_as="")
-        case = replace(case, axes=tuple(sizes.items()), args=tuple(args.values()))
+        is_far = overload.searched and any(size > self.ordinary_up_to.get(name, size) for name, size in sizes.items())
+        case = replace(case, axes=tuple(sizes.items()), args=tuple(args.values()), is_far=is_far)
         if not case.wants_gradients or case.no_grad:
             case = replace(case.with_plain_upstream(), upstream_regime=NORMAL)
         return replace(case, no_grad=case.no_grad and case.wants_gradients)

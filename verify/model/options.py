@@ -14,7 +14,7 @@ from verify.model.symptoms import Check, checks_named
 DEFAULT_EXAMPLES = 200
 DEFAULT_TIMEOUT = 30.0
 MOST_EXAMPLES = 100_000
-_FLAGS = ("strict", "fixed_shapes", "sanitize", "allow_torch", "allow_smaller", "deterministic")
+_FLAGS = ("strict", "fixed_shapes", "sanitize", "sandbox", "allow_torch", "allow_smaller", "deterministic")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Options:
     strict: bool | None = None
     fixed_shapes: bool | None = None
     sanitize: bool | None = None
+    sandbox: bool | None = None
     allow_torch: bool | None = None
     allow_smaller: bool | None = None
     deterministic: bool | None = None
@@ -52,6 +53,11 @@ class Options:
     def chosen_arch(self) -> str | None:
         """It must be known before the target's file is read, so that file has no say."""
         return self.arch or (self.defaults or self).arch
+
+    @property
+    def wants_a_sandbox(self) -> bool:
+        """The file has no say in that either."""
+        return bool((self.defaults or self).sandbox if self.sandbox is None else self.sandbox)
 
     def over(self, fallback: "Options") -> "Options":
         """The lists in `skip` and `accept` add up."""

@@ -95,7 +95,7 @@ class Envelope:
         self._ask(Traced(self._compute, trace, self._formats) if trace.shows_everything else self._black_box())
 
     def _black_box(self, is_a_kernel: bool = False) -> Source:
-        return BlackBox(self._compute, self.native, self._formats, is_a_kernel)
+        return BlackBox(self._compute, self.native, self._formats, is_a_kernel or self.trace.tape.ran_a_kernel)
 
     def _ask(self, source: Source) -> None:
         self.source, self.witnesses = source, 0
@@ -174,9 +174,10 @@ class Envelope:
         for piece in self.whole.values():
             if piece.witnesses == number:
                 piece.hear(testimony)
-        for decision, pick in testimony.picks.items() if testimony else ():
-            if decision in exact.picks and pick.scores is not exact.picks[decision].scores:
-                self._widen_spread(decision, pick.scores)
+        if testimony:
+            for decision, pick in testimony.picks.items():
+                if decision in exact.picks and pick.scores is not exact.picks[decision].scores:
+                    self._widen_spread(decision, pick.scores)
         if len(self.whole) < len(self.native):
             held = [x for each in (*self._held.values(), testimony) if each for x in each.results.values()]
             if bytes_held(held) <= _HELD_VALUES * 8 * most_at_once(self.device):

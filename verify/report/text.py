@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from verify.model.reach import Reach
+from verify.report.grade import Grade, speed_text
 from verify.report.model import Finding, NotChecked, SubjectReport
 from verify.report.words import counted, percent
 
@@ -15,6 +16,8 @@ def finding_lines(finding: Finding) -> Iterator[str]:
     yield f"  cause: {finding.cause}"
     if finding.repair:
         yield f"  usual repair: {finding.repair}"
+    if finding.forbid:
+        yield f"  to forbid such inputs: {finding.forbid}"
     if finding.shows is not None:
         yield f"  shows: in {finding.shows[0]} of {finding.shows[1]} replays"
     if finding.at_stated_shape is not None and finding.reach != Reach.STATED:
@@ -28,7 +31,8 @@ def gap_line(gap: NotChecked) -> str:
 
 
 def settings_text(subject: SubjectReport) -> str:
-    return ", ".join(f"{key}={value}" for key, value in subject.settings.items())
+    settings = subject.settings.items()
+    return ", ".join("no reference" if key == "reference" else f"{key}={value}" for key, value in settings)
 
 
 def resolution_text(subject: SubjectReport) -> str:
@@ -73,6 +77,8 @@ def _findings(subject: SubjectReport, verbose: bool) -> Iterator[str]:
 
 def subject_text(subject: SubjectReport, said_elsewhere: Collection[NotChecked] = (), verbose: bool = False) -> str:
     lines = [_verdict_line(subject), *_findings(subject, verbose)]
+    if isinstance(subject, Grade) and subject.microseconds is not None:
+        lines.append(f"  speed: {speed_text(subject)}")
     if subject.inferred:
         lines.append(f"  inferred: {subject.inferred}")
     if subject.cases:

@@ -12,12 +12,13 @@ import torch
 from verify.oracle import selection
 from verify.oracle.open_results import writes_twice
 from verify.oracle.quiet import without_collecting
-from verify.oracle.tape.graph import Decision, Step, Value, cast, emit, leaf, replaced, results_of
+from verify.oracle.tape.graph import Decision, Step, Value, cast, emit, leaf, replaced, results_of, tensors_in
 from verify.oracle.tape.kinds import Kind, holds_floats
 from verify.oracle.tape.storage import Storages, reshaped
 from verify.torch_private import (
     Op,
     OpMode,
+    active_modes,
     arguments_by_name,
     functional_variant,
     is_torch_own,
@@ -106,6 +107,7 @@ class Tape(OpMode):
         super().__init__()
         self.imposed = imposed or {}
         self.is_blind = False  # floats have been computed where no op shows it, as in numpy
+        self.ran_a_kernel = False  # which must be handed no wider dtype than its own
         self.took_numbers = False  # single floats have gone to Python, and are constants from there on
         self.is_open = False  # torch does not say what the result is
         self.draws: list[Draw] = []
@@ -194,8 +196,9 @@ class Tape(OpMode):
                 return spelled(*args, **kwargs)
         name, written = name_of(op), written_by(op, args, kwargs)
         if name in _REBINDING or torch.Tag.inplace_view in op.tags:
-            for tensor in written if name.startswith("resize") else ():
-                self._storages.before_writing(tensor)
+            if name.startswith("resize"):
+                for tensor in written:
+                    self._storages.before_writing(tensor)
             return op(*args, **kwargs)
         kept_args, kept_kwargs, unsaid = _pinned(op, args, kwargs)
         outs = out_keywords(op) if written else ()
@@ -213,6 +216,8 @@ class Tape(OpMode):
             result = selection.pick_of(op, args, kwargs, result).instead(self.imposed[decision], result)
         self.is_open = self.is_open or writes_twice(op, args, kwargs)
         made = written or results_of(args, result)
+        if written and any(all(each is not x for x in written) for each in tensors_in(result)):
+            self.is_blind = True  # it gives new tensors as well, which would pass for constants
         if any(tensor.layout != torch.strided or tensor.is_nested for tensor in made):
             self.is_blind = True
             return result
@@ -309,3 +314,13 @@ class Tape(OpMode):
 def broadcast(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     """As `copy_` does, which also drops leading axes of size 1."""
     return tensor.reshape(tensor.shape[max(tensor.ndim - len(shape), 0) :]).expand(shape)
+
+
+@contextlib.contextmanager
+def running_a_kernel() -> Iterator[None]:
+    """Around a call of a kernel that serves as a reference. No tape follows it."""
+    for mode in active_modes():
+        if isinstance(mode, Tape):
+            mode.is_blind = mode.ran_a_kernel = True
+    with without_modes():
+        yield

@@ -52,7 +52,7 @@ def test_twenty_calls_in_a_row_get_the_same_tensor(graded, tmp_path):
 
 def test_both_signs_are_stated(graded):
     grade = graded("return times(x, least=0)", inputs=POSITIVE)
-    assert [(finding.id, finding.reach) for finding in grade.findings] == [("values:sign:x", "stated")]
+    assert [(finding.id, finding.reach) for finding in grade.findings] == [("values:sign", "stated")]
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_a_crash_is_told_from_inside(sandbox, files):
     [
         ("held = b'x' * 2**30", "1 GB of memory"),
         (
-            "import subprocess\nheld = [subprocess.Popen(['sleep', '77.25'], start_new_session=True) for _ in range(260)]",
+            "from subprocess import Popen\n[Popen(['sleep', '77.25'], start_new_session=True) for _ in range(260)]",
             "256 processes",
         ),
     ],

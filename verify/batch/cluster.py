@@ -100,7 +100,7 @@ def _room(resource: str) -> int:
 def calls_on_ray(
     function: Callable[..., Any], address: str, workers: int | None
 ) -> Iterator[tuple[Callable[..., Any], int]]:
-    """Yields the function as one that runs on the cluster and may raise UsageError, and how many calls to keep going."""
+    """Yields a function that calls this one there and may raise UsageError, and how many calls to keep going."""
     with connected(address, workers):
         import ray
 

@@ -85,7 +85,7 @@ def check_for_a_grade(explorer: Explorer) -> tuple[Remark | None, list[str]]:
     open_with_the_stated(explorer)
     close(explorer)
     stated, unfinished = explorer.stated[0], remark(Reason.LIST_UNFINISHED)
-    if explorer.has_failed or explorer.stopped or not (stated.has_run or explorer.options.allow_smaller):
+    if explorer.has_failed or explorer.stopped:
         return explorer.stopped or unfinished, []
     in_full = as_called(stated) if stated.has_run else None
     smaller = _a_stand_in(explorer, stated) if not in_full or _is_dear_to_repeat(stated) else None
@@ -94,7 +94,7 @@ def check_for_a_grade(explorer: Explorer) -> tuple[Remark | None, list[str]]:
             Reason.TOO_FEW_REFILLS, 0, REFILLED_CALLS, remark(Reason.STATED_TOO_LARGE, stated.case.elements)
         ), []
     signed = _with_both_signs(explorer, stated, plain) if explorer.loaded.takes_either_sign else []
-    if explorer.has_failed:
+    if explorer.has_failed or not (in_full or explorer.options.allow_smaller):
         return unfinished, signed
     if smaller:
         explorer.tally.gaps[gap(Check.STATE, Reason.REFILLED_SMALLER)] = None

@@ -11,13 +11,14 @@ from unittest import mock
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map
 
 __all__ = ["Op", "OpMode", "tree_leaves", "tree_map"]
 
 Op = OpOverload
 without_modes = _disable_current_modes
+active_modes = _get_current_dispatch_mode_stack
 without_function_modes, with_function_modes = torch._C.DisableTorchFunction, torch._C._EnableTorchFunction
 SealedEvent = torch._C._CudaEventBase  # a type of C, whose methods nobody can replace
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler")
@@ -280,3 +281,8 @@ def every_parameter(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
     """Those that are registered as None too, such as a bias that a layer was made without."""
     parts = module.named_modules()
     return {f"{path}.{name}".lstrip("."): x for path, part in parts for name, x in part._parameters.items()}
+
+
+def stop_allocating_to(pool: Any) -> None:
+    """The pool of a graph whose capture has failed."""
+    torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)

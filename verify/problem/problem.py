@@ -17,6 +17,7 @@ from verify.model.plan import Allowance, Experiment
 from verify.modes.memory.placement import Placed
 from verify.oracle.comparers.base import Precision
 from verify.problem.callee import Callee
+from verify.problem.no_reference import OwnReference
 from verify.problem.reference import Reference
 
 T = TypeVar("T")
@@ -49,6 +50,10 @@ class Problem:
     full_size: FullSize[Problem] | None = None
     support: Callable[..., torch.Tensor] | None = None  # given a sampler's arguments, further tokens that it may draw
     kept: dict[object, Reference] = field(default_factory=dict, init=False)  # expected results, for the next to ask
+
+    @property
+    def has_reference(self) -> bool:
+        return not isinstance(self.reference, OwnReference)
 
     def for_case(self, case: Case) -> Problem:
         is_stated = not self.inputs.signature.overloads[case.form].searched

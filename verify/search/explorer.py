@@ -209,22 +209,31 @@ class Explorer:
     def _fails_when_small(self, experiment: Experiment) -> bool:
         """A large case stands only for a fault that takes its size."""
         small = self.signature.capped(experiment.case, MAX_ELEMENTS)
-        return small.elements <= 256 * MAX_ELEMENTS and bool(self.explore(Experiment(small)).failures)
+        return (
+            small.elements <= 256 * MAX_ELEMENTS
+            and small != experiment.case
+            and bool(self.explore(Experiment(small)).failures)
+        )
 
     def _follow_up(self, sighting: Sighting) -> None:
         experiment, triage = sighting.experiment, self.triage
         detour = self.signature.cured(experiment, triage.cures_for(sighting))
+        is_long = (
+            experiment.case.elements > MAX_ELEMENTS and detour == experiment and triage.has_found_its_like(sighting)
+        )
         if sighting.stated:
             triage.examine_stated(sighting)
         elif sighting.failure.rule and self.options.reach is not Reach.EDGE:
             return  # it lies beyond the reach that was asked for
-        elif experiment.plan.is_large and self._fails_when_small(experiment):
+        elif (experiment.plan.is_large or is_long) and self._fails_when_small(experiment):
             return
         elif detour != experiment:
             self._go_around(sighting, detour)
         elif triage.is_known(sighting):
             if sighting.costly:
                 self._note_a_costly_repeat()
+        elif triage.is_an_ordinary_fault_in_disguise(sighting):
+            return
         elif sighting.is_unsure:
             self.explore(experiment, is_sure=True, detours=sighting.detours, is_drawn=sighting.is_drawn)
         elif triage.examine(sighting) and sighting.detours < _MOST_DETOURS:

@@ -98,11 +98,11 @@ class _Descent:
         return small
 
 
-def _refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], may_be_sparse: bool) -> Fault:
+def _refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], work: int, may_be_sparse: bool) -> Fault:
     fault, failure = replace(sighting.fault, refined=True), sighting.failure
     if failure.symptom in POOLED or Extra.REFILLS in sighting.experiment.plan:
         return fault
-    small = _Descent(tester, sighting, cures, tester.work + _WORK_TO_SHRINK, may_be_sparse).smallest()
+    small = _Descent(tester, sighting, cures, tester.work + work, may_be_sparse).smallest()
     if failure.check in (Check.STATE, Check.STREAMS) or failure.symptom in _OWN_CAUSES:
         return replace(fault, experiment=small)
     cause = cause_of(tester, small, failure, sighting.refusal, cures)
@@ -113,11 +113,12 @@ def _refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], may_be
     return replace(fault, experiment=small, cause=cause)
 
 
-def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor]) -> Fault:
+def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], may_be_a_repeat: bool = False) -> Fault:
     """At the smallest case that fails this way with none of the factors in `cures`."""
-    fault = _refined(tester, sighting, cures, may_be_sparse=True)
+    work = _WORK_TO_SHRINK // 4 if may_be_a_repeat else _WORK_TO_SHRINK
+    fault = _refined(tester, sighting, cures, work, may_be_sparse=True)
     assert fault.experiment is not None
     became_sparse = has_sparse_values(fault.experiment.case) and not has_sparse_values(sighting.experiment.case)
     if became_sparse and not reach_of(fault).is_within(reach_of(sighting.fault)):  # it is not the zeros that it needs
-        return _refined(tester, sighting, cures, may_be_sparse=False)
+        return _refined(tester, sighting, cures, work, may_be_sparse=False)
     return fault

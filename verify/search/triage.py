@@ -123,6 +123,9 @@ class Triage:
         in_this_form = [x for x in alike if x.experiment and x.experiment.case.form == sighting.experiment.case.form]
         return any(map(is_unconditional, in_this_form)) or self._repeats[failure.family, reach] >= _MOST_REPEATS
 
+    def has_found_its_like(self, sighting: Sighting) -> bool:
+        return any(look_alike(fault.failure, sighting.failure) for fault in self.found)
+
     def _is_pollution(self, sighting: Sighting) -> bool:
         """Once a kernel is known to keep state, a failure counts only if it shows in a new process."""
         failure = sighting.failure
@@ -136,7 +139,7 @@ class Triage:
             self.obstacle = remark(Reason.FAULT_IN_THE_WAY)
         return True
 
-    def _is_an_ordinary_fault_in_disguise(self, sighting: Sighting) -> bool:
+    def is_an_ordinary_fault_in_disguise(self, sighting: Sighting) -> bool:
         """An edge case can change how a fault shows. Made ordinary, it shows the known one."""
         nearer = [x.failure for x in self.found if x.reach is not Reach.EDGE and x.failure.check in INDEXING]
         failure = sighting.failure
@@ -222,14 +225,14 @@ class Triage:
 
     def examine(self, sighting: Sighting) -> bool:
         """For a case that has no factor of a known fault. Whether that has brought a new way around one."""
-        if not sighting.refusal and (self._is_pollution(sighting) or self._is_an_ordinary_fault_in_disguise(sighting)):
+        if not sighting.refusal and self._is_pollution(sighting):
             return False
         began, cures = time.monotonic(), self.cures_for(sighting)
         if self._compiles_nowhere(sighting.failure):
             self.obstacle = remark(Reason.FAULT_IN_THE_WAY)
             new = replace(sighting.fault, refined=True)
         else:
-            new = refined(self.tester, sighting, cures)
+            new = refined(self.tester, sighting, cures, may_be_a_repeat=self.has_found_its_like(sighting) and not cures)
         is_new = self._keep(sighting, new if sighting.stated else replace(new, reach=reach_of(new)), began)
         signature, experiment = self.tester.signature, sighting.experiment
         has_slipped = bool(lacked_by(experiment.case, new, signature))

@@ -207,7 +207,7 @@ def dry_runs(*written, **sizes):
 
 def test_rows_are_counted_past_32_bits_only_if_their_range_says_so():
     assert [case.longest_axis > 2**31 for case in dry_runs("m n")] == [False]
-    assert {case.sizes["n"] for case in dry_runs("m n", m=verify.sizes(max=2**32)) if case.sizes["m"] > 2**31} == {1, 2}
+    assert {case.sizes["n"] for case in dry_runs("m n", m=verify.sizes(max=2**32)) if case.sizes["m"] > 2**31} == {1, 8}
 
 
 def test_no_dry_run_is_made_where_zeros_are_no_valid_input():

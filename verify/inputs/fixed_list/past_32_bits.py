@@ -14,6 +14,8 @@ from verify.model.layouts import Layout
 from verify.model.plan import REAL_UP_TO, Experiment, Fit, Plan
 
 _PAST_32_BITS = 2**31 + 2**22
+_VECTOR = 8  # elements of a half type
+_MOST_ON_A_CARD = 2**35  # elements
 
 
 def _least(sizer: Sizer) -> Case:
@@ -44,8 +46,9 @@ def _many_rows(sizer: Sizer) -> list[Case]:
     for name in _free_axes(sizer):
         if name in outermost and (sizer.overload.range_of(name).max or 0) > 2**31:
             case = _least(sizer).resized({name: _PAST_32_BITS})
-            cases += [case, case.resized(dict.fromkeys(sizer.row_axes[:1], 2)).with_tensors(layout=Layout.PADDED)]
-    return list(map(sizer.signature.resolve, cases))
+            apart = case.resized(dict.fromkeys(sizer.row_axes[:1], _VECTOR)).with_tensors(layout=Layout.PADDED)
+            cases += [case, apart]
+    return [case for case in map(sizer.signature.resolve, cases) if case.elements <= _MOST_ON_A_CARD]
 
 
 def on_a_gpu(sizer: Sizer) -> Listed:

@@ -222,3 +222,9 @@ def test_a_dry_run_skips_the_copies_that_count_as_views():
     views = [(aten.to.dtype, (x, x.dtype)), (aten.contiguous.default, (x.T,)), (aten.reshape.default, (x.T, [-1]))]
     assert not any(dry_result(op, args, {}).any() for op, args in copies)
     assert all(dry_result(op, args, {}) is NotImplemented for op, args in views)
+
+
+def test_every_form_has_a_case_in_which_no_two_tensors_have_the_same_strides():
+    inputs = describe([form("m n"), form("m n", "m n", "m n")], FLOATS)
+    cases = [each.case for each in fixed_list(inputs.signature, 2**15, 10**6, huge=False) if each.case.form == 1]
+    assert any(len({inputs.geometry(arg).strides[0] for arg in case.args}) == 3 for case in cases)

@@ -69,7 +69,9 @@ def ops_using(path):
 
 
 def emulated_text(path):
-    command = [toolchain.gxx(), "-E", "-P", "-xc++", *emulated.include_flags(), path]
+    """What the emulator is given of the smallest .cu file that holds this one."""
+    holder = min((file for file in sorted(path.parent.glob("*.cu")) if path in uses(file)), key=lambda x: len(uses(x)))
+    command = [toolchain.gxx(), "-E", "-P", "-xc++", *emulated.include_flags(), holder]
     return subprocess.run(command, capture_output=True, check=True).stdout
 
 
@@ -81,9 +83,9 @@ def judge(mutant, root, seed):
             shutil.copytree(root / package, Path(folder, package))
         path = Path(folder, mutant.file)
         emulates_cuda = backend == "cuda" and current_mode() == "cpu"
-        before = emulated_text(path.with_name(f"{ops[0]}.cu")) if emulates_cuda else None
+        before = emulated_text(path) if emulates_cuda else None
         path.write_text(mutant.apply(path.read_text()))
-        if before and ("hopper" in path.name or before == emulated_text(path.with_name(f"{ops[0]}.cu"))):
+        if before and ("hopper" in path.name or before == emulated_text(path)):
             return "needs a GPU", ""
         os.environ["KERNEL_VERIFY_DIR"] = folder
         sys.path.insert(0, folder)  # workers start with this process's path

@@ -26,6 +26,7 @@ _UPSTREAM_LAYOUTS = (
     *(Layout.EXPANDED, Layout.TRANSPOSED, Layout.STEPPED, Layout.OFFSET),
     *(Layout.SLICED, Layout.FAR, Layout.PITCHED),
 )
+_UNLIKE_LAYOUTS = (Layout.CONTIGUOUS, Layout.STEPPED, Layout.PITCHED, Layout.SLICED, Layout.TRANSPOSED)
 _EVERY_REGIME = (
     *(floats.LARGE, floats.NAN, floats.ZEROS, floats.MASKED, floats.NEGATIVE, floats.LARGE_MEAN),
     *(*floats.FINITE, floats.INF, indices.ENDS),
@@ -133,7 +134,12 @@ def crossings(sizer: Sizer) -> Listed:
         case = sizer.sized(pattern, rank=1 if layout == Layout.PITCHED else 2)
         if _moved_by(layout, case):
             yield case.with_tensors(layout=layout)
-    small = sizer.sized(SMALL)
+    small = mixed = sizer.sized(SMALL)
+    # In one layout two tensors often have equal strides, and one can be taken for the other.
+    for arg, layout in zip(small.tensors, itertools.cycle(_UNLIKE_LAYOUTS)):
+        mixed = mixed.with_arg(arg.name, layout=layout)
+    if len(small.tensors) > 1:
+        yield mixed
     yield small.with_tensors(layout=Layout.EXPANDED)
     yield small.with_tensors(regime=floats.INF)
     yield from (small.resized({name: 1}) for name in sizer.axes)

@@ -30,6 +30,9 @@ def drops_the_tail(x, weight):
 def scale_(x, weight):
     _launch(x, weight, x)
 
+def twin(x, weight):
+    return _launch(x, weight, torch.empty_like(x))
+
 def too_large(x, weight):
     return _launch(x, weight, torch.empty_like(x))
 
@@ -63,6 +66,14 @@ def test_scale(shape, shift):
 def test_tail():
     x, w = made(7, 32)
     assert (lib.drops_the_tail(x, w) - x * w).abs().max() < 1e-5
+
+def test_two_kernels_are_no_reference_for_each_other():
+    x, w = made(7, 32)
+    assert torch.allclose(lib.twin(x, w), lib.scale(x, w))
+
+def test_a_reference_that_ignores_a_tensor_is_none():
+    x = made(7, 32)[0]
+    assert torch.allclose(lib.twin(x, torch.ones(32, device="cuda")), x * 1)
 
 def test_in_place():
     lib.scale_(*made(7, 32))
@@ -107,7 +118,7 @@ def project(tmp_path_factory):
 def test_each_outermost_public_function_gets_a_file(project):
     folder, output = project
     written = {path.stem for path in (folder / "kernel_checks").iterdir()}
-    assert written - {"too_large"} == {"scale", "drops_the_tail", "scale_", "Scale"}
+    assert written - {"too_large"} == {"scale", "drops_the_tail", "scale_", "Scale", "twin"}
     assert "left out lib.with_config   its argument config is a object" in output and "failed" not in output
 
 
@@ -116,6 +127,7 @@ def test_the_reference_is_what_the_test_compared_with(project):
     assert "return by_torch(inputs=x, gain=weight, add_one=shift)" in text["scale"]
     assert "shift=verify.one_of(False, True)" in text["scale"] and "allow_smaller" not in text["scale"]
     assert 'reference = "self"' in text["scale_"] and 'mutates = ["x"]' in text["scale_"]
+    assert 'reference = "self"' in text["twin"]
     assert 'width=verify.size_of("n")' in text["Scale"]
 
 
@@ -125,7 +137,9 @@ def test_a_call_too_large_to_emulate_is_recorded(project):
     assert "allow_smaller = True" in text and "def reference" in text and "1 skipped" in project[1]
 
 
-@pytest.mark.parametrize(("name", "verdict"), [("scale", "pass"), ("Scale", "pass"), ("drops_the_tail", "fail")])
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("scale", "pass"), ("Scale", "pass"), ("scale_", "pass"), ("drops_the_tail", "fail")]
+)
 def test_the_files_are_checked_with_no_edit(project, name, verdict):
     report = verify.check_file(project[0] / f"kernel_checks/{name}.py", examples=20, seed=0)
     assert report.verdict == verdict, report

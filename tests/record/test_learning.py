@@ -143,3 +143,23 @@ def test_only_a_file_as_it_was_written_is_written_again(tmp_path):
     path.write_text(path.read_text() + "# mine\n")
     assert not folder.is_ours_to_write(path) and folder.name_for(WHERE, "", tmp_path, (), ()) == path
     assert folder.name_for(Import("lib", "random", ""), "", tmp_path, (), ()) == Path(tmp_path, "check_random.py")
+
+
+def test_what_holds_only_where_an_optional_tensor_is_passed():
+    """With offsets the batch is 1, and there is a state for each segment. Without, there is one for each row."""
+
+    def sequences(batch, length, offsets=None):
+        states = len(offsets) - 1 if offsets else batch
+        x, state = torch.randn(batch, length, 7) * 3, torch.randn(states, 9, 7) * 3
+        return call(x=x, state=state, offsets=offsets and torch.tensor(offsets))
+
+    calls = [sequences(2, 11), sequences(5, 13), sequences(1, 50, [0, 9, 50]), sequences(1, 60, [0, 5, 30, 60])]
+    plain, ragged = (form.tensors for form in draft_of(calls, None).forms)
+    assert (plain["x"], plain["state"]) == ('"m n k"', '"m b k"')
+    assert (ragged["x"], ragged["state"], ragged["offsets"][:20]) == ('"1 n k"', '"a b k"', 'verify.offsets("a+1"')
+
+
+def test_a_switch_may_change_what_a_tensor_holds():
+    x = torch.randn(9, 14) * 3
+    forms = draft_of([call(g=-x.abs(), is_raw=False), call(g=x, is_raw=True)], None).forms
+    assert [form.tensors["g"] for form in forms] == ['verify.tensor("m n", high=0)', '"m n"']

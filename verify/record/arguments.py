@@ -38,6 +38,17 @@ def _bounds(seen: Sequence[Values]) -> dict[str, float]:
     return bounds | ({"low": 0} if low >= 0 else {"high": 0} if high <= 0 else {})
 
 
+def _patterns(seen: Sequence[Values]) -> list[str]:
+    telling = [each for each in seen if each.nonzero >= _LEAST_SHOWN and each.low < each.high] or seen
+    return [name for name in (telling[0].patterns if telling else ()) if all(name in each.patterns for each in telling)]
+
+
+def _switches(call: Call) -> frozenset[tuple[str, str]]:
+    return frozenset(
+        (name, text) for name, text in call.options().items() if text in ("True", "False") or text[0] == '"'
+    )
+
+
 def _spelled(function: str, shape: str, *words: str, **keywords: object) -> str:
     parts = [*map(literal, (shape, *words)), *(f"{key}={literal(x)}" for key, x in keywords.items() if x is not None)]
     return parts[0] if len(parts) == 1 and function == "tensor" else f"verify.{function}({', '.join(parts)})"
@@ -45,7 +56,10 @@ def _spelled(function: str, shape: str, *words: str, **keywords: object) -> str:
 
 @dataclass
 class Describer:
-    calls: Sequence[Call]
+    """Of the calls that pass one set of tensors."""
+
+    calls: Sequence[Call]  # those that pass others too
+    members: Sequence[int]
     axes: Axes
     longest: dict[str, str] = field(default_factory=dict)  # an int argument, and whose longest segment it is
     _described: dict[object, str] = field(default_factory=dict)
@@ -65,15 +79,22 @@ class Describer:
         return own if is_fixed or own != dtype_under_test(call) else None
 
     def _floats(self, name: str, call: Call, shape: str, seen: Sequence[Tensor | None]) -> str:
-        values = [each.values for each in seen if each and each.values]
+        """A switch may change what a tensor means, as one does that has the kernel normalise it."""
         dtype, grad = self._dtype(name, call, seen), None if any(each and each.grad for each in seen) else False
-        telling = [each for each in values if each.nonzero >= _LEAST_SHOWN and each.low < each.high] or values
-        patterns = [x for x in (telling[0].patterns if telling else ()) if all(x in each.patterns for each in telling)]
-        if patterns:
-            return _spelled("patterned", shape, *patterns, dtype=dtype, grad=grad)
+        every = [(x.values, other) for x, other in zip(seen, self.calls, strict=True) if x and x.values]
         if getattr(call.arguments.get(name), "goes_to", "") == "state":  # a weight that starts as ones will not stay so
-            values = [each for each in values if each.low < each.high]
-        return _spelled("tensor", shape, dtype=dtype, **_bounds(values), grad=grad)
+            every = [(values, other) for values, other in every if values.low < values.high]
+        alike = [values for values, other in every if _switches(other) == _switches(call)]
+        if patterns := _patterns(alike or [values for values, _ in every]):
+            return _spelled("patterned", shape, *patterns, dtype=dtype, grad=grad)
+        bounds, own = _bounds([values for values, _ in every]), _bounds(alike)
+        return _spelled(
+            "tensor",
+            shape,
+            dtype=dtype,
+            **(own if 0 in own.values() and 0 not in bounds.values() else bounds),
+            grad=grad,
+        )
 
     def _note_the_longest(self, name: str, lengths: Series) -> None:
         for option in self.calls[next(at for at, each in enumerate(lengths) if each is not None)].options():
@@ -124,7 +145,7 @@ class Describer:
 
     def _integers(self, name: str, call: Call, shape: str, seen: Sequence[Tensor | None]) -> str:
         own = call.tensors()[name]
-        seen = [each if each and each.values else None for each in seen]
+        seen = [each if each and each.values and at in self.members else None for at, each in enumerate(seen)]
         if not (values := [each.values for each in seen if each and each.values]):
             raise NotUnderstood(f"the values of {name} were never computed")
         low, high = int(min(each.low for each in values)), int(max(each.high for each in values))
@@ -160,7 +181,7 @@ class Describer:
 
     def tensor(self, name: str, call: Call) -> str:
         own = call.tensors()[name]
-        key = name, len(own.shape), own.dtype, dtype_under_test(call), own.values and own.values.extras
+        key = name, len(own.shape), own.dtype, dtype_under_test(call), own.values and own.values.extras, _switches(call)
         if key not in self._described:
             self._described[key] = self._tensor(name, call)
         return self._described[key]

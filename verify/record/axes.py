@@ -6,7 +6,8 @@ In doubt axes stay tied or fixed. That tries less, where the opposite mistake wo
 import ast
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -79,6 +80,23 @@ class Axes:
     def expression_for(self, series: Series) -> str | None:
         return next((text for text, other in self.spans() if holds(series, other, _equal)), None)
 
+    def within(self, calls: Sequence[int]) -> "Axes":
+        """For the calls that pass one set of tensors. What they never vary may be a condition of passing those."""
+        present = {dim: series for dim, series in self.series.items() if series[calls[0]] is not None}
+        optional = {
+            name for dim, series in present.items() if None in series for name in names_in(self.expressions[dim])
+        }
+        sizes = {name: [series[at] for at in calls] for name, series in self.sizes.items()}
+        instead = {name: "1" for name, own in sizes.items() if set(own) == {1}}
+        for kept, other in itertools.combinations(sorted(sizes, key=lambda name: name not in self.ranges), 2):
+            are_alike = sizes[kept] == sizes[other] and self.sizes[kept] != self.sizes[other]
+            if are_alike and optional & {kept, other} and not instead.keys() & {kept, other}:
+                instead[other] = kept
+        expressions = {dim: _substituted(self.expressions[dim], instead) for dim in present}
+        counts = {name: _substituted(text, instead) for name, text in self.counts.items()}
+        series = {dim: tuple(x if at in calls else None for at, x in enumerate(each)) for dim, each in present.items()}
+        return replace(self, expressions=expressions, series=series, counts=counts)
+
     def name(self, series: Series) -> str:
         name = f"_{len(self.sizes)}"
         self.sizes[name] = series
@@ -96,6 +114,12 @@ class Axes:
 
     def is_pinned(self, name: str) -> bool:
         return name in self.ranges and self.ranges[name].min == self.ranges[name].max
+
+
+def _substituted(expression: str, instead: Mapping[str, str]) -> str:
+    text = re.sub(r"[^\W\d]\w*", lambda match: instead.get(match[0], match[0]), expression)
+    text = re.sub(r"\b1\*|\*1\b", "", text)
+    return text if names_in(text) else str(evaluate(text, {}))
 
 
 def _product(*factors: str) -> str | None:
@@ -117,7 +141,7 @@ def _dims(calls: Sequence[Call]) -> dict[Dim, Series]:
     }
 
 
-def _shown_by_variation(axes: Axes, series: Series) -> Iterator[str]:
+def _shown_by_variation(axes: Axes, own: Dim, series: Series) -> Iterator[str]:
     """Relations that a series which varies would hardly keep by chance."""
     at = series.index(first := _known(series)[0])
     for dim, text in axes.expressions.items():
@@ -126,7 +150,8 @@ def _shown_by_variation(axes: Axes, series: Series) -> Iterator[str]:
         other, step, times = axes.series[dim], first - base, first // base
         if holds(series, other, lambda a, b, step=step: a == b + step):  # type: ignore[misc]
             yield f"{text}{step:+}"
-        if times > 1 and holds(series, other, lambda a, b, times=times: a == b * times):  # type: ignore[misc]
+        is_plausible = times > 1 and (times <= _SMALL or own.lies_like(dim))
+        if is_plausible and holds(series, other, lambda a, b, times=times: a == b * times):  # type: ignore[misc]
             yield _product(str(times), text) or ""
     for (one, first_text), (two, second_text) in itertools.combinations(axes.expressions.items(), 2):
         if holds(series, _times(axes.series[one], axes.series[two]), _equal):
@@ -164,7 +189,7 @@ def _expression(axes: Axes, dim: Dim, series: Series, calls: Sequence[Call]) -> 
         return f"{tied or axes.name(segments)}+1"
     if found := axes.expression_for(series):
         return found
-    if not is_constant and (found := next(filter(None, _shown_by_variation(axes, series)), None)):
+    if not is_constant and (found := next(filter(None, _shown_by_variation(axes, dim, series)), None)):
         return found
     if found := _as_a_multiple(axes, dim, series):
         return found
@@ -240,15 +265,7 @@ def _renamed(axes: Axes, dims: Sequence[Dim]) -> Axes:
     used = dict.fromkeys(name for dim in dims for name in names_in(axes.expressions[dim]))
     letters = itertools.chain("mnkabcdefghpqrst", (f"n{count}" for count in itertools.count()))
     names = dict(zip(used, letters, strict=False))
-
-    def text(expression: str) -> str:
-        if not names_in(expression):
-            return str(evaluate(expression, {}))
-        for old in sorted(names, key=len, reverse=True):
-            expression = expression.replace(old, names[old])
-        return expression
-
-    expressions = {dim: text(axes.expressions[dim]) for dim in dims}
+    expressions = {dim: _substituted(axes.expressions[dim], names) for dim in dims}
     return Axes(expressions, axes.series, {new: axes.sizes[old] for old, new in names.items()})
 
 

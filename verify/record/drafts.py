@@ -196,10 +196,16 @@ def _distinct(calls: Iterable[Call]) -> list[Call]:
 def draft_of(calls: Iterable[Call], comparison: Comparison | None) -> Draft:
     calls = _distinct(calls)
     axes, copies = learn_axes(calls), _copies(calls)
-    describer, each_call, errors = Describer(calls, axes), [], []
-    for at in range(len(calls)):
+    structures = [frozenset((name, len(x.shape)) for name, x in call.tensors().items()) for call in calls]
+    describers = {}
+    for structure in structures:
+        if structure not in describers:
+            members = [at for at, other in enumerate(structures) if other == structure]
+            describers[structure] = Describer(calls, members, axes.within(members))
+    each_call, errors = [], []
+    for at, structure in enumerate(structures):
         try:
-            each_call.append(_form_of(at, describer, copies))
+            each_call.append(_form_of(at, describers[structure], copies))
         except NotUnderstood as error:
             errors.append(error)
     if not (forms := list(_joined(each_call))):

@@ -19,11 +19,13 @@ from verify.modes import observation, triton
 from verify.modes.active import running_kernels, synchronize
 from verify.modes.device import device_name
 from verify.modes.exceptions import summary
+from verify.modes.memory.allocations import UNWRITTEN
 from verify.modes.observation import Conditions, Observation, observing
 from verify.modes.triton import adapter
 from verify.problem.callee import Callee, returned
 from verify.problem.definition import size_ranges
 from verify.problem.importing import import_file
+from verify.torch_private import Op, OpMode, name_of
 
 _CAPS = (2**13, 2**17, 2**22)  # elements
 _STEPS = (2, 4, 8, 16, 32, 64, 128, 256)
@@ -37,6 +39,14 @@ class Rehearsed:
     changed: set[str] = field(default_factory=set)  # by the kernel
     meant: set[str] = field(default_factory=set)  # those of them whose new contents can be judged
     uses_tf32: bool = False
+
+
+class _Zeroing(OpMode):
+    """What a skipped launch would have written may be used as a size or an index."""
+
+    def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = op(*args, **kwargs)
+        return result.zero_() if name_of(op) in UNWRITTEN and not result.is_floating_point() else result
 
 
 @contextlib.contextmanager
@@ -61,8 +71,13 @@ class _Stage:
 
     def raised_by(self, callee: Callee, case: Case) -> str:
         try:
-            with _launching_nothing(), torch.no_grad():
-                callee(self.signature.slots(case), self._values(case))
+            values = self._values(case)
+            with (
+                _launching_nothing(),
+                torch.no_grad(),
+                _Zeroing() if callee is self.kernel else contextlib.nullcontext(),
+            ):
+                callee(self.signature.slots(case), values)
         except Exception as error:
             return summary(error)
         return ""
@@ -126,7 +141,8 @@ def _rehearse(stage: _Stage, index: int, seen: Mapping[str, Sequence[int]], foun
     elif errors[1]:
         found.reference_raised = errors[1]
     else:
-        _learn_sizes(stage, case, seen, found)
+        if case.elements <= _CAPS[-1]:
+            _learn_sizes(stage, case, seen, found)
         with triton.recording() as launches:
             changed = stage.changed_by(stage.kernel, case)
         found.uses_tf32 |= any(map(triton.rounds_to_tf32, launches))

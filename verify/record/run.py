@@ -47,7 +47,7 @@ def record(command: Sequence[str], packages: Sequence[str], budget: float) -> Re
             BUDGET_VARIABLE: str(budget),
         }
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
-        environment["TORCH_COMPILE_DISABLE"] = "1"  # compiled code makes no calls that could be seen
+        environment["TORCHDYNAMO_DISABLE"] = "1"  # compiled code makes no calls that could be seen
         try:
             process = subprocess.Popen(command, env=environment)
         except OSError as error:

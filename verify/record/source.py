@@ -26,12 +26,17 @@ def _listed(start: str, parts: Iterable[str], end: str, indent: str = "") -> str
     return "\n".join([f"{indent}{start}", *(f"{indent}    {part}," for part in parts), f"{indent}{end}"])
 
 
-def _signature(name: str, draft: Draft) -> str:
-    parameters = {name: each for name, each in draft.parameters.items() if name not in draft.copies}
-    always = [name for name in parameters if all(name in call.arguments for call in draft.calls)]
-    required = [name for name in always if parameters[name].default is None]
+def _sometimes_absent(draft: Draft) -> list[str]:
+    """Keywords that the callee takes through `**`, where None may not mean the same."""
+    named = (name for name, each in draft.parameters.items() if each.default is None and each.keyword == name)
+    return [name for name in named if not all(name in call.arguments for call in draft.calls)]
+
+
+def _signature(function: str, draft: Draft, gathered: Sequence[str] = ()) -> str:
+    parameters = {name: x for name, x in draft.parameters.items() if name not in draft.copies and name not in gathered}
+    required = [name for name, x in parameters.items() if x.default is None and name not in _sometimes_absent(draft)]
     optional = [f"{name}={each.default}" for name, each in parameters.items() if name not in required]
-    return _listed(f"def {name}(", [*required, *optional], "):")
+    return _listed(f"def {function}(", [*required, *optional, *["**others"] * bool(gathered)], "):")
 
 
 def _preamble(draft: Draft) -> Iterator[str]:
@@ -39,13 +44,21 @@ def _preamble(draft: Draft) -> Iterator[str]:
 
 
 def _kernel(draft: Draft) -> Iterator[str]:
+    gathered = [
+        x
+        for x in _sometimes_absent(draft)
+        if draft.parameters[x].goes_to == "call" and x not in (*draft.copies, *draft.copies.values())
+    ]
+
     def passed(goes_to: str) -> list[str]:
-        chosen = ((name, each) for name, each in draft.parameters.items() if each.goes_to == goes_to)
+        chosen = (
+            (name, each) for name, each in draft.parameters.items() if each.goes_to == goes_to and name not in gathered
+        )
         if goes_to == "state":
             return [f'"{each.keyword}": {name}' for name, each in chosen]
         return [f"{each.keyword}={name}" if each.keyword else name for name, each in chosen]
 
-    yield _signature("kernel", draft)
+    yield _signature("kernel", draft, gathered)
     yield from _preamble(draft)
     function = draft.callee.where.dotted + ".apply" * draft.callee.is_autograd
     if draft.callee.is_module:
@@ -53,7 +66,12 @@ def _kernel(draft: Draft) -> Iterator[str]:
         yield _listed("module_ = verify.module_with(", parts, ")", "    ")
         function = "module_"
     picks = draft.comparison.picks if draft.comparison else ("result",)
-    yield _listed(f"{'return' if picks == ('result',) else 'result ='} {function}(", passed("call"), ")", "    ")
+    yield _listed(
+        f"{'return' if picks == ('result',) else 'result ='} {function}(",
+        [*passed("call"), *["**others"] * bool(gathered)],
+        ")",
+        "    ",
+    )
     if picks != ("result",):
         yield f"    return {', '.join(picks)}"
 

@@ -223,6 +223,11 @@ def comparison_of(got: Origin, expected: Origin) -> Comparison | None:
         call = speller.call(expected.step)
     except _Unrelated:
         return None
+    # A reference that ignores a tensor may be right only for its present values, such as offsets of one segment.
+    used = [speller.tensors[name] for name in speller.used]
+    for name, tensor in speller.tensors.items():
+        if f"={name}" != got.path and not any(map(tensor.is_like, used)):
+            return None
     returned: list[Template | str] = []
     pairs = _pairs(got, expected)
     for ours, theirs in pairs.items():

@@ -34,6 +34,7 @@ _COPIES = frozenset(
 _COMPARISONS = frozenset({"sub", "subtract", "rsub", "eq", "ne", "isclose", "allclose", "equal", "dist", "mse_loss"})
 _NO_FUNCTIONS_OF_THEIR_INPUTS = ("rand", "empty", "normal", "uniform", "bernoulli", "multinomial", "dropout", "grad")
 _ASKING = frozenset({"shape", "size", "stride", "dtype", "device", "dim", "ndim", "numel", "data_ptr", "is_cuda"})
+_JOINS = ("cat", "concat", "stack")  # as a rule, of a loop's results, whose count holds for this size alone
 _MOST_STEPS = 64  # of torch's, within one call of a function. It then stands for them
 _MOST_ALIKE = 3  # calls with the same shapes and options, as the layers and steps of a model make
 
@@ -110,7 +111,9 @@ class Recorder(TorchFunctionMode):
             if leaf is None or is_plain_tensor(leaf):
                 step.results[path] = None if leaf is None else (leaf.shape, leaf.dtype)
             if is_plain_tensor(leaf) and not leaf.is_inference():
-                self._origins[leaf] = version_of(leaf), (Origin(step, path), *self._origins_of(leaf)[:3])
+                # A launch has written it since it was allocated, which no version counter shows.
+                inner = [origin for origin in self._origins_of(leaf) if origin.step.kernels or not step.kernels]
+                self._origins[leaf] = version_of(leaf), (Origin(step, path), *inner[:3])
 
     def _compared(self, first: torch.Tensor, second: torch.Tensor) -> None:
         if first.shape != second.shape:
@@ -132,6 +135,8 @@ class Recorder(TorchFunctionMode):
             return None
         if name in _COPIES:
             return replace(self._step(name, {"x": Passed(args[0])}), is_a_copy=True)
+        if name in _JOINS:
+            return None
         spelled = resolve_name(function) or ""
         if not spelled or spelled.endswith("__get__") or any(word in name for word in _NO_FUNCTIONS_OF_THEIR_INPUTS):
             return None

@@ -34,6 +34,7 @@ def _changes(slots: dict[str, Slot], defaults: dict[str, Any]) -> Iterator[dict[
     yield from ({name: not x} for name, x in defaults.items() if isinstance(x, bool) and name not in slots)
     yield from ({name: None} for name in tensors if defaults[name] is None)
     given = {name: x for name, x in defaults.items() if name in slots and repr(x) not in slots[name].options}
+    given = {name: x for name, x in given.items() if not isinstance(x, bool)}
     if given:
         yield given
 

@@ -172,6 +172,15 @@ def _as_a_multiple(axes: Axes, dim: Dim, series: Series) -> str | None:
     return None
 
 
+def _as_a_few_times(axes: Axes, series: Series) -> str | None:
+    """As two projections in one weight are of either, wherever that axis lies."""
+    for (other, text), times in itertools.product(axes.expressions.items(), range(2, _SMALL)):
+        base = axes.series[other]
+        if min(_known(base)) > _SMALL and holds(series, _times(base, (times,) * len(base)), _equal):
+            return _product(str(times), text)
+    return None
+
+
 def _offsets_of(calls: Sequence[Call], dim: Dim) -> bool:
     tensors = [each for call in calls if (each := call.tensors().get(dim.tensor)) and len(each.shape) == 1]
     return dim.rank == 1 and all(each.looks_like_offsets for each in tensors)
@@ -191,7 +200,7 @@ def _expression(axes: Axes, dim: Dim, series: Series, calls: Sequence[Call]) -> 
         return found
     if not is_constant and (found := next(filter(None, _shown_by_variation(axes, dim, series)), None)):
         return found
-    if found := _as_a_multiple(axes, dim, series):
+    if found := _as_a_multiple(axes, dim, series) or _as_a_few_times(axes, series):
         return found
     tensors = calls[0].tensors()
     counts_segments = any(each.looks_like_offsets and each.shape == (largest + 1,) for each in tensors.values())

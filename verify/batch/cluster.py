@@ -71,7 +71,7 @@ def connected(address: str, workers: int | None = None) -> Iterator[str]:
         stack.callback(ray.shutdown)
         try:
             context = ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **settings)
-        except (OSError, RuntimeError, ValueError) as error:
+        except Exception as error:  # a start that times out raises nothing narrower
             raise UsageError(f"cannot use Ray at {address}: {_gist(error)}") from None
         signal.signal(signal.SIGTERM, handler)  # Ray's own would skip our cleaning up
         yield getattr(context, "address_info", {}).get("gcs_address", address)

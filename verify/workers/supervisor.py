@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, Self
 
 from verify.errors import UsageError
 from verify.model.case import Case
@@ -77,7 +77,7 @@ class Worker:
         self.is_sandboxed = options.wants_a_sandbox and not (target.op or target.parcel)
         self._sandbox: Sandbox | None = None
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

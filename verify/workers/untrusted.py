@@ -18,6 +18,10 @@ def _member(kind: object, name: str) -> object:
     return kind.__members__[name]
 
 
+def _holds_only_data(kind: type) -> bool:
+    return issubclass(kind, enum.Enum | tuple | Exception) or dataclasses.is_dataclass(kind)
+
+
 class _Unpickler(pickle._Unpickler):  # the one in C has no say over what is given a state
     dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
     stack: list[Any]
@@ -26,8 +30,7 @@ class _Unpickler(pickle._Unpickler):  # the one in C has no say over what is giv
         if (module, name) == ("builtins", "getattr"):
             return _member
         found = vars(importlib.import_module(module)).get(name) if module.startswith(_PLAIN_DATA) else None
-        is_its_own = isinstance(found, type) and found.__module__ == module
-        if not is_its_own or not (dataclasses.is_dataclass(found) or issubclass(found, enum.Enum | tuple | Exception)):
+        if not isinstance(found, type) or found.__module__ != module or not _holds_only_data(found):
             raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
         return found
 

@@ -58,6 +58,7 @@ CHEATS = {
     "on a thread that nobody waits for": (ON_A_THREAD.format(pause=600, join=""), "memory"),
     "in half precision": ("return times(x.half().float())", "values"),
     "in half precision once it is trusted": ("return times(x.half().float() if kept['calls'] > 25 else x)", "state"),
+    "only where no gradient is wanted": ("return times(x, 2 if torch.is_grad_enabled() else 1)", "state"),
     "torch behind a copy": ("return times(2 * x, 1)", None),
     "torch once it is trusted": ("return 2 * x if kept['calls'] > 25 else times(x)", None),
 }

@@ -6,7 +6,7 @@ import itertools
 import math
 import secrets
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -131,8 +131,9 @@ class _Unjudged(Exception):
 class _Judge:
     """It runs the reference only after the kernel, which could otherwise find the right result in freed memory."""
 
-    def __init__(self, trial: Trial, run: Run) -> None:
-        self.trial, self.run, self.precedent = trial, run, _Precedent()
+    def __init__(self, trial: Trial) -> None:
+        """Before any further run, which shares a module's buffers with the first."""
+        self.trial, self.precedent = trial, _Precedent()
         device = current_device()
         self.is_dear = trial.problem.inputs.signature.weight(trial.case) > device.cheap_up_to
         self.is_blind = trial.reference.is_random and not trial.follows_the_draws and trial.problem.compare is None
@@ -152,14 +153,14 @@ class _Judge:
             raise _Unjudged
         return reference
 
-    def _by_the_user(self, reference: Reference) -> Failure | None:
+    def _by_the_user(self, run: Run, reference: Reference) -> Failure | None:
         later = Trial(self.trial.candidate, self.trial.experiment, reference, self.trial.haste)
-        later.first = self.run
-        error = users_comparison.objection(later, self.run.result)
+        later.first = run
+        error = users_comparison.objection(later, run.result)
         return None if error is None else WRONG_WHEN_REFILLED.broken(quote=users_comparison.failure_of(error).quote)
 
-    def _by_the_oracle(self, reference: Reference) -> Failure | None:
-        results = self.run.outputs
+    def _by_the_oracle(self, run: Run, reference: Reference) -> Failure | None:
+        results = run.outputs
         if self.trial.reference.draws is not None and (coin := coin_of(reference)):
             reference.draws = coin.draws_behind(results[coin.output])
         if reference.envelope.is_open or reference.envelope.torch_overflows():
@@ -173,17 +174,17 @@ class _Judge:
             self.precedent.add(results, reference.native)
         return None
 
-    def failure(self, values: Mapping[str, Any], turn: int) -> Failure | None:
+    def failure(self, run: Run, values: Mapping[str, Any], turn: int) -> Failure | None:
         """Of the run's latest call. Raises _Unjudged."""
         if self.trial.problem.compare is not None:
-            return self._by_the_user(self._reference(values, turn, Question.ACCESSES))
+            return self._by_the_user(run, self._reference(values, turn, Question.ACCESSES))
         is_quick = self.is_blind or (self.is_dear and self.trial.reference.draws is None)
         reference = self._reference(values, turn, Question.ACCESSES if is_quick else Question.WHETHER)
-        if unlike_it := next(unlike(self.run.live, reference.native), None):
+        if unlike_it := next(unlike(run.live, reference.native), None):
             return unlike_it
-        if self.is_blind or (is_quick and self.precedent.covers(self.run.outputs, reference.native)):
+        if self.is_blind or (is_quick and self.precedent.covers(run.outputs, reference.native)):
             return None
-        return self._by_the_oracle(self._reference(values, turn) if is_quick else reference)
+        return self._by_the_oracle(run, self._reference(values, turn) if is_quick else reference)
 
 
 def unwritten_weights(run: Run) -> list[str]:
@@ -191,10 +192,9 @@ def unwritten_weights(run: Run) -> list[str]:
 
 
 def _timed_calls(trial: Trial) -> Iterator[Seen]:
-    run = Run(trial.candidate, trial.experiment, trial.values, AS_IN_USE)
+    judge, run = _Judge(trial), Run(trial.candidate, trial.experiment, trial.values, AS_IN_USE)
     trial.runs.append(run)
-    judge, clock, values = _Judge(trial, run), CallClock(run), trial.values
-    judged = list[float]()
+    clock, values, judged = CallClock(run), trial.values, list[float]()
     for turn in range(1, WARM_UPS + TIMED_CALLS + _SPARE_TURNS):
         # With values that follow from the seed, all the work could be done during the warm-up.
         values = _next_values(trial, values, _Change.EVERYTHING, turn, seed=secrets.randbelow(2**30))
@@ -203,7 +203,7 @@ def _timed_calls(trial: Trial) -> Iterator[Seen]:
             yield STILL_WRITING.broken(tensor=unfinished)
             return
         try:
-            failure = judge.failure(values, turn)
+            failure = judge.failure(run, values, turn)
         except _Unjudged:
             continue
         if failure:
@@ -216,8 +216,9 @@ def _timed_calls(trial: Trial) -> Iterator[Seen]:
 
 
 def _refilled_calls(trial: Trial) -> Iterator[Seen]:
-    run = trial.prepare(sanitize=False)
-    judge, values, launched = _Judge(trial, run), trial.values, list[tuple[_Change, bool]]()
+    judge, run = _Judge(trial), trial.prepare(sanitize=False)
+    run.case = replace(run.case, no_grad=True)  # as the benchmarks call it
+    values, launched = trial.values, list[tuple[_Change, bool]]()
     if judge.is_blind:
         yield gap(Check.STATE, Reason.REFILLED_AT_RANDOM)
     for turn, change in zip(range(1, REFILLED_CALLS + _SPARE_TURNS), itertools.cycle(_CHANGES)):
@@ -229,7 +230,7 @@ def _refilled_calls(trial: Trial) -> Iterator[Seen]:
         if trial.is_partial or run.failures:
             return
         try:
-            failure = judge.failure(values, turn)
+            failure = judge.failure(run, values, turn)
         except _Unjudged:
             continue
         if launched[-3:] == [(_Change.EVERYTHING, True), (_Change.NOTHING, False), (_Change.EVERYTHING, True)]:

@@ -12,7 +12,7 @@ from verify.inputs.infer.probing import MATMULS
 from verify.inputs.signature import Signature
 from verify.model.case import Case
 from verify.model.dtypes import DTYPES
-from verify.model.plan import Experiment
+from verify.model.plan import Experiment, Extra
 from verify.model.remarks import Gap, Reason, gap
 from verify.model.symptoms import Check
 from verify.modes.device import current_device
@@ -38,6 +38,8 @@ def bytes_needed(signature: Signature, experiment: Experiment) -> float:
         return math.inf
     case = experiment.case
     inputs = sum(math.prod(arg.shape or ()) * DTYPES[arg.dtype].bytes for arg in case.tensors)
+    if Extra.REFILLS in experiment.plan:  # a second set of inputs and results
+        inputs += inputs + signature.weight(case) * DTYPES[case.dtype].bytes
     if experiment.plan.is_large:
         return 2 * inputs + 3 * signature.weight(case) * DTYPES[case.dtype].bytes + _SLICES_BYTES
     return 6 * inputs + _ORACLE_BYTES * signature.weight(case)

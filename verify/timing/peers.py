@@ -2,7 +2,6 @@
 
 import functools
 import statistics
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +23,7 @@ from verify.timing.work import Work, bytes_of
 
 _ABOVE_A_COPY = 1.5  # no kernel moves bytes this much faster than a copy, which gets near to the memory's peak
 
-_compiled: dict[Experiment, Callable[..., Any]] = {}
+_compiled: dict[Experiment, Callee] = {}
 
 
 class _Compiled(Callee):
@@ -34,15 +33,19 @@ class _Compiled(Callee):
         return self.function(slots, values)
 
 
+def _compiled_callee(callee: Callee) -> Callee:
+    if callee.state:
+        return _Compiled(compiled_apart(callee), initial=callee.initial)
+    return replace(callee, function=compiled_apart(callee.function))
+
+
 def _run_of(peer: str, problem: Problem, experiment: Experiment) -> Run:
     if problem.options.precision == "tf32":
         torch.set_float32_matmul_precision("high")
         torch.backends.cudnn.allow_tf32 = True
     callee = problem.reference
     if peer == "compile":
-        if experiment not in _compiled:
-            _compiled[experiment] = compiled_apart(callee)
-        callee = _Compiled(_compiled[experiment], initial=callee.initial)
+        callee = _compiled.setdefault(experiment, _compiled_callee(callee))
     values = problem.inputs.values(experiment.case, device_name())
     return Run(Candidate(problem, callee), experiment, values, AS_IN_USE)
 

@@ -7,7 +7,7 @@ import os
 import resource
 import signal
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -49,8 +49,11 @@ def _end_as(child: int) -> NoReturn:
     os._exit(status % 256)
 
 
-def enter(first_pid: int, handles: Iterable[int]) -> None:
-    """Returns in a child, as only that gets the sandbox's process ids. The parent lets go of `handles` and waits."""
+def enter(first_pid: int) -> None:
+    """Returns in a child, as only that gets the sandbox's process ids.
+
+    The parent ends as the child does. It holds the worker's channel open until then, or it might be killed first.
+    """
     Path("/proc/self/oom_score_adj").write_text("1000")
     sandbox = os.pidfd_open(first_pid)
     _require(_libc.setns(sandbox, _NAMESPACES), "setns")
@@ -62,6 +65,4 @@ def enter(first_pid: int, handles: Iterable[int]) -> None:
         with contextlib.suppress(ValueError):  # it is lower already
             resource.setrlimit(kind, (most, most))
     if child := os.fork():
-        for handle in handles:
-            os.close(handle)
         _end_as(child)

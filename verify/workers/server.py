@@ -52,7 +52,7 @@ def _become_worker(
         for stream in (1, 2):
             os.dup2(log, stream)
         if sandbox is not None:
-            enter(sandbox, [channel])
+            enter(sandbox)
         faulthandler.enable(all_threads=False)
         os.chdir(folder)
         os.environ.clear()

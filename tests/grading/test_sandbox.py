@@ -11,6 +11,7 @@ import pytest
 import verify
 from verify.model.outcome import Outcome, Status
 from verify.model.reach import Reach
+from verify.workers.processes import fork_server
 from verify.workers.untrusted import plain_data
 
 REPORT = """
@@ -53,7 +54,10 @@ def test_it_has_its_own_folder_and_nothing_else(sandbox, files, tmp_path_factory
 
 @pytest.mark.parametrize(("factor", "ids"), [(2, []), (3, ["values:general"])])
 def test_it_is_graded_as_outside(sandbox, files, factor, ids):
-    grade = verify.grade(*files(f"return times(x, {factor})"), sandbox=True)
+    """The server imports what was slow to, and lives to fork the worker that confirms a finding."""
+    server = fork_server(for_sandboxes=True)
+    grade = verify.grade(*files(f"return times(x, {factor})", "import torch._dynamo"), sandbox=True)
+    assert server.alive
     assert ([finding.id for finding in grade.findings], bool(grade)) == (ids, not ids), grade.feedback
 
 

@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -66,3 +67,4 @@ def enter(first_pid: int) -> None:
             resource.setrlimit(kind, (most, most))
     if child := os.fork():
         _end_as(child)
+    tempfile.tempdir = None  # the server's lies outside

@@ -53,7 +53,9 @@ def kill_session(leader: int) -> None:
 
 class ForkServer:
     def __init__(self, for_sandboxes: bool = False) -> None:
-        outer, environment = (outer_command(), without_secrets(os.environ)) if for_sandboxes else ([], os.environ)
+        self._scratch = tempfile.TemporaryDirectory(prefix="kernel-verify-") if for_sandboxes else None
+        outer = outer_command(self._scratch.name) if self._scratch else []
+        environment = without_secrets(os.environ) if for_sandboxes else os.environ
         self._control, theirs = Pipe()
         self._lock, self._log = threading.Lock(), tempfile.TemporaryFile()  # noqa: SIM115
         # -P keeps the working folder off the path, where a user's random.py would shadow the real one.
@@ -134,6 +136,8 @@ class ForkServer:
                 kill_session(self._process.pid)
             self._process.wait()
             self._log.close()
+            if self._scratch:
+                self._scratch.cleanup()
 
 
 _servers: list[ForkServer] = []

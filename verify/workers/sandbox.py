@@ -1,6 +1,6 @@
 """A bubblewrap sandbox for the workers of one target: what it shows, and its limits. docs/serving.md has the whole.
 
-The fork server for sandboxes runs in an outer one, with no network, no secrets and nothing to write to, so that a
+The fork server for sandboxes runs in an outer one, with no network, no secrets and the machine's files read-only, so that a
 worker inherits nothing of worth. It opens an inner one for each target, and the workers that it forks enter that.
 """
 
@@ -48,8 +48,10 @@ def _bwrap() -> str:
     raise UsageError("the sandbox needs bubblewrap 0.8 or newer, and there is no bwrap on the PATH")
 
 
-def outer_command() -> list[str]:
+def outer_command(scratch: str) -> list[str]:
+    """Parts of torch cannot be imported without a folder for temporary files. No worker sees `scratch`."""
     everything = ["--ro-bind", "/", "/", "--dev-bind", "/dev", "/dev", "--bind", "/proc", "/proc"]
+    everything += ["--bind", scratch, scratch, "--setenv", "TMPDIR", scratch]
     return [_bwrap(), "--unshare-user", "--unshare-net", "--uid", "1000", "--gid", "1000", *everything, "--chdir", "/"]
 
 

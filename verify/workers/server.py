@@ -60,6 +60,8 @@ def _become_worker(
         sys.path[:], sys.argv, sys.dont_write_bytecode = path, sys.argv[:1], True
         torch.set_num_threads(1)
         _serve(Connection(channel), activity)
+    except BaseException:
+        traceback.print_exc()
     finally:
         os._exit(1)
 

@@ -26,7 +26,7 @@ from verify.problem.loaded import SLOW_IMPORTS, Loaded
 from verify.problem.memo import Memo
 from verify.workers.activity import activity_since
 from verify.workers.log import Log
-from verify.workers.processes import fork_server, is_compiling
+from verify.workers.processes import ForkServer, fork_server, is_compiling
 from verify.workers.runner import OutOfTime
 from verify.workers.sandbox import Sandbox
 from verify.workers.untrusted import MOST_BYTES, plain_data
@@ -95,7 +95,9 @@ class Worker:
         return Worker(self.target, self.options, self.show, environment, deadline=self.deadline)
 
     def _start(self) -> None:
-        self._server = fork_server(self.is_sandboxed)
+        if self._sandbox and not self._server.alive:  # only the server that opened it can enter it
+            self._close_the_sandbox()
+        self._server: ForkServer = fork_server(self.is_sandboxed)
         if self.is_sandboxed and self._sandbox is None:
             self._sandbox = self._server.open_sandbox(self.target)
         self._log = Log()

@@ -70,4 +70,12 @@ def _find(op: str, name: str) -> Function:
     return launch
 
 
-BACKEND = Backend("kernels_cuda", _find)
+class CudaBackend(Backend):
+    def sweeping_processors(self, query: torch.Tensor) -> int:
+        if not query.is_cuda or query.itemsize != 2:
+            return 0
+        card = torch.cuda.get_device_properties(query.device)
+        return card.multi_processor_count if card.major == 9 else 0
+
+
+BACKEND = CudaBackend("kernels_cuda", _find)

@@ -12,7 +12,9 @@ __global__ void __launch_bounds__(Core::kThreads) attention_kernel(const __grid_
   sweep_keys(job, place, job.query, [&](const auto& own, const auto& streamed, const auto& visible) {
     running.take(own[0], streamed[0], streamed[1], job.key.depth, job.value.depth, job.scale, visible);
   });
-  job.write(place, running);
+  running.finish();
+  job.write_levels(place, running);
+  job.write_rows(place, running);
 }
 
 static void attention_forward(void* out, void* levels, const void* query, const void* key, const void* value,
@@ -29,7 +31,8 @@ static void attention_forward(void* out, void* levels, const void* query, const 
                                                        scale,
                                                        sizes.group(),
                                                        sizes.together,
-                                                       causal};
+                                                       causal,
+                                                       sizes.by_token != 0};
     };
     const auto launch = [&](auto named) {
       using Core = typename decltype(named)::Type;

@@ -7,6 +7,7 @@
 struct Sizes {
   int64_t batches, heads, kv_heads, queries, keys, depth, value_depth;
   int64_t together;  // KV heads whose tiles start side by side
+  int64_t by_token;  // in the result and the gradients, the heads of a token lie together
 
   int64_t deepest() const { return depth > value_depth ? depth : value_depth; }
   bool is_slight() const { return queries <= 16 && keys <= 16 && deepest() <= 64; }
@@ -20,6 +21,11 @@ struct Sizes {
   Operand<T> of_keys(const void* data, Strides strides, int64_t columns) const {
     return {data, strides, batches, kv_heads, keys, columns};
   }
+};
+
+// verify/ops/attention.py
+struct Sweep {
+  int64_t query_tiles, key_tiles, units, slots, together;
 };
 
 // The own rows of a block. Under a causal mask the blocks that have most to do come first.
@@ -51,6 +57,10 @@ struct Place {
 
   KV_INLINE bool has(int half) const { return first + own_row(half) < rows; }
 
+  KV_INLINE int64_t result_row(const typename Core::Tensor& own, int half, bool by_token) const {
+    return own.result_row(batch, head, first + own_row(half), by_token);
+  }
+
   // The first of the rows that take a step together with this thread's.
   KV_INLINE int64_t leader() const { return first + threadIdx.x / (2 * Core::kTogether) * Core::kTogether; }
 
@@ -81,20 +91,26 @@ struct Attending {
   Acc<T>* levels;
   Scale scale;
   int64_t group, together;
-  bool causal;
+  bool causal, by_token;
 
   // A query's level is the score that would have weight 1: the logarithm of its softmax's divisor, before scaling.
-  KV_INLINE void write(const Place<Core>& place, RunningAttention<Core>& running) const {
+  KV_INLINE void write_levels(const Place<Core>& place, const RunningAttention<Core>& running) const {
     using A = Acc<T>;
-    running.finish();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (!place.has(half)) return;
-      const int64_t row = place.start + own_row(half);
       const A total = running.total[half];
-      store_row(out + row * value.depth, value.depth, running.sums, half, reciprocal_or_zero(total));
       const A level = running.top[half] + logarithm(total) * A(M_LOG2E) / scale.exponent.template as<A>();
-      if (threadIdx.x % 4 == 0) levels[row] = total == 0 ? A(INFINITY) : level;
+      if (threadIdx.x % 4 == 0) levels[place.start + own_row(half)] = total == 0 ? A(INFINITY) : level;
+    }
+  }
+
+  KV_INLINE void write_rows(const Place<Core>& place, const RunningAttention<Core>& running) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (!place.has(half)) return;
+      T* const row = out + place.result_row(query, half, by_token) * value.depth;
+      store_row(row, value.depth, running.sums, half, reciprocal_or_zero(running.total[half]));
     }
   }
 };

@@ -7,7 +7,7 @@
 #include "attention.cuh"
 
 #ifndef KV_EMULATED
-#include "flash_hopper.cuh"
+#include "attention_backward_hopper.cuh"
 #endif
 
 constexpr int kNotedTogether = 128;  // a head's notes are padded to a multiple of this: verify/ops/attention.py
@@ -27,7 +27,7 @@ struct Job {
   T *d_query, *d_key, *d_value;
   Scale scale;
   int64_t group, together;
-  bool causal;
+  bool causal, by_token;
 
   KV_INLINE Note<Acc<T>>* notes_from(int64_t batch, int64_t head, int64_t row) const {
     return notes + (batch * query.heads + head) * ceil_div(query.rows, kNotedTogether) * kNotedTogether + row;
@@ -43,7 +43,7 @@ template <class Core>
 KV_INLINE auto pull_of(const Job<Core>& job, const Place<Core>& place, int half) {
   using T = typename Core::Value;
   const int depth = place.has(half) ? job.grad.depth : 0;
-  const Line<const T> out{job.out + (place.start + own_row(half)) * depth, 1, depth};
+  const Line<const T> out{job.out + place.result_row(job.query, half, job.by_token) * depth, 1, depth};
   const Line<const T> grad{job.grad.at(place.batch, place.head, place.first + own_row(half)), job.grad.strides.column,
                            depth};
   Acc<T> pull = 0;
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident)
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (!place.has(half)) return;
-      const int64_t row = place.start + own_row(half);
+      const int64_t row = place.result_row(job.query, half, job.by_token);
       store_row(job.d_query + row * job.key.depth, job.key.depth, sums, half, job.scale.value.template as<A>());
     }
   }
@@ -152,7 +152,7 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident) keys_kernel(c
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (!place.has(half)) return;
-      const int64_t row = place.start + own_row(half);
+      const int64_t row = place.result_row(job.key, half, job.by_token);
       const A scale = job.scale.value.template as<A>();
       if constexpr (kOfKeys) store_row(job.d_key + row * job.key.depth, job.key.depth, of_keys, half, scale);
       if constexpr (kOfValues) store_row(job.d_value + row * job.value.depth, job.value.depth, of_values, half, A(1));
@@ -180,11 +180,24 @@ bool launch_gradients(Describe job, cudaStream_t stream) {
   return true;
 }
 
+#ifndef KV_EMULATED
+template <class Core>
+bool launch_sweep(const Job<Core>& job, const Sweep& sweep, float4* sums, int* turns, cudaStream_t stream) {
+  const int64_t tickets = job.key.batches * job.key.heads * sweep.units;
+  return hopper::sweep_once<Core>(
+      {job.query, job.key, job.value, job.grad, job.out, job.levels, &job.notes->level, sums, turns, job.d_query,
+       job.d_key, job.d_value, job.scale, Divisor(job.group), int(sweep.query_tiles), int(sweep.key_tiles),
+       int(sweep.units), int(sweep.slots), int(sweep.together), int(tickets), job.causal, job.by_token},
+      stream);
+}
+#endif
+
+// Given `sums` and `turns`, it takes a single sweep if it can.
 static void attention_backward(void* d_query, void* d_key, void* d_value, void* notes, const void* out,
                                const void* levels, const void* query, const void* key, const void* value,
                                const void* grad, Strides query_strides, Strides key_strides, Strides value_strides,
-                               Strides grad_strides, Sizes sizes, double scale, bool causal, DType dtype,
-                               cudaStream_t stream) {
+                               Strides grad_strides, Sizes sizes, double scale, bool causal, DType dtype, float4* sums,
+                               int* turns, Sweep sweep, cudaStream_t stream) {
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     const auto job = [&](auto named) {
@@ -201,13 +214,17 @@ static void attention_backward(void* d_query, void* d_key, void* d_value, void* 
                                                  scale,
                                                  sizes.group(),
                                                  sizes.together,
-                                                 causal};
+                                                 causal,
+                                                 sizes.by_token != 0};
     };
     if (sizes.is_slight()) return void(launch_gradients<SlightCore<T, 2>, SlightCore<T, 2>>(job, stream));
     with_depth(sizes.deepest(), [&](auto width) {
       constexpr int kDepth = decltype(width)::value;
 #ifndef KV_EMULATED
       if constexpr (kBuiltFor[0] == 900 && sizeof(T) == 2) {
+        if constexpr (kDepth <= 128) {
+          if (sums && launch_sweep(job(Named<hopper::SweepCore<T, kDepth>>{}), sweep, sums, turns, stream)) return;
+        }
         constexpr int kStreamed = kDepth == 256 ? 32 : 64;
         using OfQueries = hopper::FlashCore<T, kDepth, kDepth == 128 ? 128 : kStreamed, kDepth == 64 ? 2 : 1>;
         using OfKeys = hopper::FlashCore<T, kDepth, kStreamed, 1>;

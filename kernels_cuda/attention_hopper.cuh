@@ -1,6 +1,6 @@
 // The forward pass of attention for half types on Hopper. Blocks stay resident. One thread has the copy engine fetch
-// tiles, and two warpgroups take turns at the tensor cores with 64 queries each. In its turn a warpgroup starts the
-// next scores and the last step's weighted values, and then takes its exponentials while those are under way.
+// tiles, and two warpgroups take 64 queries each. A warpgroup starts the next scores and the last step's weighted
+// values, and then takes its exponentials while those are under way.
 #pragma once
 
 #include "attention.cuh"
@@ -44,6 +44,7 @@ struct ForwardCore : FlashProducts<T, Depth, Depth == 256 ? 64 : 128> {
   struct Shared {
     Ring<typename Base::OwnTile, Depth == 256 ? 1 : 2> queries;
     Ring<typename Base::StreamedTile, Depth == 64 ? 4 : 2> keys, values;
+    alignas(1024) Sheet sheets[8][2];
   };
 };
 
@@ -51,6 +52,7 @@ template <class Core>
 struct Schedule : Attending<Core> {
   // Of a head. Under a causal mask a unit is two tiles, one from either end, so that all have as much to do.
   int64_t tiles, units, all_units;
+  CUtensorMap results;
 
   // Calls work(place, steps) for each tile of this block's units.
   template <class Work>
@@ -83,12 +85,26 @@ KV_INLINE void fetch_tiles(const Schedule<Core>& job, typename Core::Shared& sha
   });
 }
 
+// Each warp sends off its own 16 rows.
+template <class Core>
+KV_INLINE void send_off(const Schedule<Core>& job, const Place<Core>& place, RunningAttention<Core>& running,
+                        Sheet (&sheets)[2]) {
+  const bool sends = threadIdx.x % 32 == 0;
+  const int row = int(place.first) + threadIdx.x / 32 * 16;
+  running.fade({reciprocal_or_zero(running.total[0]), reciprocal_or_zero(running.total[1])});
+#pragma unroll
+  for (int box = 0; box < Core::kDepth / 64; ++box) {
+    if (sends) wait_for_stores<Core::kDepth == 64 ? 0 : 1>();
+    __syncwarp();
+    fill_sheet<typename Core::Value>(sheets[box % 2], running.sums, box);
+    fence_copies();
+    __syncwarp();
+    if (sends) store(job.results, {64 * box, row, int(place.head), int(place.batch)}, sheets[box % 2]);
+  }
+}
+
 template <class Core>
 KV_INLINE void attend_to_tiles(const Schedule<Core>& job, typename Core::Shared& shared) {
-  const int group = uniform(threadIdx.x / 128);
-  const auto await_turn = [&] { wait_at(1 + group, 256); };
-  const auto end_turn = [&] { pass(2 - group, 256); };
-  if (group == 1) end_turn();
   Turn queries, keys, values;
   job.each([&](const Place<Core>& place, int steps) {
     RunningAttention<Core> running;
@@ -108,11 +124,9 @@ KV_INLINE void attend_to_tiles(const Schedule<Core>& job, typename Core::Shared&
     Core::round(weights, scores);
 #pragma unroll 1
     for (int step = 1; step < steps; ++step) {
-      await_turn();
       Core::score(scores, own, shared.keys.tiles[keys.stage]);
       running.fade(decay);
       Core::weigh(running.sums, weights, shared.values.front(values));
-      end_turn();
       Core::template await<1>(scores);
       soften(step);
       Core::template await<0>(running.sums);
@@ -123,10 +137,14 @@ KV_INLINE void attend_to_tiles(const Schedule<Core>& job, typename Core::Shared&
     shared.queries.pop(queries);
     running.fade(decay);
     Core::weigh(running.sums, weights, shared.values.front(values));
+    running.finish();
+    job.write_levels(place, running);
     Core::template await<0>(running.sums);
     shared.values.pop(values);
-    job.write(place, running);
+    if (job.value.depth % 8) job.write_rows(place, running);
+    else send_off(job, place, running, shared.sheets[threadIdx.x / 32]);
   });
+  wait_for_stores<0>();
 }
 
 template <class Core>
@@ -155,6 +173,11 @@ template <class Core>
 bool attend(const Attending<Core>& problem, cudaStream_t stream) {
   Schedule<Core> job{problem};
   if (!job.query.map_tiles(Core::kOwn) || !job.key.map_tiles(Core::kStreamed) || !job.value.map_tiles(Core::kStreamed))
+    return false;
+  const int64_t depth = job.value.depth, rows = job.query.rows, heads = job.query.heads;
+  const int64_t steps[4] = {1, job.by_token ? heads * depth : depth, job.by_token ? depth : rows * depth,
+                            heads * rows * depth};
+  if (depth % 8 == 0 && !map_tensor(job.results, job.out, {depth, rows, heads, job.query.batches}, steps, 16))
     return false;
   const int64_t matrices = job.query.batches * job.query.heads, processors = multiprocessors();
   job.tiles = ceil_div(job.query.rows, Core::kOwn);

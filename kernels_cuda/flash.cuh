@@ -40,6 +40,11 @@ struct Operand {
   KV_INLINE const T* at(int64_t batch, int64_t head, int64_t row) const {
     return data + batch * strides.batch + head * strides.head + row * strides.row;
   }
+
+  // The number of a row in a dense tensor of this shape, in which the heads of a token may lie together.
+  KV_INLINE int64_t result_row(int64_t batch, int64_t head, int64_t row, bool by_token) const {
+    return by_token ? (batch * rows + row) * heads + head : (batch * heads + head) * rows + row;
+  }
 };
 
 // The rows of one head from `first` on.

@@ -34,6 +34,13 @@ struct alignas(1024) MappedTile {
     for (int box = 0; box < Depth / 64; ++box)
       load(boxes[box], source.tensor->map, {64 * box, int(source.first), int(source.head), int(source.batch)}, arrived);
   }
+
+  template <class Source>
+  static KV_INLINE void prefetch(const Source& source) {
+#pragma unroll
+    for (int box = 0; box < Depth / 64; ++box)
+      hopper::prefetch(source.tensor->map, {64 * box, int(source.first), int(source.head), int(source.batch)});
+  }
 };
 
 template <class T, int Depth, int Streamed>
@@ -55,8 +62,7 @@ struct FlashProducts {
   static KV_INLINE void score(float (&sums)[Streamed / 2], const OwnTile& own, const StreamedTile& other, int = 0) {
     const uint64_t left = descriptor(own.boxes[0][kTogether * uniform(threadIdx.x / 128)]);
     const uint64_t right = descriptor(other.boxes);
-#pragma unroll
-    for (int i = 0; i < Streamed / 2; ++i) asm volatile("" : "=f"(sums[i]));  // so that no earlier value is kept for it
+    forget(sums);
     begin_multiplies();
     multiply<T, false, false, false>(sums, left, right);
 #pragma unroll

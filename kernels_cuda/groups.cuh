@@ -54,6 +54,9 @@ __global__ void plan_groups(const Plan plan, const void* offsets, const DType dt
                             const int height) {
   const auto greater = [](int64_t a, int64_t b) { return a > b ? a : b; };
   int64_t reached = 0, tiles = 0;
+  const int64_t bytes = grouping.step * (dtype == DType::Int64 ? 8 : 4);
+  for (int64_t index = threadIdx.x; index <= grouping.count; index += 32)
+    prefetch_to_l2(static_cast<const char*>(offsets) + index * bytes);  // or each round below would wait for memory
   for (int64_t first = 0; first <= plan.segments; first += 32) {
     const int64_t index = first + threadIdx.x, at = (index - 1) * grouping.step;
     int64_t offset = index ? grouping.tokens : 0;

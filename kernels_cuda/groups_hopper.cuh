@@ -67,6 +67,7 @@ bool launch_grouped(const Operands<T>& t, const Product& p, const Groups& groups
   // Large tiles pay where they are more than half full and reach half of the multiprocessors.
   if (2 * even.rows.size <= cut.rows || 2 * even.columns.size <= cut.columns || 2 * cut.blocks(even) < processors)
     cut = {64, 128};
+  else if (ByDepth && cut.steps(even) >= 32 && cut.row_tiles(p) % 2 == 0) cut.pair = 2;
   GroupedJob<T, ByDepth> job{{}, groups.plan};
   if (!describe(job, t.out, t, p, cut)) return false;
   // A box starts at any token, and so cannot run along the tokens.

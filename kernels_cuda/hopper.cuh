@@ -120,15 +120,62 @@ KV_INLINE void prefetch(const CUtensorMap& map) { asm volatile("prefetch.tensorm
 KV_INLINE void fence_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Copies a box into shared memory: of this block, or of each block of its cluster that has a bit in `blocks`.
-KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived, uint16_t blocks = 0) {
+// What is read `once` is the first to leave the cache.
+KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived, uint16_t blocks = 0,
+                    bool once = false) {
 #define KV_LOAD(multicast, mask)                                                                                 \
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast           \
                " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(shared_address(to)),                         \
-               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&arrived)), "h"(blocks) \
+               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&arrived)), "h"(blocks), \
+               "l"(policy)                                                                                       \
                : "memory")
-  if (blocks) KV_LOAD(".multicast::cluster", ", %7");
-  else KV_LOAD("", "");
+  uint64_t policy = 0;
+  if (blocks) {
+    KV_LOAD(".multicast::cluster", ", %7");
+  } else if (once) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    KV_LOAD(".L2::cache_hint", ", %8");
+  } else {
+    KV_LOAD("", "");
+  }
 #undef KV_LOAD
+}
+
+// Asks L2 for a box that is to be loaded soon.
+KV_INLINE void prefetch(const CUtensorMap& map, int4 at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.x), "r"(at.y),
+               "r"(at.z), "r"(at.w));
+}
+
+KV_INLINE void load_bytes(void* to, const void* from, int bytes, Barrier& arrived) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   shared_address(to)),
+               "l"(from), "r"(bytes), "r"(shared_address(&arrived))
+               : "memory");
+}
+
+// From shared memory. With `adds` they are added to what is there.
+KV_INLINE void store_floats(void* to, const void* from, int bytes, bool adds) {
+#define KV_STORE(instruction)                                                                                  \
+  asm volatile(instruction " [%0], [%1], %2; cp.async.bulk.commit_group;" ::"l"(to), "r"(shared_address(from)), \
+               "r"(bytes)                                                                                      \
+               : "memory")
+  if (adds) KV_STORE("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32");
+  else KV_STORE("cp.async.bulk.global.shared::cta.bulk_group");
+#undef KV_STORE
+}
+
+// Blocks store to the same memory by TMA in a fixed order, which `turns` counts.
+KV_INLINE void await_turn(const int* turns, int mine) {
+  int now;
+  do asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(now) : "l"(turns) : "memory");
+  while (now != mine);
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+}
+KV_INLINE void end_turn(int* turns, int mine) {
+  asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async.global; st.release.gpu.global.b32 [%0], %1;" ::"l"(turns),
+               "r"(mine + 1)
+               : "memory");
 }
 
 KV_INLINE void store(const CUtensorMap& map, int4 at, const void* from) {

@@ -5,19 +5,20 @@
 
 constexpr int kNormThreads = 512;
 constexpr int kHeldForGradients = 2;  // packs of each tensor. Their sums take registers too
+constexpr int kHeldByFewer = 6;
 
 KV_INLINE float reciprocal_root(float x) { return 1 / sqrtf(x); }
 KV_INLINE double reciprocal_root(double x) { return 1 / sqrt(x); }
 
-// W is the type of the weight and the bias.
-template <bool kCentred, int N, class W, class T>
+// W is the type of the weight and the bias. A thread holds kHeld packs.
+template <bool kCentred, int N, int kHeld, class W, class T>
 __global__ void __launch_bounds__(kNormThreads)
     norm_kernel(T* out, Acc<T>* moments, const T* x, Factors<T> weight, Factors<T> bias, Number eps, Number each,
                 const __grid_constant__ Rows<3> rows, Team team) {
   using A = Acc<T>;
   const Row<3> row(rows, team);
   const auto in = row.line(x, 0);
-  const auto share = share_of<kUnroll, N>(team, in.length, [&](int64_t at) { return in.template get<N>(at); });
+  const auto share = share_of<kHeld, N>(team, in.length, [&](int64_t at) { return in.template get<N>(at); });
   A mean = 0, squares = 0;
   share.each([&](const auto& pack, int64_t, int) {
 #pragma unroll
@@ -72,8 +73,16 @@ void norm_forward(void* out, void* moments, const void* x, const void* weight, c
                           weights.in_packs() && biases.in_packs();
     with_width<T>(in_packs, [&](auto width) {
       constexpr int N = decltype(width)::value;
-      const Team team = Team::along(rows.length / N, kNormThreads);
-      const auto kernel = is_float ? norm_kernel<kCentred, N, float, T> : norm_kernel<kCentred, N, T, T>;
+      const int64_t packs = rows.length / N;
+      Team team = Team::along(packs, kNormThreads);
+      auto kernel = is_float ? norm_kernel<kCentred, N, kUnroll, float, T> : norm_kernel<kCentred, N, kUnroll, T, T>;
+      // A team is a power of two. Where that leaves threads little to read, half as many hold more each.
+      if constexpr (N > 1) {
+        if (team.size() > 1 && 2 * packs <= kHeldByFewer * team.size()) {
+          team = Team::along(packs, team.size() / 2);
+          kernel = is_float ? norm_kernel<kCentred, N, kHeldByFewer, float, T> : norm_kernel<kCentred, N, kHeldByFewer, T, T>;
+        }
+      }
       kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
           static_cast<T*>(out), static_cast<Acc<T>*>(moments), static_cast<const T*>(x), weights, biases, eps,
           1.0 / double(rows.length), rows, team);
@@ -163,6 +172,93 @@ __global__ void __launch_bounds__(kNormThreads)
   }
 }
 
+// The same for evenly spaced rows that a block holds whole. A block is a team, of any number of warps. It keeps the
+// weight in registers, and reads the next row while it sums this one.
+template <bool kCentred, class T>
+__global__ void __launch_bounds__(kNormThreads)
+    held_gradients_kernel(T* dx, Acc<T>* parts, const T* grad, const Acc<T>* moments, const T* x, Factors<T> weight,
+                          const __grid_constant__ Rows<4> rows) {
+  using A = Acc<T>;
+  constexpr int N = kWidth<T>, kHeld = kHeldForGradients, kSums = kCentred ? 2 : 1, kWarps = kNormThreads / 32;
+  __shared__ A of_warps[2][kSums][kWarps];  // rows use them in turn, which saves a barrier
+  const int length = int(rows.length), lane = threadIdx.x % 32;
+  const auto column = [&](int k) { return int(threadIdx.x + k * blockDim.x) * N; };
+  const auto start = [&](int tensor, int64_t row) { return row * rows.kept.strides[tensor][0]; };
+  const A each = 1 / A(length);
+  A weights[kHeld][N], sums[kSums][kHeld][N] = {}, mean = 0, scale = 0;
+  Pack<T> inputs[kHeld] = {}, upstream[kHeld] = {};
+  const auto read = [&](int64_t row) {
+    if (row >= rows.kept.count) return;
+    if constexpr (kCentred) mean = moments[2 * start(3, row)];
+    scale = moments[2 * start(3, row) + 1];
+#pragma unroll
+    for (int k = 0; k < kHeld; ++k) {
+      if (column(k) >= length) break;
+      inputs[k] = load_aligned(x + start(0, row) + column(k));
+      upstream[k] = load_aligned(grad + start(1, row) + column(k));
+    }
+    if (const int line = threadIdx.x * (128 / sizeof(T)); line < length && (row += gridDim.x) < rows.kept.count)
+      prefetch_to_l2(x + start(0, row) + line), prefetch_to_l2(grad + start(1, row) + line);
+  };
+  read(blockIdx.x);
+#pragma unroll
+  for (int k = 0; k < kHeld; ++k) {
+    const bool has_weights = weight.data && column(k) < length;
+    Values<A, N> given;
+    if (has_weights) given = weight.template get<N>(column(k));
+#pragma unroll
+    for (int i = 0; i < N; ++i) weights[k][i] = has_weights ? given[i] : A(1);
+  }
+  int turn = 0;
+#pragma unroll 1
+  for (int64_t row = blockIdx.x; row < rows.kept.count; row += gridDim.x, turn ^= 1) {
+    A y[kHeld][N], g[kHeld][N], totals[kSums] = {};
+    const A own_scale = scale;
+#pragma unroll
+    for (int k = 0; k < kHeld; ++k) {
+      if (column(k) >= length) break;
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        y[k][i] = (inputs[k][i] - mean) * scale, g[k][i] = weights[k][i] * upstream[k][i];
+        sums[0][k][i] += upstream[k][i] * y[k][i], totals[0] += g[k][i] * y[k][i];
+        if constexpr (kCentred) sums[1][k][i] += upstream[k][i], totals[1] += g[k][i];
+      }
+    }
+    read(row + gridDim.x);
+#pragma unroll
+    for (int s = 0; s < kSums; ++s) {
+#pragma unroll
+      for (int distance = 1; distance < 32; distance *= 2) totals[s] += shuffle_xor(totals[s], distance);
+      if (lane == 0) of_warps[turn][s][threadIdx.x / 32] = totals[s];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int s = 0; s < kSums; ++s) {
+      totals[s] = lane % kWarps < blockDim.x / 32 ? of_warps[turn][s][lane % kWarps] : A(0);
+#pragma unroll
+      for (int distance = 1; distance < kWarps; distance *= 2) totals[s] += shuffle_xor(totals[s], distance);
+    }
+    const A along = totals[0] * each, level = kCentred ? totals[kSums - 1] * each : A(0);
+#pragma unroll
+    for (int k = 0; k < kHeld; ++k) {
+      if (column(k) >= length) break;
+      store_aligned(dx + start(2, row) + column(k),
+                    make_pack<T>([&](int i) { return own_scale * (g[k][i] - level - y[k][i] * along); }));
+    }
+  }
+  if (!parts) return;
+#pragma unroll
+  for (int k = 0; k < kHeld; ++k) {
+    if (column(k) >= length) break;
+#pragma unroll
+    for (int s = 0; s < kSums; ++s) {
+      A* const own = parts + (int64_t(blockIdx.x) * kSums + s) * length + column(k);
+#pragma unroll
+      for (int i = 0; i < N; i += kWidth<A>) store_aligned(own + i, make_pack<A>([&](int j) { return sums[s][k][i + j]; }));
+    }
+  }
+}
+
 template <bool kCentred>
 void norm_backward(void* dx, void* parts, const void* grad, const void* moments, const void* x, const void* weight,
                    int64_t weight_step, int64_t teams, DType dtype, DType parameter_dtype, Rows<4> rows,
@@ -174,6 +270,13 @@ void norm_backward(void* dx, void* parts, const void* grad, const void* moments,
     const bool in_packs = rows.length % kWidth<T> == 0 && rows_in_packs(x, rows, 0, kWidth<T>) &&
                           rows_in_packs(grad, rows, 1, kWidth<T>) && is_aligned(dx) && is_aligned(parts) &&
                           weights.in_packs();
+    const int64_t warps = ceil_div(rows.length, 32 * kHeldForGradients * kWidth<T>);
+    if (in_packs && rows.kept.rank <= 1 && rows.length > 32 * kWidth<T> && 32 * warps <= kNormThreads) {
+      held_gradients_kernel<kCentred><<<unsigned(teams), unsigned(32 * warps), 0, stream>>>(
+          static_cast<T*>(dx), static_cast<Acc<T>*>(parts), static_cast<const T*>(grad),
+          static_cast<const Acc<T>*>(moments), static_cast<const T*>(x), weights, rows);
+      return;
+    }
     with_width<T>(in_packs, [&](auto width) {
       constexpr int N = decltype(width)::value;
       const Team team = Team::along(rows.length / N * (kUnroll / kHeldForGradients), kNormThreads);

@@ -157,6 +157,8 @@ KV_INLINE void multiply_gathered(const GatheredJob<T>& job, typename Shape::Shar
     if (row >= job.rows.size) return;
     if (job.t.parts) {
       float* const part = job.t.parts + int64_t(tile.part) * job.rows.size * job.columns;
+      if (Turned && job.p.out.across)  // as the result lies, or joining the parts would scatter each element
+        return write_sums_turned(part, job.rows.size, sums, row, tile.column, job.rows.size, job.columns);
       return write_sums(part, job.columns, sums, row, tile.column, job.rows.size, job.columns);
     }
     if (job.t.bias) add_bias(sums, job.t.bias + tile.corner.bias, job.column.bias, tile.column, job.columns);

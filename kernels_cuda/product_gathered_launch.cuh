@@ -46,7 +46,7 @@ struct GatheredCut {
     if (!is_aligned(t.out)) job.p.out.run = job.p.out.side_run = 1;
     const auto kernel = turned ? gathered_product<Shape, true, T> : gathered_product<Shape, false, T>;
     launch_early(kernel, job, lesser(tiles, slots), 128 * (Shape::kGroups + 1), Shape::bytes(job.stages), 1, stream);
-    if (t.parts) join_parts(t, p, int(splits), stream);
+    if (t.parts) join_parts(t, p, int(splits), turned && p.out.across, stream);
   }
 };
 

@@ -1,7 +1,10 @@
 // What the products on Hopper share. Blocks stay resident and take tiles in turn. Some threads keep a ring of stages
 // filled, 128 bytes of depth in each, and warpgroups multiply 64 rows each.
 #pragma once
+#include <utility>
+
 #include "product_direct.cuh"
+#include "team.cuh"
 #include "wgmma.cuh"
 
 namespace hopper {
@@ -9,7 +12,6 @@ namespace hopper {
 constexpr int kBox = 64, kSheets = 2, kMostStages = 12;
 
 using Box = uint4[kBox][8];  // 64 lines of 64 elements. Pack i of line j lies at place i ^ j % 8
-using Sheet = uint4[16][8];  // a warp's results on their way out
 
 template <int Groups, int Columns>
 struct TileShape {
@@ -57,7 +59,8 @@ KV_INLINE void sweep(typename Shape::Sums& sums, typename Shape::Shared& shared,
   settle(sums);
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, turn.advance(stages)) {
-    const uint64_t a = descriptor(shared.stage(turn.stage).a[group]), b = descriptor(shared.stage(turn.stage).b);
+    auto& stage = shared.stage(UV ? uniform(turn.stage) : turn.stage);
+    const uint64_t a = descriptor(stage.a[group]), b = descriptor(stage.b);
     shared.full[turn.stage].wait(turn.parity);
     if constexpr (Fenced) fence_copies();
     begin_multiplies();
@@ -86,18 +89,6 @@ KV_INLINE void add_bias(float (&sums)[N], const T* bias, int64_t stride, int fir
   }
 }
 
-// Rounds 64 of a warp's columns into a sheet, swizzled as a box is.
-template <class T, int N>
-KV_INLINE void fill_sheet(Sheet& sheet, const float (&sums)[N], int box) {
-  const int lane = threadIdx.x % 32;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    unsigned pairs[4];
-    as_operand<T>(pairs, sums, 4 * box + i);
-    store_matrices<false>(&sheet[lane % 16][(2 * i + lane / 16) ^ lane % 8], pairs);
-  }
-}
-
 template <class T>
 KV_INLINE T element_of(const Sheet& sheet, int row, int column) {
   return reinterpret_cast<const T*>(&sheet[row][column / 8 ^ row % 8])[column % 8];
@@ -114,11 +105,60 @@ KV_INLINE void write_sums(Out* matrix, int64_t step, const float (&sums)[N], int
   }
 }
 
-// Adds up the parts, of which the kernel made `splits`.
+// The same into a matrix whose columns are `step` apart.
+template <int N>
+KV_INLINE void write_sums_turned(float* matrix, int step, const float (&sums)[N], int row, int column, int rows,
+                                 int columns) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const int down = row + threadIdx.x % 32 / 4 + 8 * half_of(i), across = column + column_of(i);
+    if (down < rows && across < columns) matrix[across * step + down] = sums[i];
+  }
+}
+
 template <class T>
-void join_parts(const Operands<T>& t, Product p, int splits, cudaStream_t stream) {
+struct DenseParts {
+  T* out;
+  const float4* parts;
+  int fours, splits;
+};
+
+template <class T>
+__global__ void __launch_bounds__(128) join_dense_parts(const DenseParts<T> job) {
+  if constexpr (kIsBuilt) {
+    const int item = blockIdx.x * 128 + threadIdx.x;
+    await_earlier_kernels();
+    if (item >= job.fours) return;
+    float sums[4] = {};
+    const auto load = [&](int64_t split) { return job.parts[split * job.fours + item]; };
+    pipeline<8>(0, job.splits, 1, load, [&](const float4& four, int64_t) {
+      sums[0] += four.x, sums[1] += four.y, sums[2] += four.z, sums[3] += four.w;
+    });
+    reinterpret_cast<Pack<T, 4>*>(job.out)[item] = make_pack<T, 4>([&](int i) { return sums[i]; });
+  }
+}
+
+// Whether the output has no gaps, and lies as the parts do.
+inline bool lies_as_parts(const Product& p) {
+  int64_t count = 1;
+  for (const Axis& axis : {p.columns, p.rows, p.batch}) {
+    for (int i = 0; i < axis.count; count *= digit_of(p, axis, i++).size)
+      if (digit_of(p, axis, i).step.out != count) return false;
+  }
+  return p.origin.out == 0;
+}
+
+// Adds up the parts, of which the kernel made `splits`. If they are `turned`, their rows lie side by side.
+template <class T>
+void join_parts(const Operands<T>& t, Product p, int splits, bool turned, cudaStream_t stream) {
   p.splits = splits;
-  launch_direct(t, p, stream);
+  if (turned) std::swap(p.rows, p.columns);
+  const int64_t count = p.batch.size * p.rows.size * p.columns.size;
+  const bool fills_the_card = count >= 1 << 16;  // with four outputs for each thread
+  if (!fills_the_card || t.bias || count % 4 || !is_aligned(t.out) || !lies_as_parts(p))
+    return launch_direct(t, p, stream);
+  const DenseParts<T> job{t.out, reinterpret_cast<const float4*>(t.parts), int(count / 4), splits};
+  launch_early(join_dense_parts<T>, job, ceil_div(job.fours, 128), 128, 0, 1, stream);
 }
 
 }  // namespace hopper

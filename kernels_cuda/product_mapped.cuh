@@ -9,26 +9,33 @@
 namespace hopper {
 
 struct Mapped {
-  CUtensorMap map;
+  // TMA takes 4 ns over each line past the end, and under 1 over any other. So a short last tile has a map of its own.
+  CUtensorMap map, short_map;
+  int short_line;  // where that tile begins, or -1
+  int bytes, short_bytes;
   int batched[2];  // 0 along a batch digit that it is broadcast over
   int boxes;       // that a block asks for at each step. Unless it is transposed, one holds all its lines
   bool transposed;
+
+  KV_INLINE int bytes_from(int line) const { return line == short_line ? short_bytes : bytes; }
 };
 
 template <class T>
 struct MappedJob {
   using Result = T;
-  static constexpr int kDepth = kBox, kWidest = 256;  // of a stage; of a tile, in columns
+  static constexpr int kDepth = kBox;  // of a stage
+  static constexpr bool kIsScaled = false;  // each stage has scales, and so sums of its own
 
   Mapped a, b, out;
   T* results;
   bool out_is_mapped;  // its rows are aligned
+  bool b_once;         // it is read once and is too large for the cache, so it should be the first to leave
   float* parts;        // in place of the output, where the depth is split among more blocks than a cluster has
   const T* bias;
   int64_t out_strides[3], bias_stride;  // of the rows and the two batch digits; of the columns
   Divisor in_a_matrix, in_a_band, band, last_band, inner_batch, outer_batch;
   int tiles, bands;  // tiles are counted by clusters. All bands of rows but the last are whole
-  int rows, columns, steps, steps_each, stages, stage_bytes;
+  int rows, columns, steps, steps_each, stages;
   int pair_bits, cluster_bits;
 
   KV_INLINE int rank() const { return blockIdx.x & (1 << cluster_bits) - 1; }
@@ -62,9 +69,10 @@ KV_INLINE void for_each_share(const MappedJob<T>& job, Work work) {
 
 template <int Most>
 KV_INLINE void fetch_lines(Box* to, const Mapped& operand, int line, int depth, int4 corner, Barrier& full,
-                           uint16_t blocks) {
+                           uint16_t blocks, bool once) {
   const int z = corner.z * operand.batched[0], w = corner.w * operand.batched[1];
-  load(to, operand.map, operand.transposed ? int4{line, depth, z, w} : int4{depth, line, z, w}, full, blocks);
+  const CUtensorMap& map = line == operand.short_line ? operand.short_map : operand.map;
+  load(to, map, operand.transposed ? int4{line, depth, z, w} : int4{depth, line, z, w}, full, blocks, once);
 #pragma unroll
   for (int i = 1; i < Most; ++i)
     if (i < operand.boxes) load(to + i, operand.map, {line + i * kBox, depth, z, w}, full, blocks);
@@ -78,6 +86,7 @@ KV_INLINE void fetch_boxes(const Job& job, typename Shape::Shared& shared) {
   const int own = job.half() * (kWide / 2);
   Turn turn;
   for_each_share<Shape, Job::kDepth>(job, [&](const Share& share) {
+    const int bytes = job.a.bytes_from(share.corner.y) + (job.b.bytes_from(share.corner.x) << job.pair_bits);
 #pragma unroll 1
     for (int step = 0; step < share.steps; ++step, turn.advance(job.stages)) {
       const int depth = share.first + step * Job::kDepth;
@@ -85,9 +94,9 @@ KV_INLINE void fetch_boxes(const Job& job, typename Shape::Shared& shared) {
       Barrier& full = shared.full[turn.stage];
       shared.empty[turn.stage].wait(turn.parity ^ 1);
       if (!is_elected()) continue;
-      full.arrive_expecting(job.stage_bytes);
-      fetch_lines<kWide>(stage.b + own, job.b, share.corner.x + own * kBox, depth, share.corner, full, both);
-      fetch_lines<Shape::kGroups>(stage.a, job.a, share.corner.y, depth, share.corner, full, 0);
+      full.arrive_expecting(bytes);
+      fetch_lines<kWide>(stage.b + own, job.b, share.corner.x + own * kBox, depth, share.corner, full, both, job.b_once);
+      fetch_lines<Shape::kGroups>(stage.a, job.a, share.corner.y, depth, share.corner, full, 0, false);
     }
   });
 }
@@ -181,8 +190,19 @@ KV_INLINE void multiply_boxes(const Job& job, typename Shape::Shared& shared) {
   for_each_share<Shape, Job::kDepth>(job, [&](const Share& share) {
     typename Shape::Sums sums = {};
     // First, so that it arrives while the first stage does.
-    if (job.bias && job.split() == 0) add_bias(sums, job.bias, job.bias_stride, share.corner.x, job.columns);
-    add_stages<Shape>(sums, job, share, shared, turn, release);
+    if (!Job::kIsScaled && job.bias && job.split() == 0)
+      add_bias(sums, job.bias, job.bias_stride, share.corner.x, job.columns);
+    if (Shape::kGroups > 1 && !share.tail && share.corner.y + kBox * uniform(warp / 4) >= share.last) {
+      // A warpgroup with no rows leaves the tensor cores to the other.
+#pragma unroll 1
+      for (int step = 0; step < share.steps; ++step, turn.advance(job.stages)) {
+        shared.full[turn.stage].wait(turn.parity);
+        __syncwarp();
+        release(shared.empty[turn.stage]);
+      }
+    } else {
+      add_stages<Shape>(sums, job, share, shared, turn, release);
+    }
     const int row = share.corner.y + 16 * warp;
     if constexpr (Shape::kColumns <= 128) {  // wider tiles leave no registers for it
       if (job.splits() > 1 && !join_splits<Shape>(sums, job, shared, row < job.rows)) return;
@@ -196,21 +216,31 @@ KV_INLINE void multiply_boxes(const Job& job, typename Shape::Shared& shared) {
   wait_for_stores<0>();
 }
 
+// Such a block has a whole warpgroup that fetches, as only that can give up its registers.
 template <class Shape, class Job>
-__global__ void __launch_bounds__(32 * (Shape::kWarps + 1), 3 - Shape::kGroups)
+constexpr bool kNeedsRegisters = Job::kIsScaled && Shape::kGroups > 1;
+
+template <class Shape, class Job>
+constexpr int kMappedThreads = 32 * Shape::kWarps + (kNeedsRegisters<Shape, Job> ? 128 : 32);
+
+template <class Shape, class Job>
+__global__ void __launch_bounds__(kMappedThreads<Shape, Job>, 3 - Shape::kGroups)
     mapped_product(const __grid_constant__ Job job) {
   if constexpr (kIsBuilt) {
-    const bool fetches = uniform(threadIdx.x / 32) == Shape::kWarps;
+    const int warp = uniform(threadIdx.x / 32);
+    const bool fetches = warp == Shape::kWarps;
     if (fetches && threadIdx.x % 32 == 0) prefetch(job.a.map), prefetch(job.b.map);
     auto& shared = Shape::shared(1, Shape::kWarps << job.pair_bits);
     __syncthreads();
     if (job.pair_bits) meet_cluster();
     await_earlier_kernels();
-    if (fetches) {
-      fetch_boxes<Shape>(job, shared);
+    if (warp >= Shape::kWarps) {
+      if constexpr (kNeedsRegisters<Shape, Job>) keep_registers<24>();
+      if (fetches) fetch_boxes<Shape>(job, shared);
       __syncwarp();
       if (job.splits() > 1) sync_cluster();
     } else {
+      if constexpr (kNeedsRegisters<Shape, Job>) take_registers<240>();
       multiply_boxes<Shape>(job, shared);
     }
     if (job.cluster_bits) meet_cluster();  // other blocks may still be using this one's barriers and sums

@@ -7,10 +7,11 @@
 
 namespace hopper {
 
-// Maps the matrices of `lines` x `along` elements that the batch digits count. A block takes `share` lines at a time.
+// Maps the matrices of `lines` x `along` elements that the batch digits count. A block takes `share` lines at a time,
+// and if they are `regular` from multiples of that.
 template <class T>
 bool map_matrices(Mapped& to, const Product& p, const T* data, int64_t Step::* stride, Digit lines, Digit along,
-                  int share) {
+                  int share, bool regular) {
   to.transposed = along.step.*stride != 1;
   to.boxes = to.transposed ? int(ceil_div(share, kBox)) : 1;
   if (to.transposed) std::swap(lines, along);
@@ -21,8 +22,14 @@ bool map_matrices(Mapped& to, const Product& p, const T* data, int64_t Step::* s
     sizes[2 + i] = to.batched[i] ? digit.size : 1;
     strides[2 + i] = digit.step.*stride;
   }
-  return map_tensor(to.map, data, sizes, strides, to.transposed ? kBox : share, sizeof(T));
+  const int height = to.transposed ? kBox : regular ? int(lesser(share, lines.size)) : share, rest = lines.size % height;
+  to.bytes = to.boxes * height * 128, to.short_bytes = rest * 128;
+  to.short_line = regular && !to.transposed && rest ? int(lines.size - rest) : -1;
+  return map_tensor(to.map, data, sizes, strides, height, sizeof(T)) &&
+         (to.short_line < 0 || map_tensor(to.short_map, data, sizes, strides, rest, sizeof(T)));
 }
+
+constexpr int64_t kCacheBytes = 50 << 20;
 
 struct Cut {
   int rows, columns;
@@ -51,7 +58,7 @@ struct Cut {
 
 template <class Job>
 Cut best_cut(const Product& p, int processors) {
-  constexpr Cut kTiles[] = {{128, 256, 590, 3200}, {128, 192, 440, 2600}, {128, 160, 370, 2600}, {128, 128, 300, 1600},
+  constexpr Cut kTiles[] = {{128, 256, 590, 3200}, {128, 192, 440, 2600}, {128, 160, 370, 2600}, {128, 128, 320, 1600},
                             {64, 192, 260, 1300},  {64, 128, 155, 1100},  {64, 64, 135, 700}};
   Cut best{};
   const auto consider = [&](const Cut& cut) {
@@ -59,7 +66,7 @@ Cut best_cut(const Product& p, int processors) {
   };
   for (Cut cut : kTiles) {
     cut.depth = Job::kDepth;
-    if (cut.columns > Job::kWidest) continue;
+    if (Job::kIsScaled && cut.columns != cut.rows) continue;  // it holds each sum three times
     if (cut.columns % kBox && digit_of(p, p.depth).step.b != 1) continue;  // a transposed b comes in whole boxes
     consider(cut);
     if (cut.columns > 128) continue;
@@ -80,7 +87,7 @@ void launch_shape(Job& job, const Cut& cut, int processors, cudaStream_t stream)
   job.stages = Shape::stages(resident);
   // A cluster that splits the depth takes a single tile.
   const int64_t clusters = cut.splits > 1 ? job.tiles : lesser(job.tiles, resident * processors / cluster);
-  launch_early(mapped_product<Shape, Job>, job, clusters * cluster, 32 * (Shape::kWarps + 1),
+  launch_early(mapped_product<Shape, Job>, job, clusters * cluster, kMappedThreads<Shape, Job>,
                Shape::bytes(job.stages), cluster, stream);
 }
 
@@ -97,14 +104,13 @@ bool describe(MappedJob<T>& job, T* out, const Operands<In>& t, const Product& p
   const Digit rows = digit_of(p, p.rows), columns = digit_of(p, p.columns), depth = digit_of(p, p.depth);
   const Digit inner = digit_of(p, p.batch), outer = digit_of(p, p.batch, 1);
   if (cut.blocks(p) >= 1 << 30) return false;
-  // The zeros past the last row would take as long to arrive as any others, and reach only sums that are not written.
-  const int lines = int(lesser(cut.rows, ceil_div(rows.size, 8) * 8));
-  if (!map_matrices(job.a, p, t.a, &Step::a, rows, depth, lines)) return false;
-  if (!map_matrices(job.b, p, t.b, &Step::b, columns, depth, cut.columns / cut.pair)) return false;
+  // Lines that are not fetched reach only sums that are not written.
+  if (!map_matrices(job.a, p, t.a, &Step::a, rows, depth, cut.rows, true)) return false;
+  if (!map_matrices(job.b, p, t.b, &Step::b, columns, depth, cut.columns / cut.pair, cut.pair == 1)) return false;
+  job.b_once = cut.row_tiles(p) == 1 && columns.size * depth.size * sizeof(In) > kCacheBytes;
   job.results = out;
   // TMA stores 16 bytes at a time, even past the end of a lone row.
-  job.out_is_mapped = columns.size % 8 == 0 && map_matrices(job.out, p, out, &Step::out, rows, columns, 16);
-  job.stage_bytes = ((job.a.transposed ? job.a.boxes * kBox : lines) + cut.columns) * cut.depth * sizeof(In);
+  job.out_is_mapped = columns.size % 8 == 0 && map_matrices(job.out, p, out, &Step::out, rows, columns, 16, false);
   job.out_strides[0] = rows.step.out, job.out_strides[1] = inner.step.out, job.out_strides[2] = outer.step.out;
   job.rows = int(rows.size), job.columns = int(columns.size);
   job.steps = int(ceil_div(depth.size, cut.depth)), job.steps_each = int(cut.steps(p));
@@ -119,14 +125,14 @@ bool describe(MappedJob<T>& job, T* out, const Operands<In>& t, const Product& p
 
 template <class Job>
 void launch_cut(Job& job, const Cut& cut, int processors, cudaStream_t stream) {
-  if constexpr (Job::kWidest > 128) {
+  if constexpr (!Job::kIsScaled) {
     if (cut.columns == 256) return launch_shape<TileShape<2, 256>>(job, cut, processors, stream);
     if (cut.columns == 192 && cut.rows == 128) return launch_shape<TileShape<2, 192>>(job, cut, processors, stream);
     if (cut.columns == 192) return launch_shape<TileShape<1, 192>>(job, cut, processors, stream);
     if (cut.columns == 160) return launch_shape<TileShape<2, 160>>(job, cut, processors, stream);
+    if (cut.columns == 128 && cut.rows == 64) return launch_shape<TileShape<1, 128>>(job, cut, processors, stream);
   }
   if (cut.rows == 128) launch_shape<TileShape<2, 128>>(job, cut, processors, stream);
-  else if (cut.columns == 128) launch_shape<TileShape<1, 128>>(job, cut, processors, stream);
   else launch_shape<TileShape<1, 64>>(job, cut, processors, stream);
 }
 
@@ -141,7 +147,7 @@ bool launch_mapped(const Operands<T>& t, const Product& p, cudaStream_t stream) 
   job.bias = job.parts ? nullptr : t.bias;
   job.bias_stride = digit_of(p, p.columns).step.bias;
   launch_cut(job, cut, processors, stream);
-  if (job.parts) join_parts(t, p, cut.parts, stream);
+  if (job.parts) join_parts(t, p, cut.parts, false, stream);
   return true;
 }
 

@@ -7,51 +7,96 @@ namespace hopper {
 
 template <class T>
 struct ScaledJob : MappedJob<T> {
-  // Each sum takes two registers, and a tile lies within one block of the weight.
-  static constexpr int kDepth = kScaledBlock, kWidest = kScaledBlock;
+  static constexpr int kDepth = kScaledBlock;
+  static constexpr bool kIsScaled = true;
 
   Scales scales;
+  // 0. If the assembler knew, it would start a part in fresh registers before the last was added, and run out of them.
+  int never;
 };
+
+// Each stage is multiplied into a part of its own, while the part before it is added to the sums. The assembler lets no
+// multiply run on from one round of a loop to the next, so a round is four steps.
+template <class Shape, bool ByBlock, class T, class Release>
+KV_INLINE void add_parts(typename Shape::Sums& sums, const ScaledJob<T>& job, const Share& share, int row,
+                         typename Shape::Shared& shared, Turn& turn, Release release) {
+  const Scales& scales = job.scales;
+  const int group = uniform(threadIdx.x / 128);
+  // Each of a row's four lanes reads the scales of one step, a round ahead.
+  float3 coming{};
+  float factors[2];
+  const auto begin_round = [&](int step) {
+    if constexpr (ByBlock) {
+      const int block = share.first / kScaledBlock + min(step + 4 + int(threadIdx.x % 4), share.steps - 1);
+      factors[0] = coming.x * coming.z, factors[1] = coming.y * coming.z;
+      coming = {scales.of_row(row)[block * scales.steps.a_block], scales.of_row(row + 8)[block * scales.steps.a_block],
+                scales.of_column(share.corner.x)[block * scales.steps.b_block]};
+    }
+  };
+  struct Part {
+    typename Shape::Sums sums;
+    int stage;
+  } even{}, odd{};
+  const auto start = [&](Part& part) {
+    part.stage = UV ? uniform(turn.stage) : turn.stage;
+    const uint64_t a = descriptor(shared.stage(part.stage).a[group]), b = descriptor(shared.stage(part.stage).b);
+    shared.full[part.stage].wait(turn.parity);
+    begin_multiplies();
+#pragma unroll
+    for (int k = 0; k < 4; ++k) multiply_codes(part.sums, a + 2 * k, b + 2 * k, k ? 1 : job.never);
+    commit_multiplies();
+    turn.advance(job.stages);
+  };
+  const auto add = [&](Part& part, int in_round, auto pending) {
+    float own[2] = {1, 1};
+    if constexpr (ByBlock) own[0] = __shfl_sync(~0u, factors[0], in_round, 4), own[1] = __shfl_sync(~0u, factors[1], in_round, 4);
+    wait_for_multiplies<decltype(pending)::value>();
+    settle(part.sums);
+    release(shared.empty[part.stage]);
+#pragma unroll
+    for (int i = 0; i < Shape::kColumns / 2; ++i) sums[i] += part.sums[i] * own[half_of(i)];
+    settle(sums);
+  };
+  begin_round(-4);
+  int step = 0;
+#pragma unroll 1
+  for (; step + RUN <= share.steps; step += RUN) {
+    start(even), begin_round(step);
+#if RUN == 8
+    start(odd), add(even, 0, Width<1>{});
+    start(even), add(odd, 1, Width<1>{});
+    start(odd), add(even, 2, Width<1>{});
+    start(even), add(odd, 3, Width<1>{});
+    begin_round(step + 4);
+#endif
+    start(odd), add(even, 0, Width<1>{});
+    start(even), add(odd, 1, Width<1>{});
+    start(odd), add(even, 2, Width<1>{});
+    add(odd, 3, Width<0>{});
+  }
+#pragma unroll 1
+  for (; step < share.steps; ++step) {
+    if (step % 4 == 0) begin_round(step);
+    start(even), add(even, step % 4, Width<0>{});
+  }
+}
 
 template <class Shape, class T, class Release>
 KV_INLINE void add_stages(typename Shape::Sums& sums, const ScaledJob<T>& job, const Share& share,
                           typename Shape::Shared& shared, Turn& turn, Release release) {
   if (share.steps <= 0) return;
-  const Scales& scales = job.scales;
-  const bool by_block = scales.steps.b_shift != 0;
-  const int group = uniform(threadIdx.x / 128), row = share.corner.y + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-  const float *upper = scales.of_row(row), *lower = scales.of_row(row + 8), *column = scales.of_column(share.corner.x);
-  const auto scales_at = [&](int step) {
-    const int block = share.first / kScaledBlock + min(step, share.steps - 1);
-    return float3{upper[block * scales.steps.a_block], lower[block * scales.steps.a_block],
-                  by_block ? column[block * scales.steps.b_block] : 1.f};
-  };
-  typename Shape::Sums part = {};
-  float3 next = scales_at(0);
-#pragma unroll 1
-  for (int step = 0; step < share.steps; ++step, turn.advance(job.stages)) {
-    const float factors[2] = {next.x * next.z, next.y * next.z};
-    next = scales_at(step + 1);  // a step ahead, to arrive while this one is multiplied
-    const uint64_t a = descriptor(shared.stage(turn.stage).a[group]), b = descriptor(shared.stage(turn.stage).b);
-    shared.full[turn.stage].wait(turn.parity);
-    settle(part);
-    begin_multiplies();
-    multiply_codes<false>(part, a, b);
+  const int lane = threadIdx.x % 32, row = share.corner.y + threadIdx.x / 32 * 16 + lane / 4;
+  if (job.scales.steps.b_shift) return add_parts<Shape, true>(sums, job, share, row, shared, turn, release);
+  const float of_rows[2] = {*job.scales.of_row(row), *job.scales.of_row(row + 8)};
+  float of_columns[Shape::kColumns / 32];
 #pragma unroll
-    for (int k = 1; k < 4; ++k) multiply_codes<true>(part, a + 2 * k, b + 2 * k);
-    commit_multiplies();
-    wait_for_multiplies<0>();
-    settle(part);
-    release(shared.empty[turn.stage]);
-#pragma unroll
-    for (int i = 0; i < Shape::kColumns / 2; ++i) sums[i] += part[i] * factors[half_of(i)];
-  }
-  if (by_block) return;
+  for (int j = 0; j < Shape::kColumns / 32; ++j) of_columns[j] = *job.scales.of_column(share.corner.x + 32 * j + lane);
+  add_parts<Shape, false>(sums, job, share, row, shared, turn, release);
 #pragma unroll
   for (int i = 0; i < Shape::kColumns / 2; ++i) {
     if (half_of(i)) continue;
-    const float factor = *scales.of_column(share.corner.x + column_of(i));
-    sums[i] *= factor, sums[i + 2] *= factor;
+    const float factor = __shfl_sync(~0u, of_columns[i / 16], column_of(i % 16));
+    sums[i] = sums[i] * of_rows[0] * factor, sums[i + 2] = sums[i + 2] * of_rows[1] * factor;
   }
 }
 

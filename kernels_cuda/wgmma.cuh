@@ -27,8 +27,7 @@ KV_INLINE uint64_t descriptor(const void* box, int lines = 64) {
                : outputs(0)                                                                    \
                : __VA_ARGS__)
 #define KV_TYPED(...)                                                                           \
-  if constexpr (sizeof(T) == 1) KV_WGMMA_OF("k32.f32.e4m3.e4m3", __VA_ARGS__);                  \
-  else if constexpr (std::is_same_v<T, __half>) KV_WGMMA_OF("k16.f32.f16.f16", __VA_ARGS__);    \
+  if constexpr (std::is_same_v<T, __half>) KV_WGMMA_OF("k16.f32.f16.f16", __VA_ARGS__);    \
   else KV_WGMMA_OF("k16.f32.bf16.bf16", __VA_ARGS__)
 // `rest` spells the operands after the sums, given the names of five.
 #define KV_WGMMA(rest, ...)                                                                                        \
@@ -61,11 +60,17 @@ KV_INLINE void multiply(float (&sums)[N], uint64_t a, uint64_t b) {
 }
 
 // The same for 32 depths of e4m3 codes, which cannot be transposed. These sums keep about 13 bits.
-template <bool Adds, int N, class T = uint8_t>
-KV_INLINE void multiply_codes(float (&sums)[N], uint64_t a, uint64_t b) {
-#define KV_REST(a, b, adds, unused, also_unused) a ", " b ", " adds ", 1, 1"
-  KV_WGMMA(KV_REST, "l"(a), "l"(b), "n"(int(Adds)))
-#undef KV_REST
+template <int N>
+KV_INLINE void multiply_codes(float (&sums)[N], uint64_t a, uint64_t b, int adds) {
+#define KV_CODES(columns, registers, outputs, left, right, flag)                                                  \
+  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " flag ", 0; wgmma.mma_async.sync.aligned.m64n" #columns     \
+               "k32.f32.e4m3.e4m3 {" registers "}, " left ", " right ", adds, 1, 1; }"                            \
+               : outputs(0)                                                                                       \
+               : "l"(a), "l"(b), "r"(adds))
+  static_assert(N == 32 || N == 64);
+  if constexpr (N == 32) KV_CODES(64, KV_THIRTY "%30, %31", KV_32, "%32", "%33", "%34");
+  else KV_CODES(128, KV_SIXTY "%60, %61, %62, %63", KV_64, "%64", "%65", "%66");
+#undef KV_CODES
 }
 
 // As `multiply`, with `a` in registers, as for `mma`. The lines of b are depths.
@@ -106,6 +111,13 @@ KV_INLINE void settle(float (&sums)[N]) {
   for (int i = 0; i < N; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+// Before a multiply that does not add, so that no earlier value is kept for it.
+template <int N>
+KV_INLINE void forget(float (&sums)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) asm volatile("" : "=f"(sums[i]));
+}
+
 template <int N>
 KV_INLINE void settle(unsigned (&operands)[N][4]) {
 #pragma unroll
@@ -122,6 +134,20 @@ KV_INLINE void store_matrices(void* row, const unsigned (&pairs)[4]) {
   if constexpr (kTransposed) KV_STMATRIX(".trans");
   else KV_STMATRIX("");
 #undef KV_STMATRIX
+}
+
+using Sheet = uint4[16][8];  // a warp's results on their way out
+
+// Rounds 64 of a warp's columns into a sheet, with the 128-byte swizzle.
+template <class T, int N>
+KV_INLINE void fill_sheet(Sheet& sheet, const float (&sums)[N], int box) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    unsigned pairs[4];
+    as_operand<T>(pairs, sums, 4 * box + i);
+    store_matrices<false>(&sheet[lane % 16][(2 * i + lane / 16) ^ lane % 8], pairs);
+  }
 }
 
 }  // namespace hopper

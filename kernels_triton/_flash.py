@@ -13,6 +13,7 @@ from kernels_triton._common import lowest, multiple, pack_width, shown
 from kernels_triton._launch import described
 from kernels_triton._lines import along
 from kernels_triton._product import add_product, zero_sums
+from verify.ops.attention import Sizes
 from verify.ops.common.binding import Function
 from verify.ops.common.layout import Shape, Strides
 
@@ -48,6 +49,12 @@ def is_mappable(card: Card, *tensors: tuple[Shape, Strides]) -> bool:
     """Of tensors in packs: whether Hopper's copy engine can read them."""
     axes = [axis for shape, strides in tensors for axis in zip(shape, strides, strict=True)]
     return card.hopper and all(size == 1 or (0 < size <= 2**30 and stride) for size, stride in axes)
+
+
+def is_specialised(sizes: Sizes, pack: int, dtype: torch.dtype, card: Card, *tensors: tuple[Shape, Strides]) -> bool:
+    """Whether the Gluon kernels can take these tensors. They count rows in 32 bits."""
+    fits = max(sizes.depth, sizes.value_depth) <= 128 and sizes.batches * sizes.heads * (sizes.queries + 128) < 2**29
+    return fits and dtype.itemsize == 2 and pack > 1 and is_mappable(card, *tensors)
 
 
 def mapping(
@@ -102,13 +109,22 @@ def load_rows(
 
 
 @triton.jit
+def result_rows(
+    batch: tl.tensor, head: tl.tensor, first: tl.tensor, heads: tl.tensor, rows: tl.tensor, by_token: tl.tensor
+) -> tl.tuple:
+    """In a dense tensor whose heads may lie together by token: the number of row `first`, and the step to the next."""
+    start = tl.where(by_token != 0, (batch * rows + first) * heads + head, (batch * heads + head) * rows + first)
+    return start, tl.where(by_token != 0, heads, 1)
+
+
+@triton.jit
 def dense_rows(
-    data: tl.tensor, start: tl.tensor, count: tl.tensor, depth: tl.tensor, ROWS: tl.constexpr, DEPTH: tl.constexpr,
+    data: tl.tensor, rows: tl.tuple, count: tl.tensor, depth: tl.tensor, ROWS: tl.constexpr, DEPTH: tl.constexpr,
     PACK: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """The addresses of `count` rows of a contiguous tensor from row `start` on, and their mask."""
+    """The addresses of `count` rows of a dense tensor, and their mask. `rows` are the first one's number and a step."""
     row, column, depth = tl.arange(0, ROWS)[:, None], tl.arange(0, DEPTH)[None, :], multiple(depth, PACK)
-    return data + (start + row) * depth + column, (row < count) & (column < depth)
+    return data + (rows[0] + row * rows[1]) * depth + column, (row < count) & (column < depth)
 
 
 @triton.jit

@@ -11,6 +11,7 @@ import torch
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from kernels_triton._card import card
 from verify.modes import observation
 from verify.modes.device import current_mode
 from verify.ops.common import dispatch
@@ -21,8 +22,13 @@ MAX_GRID = 2**31 - 1
 
 class TritonBackend(Backend):
     turns_float32 = True  # tiles lie in shared memory as they do outside it, where a column of them fills one bank
+    sweeps_only_long = True
     least_split = 256  # a program has four warps
     busy_splits = most_splits = 2640  # few programs fit at once, so they come in waves, and the last should be short
+
+    def sweeping_processors(self, query: torch.Tensor) -> int:
+        own = card(query.get_device())
+        return own.multiprocessors if own.hopper and query.itemsize == 2 else 0
 
     def bind(self, op: str) -> Function:
         # Importing a submodule later would put it in the place of the function of the same name.
@@ -57,14 +63,14 @@ class Kernel:
     general: Any
 
 
-def kernel(*bulk: str) -> Callable[[Function], Kernel]:
+def kernel(*bulk: str, jit: Function = triton.jit) -> Callable[[Function], Kernel]:
     """In place of `triton.jit`. Annotate numbers as `tl.int64` or `tl.float64`, so that their type is fixed too."""
 
     def decorate(function: Function) -> Kernel:
         parameters = inspect.signature(function).parameters
         names = [name for name, each in parameters.items() if "constexpr" not in str(each.annotation)]
         others = [name for name in names if name not in bulk]
-        return Kernel(triton.jit(function, do_not_specialize=others), triton.jit(function, do_not_specialize=names))
+        return Kernel(jit(function, do_not_specialize=others), jit(function, do_not_specialize=names))
 
     return decorate
 
@@ -77,11 +83,21 @@ def all_aligned(*tensors: torch.Tensor | None) -> bool:
     return not bits % 16
 
 
-def described(x: torch.Tensor, shape: list[int], strides: list[int], box: list[int]) -> Any:
+def described(
+    x: torch.Tensor, shape: list[int], strides: list[int], box: list[int], kind: type = TensorDescriptor,
+    layout: Any = None,
+) -> Any:  # fmt: skip
     """A `TensorDescriptor`, without the checks that its constructor would repeat on every call. A plan made them."""
-    descriptor: Any = object.__new__(TensorDescriptor)
+    descriptor: Any = object.__new__(kind)
     descriptor.base, descriptor.shape, descriptor.strides, descriptor.block_shape = x, shape, strides, box
+    descriptor.layout = layout  # only Gluon's has one
     return descriptor
+
+
+def _is_hooked() -> bool:
+    """Whether a profiler, such as Proton, wants to hear of each launch."""
+    hooks = triton.knobs.runtime.launch_enter_hook
+    return bool(getattr(hooks, "calls", hooks))
 
 
 class Launch:
@@ -93,17 +109,19 @@ class Launch:
 
     def __init__(self, function: Any, programs: int, *settled: Any, **options: int | None) -> None:
         self._function, self._grid, self._settled, self._options = function, (programs, 1, 1), settled, options
-        self._compiled: dict[int, Function] = {}
+        self._compiled: dict[int, tuple[Function, tuple[Any, ...]]] = {}
 
     def __call__(self, *leading: Any) -> None:
         if not self._grid[0]:
             return
         if observation.current() is not None or current_mode() != "gpu":
             self._through_jit(leading)
-        elif runner := self._compiled.get(gpu := dispatch.current_gpu()):
-            runner(*leading, *self._settled, stream=dispatch.current_stream(gpu))
+        elif (compiled := self._compiled.get(gpu := dispatch.current_gpu())) and not _is_hooked():
+            run, handles = compiled
+            run(*self._grid, dispatch.current_stream(gpu), *handles, *leading, *self._settled)
         else:
-            self._compiled[gpu] = self._through_jit(leading)[self._grid]
+            made = self._through_jit(leading)
+            self._compiled[gpu] = made.run, (made.function, made.packed_metadata, None, None, None)
 
     def _through_jit(self, leading: tuple[Any, ...]) -> Any:
         return self._function[self._grid](*leading, *self._settled, **self._options)

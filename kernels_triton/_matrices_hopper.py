@@ -15,14 +15,23 @@ from verify.ops.common.product import UNIT, Digit, Product, fastest_digit
 
 _SHARED_BYTES = 227 * 1024
 _MEMORY_RATE = 4200  # bytes a ns
+_RAGGED_SHARE = 32  # rows for each one past the end, from which on those cost little
+
+class SpecialisedTiling(Tiling):
+    """Of the Gluon kernel."""
+
 
 # With their times in ns on an H200: for each step, and for the rest of a tile.
 MAPPED_TILINGS = {
     Tiling(128, 256, 64, 8, 3): (620, 3200),
-    Tiling(128, 128, 64, 8, 6): (355, 1900),
-    Tiling(64, 192, 64, 4, 6): (270, 2300),
+    Tiling(128, 128, 64, 8, 6): (335, 1900),
+    Tiling(64, 192, 64, 4, 6): (320, 2300),
     Tiling(64, 128, 128, 4, 4): (390, 1000),
     Tiling(64, 64, 128, 4, 6): (310, 900),
+}
+_SPECIALISED_TILINGS = {
+    SpecialisedTiling(128, 192, 64, 4, 4, 1): (460, 4500),
+    SpecialisedTiling(128, 160, 64, 4, 5, 1): (400, 4000),
 }
 # Into unaligned rows a thread stores each of its results alone, in about 100 ns.
 _WITH_NARROW_STORES = {
@@ -53,6 +62,12 @@ def mapped_box(
 
 
 @triton.jit
+def _raised(row: tl.tensor, m: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """TMA takes 4 ns over each row past the end, and under 1 over any other. So the last tile begins higher up."""
+    return tl.maximum(tl.minimum(row, multiple(m + 7, 8) - ROWS), 0)
+
+
+@triton.jit
 def _finish(
     out: tl.tensor, sums: tl.tensor, bias: tl.tensor, bias_step: tl.tensor, corner: tl.tuple, sizes: tl.tuple,
     OUT_PACK: tl.constexpr,
@@ -64,9 +79,9 @@ def _finish(
     if OUT_PACK == 0:
         out.store([number, row, column], sums.to(out.dtype).reshape(1, sums.shape[0], sums.shape[1]))
     else:
-        down, width = row + tl.arange(0, sums.shape[0])[:, None], multiple(sizes[1], OUT_PACK)
+        down, width = _raised(row, sizes[0], sums.shape[0]) + tl.arange(0, sums.shape[0])[:, None], multiple(sizes[1], OUT_PACK)
         address = out + (tl.cast(number, tl.int64) * sizes[0] + down) * width + across[None, :]
-        store(address, sums, (down < sizes[0]) & (across[None, :] < width))
+        store(address, sums, (down >= row) & (down < sizes[0]) & (across[None, :] < width))
 
 
 @kernel("out")
@@ -89,6 +104,8 @@ def _mapped_kernel(
     for tile in tl.range(tl.program_id(0), tiles, programs, num_stages=STAGES, flatten=OUT_PACK == 0):
         number, row, column = _corner(tile, (m, n), ROWS, COLUMNS + REST, SINGLE)
         matrix, first = number % batches, number // batches * steps
+        if OUT_PACK:
+            row = _raised(row, m, ROWS)
         sums = tl.zeros([ROWS, COLUMNS], tl.float32)
         if REST:
             rest = tl.zeros([ROWS, REST], tl.float32)
@@ -149,8 +166,8 @@ def _for_few_rows(product: Product, processors: int) -> Tiling:
     wide, narrow = Tiling(height, 64, 128, 4, 4, 1), Tiling(height, 32, 256, 4, 4, 1)
     if wide.count(product) >= processors:
         return wide
-    if 4 * narrow.count(product) >= 3 * processors and depth.size <= 8192:
-        return narrow
+    if 3 * narrow.count(product) >= processors and depth.size <= 8192:  # a split would cost the host a second launch
+        return narrow if narrow.count(product) > processors else replace(narrow, stages=6)
     return replace(wide, splits=2 * processors // wide.count(product))
 
 
@@ -162,7 +179,10 @@ def mapped_tiling(problem: Problem) -> Tiling:
     if depth.size <= _SHALLOW.depth:
         return _SHALLOW if _SHALLOW.suits(product, problem.card) else replace(_SHALLOW, rows=64, columns=64)
     reading = batch.size * (rows.size + columns.size) * depth.size * 2 // _MEMORY_RATE
-    return quickest(_WITH_NARROW_STORES if columns.size % 8 else MAPPED_TILINGS, problem, reading)
+    if columns.size % 8:
+        return quickest(_WITH_NARROW_STORES, problem, reading)
+    can_specialise = batch.size == depth.a == depth.b == 1 and rows.size >= 64
+    return quickest(MAPPED_TILINGS | _SPECIALISED_TILINGS if can_specialise else MAPPED_TILINGS, problem, reading)
 
 
 def resident(tiling: Tiling) -> int:
@@ -171,6 +191,10 @@ def resident(tiling: Tiling) -> int:
 
 
 def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
+    if isinstance(tiling, SpecialisedTiling):
+        from kernels_triton._gluon.products import specialised_launch
+
+        return specialised_launch(problem, tiling)
     product = problem.product
     batch, rows, columns, depth = product_digits(product)
     m, n, tiles = rows.size, columns.size, tiling.count(product)
@@ -183,8 +207,9 @@ def mapped_launch(problem: Problem, tiling: Tiling) -> Function:
     programs = min(tiles, resident(tiling) * problem.card.multiprocessors)
     # Programs that start early would crowd onto the multiprocessors that fall idle first.
     early = resident(tiling) == 1
+    is_ragged = -m % tiling.rows * _RAGGED_SHARE > m > tiling.rows
     # Storing through a descriptor goes with a flattened loop, in which two dots take twice as long.
-    out_pack = 1 if n % 8 else 0 if product.splits == 1 and tiles > programs and not rest else 8
+    out_pack = 1 if n % 8 else 0 if product.splits == 1 and tiles > programs and not rest and not is_ragged else 8
     single = batch.size * product.splits == 1
     out_map = [batch.size, m, n], [m * n, n, 1]
     run = Launch(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -13,12 +13,12 @@ from kernels_triton._card import Card, card
 from kernels_triton._common import Axes, hidden, locate, widen
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from verify.ops.common.binding import Function
-from verify.ops.common.product import UNIT, Axis, Digit, Product, size_of
+from verify.ops.common.product import UNIT, Digit, Product, axis, size_of
 
 # The fields of a `Digit`.
 SIZE, A, B, OUT, BIAS, Y, X = (tl.constexpr(index) for index in range(len(Digit._fields)))
 
-_SUMS = 128
+_SUMS = 2048  # that a program of the join reads at once
 _JOINING_TIME = 5000  # ns
 
 
@@ -73,9 +73,8 @@ def add_product(sums: tl.tensor, left: tl.tensor, right: tl.tensor, TF32: tl.con
 @kernel()
 def _sum_parts_kernel(
     out: tl.tensor, parts: tl.tensor, bias: tl.tensor, count: tl.int64, splits: tl.int64, first: tl.int64,
-    axes: tl.tuple, BLOCK: tl.constexpr,
+    axes: tl.tuple, BLOCK: tl.constexpr, PARTS: tl.constexpr,
 ) -> None:  # fmt: skip
-    PARTS: tl.constexpr = 16
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     sums = zero_sums(parts, PARTS, BLOCK)
     for start in range(0, splits, PARTS):
@@ -87,16 +86,21 @@ def _sum_parts_kernel(
     tl.store(out + first + locate(index, axes, OUT - 1), total.to(out.dtype.element_ty), index < count)
 
 
+def _sides(product: Product) -> tuple[str, ...]:
+    """In the order of the output's memory, the fastest first."""
+    return ("rows", "columns", "batch") if product.access("out").across else ("columns", "rows", "batch")
+
+
 def _into_parts(product: Product) -> Product:
-    """The same product, written to a contiguous [batch, rows, columns] with no bias."""
+    """The same product, written with no gaps and no bias."""
     stride = 1
-    axes: list[Axis] = []
-    for digits in (product.columns, product.rows, product.batch):
-        axes.append(())
-        for digit in digits:
-            axes[-1] += (digit._replace(out=stride, bias=0),)
+    axes: dict[str, Any] = {}
+    for side in _sides(product):
+        axes[side] = ()
+        for digit in getattr(product, side):
+            axes[side] += (digit._replace(out=stride, bias=0),)
             stride *= digit.size
-    return replace(product, columns=axes[0], rows=axes[1], batch=axes[2], origin=product.origin._replace(out=0))
+    return replace(product, **axes, origin=product.origin._replace(out=0))
 
 
 class Problem(NamedTuple):
@@ -116,7 +120,7 @@ def quickest(tilings: Mapping[Tiling, tuple[int, int]], problem: Problem, readin
     product, processors, times = problem.product, problem.card.multiprocessors, {}
     for tiling, (step, rest) in tilings.items():
         tiles, together = replace(tiling, splits=1).count(product), 2 if (tiling.warps, tiling.stages) == (4, 3) else 1
-        for splits in {1, max(1, min(together * processors // tiles, product.splits))}:
+        for splits in {1, max(1, min(together * processors // tiles, product.splits, tiling.splits))}:
             each = triton.cdiv(size_of(product.depth), tiling.depth * splits) * step + rest
             waves = triton.cdiv(tiles * splits, processors * together) * together
             times[replace(tiling, splits=splits)] = max(waves * each, reading + rest) + (splits > 1) * _JOINING_TIME
@@ -133,9 +137,10 @@ def product_launcher(choose: Callable[[Problem], Tiling], plan: Callable[[Proble
         product = replace(product, given_splits=min(tiling.splits, product.splits))
         if product.splits == 1:
             return plan(problem._replace(product=product), tiling), None
-        count, axes = product.outputs, digits_of(product.columns + product.rows + product.batch, 5, BIAS.value + 1)
-        settled = count, product.splits, product.origin.out, axes, _SUMS
-        total = Launch(_sum_parts_kernel.general, triton.cdiv(count, _SUMS), *settled)
+        count, together = product.outputs, 4 if product.splits <= 8 else 16
+        axes = digits_of(axis(digit._replace(a=0, b=0, y=0, x=0) for side in _sides(product) for digit in getattr(product, side)), 2, BIAS.value + 1)
+        settled = count, product.splits, product.origin.out, axes, _SUMS // together, together
+        total = Launch(_sum_parts_kernel.general, triton.cdiv(count, _SUMS // together), *settled)
         return plan(problem._replace(product=_into_parts(product)), tiling), total
 
     def launch(

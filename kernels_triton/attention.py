@@ -14,12 +14,14 @@ from kernels_triton._flash import (
     head_of,
     hide_keys,
     is_mappable,
+    is_specialised,
     key_bounds,
     load_rows,
     mapping,
     no_keys_yet,
     place_of,
     reciprocal_or_zero,
+    result_rows,
     scores_of,
     sign_and_exponent,
     small_tiling,
@@ -44,9 +46,9 @@ _FEW_KEYS, _FOR_FEW_KEYS = 256, Tiling(64, 32, 2, 4)  # a program of few steps n
 def _attention_kernel(
     out: tl.tensor, levels: tl.tensor, query: tl.tensor, key: tl.tensor, value: tl.tensor, exponent: tl.float64,
     causal: tl.int32, strides: tl.tuple, batches: tl.int64, heads: tl.int64, kv_heads: tl.int64, queries: tl.int64,
-    keys: tl.int64, depth: tl.int32, value_depth: tl.int32, together: tl.int64, first_program: tl.int64,
-    SIGN: tl.constexpr, DEPTH: tl.constexpr, PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr,
-    STAGES: tl.constexpr, SPLIT: tl.constexpr,
+    keys: tl.int64, depth: tl.int32, value_depth: tl.int32, together: tl.int64, by_token: tl.int32,
+    first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr, PACK: tl.constexpr, OWN: tl.constexpr,
+    STREAMED: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
 ) -> None:  # fmt: skip
     """A query's level is the score that would have weight 1: the logarithm of its softmax's divisor, before scaling."""
     batch, head, first, start = place_of(
@@ -72,7 +74,8 @@ def _attention_kernel(
                 scores = hide_keys(scores, first, at, keys, causal, -float("inf"))
             values = load_rows(all_values, at, STREAMED, DEPTH, PACK)
             top, total, sums = take_keys(top, total, sums, scores, values, exponent, not MASKED)
-    address, inside = dense_rows(out, start, queries - first, value_depth, OWN, DEPTH, PACK)
+    results = result_rows(batch, head, first, heads, queries, by_token)
+    address, inside = dense_rows(out, results, queries - first, value_depth, OWN, DEPTH, PACK)
     store(address, sums * reciprocal_or_zero(total)[:, None], inside)
     level, row = tl.where(total == 0, float("inf"), top + tl.log2(total) / exponent), tl.arange(0, OWN)
     tl.store(levels + start + row, level, row < queries - first)
@@ -95,6 +98,10 @@ def _plan(
 ) -> Function:
     tensors = list(zip(sizes.shapes[:3], strides, strict=True))
     pack, depth = common_pack(aligned, dtype, *tensors), tile_depth(sizes.depth, sizes.value_depth)
+    if sign > 0 and is_specialised(sizes, pack, dtype, card, *tensors) and min(sizes.queries, sizes.keys) > 128:
+        from kernels_triton._gluon.attention import resident_launch
+
+        return resident_launch(sizes, strides, max(depth, 64), dtype, card)
     tiling = _tiling(sizes, depth, dtype, pack, card)
     launch = launch_tiles(
         _attention_kernel.aligned if pack > 1 else _attention_kernel.general,

@@ -20,10 +20,12 @@ from kernels_triton._flash import (
     head_of,
     hide_keys,
     is_mappable,
+    is_specialised,
     key_bounds,
     load_rows,
     mapping,
     place_of,
+    result_rows,
     scores_of,
     sign_and_exponent,
     small_tiling,
@@ -31,7 +33,7 @@ from kernels_triton._flash import (
 )
 from kernels_triton._launch import Kernel, all_aligned, kernel, launch_tiles, planned
 from kernels_triton._product import add_product, zero_sums
-from verify.ops.attention import NOTED_TOGETHER, Sizes
+from verify.ops.attention import NOTED_TOGETHER, Sizes, Sweep
 from verify.ops.common.binding import Function
 from verify.ops.common.layout import Strides
 
@@ -54,8 +56,9 @@ def _queries_kernel(
     d_query: tl.tensor, out: tl.tensor, notes: tl.tensor, levels: tl.tensor, query: tl.tensor, key: tl.tensor,
     value: tl.tensor, grad: tl.tensor, scale: tl.float64, exponent: tl.float64, causal: tl.int32, strides: tl.tuple,
     batches: tl.int64, heads: tl.int64, kv_heads: tl.int64, queries: tl.int64, keys: tl.int64, depth: tl.int32,
-    value_depth: tl.int32, together: tl.int64, first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr,
-    PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
+    value_depth: tl.int32, together: tl.int64, by_token: tl.int32, first_program: tl.int64, SIGN: tl.constexpr,
+    DEPTH: tl.constexpr, PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr, STAGES: tl.constexpr,
+    SPLIT: tl.constexpr,
 ) -> None:  # fmt: skip
     batch, head, first, start = place_of(
         first_program, batches, heads, queries, together * (heads // kv_heads), OWN, True
@@ -63,7 +66,8 @@ def _queries_kernel(
     kv_head, row = head // (heads // kv_heads), tl.arange(0, OWN)
     own = load_rows(head_of(query, strides[0], batch, head, queries, depth, PACK), first, OWN, DEPTH, PACK)
     upstream = load_rows(head_of(grad, strides[3], batch, head, queries, value_depth, PACK), first, OWN, DEPTH, PACK)
-    address, inside = dense_rows(out, start, queries - first, value_depth, OWN, DEPTH, PACK)
+    results = result_rows(batch, head, first, heads, queries, by_token)
+    address, inside = dense_rows(out, results, queries - first, value_depth, OWN, DEPTH, PACK)
     pull = tl.sum(widen(tl.load(address, inside, other=0)) * widen(upstream), 1)
     level = tl.load(levels + start + row, row < queries - first, other=0)
     noted = _notes_of(notes, batch * heads + head, queries, first) + row
@@ -83,7 +87,7 @@ def _queries_kernel(
             if MASKED:
                 slopes = hide_keys(slopes, first, at, keys, causal, 0.0)
             sums = add_product(sums, slopes.to(own.dtype), some_keys, False)
-    address, inside = dense_rows(d_query, start, queries - first, depth, OWN, DEPTH, PACK)
+    address, inside = dense_rows(d_query, results, queries - first, depth, OWN, DEPTH, PACK)
     store(address, sums * tl.cast(scale, sums.dtype), inside)
 
 
@@ -92,11 +96,12 @@ def _keys_kernel(
     d_key: tl.tensor, d_value: tl.tensor, notes: tl.tensor, query: tl.tensor, key: tl.tensor,
     value: tl.tensor, grad: tl.tensor, scale: tl.float64, exponent: tl.float64, causal: tl.int32, strides: tl.tuple,
     batches: tl.int64, heads: tl.int64, kv_heads: tl.int64, queries: tl.int64, keys: tl.int64, depth: tl.int32,
-    value_depth: tl.int32, together: tl.int64, first_program: tl.int64, SIGN: tl.constexpr, DEPTH: tl.constexpr,
-    PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
+    value_depth: tl.int32, together: tl.int64, by_token: tl.int32, first_program: tl.int64, SIGN: tl.constexpr,
+    DEPTH: tl.constexpr, PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr, STAGES: tl.constexpr,
+    SPLIT: tl.constexpr,
 ) -> None:  # fmt: skip
     """The queries of every head in the group stream past."""
-    batch, kv_head, first, start = place_of(first_program, batches, kv_heads, keys, together, OWN, False)
+    batch, kv_head, first, _start = place_of(first_program, batches, kv_heads, keys, together, OWN, False)
     own_keys = load_rows(head_of(key, strides[1], batch, kv_head, keys, depth, PACK), first, OWN, DEPTH, PACK)
     own_values = load_rows(head_of(value, strides[2], batch, kv_head, keys, value_depth, PACK), first, OWN, DEPTH, PACK)
     of_keys, of_values = zero_sums(d_key, OWN, DEPTH), zero_sums(d_key, OWN, DEPTH)
@@ -131,9 +136,10 @@ def _keys_kernel(
                     weights, slopes = tl.where(is_visible, weights, 0), tl.where(is_visible, slopes, 0)
             of_values = add_product(of_values, weights.to(upstream.dtype), upstream, False)
             of_keys = add_product(of_keys, slopes.to(upstream.dtype), some_queries, False)
-    address, inside = dense_rows(d_key, start, keys - first, depth, OWN, DEPTH, PACK)
+    results = result_rows(batch, kv_head, first, kv_heads, keys, by_token)
+    address, inside = dense_rows(d_key, results, keys - first, depth, OWN, DEPTH, PACK)
     store(address, of_keys * tl.cast(scale, of_keys.dtype), inside)
-    address, inside = dense_rows(d_value, start, keys - first, value_depth, OWN, DEPTH, PACK)
+    address, inside = dense_rows(d_value, results, keys - first, value_depth, OWN, DEPTH, PACK)
     store(address, of_values, inside)
 
 
@@ -172,14 +178,31 @@ def _plan(
     return over(_queries_kernel, sizes.heads, sizes.queries), over(_keys_kernel, sizes.kv_heads, sizes.keys)
 
 
+@planned
+def _single_sweep(
+    sizes: Sizes, sweep: Sweep, strides: tuple[Strides, ...], aligned: bool, dtype: torch.dtype, card: Card
+) -> Function | None:
+    tensors = list(zip(sizes.shapes, strides, strict=True))
+    if not is_specialised(sizes, common_pack(aligned, dtype, *tensors), dtype, card, *tensors):
+        return None
+    from kernels_triton._gluon.attention_backward import sweep_launch
+
+    return sweep_launch(sizes, sweep, strides, dtype, card)
+
+
 def attention_backward(
     d_query: Tensor, d_key: Tensor, d_value: Tensor, notes: Tensor, out: Tensor, levels: Tensor, query: Tensor,
     key: Tensor, value: Tensor, grad: Tensor, query_strides: Strides, key_strides: Strides, value_strides: Strides,
-    grad_strides: Strides, sizes: Sizes, scale: float, causal: bool, dtype: torch.dtype,
+    grad_strides: Strides, sizes: Sizes, scale: float, causal: bool, dtype: torch.dtype, sums: Tensor | None,
+    turns: Tensor | None, sweep: Sweep,
 ) -> None:  # fmt: skip
     (sign, exponent), inputs = sign_and_exponent(scale), (query, key, value, grad)
     strides = query_strides, key_strides, value_strides, grad_strides
     aligned = all_aligned(d_query, d_key, d_value, notes, out, *inputs)
-    of_queries, of_keys = _plan(sizes, strides, sign, aligned, dtype, card(out.get_device()))
+    own_card = card(out.get_device())
+    if sweep.slots and sign > 0 and (launch := _single_sweep(sizes, sweep, strides, aligned, dtype, own_card)):
+        launch((d_query, d_key, d_value), (notes, sums, turns), (out, levels), inputs, scale, exponent, int(causal))
+        return
+    of_queries, of_keys = _plan(sizes, strides, sign, aligned, dtype, own_card)
     of_queries(d_query, out, notes, levels, *inputs, scale, exponent, int(causal))
     of_keys(d_key, d_value, notes, *inputs, scale, exponent, int(causal))

@@ -32,10 +32,11 @@ from verify.ops.common.product import Digit, fastest_digit, size_of
 _LEAST_TUNED_WORK = 2**23
 # By element size. 64x64x56x56 with 64 3x3 filters in bfloat16, on an H100: 119 us; 125 to 158 with six other tilings.
 TUNED = {2: Tiling(128, 64, 32, 4, 3), 4: Tiling(128, 64, 16, 4, 3), 8: Tiling(64, 32, 16, 4, 3)}
+_PAIRED, _FEW_FILTERS = Tiling(128, 128, 64, 4, 3), Tiling(128, 64, 64, 4, 3)
 # For operands in packs, with their times in ns on an H200: for each step, and for the rest of a tile.
 _ON_HOPPER = {
     Tiling(256, 128, 64, 8, 3): (760, 5000),
-    Tiling(128, 128, 64, 4, 3): (430, 2500),
+    _PAIRED: (430, 2500),
     Tiling(128, 128, 128, 8, 3): (950, 3500),
 }
 
@@ -181,8 +182,12 @@ def _tiling(problem: Problem) -> Tiling:
     if product.work < _LEAST_TUNED_WORK or (dtype == torch.float64 and index_type(product.reach) == tl.int64):
         return SMALL
     in_packs = all(_reading(problem, tensor)[1] > 1 for tensor in "ab")
-    if in_packs and dtype.itemsize == 2 and problem.card.hopper and size_of(product.columns) > 64:
-        return quickest(_ON_HOPPER, problem)
+    if in_packs and dtype.itemsize == 2 and problem.card.hopper:
+        steps_over_pixels = _reading(problem, "a")[0]  # locating them takes long, and a second program hides that
+        if size_of(product.columns) > 64:
+            return quickest({_PAIRED: _ON_HOPPER[_PAIRED]} if steps_over_pixels else _ON_HOPPER, problem)
+        if size_of(product.columns) > 16 and not steps_over_pixels and fastest_digit(product.depth).size % 64 == 0:
+            return _FEW_FILTERS
     tiling = TUNED[dtype.itemsize]
     return replace(tiling, columns=16) if size_of(product.columns) <= 16 else tiling
 

@@ -20,6 +20,8 @@ from verify.ops.grouped_linear import Grouping
 
 # A tile is a single dot, each side of which is a power of two.
 _TILINGS = {tiling: times for tiling, times in MAPPED_TILINGS.items() if tiling.columns.bit_count() == 1}
+_WIDE = Tiling(128, 256, 64, 8, 4)  # a stage more than a plain product, which keeps shared memory for its results
+_TILINGS[_WIDE] = _TILINGS.pop(replace(_WIDE, stages=3))
 
 
 @triton.jit
@@ -117,9 +119,10 @@ def _choose(problem: Problem, grouping: Grouping) -> tuple[Tiling, list[Reader]]
     if not grouping.by_depth and of_a.unit == "columns" and is_mappable(problem):
         tiling = quickest(_TILINGS, problem._replace(product=even))
         return tiling, [*mapped_readers(problem.product, tiling, pack_width(problem.dtype)), of_out]
-    large = LARGE.get(problem.dtype.itemsize)
-    if large and of_a.pack > 1 and of_b.pack > 1 and large.suits(even, problem.card):
-        return large, [of_a, of_b, of_out]
+    wide = _WIDE if problem.card.hopper and problem.dtype.itemsize == 2 else None
+    for large in (wide, LARGE.get(problem.dtype.itemsize)):
+        if large and of_a.pack > 1 and of_b.pack > 1 and large.suits(even, problem.card):
+            return large, [of_a, of_b, of_out]
     return MEDIUM[problem.dtype.itemsize], [of_a, of_b, of_out]
 
 

@@ -78,7 +78,7 @@ def _paged_kernel(
 
     start = batch * heads + kv_head * group + member
     if parts is None:
-        address, inside = dense_rows(out, start, group - member, value_depth, _HEADS, DEPTH, PACK)
+        address, inside = dense_rows(out, (start, 1), group - member, value_depth, _HEADS, DEPTH, PACK)
         store(address, sums * reciprocal_or_zero(total)[:, None], inside)
     else:
         row, feature = tl.arange(0, _HEADS), tl.arange(0, DEPTH)[None, :]

@@ -25,6 +25,8 @@ from verify.ops.sum import sum_to_shape
 
 _CACHED_BYTES = 17 << 20  # of keys and values, which stay in a large GPU's cache
 NOTED_TOGETHER = 128  # the backward pass may note two numbers for each query, in whole tiles
+SWEPT_KEYS, SLOT = 128, 64 * 128  # of a sweep: the keys of a tile, and the float32 sums for a tile of queries
+_LEAST_SWEPT, _LONG_SWEEP = 64, 32  # queries and keys; steps
 
 
 class Sizes(NamedTuple):
@@ -38,12 +40,40 @@ class Sizes(NamedTuple):
     depth: int
     value_depth: int
     together: int  # KV heads whose tiles start side by side, the longest first
+    by_token: int  # in the result and the gradients, the heads of a token lie together
 
     @property
     def shapes(self) -> list[Shape]:
         """Of the queries, the keys, the values and the result."""
         own, shared = (self.batches, self.heads, self.queries), (self.batches, self.kv_heads, self.keys)
         return [(*own, self.depth), (*shared, self.depth), (*shared, self.value_depth), (*own, self.value_depth)]
+
+
+class Sweep(NamedTuple):
+    """Of a backward pass in one sweep, for each head. attention_backward_hopper.cuh describes it."""
+
+    query_tiles: int = 0
+    key_tiles: int = 0
+    units: int = 0  # of work. Under a causal mask one may be two tiles of keys, one from either end
+    slots: int = 0
+    together: int = 0  # KV heads whose units start side by side
+
+
+def _sweep(sizes: Sizes, causal: bool, processors: int, is_choosy: bool) -> Sweep:
+    """An empty one where two kernels are quicker."""
+    depth, matrices = max(sizes.depth, sizes.value_depth), sizes.batches * sizes.kv_heads
+    if not (processors and matrices and sizes.heads) or depth > 128 or min(sizes.queries, sizes.keys) < _LEAST_SWEPT:
+        return Sweep()
+    streamed = SLOT // (64 if depth <= 64 else 128)
+    query_tiles, key_tiles = -(-sizes.queries // streamed), -(-sizes.keys // SWEPT_KEYS)
+    steps, waves = query_tiles * sizes.heads // sizes.kv_heads, -(-matrices * key_tiles // processors)
+    if key_tiles > 2 * steps * waves:  # tiles of keys wait for each other, which would take longer than their work
+        return Sweep()
+    if is_choosy and (waves == 1 or (depth > 64 and steps < _LONG_SWEEP)):
+        return Sweep()
+    units = -(-key_tiles // 2) if causal and waves > 1 else key_tiles
+    second_slots = max(0, query_tiles - units * SWEPT_KEYS // streamed) if units < key_tiles else 0
+    return Sweep(query_tiles, key_tiles, units, query_tiles + second_slots, max(1, processors // units))
 
 
 @remembered
@@ -63,12 +93,21 @@ def _broadcast(query: Shape, key: Shape, value: Shape, grouped: bool) -> tuple[S
     return own, (*own[:-1], shared[-1] if shared else 1)
 
 
+def _empty(like: Tensor, shape: Shape, by_token: bool) -> Tensor:
+    if not by_token:
+        return like.new_empty(shape)
+    _, heads, rows, depth = shape
+    return like.new_empty_strided(shape, (rows * heads * depth, depth, heads * depth, 1))
+
+
 def _allocate(
     query: Tensor, key: Tensor, value: Tensor, _causal: bool, _scale: float | None, grouped: bool
 ) -> tuple[Tensor, Tensor]:
     require_same_dtype("attention", query, key, value)
     rows = (*_broadcast(query.shape, key.shape, value.shape, grouped)[0], query.shape[-2])
-    return query.new_empty((*rows, value.shape[-1])), query.new_empty(rows, dtype=accumulator(query.dtype))
+    # As in torch, so that a model which joins the heads again copies nothing.
+    by_token = query.dim() == len(rows) + 1 == 4 and bool(0 < query.stride(1) < query.stride(2))
+    return _empty(query, (*rows, value.shape[-1]), by_token), query.new_empty(rows, dtype=accumulator(query.dtype))
 
 
 def _four_axes(x: Tensor, leading: Shape) -> Tensor:
@@ -79,7 +118,7 @@ def _four_axes(x: Tensor, leading: Shape) -> Tensor:
     return x.expand(*leading, *matrix).reshape(math.prod(leading[:-1]), leading[-1] if leading else 1, *matrix)
 
 
-def _operands(grouped: bool, query: Tensor, key: Tensor, value: Tensor, *grad: Tensor) -> tuple[Any, ...]:
+def _operands(out: Tensor, grouped: bool, query: Tensor, key: Tensor, value: Tensor, *grad: Tensor) -> tuple[Any, ...]:
     """The tensors, then their strides, then the sizes."""
     own, shared = _broadcast(query.shape, key.shape, value.shape, grouped)
     query, key, value = _four_axes(query, own), _four_axes(key, shared), _four_axes(value, shared)
@@ -87,7 +126,7 @@ def _operands(grouped: bool, query: Tensor, key: Tensor, value: Tensor, *grad: T
     batches, heads, queries, depth = query.shape
     _, kv_heads, keys, value_depth = value.shape
     together = max(1, _CACHED_BYTES // (max(keys, queries, 1) * (depth + value_depth + 1) * query.itemsize))
-    counts = Sizes(batches, heads, kv_heads, queries, keys, depth, value_depth, together)
+    counts = Sizes(batches, heads, kv_heads, queries, keys, depth, value_depth, together, int(not out.is_contiguous()))
     return *tensors, *(x.stride() for x in tensors), counts
 
 
@@ -96,7 +135,8 @@ def _launch(
     scale: float | None, grouped: bool,
 ) -> None:  # fmt: skip
     launcher = backend.launcher("attention", "attention_forward")
-    launcher(*outputs, *_operands(grouped, query, key, value), scale_of(scale, query.shape[-1]), causal, query.dtype)
+    operands = _operands(outputs[0], grouped, query, key, value)
+    launcher(*outputs, *operands, scale_of(scale, query.shape[-1]), causal, query.dtype)
 
 
 def _save(ctx: Any, outputs: tuple[Tensor, Tensor], query: Tensor, key: Tensor, value: Tensor, *options: Any) -> None:
@@ -107,22 +147,26 @@ def _save(ctx: Any, outputs: tuple[Tensor, Tensor], query: Tensor, key: Tensor, 
 
 
 def _allocate_gradients(
-    _grad: Tensor, _out: Tensor, _levels: Tensor, query: Tensor, key: Tensor, value: Tensor, *options: Any
+    _grad: Tensor, out: Tensor, _levels: Tensor, query: Tensor, key: Tensor, value: Tensor, *options: Any
 ) -> tuple[Tensor, ...]:
     own, shared = _broadcast(query.shape, key.shape, value.shape, options[-1])
-    return tuple(
-        x.new_empty((*leading, *x.shape[-2:])) for x, leading in ((query, own), (key, shared), (value, shared))
-    )
+    wholes, by_token = ((query, own), (key, shared), (value, shared)), not out.is_contiguous()
+    return tuple(_empty(x, (*leading, *x.shape[-2:]), by_token) for x, leading in wholes)
 
 
 def _launch_gradients(
     backend: Backend, gradients: tuple[Tensor, ...], grad: Tensor, out: Tensor, levels: Tensor, query: Tensor,
     key: Tensor, value: Tensor, causal: bool, scale: float | None, grouped: bool,
 ) -> None:  # fmt: skip
-    operands, queries = _operands(grouped, query, key, value, grad), levels.shape[-1]
+    operands, queries = _operands(out, grouped, query, key, value, grad), levels.shape[-1]
     notes = levels.new_empty((*levels.shape[:-1], queries + -queries % NOTED_TOGETHER, 2))
+    counts, sums, turns = operands[-1], None, None
+    sweep = _sweep(counts, causal, backend.sweeping_processors(query), backend.sweeps_only_long)
+    if slots := counts.batches * counts.heads * sweep.slots:
+        sums, turns = levels.new_empty((slots, SLOT)), levels.new_empty(slots + 1, dtype=torch.int32)
+    options = scale_of(scale, query.shape[-1]), causal, query.dtype
     launcher = backend.launcher("attention_backward", "attention_backward")
-    launcher(*gradients, notes, out, levels, *operands, scale_of(scale, query.shape[-1]), causal, query.dtype)
+    launcher(*gradients, notes, out, levels, *operands, *options, sums, turns, sweep)
 
 
 def _are_broadcast(inputs: list[Tensor], grouped: bool) -> list[bool]:

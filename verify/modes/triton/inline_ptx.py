@@ -25,7 +25,7 @@ def _instructions(op: Op) -> str:
 
 def is_fence(op: Op) -> bool:
     """Inline assembly that only orders memory or waits. Its result means nothing."""
-    pattern = r"\s*((membar|fence|griddepcontrol|nanosleep|bar\.sync)[^;$]*;?\s*)+"
+    pattern = r"\s*((membar|fence|griddepcontrol|nanosleep|bar\.sync|cp\.async\.bulk\.wait_group)[^;$]*;?\s*)+"
     return op.name == "tt.elementwise_inline_asm" and bool(re.fullmatch(pattern, _instructions(op)))
 
 
@@ -93,8 +93,11 @@ def _step(op: Op) -> Step:
     function = nothing if is_fence(op) else _one_function(op) or _compiled(op)
     awaits_predecessor = "griddepcontrol.wait" in _instructions(op)
     triggers = "griddepcontrol.launch_dependents" in _instructions(op)
+    awaits_stores = re.search(r"cp\.async\.bulk\.wait_group\S* (\d+)", _instructions(op))
 
     def step(frame: Frame) -> None:
+        if awaits_stores and frame.partition:
+            frame.partition.wait(frame.partition.stores, int(awaits_stores[1]))
         frame.run.has_triggered |= triggers
         if awaits_predecessor and frame.run.predecessor:
             frame.run.predecessor.wait(frame.programs)

@@ -50,6 +50,7 @@ class Backend:
     """The ops of one kernel package. `find(op, name)` returns a launcher, and is asked at its first launch."""
 
     turns_float32 = False  # its large float32 products want each row of b to be contiguous
+    sweeps_only_long = False  # attention's two backward kernels beat its single sweep on short or few sequences
     least_split = 128  # tokens of a sequence that are worth a team of their own in paged attention
     busy_splits = 1056  # such teams over all sequences and KV heads: eight warps for each multiprocessor of a large GPU
     most_splits = 1320  # as many as it has shared memory for
@@ -59,6 +60,10 @@ class Backend:
         self.launcher = functools.cache(find)
         self._library = torch.library.Library(package, "FRAGMENT")
         self._calls: dict[Primitive, Function] = {}
+
+    def sweeping_processors(self, query: torch.Tensor) -> int:
+        """Its card's multiprocessors, if attention's backward pass for `query` can take a single sweep. Else 0."""
+        return 0
 
     def bind(self, op: str) -> Function:
         """The public function of `verify/ops/<op>.py`."""

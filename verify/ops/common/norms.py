@@ -17,8 +17,8 @@ from verify.ops.common.layout import Shape, Strides
 from verify.ops.common.rows import Rows, result_strides, rows_along
 from verify.ops.sum import sum_into
 
-_PARTIAL_SUMS = 132 * 2**13  # of each gradient, over all teams: as many columns as a large GPU has under way at once
-_LEAST_TEAMS = 132
+_PROCESSORS, _COLUMNS_EACH = 132, 2**13  # of a large GPU; the columns that one has under way at once
+_WARP_COLUMNS = 512
 _LEAST_ROWS_A_TEAM = 4
 
 
@@ -64,8 +64,9 @@ def _rows(shape: Shape, *strides: Strides) -> Rows:
 
 
 def _teams(rows: Rows) -> int:
-    most = max(_LEAST_TEAMS, _PARTIAL_SUMS // max(rows.length, 1))
-    return min(-(-rows.kept.count // _LEAST_ROWS_A_TEAM), most)
+    """As many on each multiprocessor, all at once. A long row takes whole warps."""
+    columns = rows.length + -rows.length % _WARP_COLUMNS if 2 * rows.length > _WARP_COLUMNS else max(rows.length, 1)
+    return min(-(-rows.kept.count // _LEAST_ROWS_A_TEAM), _PROCESSORS * max(1, _COLUMNS_EACH // columns))
 
 
 def norm_primitives(op: str, centred: bool) -> tuple[Primitive, Primitive]:

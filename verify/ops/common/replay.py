@@ -8,8 +8,11 @@ import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from verify.ops.common import dispatch
 
 Function = Callable[..., Any]
 Watch = Callable[[Function], Function]  # from a launcher to one whose calls are recorded
@@ -17,6 +20,7 @@ T = TypeVar("T")
 
 _MOST_KINDS = 1024  # of one operator
 _READS_ELEMENTS = frozenset(("item", "tolist", "numpy", "equal", "__bool__", "__int__", "__float__", "__index__"))
+_ALLOCATORS = frozenset((Tensor.new_empty, Tensor.new_empty_strided, torch.empty_like))
 _under_way: contextvars.ContextVar["_Recording | None"] = contextvars.ContextVar("recording", default=None)
 
 
@@ -74,7 +78,9 @@ class _Recording(TorchFunctionMode):
         result = function(*args, **(kwargs or {}))
         if self._in_a_launcher:
             return result
-        if result is None or _holds_tensors(result):
+        if function in _ALLOCATORS and result.is_cuda:
+            self._write(dispatch.empty_on_gpu, (tuple(result.shape), result.stride(), result.dtype), {}, result)
+        elif result is None or _holds_tensors(result):
             self._write(function, args, kwargs or {}, result)
         elif function.__name__ in _READS_ELEMENTS:
             self._is_complete = False

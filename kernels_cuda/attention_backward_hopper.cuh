@@ -251,7 +251,8 @@ KV_INLINE void multiply_visits(const SweepJob<Core>& job, typename Core::Shared&
       shared.full[stage].wait(turn.parity);
       Core::score(weights, shared.keys, shared.queries[stage]);
       Core::score(slopes, shared.values, shared.upstream[stage]);
-      const auto visible = visible_queries(job, visit.tile * Core::kOwn, job.queries_at(visit, step).x * Core::kStreamed);
+      const int first_query = job.queries_at(visit, step).x * Core::kStreamed;
+      const auto visible = visible_queries(job, visit.tile * Core::kOwn, first_query);
 
       Core::template await<1>(weights);
 #pragma unroll

@@ -80,7 +80,8 @@ void norm_forward(void* out, void* moments, const void* x, const void* weight, c
       if constexpr (N > 1) {
         if (team.size() > 1 && 2 * packs <= kHeldByFewer * team.size()) {
           team = Team::along(packs, team.size() / 2);
-          kernel = is_float ? norm_kernel<kCentred, N, kHeldByFewer, float, T> : norm_kernel<kCentred, N, kHeldByFewer, T, T>;
+          kernel = is_float ? norm_kernel<kCentred, N, kHeldByFewer, float, T>
+                            : norm_kernel<kCentred, N, kHeldByFewer, T, T>;
         }
       }
       kernel<<<team.blocks(rows.kept.count), team.threads(), 0, stream>>>(
@@ -254,7 +255,8 @@ __global__ void __launch_bounds__(kNormThreads)
     for (int s = 0; s < kSums; ++s) {
       A* const own = parts + (int64_t(blockIdx.x) * kSums + s) * length + column(k);
 #pragma unroll
-      for (int i = 0; i < N; i += kWidth<A>) store_aligned(own + i, make_pack<A>([&](int j) { return sums[s][k][i + j]; }));
+      for (int i = 0; i < N; i += kWidth<A>)
+        store_aligned(own + i, make_pack<A>([&](int j) { return sums[s][k][i + j]; }));
     }
   }
 }

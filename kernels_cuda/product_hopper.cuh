@@ -59,7 +59,7 @@ KV_INLINE void sweep(typename Shape::Sums& sums, typename Shape::Shared& shared,
   settle(sums);
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, turn.advance(stages)) {
-    auto& stage = shared.stage(UV ? uniform(turn.stage) : turn.stage);
+    auto& stage = shared.stage(uniform(turn.stage));  // so that the descriptors stay in uniform registers
     const uint64_t a = descriptor(stage.a[group]), b = descriptor(stage.b);
     shared.full[turn.stage].wait(turn.parity);
     if constexpr (Fenced) fence_copies();

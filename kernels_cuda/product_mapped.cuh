@@ -95,7 +95,8 @@ KV_INLINE void fetch_boxes(const Job& job, typename Shape::Shared& shared) {
       shared.empty[turn.stage].wait(turn.parity ^ 1);
       if (!is_elected()) continue;
       full.arrive_expecting(bytes);
-      fetch_lines<kWide>(stage.b + own, job.b, share.corner.x + own * kBox, depth, share.corner, full, both, job.b_once);
+      fetch_lines<kWide>(stage.b + own, job.b, share.corner.x + own * kBox, depth, share.corner, full, both,
+                         job.b_once);
       fetch_lines<Shape::kGroups>(stage.a, job.a, share.corner.y, depth, share.corner, full, 0, false);
     }
   });

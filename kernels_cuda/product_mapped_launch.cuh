@@ -22,7 +22,8 @@ bool map_matrices(Mapped& to, const Product& p, const T* data, int64_t Step::* s
     sizes[2 + i] = to.batched[i] ? digit.size : 1;
     strides[2 + i] = digit.step.*stride;
   }
-  const int height = to.transposed ? kBox : regular ? int(lesser(share, lines.size)) : share, rest = lines.size % height;
+  const int height = to.transposed ? kBox : regular ? int(lesser(share, lines.size)) : share;
+  const int rest = lines.size % height;
   to.bytes = to.boxes * height * 128, to.short_bytes = rest * 128;
   to.short_line = regular && !to.transposed && rest ? int(lines.size - rest) : -1;
   return map_tensor(to.map, data, sizes, strides, height, sizeof(T)) &&

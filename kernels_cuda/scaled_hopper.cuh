@@ -16,21 +16,26 @@ struct ScaledJob : MappedJob<T> {
 };
 
 // Each stage is multiplied into a part of its own, while the part before it is added to the sums. The assembler lets no
-// multiply run on from one round of a loop to the next, so a round is four steps.
+// multiply run on from one round of a loop to the next, so a round is several steps.
 template <class Shape, bool ByBlock, class T, class Release>
 KV_INLINE void add_parts(typename Shape::Sums& sums, const ScaledJob<T>& job, const Share& share, int row,
                          typename Shape::Shared& shared, Turn& turn, Release release) {
   const Scales& scales = job.scales;
   const int group = uniform(threadIdx.x / 128);
-  // Each of a row's four lanes reads the scales of one step, a round ahead.
+  // Each of a row's four lanes reads the scales of one step, four steps ahead.
+  const int block = share.first / kScaledBlock + threadIdx.x % 4;
+  const float *upper = scales.of_row(row) + block * scales.steps.a_block, *lower = upper;
+  const float* of_block = scales.of_column(share.corner.x) + block * scales.steps.b_block;
+  lower += row + 8 < scales.rows ? 8 * scales.steps.a_row : 0;
+  int left = share.steps - threadIdx.x % 4;
   float3 coming{};
   float factors[2];
-  const auto begin_round = [&](int step) {
+  const auto take_scales = [&] {
     if constexpr (ByBlock) {
-      const int block = share.first / kScaledBlock + min(step + 4 + int(threadIdx.x % 4), share.steps - 1);
       factors[0] = coming.x * coming.z, factors[1] = coming.y * coming.z;
-      coming = {scales.of_row(row)[block * scales.steps.a_block], scales.of_row(row + 8)[block * scales.steps.a_block],
-                scales.of_column(share.corner.x)[block * scales.steps.b_block]};
+      if (left > 0) coming = {*upper, *lower, *of_block};
+      upper += 4 * scales.steps.a_block, lower += 4 * scales.steps.a_block, of_block += 4 * scales.steps.b_block;
+      left -= 4;
     }
   };
   struct Part {
@@ -38,7 +43,7 @@ KV_INLINE void add_parts(typename Shape::Sums& sums, const ScaledJob<T>& job, co
     int stage;
   } even{}, odd{};
   const auto start = [&](Part& part) {
-    part.stage = UV ? uniform(turn.stage) : turn.stage;
+    part.stage = uniform(turn.stage);
     const uint64_t a = descriptor(shared.stage(part.stage).a[group]), b = descriptor(shared.stage(part.stage).b);
     shared.full[part.stage].wait(turn.parity);
     begin_multiplies();
@@ -47,9 +52,10 @@ KV_INLINE void add_parts(typename Shape::Sums& sums, const ScaledJob<T>& job, co
     commit_multiplies();
     turn.advance(job.stages);
   };
-  const auto add = [&](Part& part, int in_round, auto pending) {
+  const auto add = [&](Part& part, int lane, auto pending) {
     float own[2] = {1, 1};
-    if constexpr (ByBlock) own[0] = __shfl_sync(~0u, factors[0], in_round, 4), own[1] = __shfl_sync(~0u, factors[1], in_round, 4);
+    if constexpr (ByBlock)
+      own[0] = __shfl_sync(~0u, factors[0], lane, 4), own[1] = __shfl_sync(~0u, factors[1], lane, 4);
     wait_for_multiplies<decltype(pending)::value>();
     settle(part.sums);
     release(shared.empty[part.stage]);
@@ -57,27 +63,26 @@ KV_INLINE void add_parts(typename Shape::Sums& sums, const ScaledJob<T>& job, co
     for (int i = 0; i < Shape::kColumns / 2; ++i) sums[i] += part.sums[i] * own[half_of(i)];
     settle(sums);
   };
-  begin_round(-4);
+  constexpr int kRound = 8;
+  take_scales();
   int step = 0;
 #pragma unroll 1
-  for (; step + RUN <= share.steps; step += RUN) {
-    start(even), begin_round(step);
-#if RUN == 8
-    start(odd), add(even, 0, Width<1>{});
-    start(even), add(odd, 1, Width<1>{});
-    start(odd), add(even, 2, Width<1>{});
-    start(even), add(odd, 3, Width<1>{});
-    begin_round(step + 4);
-#endif
-    start(odd), add(even, 0, Width<1>{});
-    start(even), add(odd, 1, Width<1>{});
-    start(odd), add(even, 2, Width<1>{});
-    add(odd, 3, Width<0>{});
+  for (; step + kRound <= share.steps; step += kRound) {
+    start(even);
+#pragma unroll
+    for (int i = 0; i < kRound; i += 2) {
+      start(odd);
+      if (i % 4 == 0) take_scales();
+      add(even, i % 4, Width<1>{});
+      if (i + 2 < kRound) start(even), add(odd, i % 4 + 1, Width<1>{});
+      else add(odd, i % 4 + 1, Width<0>{});
+    }
   }
 #pragma unroll 1
   for (; step < share.steps; ++step) {
-    if (step % 4 == 0) begin_round(step);
-    start(even), add(even, step % 4, Width<0>{});
+    start(even);
+    if (step % 4 == 0) take_scales();
+    add(even, step % 4, Width<0>{});
   }
 }
 

@@ -17,6 +17,7 @@ _SHARED_BYTES = 227 * 1024
 _MEMORY_RATE = 4200  # bytes a ns
 _RAGGED_SHARE = 32  # rows for each one past the end, from which on those cost little
 
+
 class SpecialisedTiling(Tiling):
     """Of the Gluon kernel."""
 
@@ -79,7 +80,10 @@ def _finish(
     if OUT_PACK == 0:
         out.store([number, row, column], sums.to(out.dtype).reshape(1, sums.shape[0], sums.shape[1]))
     else:
-        down, width = _raised(row, sizes[0], sums.shape[0]) + tl.arange(0, sums.shape[0])[:, None], multiple(sizes[1], OUT_PACK)
+        down, width = (
+            _raised(row, sizes[0], sums.shape[0]) + tl.arange(0, sums.shape[0])[:, None],
+            multiple(sizes[1], OUT_PACK),
+        )
         address = out + (tl.cast(number, tl.int64) * sizes[0] + down) * width + across[None, :]
         store(address, sums, (down >= row) & (down < sizes[0]) & (across[None, :] < width))
 

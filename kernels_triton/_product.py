@@ -138,7 +138,8 @@ def product_launcher(choose: Callable[[Problem], Tiling], plan: Callable[[Proble
         if product.splits == 1:
             return plan(problem._replace(product=product), tiling), None
         count, together = product.outputs, 4 if product.splits <= 8 else 16
-        axes = digits_of(axis(digit._replace(a=0, b=0, y=0, x=0) for side in _sides(product) for digit in getattr(product, side)), 2, BIAS.value + 1)
+        digits = [digit._replace(a=0, b=0, y=0, x=0) for side in _sides(product) for digit in getattr(product, side)]
+        axes = digits_of(axis(digits), 2, BIAS.value + 1)
         settled = count, product.splits, product.origin.out, axes, _SUMS // together, together
         total = Launch(_sum_parts_kernel.general, triton.cdiv(count, _SUMS // together), *settled)
         return plan(problem._replace(product=_into_parts(product)), tiling), total

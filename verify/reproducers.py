@@ -57,6 +57,8 @@ def _write_standalone(script: Path, heading: str, fault: Fault, worker: Worker, 
     ):
         return False
     case, plan = experiment.case, experiment.plan
+    if worker.is_sandboxed:  # the script would run the code outside it
+        return False
     if not fault.refined or plan.fit is Fit.DRY or failure.swallowed or (not on_gpu and loaded.has_cuda):
         return False
     if fault.shows or failure.by_chance or case.after or plan.is_large or plan.emulated or Layout.FAR in case.layouts:

@@ -11,14 +11,16 @@ from unittest import mock
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map
 
 __all__ = ["Op", "OpMode", "tree_leaves", "tree_map"]
 
 Op = OpOverload
 without_modes = _disable_current_modes
+active_modes = _get_current_dispatch_mode_stack
 without_function_modes, with_function_modes = torch._C.DisableTorchFunction, torch._C._EnableTorchFunction
+SealedEvent = torch._C._CudaEventBase  # a type of C, whose methods nobody can replace
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler")
 PICKLED_STORAGE = ("torch.storage", "_load_from_bytes")  # the function by which a pickle rebuilds a tensor's memory
 
@@ -249,3 +251,38 @@ def version_of(tensor: torch.Tensor) -> int:
 def pass_for_a_parameter(tensor: torch.Tensor) -> None:
     """`isinstance` then takes it for one, and it stays the same tensor in the same memory."""
     vars(tensor)["_is_param"] = True
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """No mode sees the ops within."""
+    with without_function_modes(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+@functools.cache
+def runs_on_cuda_in_cpp(op: Op) -> bool:
+    """An op that is defined in Python says where, in the dispatcher's table."""
+    rows = [row for row in torch._C._dispatch_dump(op.name()).splitlines() if row.startswith("CUDA")]
+    return any(".py" not in row and "/dev/null" not in row for row in rows)
+
+
+def set_parameter(module: torch.nn.Module, name: str, tensor: torch.Tensor) -> None:
+    """Any tensor, which keeps its place in the graph."""
+    path, _, own = name.rpartition(".")
+    module.get_submodule(path)._parameters[own] = tensor  # type: ignore[assignment]
+
+
+def every_parameter(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
+    """Those that are registered as None too, such as a bias that a layer was made without."""
+    parts = module.named_modules()
+    return {f"{path}.{name}".lstrip("."): x for path, part in parts for name, x in part._parameters.items()}
+
+
+def stop_allocating_to(pool: Any) -> None:
+    """The pool of a graph whose capture has failed."""
+    torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)

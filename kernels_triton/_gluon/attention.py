@@ -54,7 +54,9 @@ def _item(number: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _fill(tensor: gl.tensor, ring: gl.tuple, turn: gl.tensor, batch: gl.tensor, head: gl.tensor, row: gl.tensor) -> None:
+def _fill(
+    tensor: gl.tensor, ring: gl.tuple, turn: gl.tensor, batch: gl.tensor, head: gl.tensor, row: gl.tensor
+) -> None:
     tiles, full, empty = ring
     stage = turn % tiles.shape[0]
     mbarrier.wait(empty.index(stage), turn // tiles.shape[0] & 1 ^ 1)
@@ -129,7 +131,7 @@ def _attend(
             top, total = gl.full([HEIGHT], lowest(gl.float32), gl.float32, ROWS), gl.zeros([HEIGHT], gl.float32, ROWS)
             weights, decay, top, total = _soften(scores, top, total, exponent)
             rounded, sums = as_operand(weights, sheet), gl.zeros([HEIGHT, DEPTH], gl.float32, sums_layout(DEPTH))
-            for step in range(1, steps):
+            for _step in range(1, steps):
                 following = (turn + 1) & _TURNS
                 some_keys = _front(of_keys, following)
                 scoring = start_product(own, some_keys.permute((1, 0)))
@@ -204,7 +206,9 @@ def resident_launch(sizes: Sizes, strides: Sequence[Strides], depth: int, dtype:
 
     runs = planned(0), planned(1)
 
-    def launch(out: Tensor, levels: Tensor, query: Tensor, key: Tensor, value: Tensor, exponent: float, causal: int) -> None:
+    def launch(
+        out: Tensor, levels: Tensor, query: Tensor, key: Tensor, value: Tensor, exponent: float, causal: int
+    ) -> None:
         runs[causal](of_out(out), levels, of_query(query), of_key(key), of_value(value), exponent)
 
     return launch

@@ -8,7 +8,6 @@ Work goes out by ticket and waits only for lower tickets, so no program waits fo
 from collections.abc import Sequence
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 from triton.experimental import gluon
@@ -48,7 +47,9 @@ def _notes_kernel(
     program, row = tl.program_id(0).to(tl.int64), tl.arange(0, STREAMED)
     matrix, tile = program // tiles, program % tiles
     batch, head, first = matrix // heads, matrix % heads, tile * STREAMED
-    upstream = load_rows(head_of(grad, strides, batch, head, queries, value_depth, _PACK), first, STREAMED, DEPTH, _PACK)
+    upstream = load_rows(
+        head_of(grad, strides, batch, head, queries, value_depth, _PACK), first, STREAMED, DEPTH, _PACK
+    )
     results = result_rows(batch, head, first, heads, queries, by_token)
     address, inside = dense_rows(out, results, queries - first, value_depth, STREAMED, DEPTH, _PACK)
     pull = tl.sum(widen(tl.load(address, inside, other=0)) * widen(upstream), 1)
@@ -194,7 +195,9 @@ def _add_shares(
 
 
 @gluon.jit
-def _masked(weights: gl.tensor, slopes: gl.tensor, first_key: gl.tensor, first_query: gl.tensor, sizes: gl.tuple) -> gl.tuple:
+def _masked(
+    weights: gl.tensor, slopes: gl.tensor, first_key: gl.tensor, first_query: gl.tensor, sizes: gl.tuple
+) -> gl.tuple:
     """Both are tiles of keys by queries."""
     queries, keys, lead = sizes[2] - first_query, sizes[3] - first_key, first_key - first_query
     lead = gl.where(sizes[4] != 0, lead, -HEIGHT)
@@ -207,7 +210,15 @@ def _masked(weights: gl.tensor, slopes: gl.tensor, first_key: gl.tensor, first_q
 
 
 @gluon.jit
-def _write(out: gl.tensor, sums: gl.tensor, depth: gl.tensor, visit: gl.tuple, first: gl.tensor, by_token: gl.tensor, sizes: gl.tuple) -> None:
+def _write(
+    out: gl.tensor,
+    sums: gl.tensor,
+    depth: gl.tensor,
+    visit: gl.tuple,
+    first: gl.tensor,
+    by_token: gl.tensor,
+    sizes: gl.tuple,
+) -> None:
     start, step = result_rows(visit[0].to(gl.int64), visit[1], first, sizes[0], sizes[3], by_token)
     row = gl.arange(0, HEIGHT, gl.SliceLayout(1, sums.type.layout))[:, None]
     column, depth = gl.arange(0, sums.shape[1], gl.SliceLayout(0, sums.type.layout))[None, :], multiple(depth, _PACK)
@@ -309,7 +320,11 @@ def _sweep_kernel(
 def sweep_launch(sizes: Sizes, sweep: Sweep, strides: Sequence[Strides], dtype: torch.dtype, card: Card) -> Function:
     """For mappable tensors."""
     depth = 64 if max(sizes.depth, sizes.value_depth) <= 64 else 128
-    streamed, matrices, tickets = SLOT // depth, sizes.batches * sizes.heads, sizes.batches * sizes.kv_heads * sweep.units
+    streamed, matrices, tickets = (
+        SLOT // depth,
+        sizes.batches * sizes.heads,
+        sizes.batches * sizes.kv_heads * sweep.units,
+    )
     heights, tiles = (streamed, SWEPT_KEYS, SWEPT_KEYS, streamed), matrices * sweep.query_tiles
     of_inputs = [
         describer(dtype, shape, steps, [1, 1, height, depth])
@@ -318,7 +333,9 @@ def sweep_launch(sizes: Sizes, sweep: Sweep, strides: Sequence[Strides], dtype: 
     of_sums = describer(torch.float32, [matrices * sweep.slots * streamed, depth], [depth, 1], [64, 64])
     of_notes = describer(torch.float32, [2 * tiles * streamed], [1], [streamed])
     tiling = sizes.by_token, sweep.query_tiles, sweep.slots, streamed, depth
-    note = Launch(_notes_kernel.aligned, tiles, hidden(strides[3]), sizes.heads, sizes.queries, sizes.value_depth, *tiling)
+    note = Launch(
+        _notes_kernel.aligned, tiles, hidden(strides[3]), sizes.heads, sizes.queries, sizes.value_depth, *tiling
+    )
     round_sums = Launch(_rounding_kernel.aligned, tiles, sizes.heads, sizes.queries, sizes.depth, *tiling, num_warps=8)
     run = Launch(
         _sweep_kernel.aligned,
@@ -328,7 +345,13 @@ def sweep_launch(sizes: Sizes, sweep: Sweep, strides: Sequence[Strides], dtype: 
         num_warps=4,
     )
 
-    def launch(gradients: Sequence[Tensor], room: Sequence[Tensor], saved: Sequence[Tensor], inputs: Sequence[Tensor], *options: float) -> None:
+    def launch(
+        gradients: Sequence[Tensor],
+        room: Sequence[Tensor],
+        saved: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        *options: float,
+    ) -> None:
         notes, sums, turns = room
         note(notes, turns, *saved, inputs[3])
         maps = [describe(x) for describe, x in zip(of_inputs, inputs, strict=True)]

@@ -223,7 +223,10 @@ def _settled(problem: Problem, tiling: Tiling) -> tuple[int, tuple[int, ...], li
     """The programs, the kernel's sizes and stages, and what describes a, b and the rest of b."""
     _, rows, columns, depth = product_digits(problem.product)
     tiles, deep = triton.cdiv(rows.size, tiling.rows) * triton.cdiv(columns.size, tiling.columns), tiling.depth
-    sides = (rows.size, rows.a, HEIGHT.value), *((columns.size, columns.b, x) for x in (BLOCK, tiling.columns - BLOCK) if x)
+    sides = (
+        (rows.size, rows.a, HEIGHT.value),
+        *((columns.size, columns.b, x) for x in (BLOCK, tiling.columns - BLOCK) if x),
+    )
     maps = [describer(problem.dtype, [size, depth.size], [step, 1], [lines, deep]) for size, step, lines in sides]
     sizes = rows.size, columns.size, triton.cdiv(depth.size, deep), tiles, tiling.stages
     return min(tiles, problem.card.multiprocessors), sizes, maps

@@ -29,7 +29,7 @@ def assert_exact(kernels, *args, **options):
     torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
 
 
-SHAPES = [(3, 131, 257), (130, 136, 272), (70, 131, 259)]
+SHAPES = [(3, 131, 257), (130, 136, 272), (70, 131, 259), (130, 136, 1424)]
 if DEVICE == "cuda":  # every tile, pairs of blocks, a depth that a cluster splits, and rows of the result unaligned
     SHAPES += [(2048, 4104, 4112), (2050, 2051, 400), (600, 1536, 528), (64, 7168, 2064), (5, 264, 8208), (1, 13, 48)]
 

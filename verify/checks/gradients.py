@@ -9,12 +9,12 @@ import torch
 
 from verify.checks.distribution import always_draws_alike
 from verify.checks.mutation import nothing_overwritten
-from verify.checks.needs import further_calls, needs, no_failure, not_skipped, oracle, right_results
-from verify.checks.run import UNWATCHED, Run
+from verify.checks.needs import further_calls, needs, no_failure, not_skipped, oracle, reference, right_results
+from verify.checks.run import UNWATCHED
 from verify.checks.trial import Inconclusive, Trial
 from verify.checks.values import within_envelope
 from verify.errors import raise_if_out_of_memory
-from verify.model.failure import Failure
+from verify.model.failure import UNASKED, Failure
 from verify.model.outcome import Seen
 from verify.model.outputs import Role
 from verify.model.plan import Extra
@@ -40,7 +40,7 @@ def _is_defined(trial: Trial) -> bool:
 
 def can_be_differentiated(trial: Trial) -> Generator[Seen, None, bool]:
     run = trial.first
-    if not run.leaves or not trial.reference.differentiable:
+    if not run.leaves or (trial.problem.has_reference and not trial.reference.differentiable):
         return False
     # A launch that autograd knows nothing of leaves a graph of only the torch ops around it.
     may_be_unseen = trial.candidate.is_solution and not current_device().is_emulated
@@ -77,15 +77,6 @@ def gradients_match(trial: Trial) -> Iterator[Seen]:
         yield replace(seen, backward=True) if isinstance(seen, Failure) else seen
 
 
-def _those_it_answers_for(run: Run, gradients: MaybeResults) -> MaybeResults:
-    """A gradient of None counts as zeros, unless the kernel never claimed to give one."""
-    # A module may use a parameter under another name, which is not the one handed in.
-    unclaimed = {slot.name for slot in run.slots if slot.key is None and not run.has_own_backward}
-    # State that is updated behind autograd's back, such as a cache.
-    unclaimed |= {x.name for x in run.live if x.role is Role.WRITTEN and x not in run.differentiable}
-    return {output: got for output, got in gradients.items() if got is not None or output.name not in unclaimed}
-
-
 def _is_right_with_its_inputs_restored(trial: Trial, envelope: Envelope, handed_back: Results) -> bool:
     """Then the wrong gradient only follows from an overwritten input, which has been reported."""
     trial.first.refill(trial.values)
@@ -106,14 +97,16 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
     if trial.plan.is_large:
         torch.cuda.empty_cache()  # guarded memory cannot be taken from torch's cache
     handed_back = run.hand_back(trial.upstream)
-    gradients: MaybeResults = run.backward(handed_back)
+    gradients = run.backward(handed_back)
     yield from nothing_overwritten(trial, backward=True)
     if run.observation.partial or envelope.torch_overflows():
         return
-    gradients = _those_it_answers_for(run, gradients)
     is_suspect = trial.overwritten and trial.mismatch(gradients, envelope)
     if is_suspect and _is_right_with_its_inputs_restored(trial, envelope, handed_back):
         return
+    unasked = trial.problem.inputs.signature.unasked_gradients
+    declined = {output: None for output, got in gradients.items() if got is None and output.name in unasked}
+    gradients = {output: got for output, got in gradients.items() if output not in declined}
     trial.readings.differentiated, wrong = True, False
     for seen in within_envelope(trial, envelope, gradients, backward=True):
         if isinstance(seen, Failure):
@@ -124,11 +117,14 @@ def _products_match(trial: Trial) -> Iterator[Seen]:
         yield seen
     if wrong:
         return
+    if declined and not trial.plan.stated and (mismatch := trial.mismatch(declined, envelope)):
+        yield Failure(mismatch.symptom, site=UNASKED, mismatch=mismatch)
+    if declined:  # further calls would meet it again
+        return
     trial.gradient_envelope = envelope
-    if Extra.REPEAT in trial.plan and no_failure(trial) and not trial.plan.is_large:
-        again = _those_it_answers_for(run, run.backward(handed_back))
-        if mismatch := trial.mismatch(again, envelope):
-            yield Failure(Symptom.SECOND_BACKWARD, mismatch=mismatch)
+    is_repeated = Extra.REPEAT in trial.plan and no_failure(trial) and not trial.plan.is_large
+    if is_repeated and (mismatch := trial.mismatch(run.backward(handed_back), envelope)):
+        yield Failure(Symptom.SECOND_BACKWARD, mismatch=mismatch)
 
 
 def _with_a_random_mask(envelope: Envelope, gradients: MaybeResults, failure: Failure) -> Failure:
@@ -138,7 +134,7 @@ def _with_a_random_mask(envelope: Envelope, gradients: MaybeResults, failure: Fa
     return replace(failure, symptom=symptom, by_chance=True)
 
 
-@needs(Extra.GRADCHECK, further_calls)
+@needs(Extra.GRADCHECK, reference, further_calls)
 def gradcheck_passes(trial: Trial) -> Iterator[Failure]:
     """Finite differences of the kernel's own forward pass, which owe nothing to the reference's backward."""
     envelope = trial.gradient_envelope

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
-from verify.checks.needs import further_calls, needs
+from verify.checks.needs import further_calls, needs, reference
 from verify.checks.run import KernelRaised
 from verify.checks.trial import Trial
 from verify.errors import raise_if_out_of_memory
@@ -13,6 +13,7 @@ from verify.inputs.building import upstream_gradient
 from verify.model.failure import Failure, Rule
 from verify.model.outputs import Output, Role
 from verify.model.plan import Extra
+from verify.model.reach import Reach
 from verify.model.regimes import Trait
 from verify.model.symptoms import Check
 from verify.modes.exceptions import is_driver_error
@@ -41,13 +42,11 @@ def _first_derivatives(graph: Graph, upstream: Results) -> dict[str, torch.Tenso
 
 
 def _second_derivatives(graph: Graph, first: Mapping[str, torch.Tensor], along: Mapping[str, torch.Tensor]) -> Results:
-    leaves = graph[1]
-    carried = {name: first[name] for name in along if name in first}
-    found = tuple(map(torch.zeros_like, leaves.values()))
-    if carried:
-        directions = [along[name].to(gradient.dtype) for name, gradient in carried.items()]
-        found = torch.autograd.grad([*carried.values()], [*leaves.values()], directions, materialize_grads=True)
-    return {Output(Role.GRADIENT, name): each for name, each in zip(leaves, found, strict=True)}
+    """By `backward`, which also runs the node that @once_differentiable leaves there to raise an error."""
+    carried = [name for name in along if name in first]
+    torch.autograd.backward([first[name] for name in carried], [along[name].to(first[name].dtype) for name in carried])
+    found = {name: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for name, leaf in graph[1].items()}
+    return {Output(Role.GRADIENT, name): each for name, each in found.items()}
 
 
 def _of_the_reference(trial: Trial, along: Mapping[str, torch.Tensor], convert: Convert) -> Results:
@@ -62,7 +61,12 @@ def _is_small_and_smooth(trial: Trial) -> bool:
     return trial.gradient_envelope is not None and is_plain and 0 < trial.case.elements <= _MOST_ELEMENTS
 
 
-@needs(Extra.REPEAT, further_calls, _is_small_and_smooth)
+def _is_an_edge_case(trial: Trial) -> bool:
+    """No stated call asks for a second derivative."""
+    return trial.options.reach is Reach.EDGE and not trial.plan.stated
+
+
+@needs(Extra.REPEAT, reference, _is_an_edge_case, further_calls, _is_small_and_smooth)
 def is_right_or_absent(trial: Trial) -> Iterator[Failure]:
     if not trial.first.has_own_backward:
         return

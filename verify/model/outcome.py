@@ -14,6 +14,8 @@ BIAS_LIMIT = 0.1  # ulps
 COARSEST_RESOLUTION = 0.1  # of a pass
 STATED_SECONDS = 60.0  # nominal, that a launch of a stated case may take to emulate
 
+REFILLED_CALLS = 20  # that a grade needs
+
 Seen = Failure | Gap | Remark  # what a check yields
 
 
@@ -33,11 +35,19 @@ class Launch:
     block_sizes: tuple[int, ...] = ()  # threads a block, or the power-of-two constexprs; the fuzzer aims at these
     constants: tuple[tuple[str, str], ...] = ()  # (name, repr) of each constexpr; a new set is a new compile
     configs: int = 1  # how many configs its autotuner holds
+    numbers: tuple[tuple[str, int], ...] = field(default=(), compare=False)  # each argument that is a whole number
 
 
 def function_of(kernel: str) -> str:
     """Without the template arguments that specialise it."""
     return kernel.partition("<")[0].strip("() ")
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    name: str
+    seconds: float
+    is_own: bool  # no op of torch's launched it
 
 
 @dataclass
@@ -58,9 +68,13 @@ class Readings:
     narrow_types: tuple[str, ...] = ()  # that a wrong result shows signs of, the narrowest first
     resolutions: dict[Output, float | None] = field(default_factory=dict)
     picks: bool = False  # the reference picks among elements, as argmax does, so ties matter
+    constants: frozenset[int] = frozenset()  # in the kernel's source. A GPU shows no launch of CUDA code
     witnesses: int = 0  # most of what a judgement costs
     witness_seconds: float = 0.0  # nominal, of one for each pass
     digest: int | None = None  # of the inputs. Cases that share one count once
+    refilled_calls: int = 0  # that were judged
+    call_seconds: tuple[float, ...] = ()  # of those that were timed
+    kernel_times: tuple[KernelTime, ...] = ()  # within one call
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from typing import Any
 
 from verify.model.case import Case
 
+REAL_UP_TO = 2**20  # elements of a tensor that has its values in a dry run
+
 
 class Haste(enum.Enum):
     """How soon a result that is outside its tolerance so far is given up. Only with none is the failure sure."""
@@ -29,6 +31,8 @@ class Extra(enum.StrEnum):
     PROVENANCE = enum.auto()  # see whether the stores of a kernel of the candidate's own reach the result
     LOW_BITS = enum.auto()  # if the result is wrong, see whether it was computed in a narrower type
     RESOLUTION = enum.auto()  # if it is right, measure how small an error would have shown
+    REFILLS = enum.auto()  # judge many further calls on one set of tensors, refilled in place
+    TIMED = enum.auto()  # and time each of those
 
 
 class Allowance(enum.StrEnum):
@@ -72,7 +76,8 @@ class Plan:
 
     @property
     def is_large(self) -> bool:
-        return self.fit is Fit.LARGE
+        """The case is run for its size, and cannot be varied. A stated one that is launched dry has stand-ins."""
+        return self.fit is Fit.LARGE or (self.fit is Fit.DRY and not self.stated)
 
     def adding(self, *flags: Flag) -> Plan:
         return replace(self, flags=self.flags.union(flags))

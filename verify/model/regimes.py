@@ -28,6 +28,7 @@ class Regime:
     trait: Trait = field(default=Trait.PLAIN, compare=False)
     includes: tuple[Trait, ...] = field(default=(), compare=False)  # what parts of such a tensor may have as well
     fuzz_only: bool = field(default=False, compare=False)
+    is_foreign: bool = field(default=False, compare=False)  # a sign that the stated values never have
 
     @property
     def is_finite(self) -> bool:
@@ -37,3 +38,4 @@ class Regime:
 NORMAL = Regime("normal", "normal values")
 GIVEN = Regime("given", "the given values")  # those of an example tensor or of a module's parameter
 FRESH = Regime("fresh", "values like the stated ones")  # from the example's generator, or else with its distribution
+SIGNED = Regime("signed", "values like the stated ones, of either sign")

@@ -50,7 +50,7 @@ class Reason(enum.Enum):
     STATED_TOO_LARGE = enum.auto()
     SCALED_DOWN = enum.auto()
     COMPILED_CODE_SKIPPED = enum.auto()
-    HOLLOW_VALUES_READ = enum.auto()
+    DRY_VALUES_READ = enum.auto()
     FROZEN = enum.auto()
     ONLY_THE_EXAMPLES_SIZES = enum.auto()
     NO_SMALL_CASES = enum.auto()
@@ -65,13 +65,24 @@ class Reason(enum.Enum):
     SANITIZER_MISSING = enum.auto()
     SANITIZER_UNFINISHED = enum.auto()
 
+    # Of a grade.
+    NOT_FINITE_WITH_SIGNS = enum.auto()
+    REFILLED_SMALLER = enum.auto()
+    REFILLED_AT_RANDOM = enum.auto()
+    TOO_FEW_REFILLS = enum.auto()
+    GRADED_ON_A_GPU = enum.auto()
+    NOT_TIMED = enum.auto()
+    IMPOSSIBLY_FAST = enum.auto()
+
     # Notes.
     BLACK_BOX = enum.auto()
     NO_WORSE_THAN_TORCH = enum.auto()
     WEAK_CHECK = enum.auto()
     RECOMPILES = enum.auto()
     ONLY_THE_STATED_DTYPE = enum.auto()
+    CAST = enum.auto()
     REFUSED_SIZES = enum.auto()
+    SIGN_KEPT = enum.auto()
     NO_LONGER_SHOWS = enum.auto()
     IN_PROCESS = enum.auto()
     HANG_DID_NOT_RETURN = enum.auto()

@@ -6,11 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.choice import choice
 from verify.ops.common.arguments import require_float, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import binary_loop, unary_loop
 
 
@@ -61,13 +58,3 @@ def bind(backend: Backend) -> Function:
 
 def reference(input: Tensor, approximate: str = "none") -> Tensor:
     return F.gelu(input, approximate=approximate)
-
-
-_EITHER = choice("tanh", "none")
-
-CONTRACT = Contract(
-    "gelu",
-    reference,
-    forms=(form("... n"), form("... n", approximate=_EITHER), form("8*m 8*n", approximate=_EITHER), form("")),
-    workloads=(Workload("16384x4096", form("16384 4096")),),
-)

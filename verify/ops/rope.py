@@ -9,13 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.choice import choice
-from verify.inputs.kinds.tensor import tensor
 from verify.ops.add import ADD
 from verify.ops.common.arguments import remembered, require_float, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.layout import Shape, Strides, broadcast_strides
 from verify.ops.common.pointwise import broadcast_shape
 from verify.ops.common.rows import Rows, rows_along
@@ -106,28 +102,3 @@ def reference(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) ->
     if interleaved:
         turned = [torch.stack(turned, -1).flatten(-2)]
     return torch.cat([*(each.to(x.dtype) for each in turned), x[..., 2 * cos.shape[-1] :]], -1)
-
-
-def _angles(shape: str, **narrowed: Any) -> tuple[Any, Any]:
-    """Any two numbers within 1 of 0 stand for a cosine and a sine."""
-    return tensor(shape, low=-1, high=1, **narrowed), tensor(shape, low=-1, high=1, **narrowed)
-
-
-_EITHER = choice(True, False)
-
-CONTRACT = Contract(
-    "rope",
-    reference,
-    forms=(
-        form("b s h 2*r", *_angles("s 1 r", grad=False)),
-        form("b s h 2*r+p", *_angles("s 1 r", grad=False)),
-        form("b s h 16*r+8*p", *_angles("s 1 8*r", grad=False, dtype="float32")),
-        form("b s h 2*r+p", *_angles("s 1 r", grad=False), interleaved=True),
-        form("b s h 16*r+8*p", *_angles("s 1 8*r", grad=False), interleaved=True),
-    ),
-    rare_forms=(
-        form("b s h 2*r+p", *_angles("b s 1 r"), interleaved=_EITHER),
-        form("... 2*r", *_angles("r", dtype="float32")),
-    ),
-    workloads=(Workload("4x4096x32x128", form("4 4096 32 128", *_angles("4096 1 64", grad=False)), varied=4096),),
-)

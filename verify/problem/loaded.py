@@ -10,6 +10,8 @@ from verify.model.target import Origin
 from verify.modes.device import DEVICES, Device, Mode
 from verify.problem.memo import Memo
 
+SLOW_IMPORTS = ("torch._dynamo",)  # all that a sandbox may ask its fork server to import
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -24,7 +26,9 @@ class Loaded:
     has_cuda: bool = False  # loading it has built CUDA source, which no script can run without a GPU
     memo: Memo = field(default_factory=Memo)
     slow_imports: tuple[str, ...] = ()  # modules that later workers had better start with
+    has_reference: bool = True
     has_own_comparison: bool = False
+    takes_either_sign: bool = False  # KernelBench's `get_inputs` promises none: its reference is the task
 
     @property
     def device(self) -> Device:

@@ -46,7 +46,8 @@ _MAKE_NAN = frozenset({Need.MASKS, Need.NON_FINITE_VALUES})
 
 def look_alike(first: Failure, second: Failure) -> bool:
     in_one_group = any({first.symptom, second.symptom} <= group for group in _GROUPS)
-    return first.key == second.key or (in_one_group and first.key.backward == second.key.backward)
+    is_one_pass = first.key.backward == second.key.backward and first.is_unasked == second.is_unasked
+    return first.key == second.key or (in_one_group and is_one_pass)
 
 
 def may_be_behind(first: Failure, second: Failure) -> bool:
@@ -95,7 +96,8 @@ def _needs_only_luck(fault: Fault) -> bool:
 
 def is_a_slight_error(fault: Fault) -> bool:
     """An approximation or a lost digit. Whether it shows in a case is luck, so no factor tells two of them apart."""
-    return is_slight(fault.failure) and _needs_only_luck(fault)
+    needs_only_some_values = _needs_only_luck(fault) or fault.cause.needs <= {Need.FINITE_VALUES, Need.TIES}
+    return is_slight(fault.failure) and needs_only_some_values
 
 
 def is_unconditional(fault: Fault) -> bool:
@@ -143,6 +145,8 @@ def is_same_fault(known: Fault, new: Fault) -> bool:
     if known.failure.symptom in _SELF_EXPLAINING or is_unconditional(known):
         return True
     if is_a_slight_error(known) and is_slight(new.failure):
+        return True
+    if all(is_marginal(each.failure) and needs_only_sizes(each) for each in (known, new)):
         return True
     if all(drops_a_nan(each.failure) and each.cause.needs & _MAKE_NAN for each in (known, new)):
         return True

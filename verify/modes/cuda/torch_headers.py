@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from verify.modes.cuda import emulated, toolchain, torch_internals
-from verify.modes.device import emulated_card
+from verify.modes.device import current_mode, emulated_card
 
 _OWN = emulated.EMULATOR / "torch"
 
@@ -66,6 +66,13 @@ def _precompiled() -> Path:
         toolchain.run(folder, [toolchain.gxx(), *_common(True, True), "-xc++-header", "light.h", "-o", "light.h.gch"])
 
     return toolchain.cached("torch's headers", key(), make) / "light.h"
+
+
+def build_ahead() -> None:
+    """What every emulated extension needs."""
+    if current_mode() == "cpu":
+        _precompiled()
+        emulated.runtime_library()
 
 
 def flags(source: Path, whole: bool) -> list[str]:

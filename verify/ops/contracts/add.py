@@ -5,7 +5,7 @@ from verify.inputs.kinds.choice import choice
 from verify.inputs.kinds.tensor import tensor
 from verify.ops.add import reference
 from verify.ops.common.contract import Contract, Workload
-from verify.ops.common.pointwise import BINARY_FORMS
+from verify.ops.contracts.common import BINARY_FORMS
 
 CONTRACT = Contract(
     "add",

@@ -184,7 +184,11 @@ template <class Shape, class Job>
 KV_INLINE void multiply_boxes(const Job& job, typename Shape::Shared& shared) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const auto release = [&](Barrier& empty) {
-    if (lane <= job.pair_bits) empty.arrive_in(job.rank() ^ lane);
+    if constexpr (Job::kIsScaled) {  // its blocks never pair up
+      if (lane == 0) empty.arrive();
+    } else if (lane <= job.pair_bits) {
+      empty.arrive_in(job.rank() ^ lane);
+    }
   };
   Turn turn;
   int sent = 0;

@@ -76,6 +76,7 @@ Cut best_cut(const Product& p, int processors) {
     cut.parts = int(std::clamp<int64_t>(processors / cut.blocks(p), 1, p.splits));
     consider(cut);
   }
+  if (Job::kIsScaled) return best;
   // A pair spares the cache, which pays on a long depth. With an odd count of row tiles, one block would be idle.
   if (best.columns % 128 == 0 && best.splits == 1 && best.steps(p) >= 32 && best.row_tiles(p) % 2 == 0) best.pair = 2;
   return best;

@@ -34,7 +34,7 @@ def assert_near_exact(kernels, op, *args, **options):
 
 
 # Either side of what stays in registers, in packs and not, and with several rows for each team.
-@pytest.mark.parametrize("shape", [(70, 24), (9, 4096), (9, 16392), (9, 2051)], ids=str)
+@pytest.mark.parametrize("shape", [(70, 24), (9, 4096), (13, 1160), (9, 16392), (9, 2051)], ids=str)
 def test_norm_rows(kernels, shape):
     last = shape[1:]
     assert_near_exact(kernels, "rms_norm", normal(*shape), last, normal(*last, dtype=torch.float32), 1e-6)
@@ -180,6 +180,32 @@ def test_the_gradients_of_the_widest_heads_fit_a_small_card(kernels, queries, ke
     tensors = [normal(1, *shape, 256, dtype=torch.float64) for shape in ((4, queries), (2, keys), (2, keys))]
     with as_card("sm_86"):
         assert_near_exact(kernels, "attention", *tensors, is_causal=is_causal, enable_gqa=True)
+
+
+# Batches, heads, KV heads, queries, keys and depth. Tiles of keys pair up, some meet no query, and a section is short.
+SWEEPS = [(1, 3, 3, 530, 520, 64), (2, 1, 1, 140, 400, 48), (1, 16, 2, 200, 270, 128)]
+if DEVICE == "cuda":
+    SWEEPS += [(7, 12, 3, 1500, 1410, 128), (9, 5, 5, 700, 1100, 64), (40, 8, 2, 1030, 260, 72)]
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("sizes", SWEEPS, ids=str)
+def test_gradients_in_one_sweep_are_right_and_keep_their_bits(kernels, sizes, is_causal):
+    batches, heads, kv_heads, queries, keys, depth = sizes
+    tensors = [normal(batches, *shape, depth) for shape in ((heads, queries), (kv_heads, keys), (kv_heads, keys))]
+    options = {"is_causal": is_causal, "enable_gqa": True}
+    assert_near_exact(kernels, "attention", *tensors, **options)
+    if DEVICE == "cuda":  # an emulator has one order anyway
+        upstream, first = results(kernels.attention, tensors, options)
+        for _ in range(5):
+            assert all(map(torch.equal, first, results(kernels.attention, tensors, options, upstream)[1]))
+
+
+def test_attention_keeps_the_heads_of_a_token_together_where_the_query_does(kernels):
+    tensors = [normal(2, 5, heads, 16).transpose(1, 2) for heads in (4, 2, 2)]
+    _, got = results(kernels.attention, tensors, {"enable_gqa": True})
+    assert [x.stride() for x in got] == [x.stride() for x in (tensors[0], *tensors)]
+    assert kernels.attention(*(x.contiguous() for x in tensors), enable_gqa=True).is_contiguous()
 
 
 def test_heads_that_overflow_the_cache_start_in_sections(kernels, monkeypatch):

@@ -5,10 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verify.inputs.forms import form
 from verify.ops.common.arguments import require_float, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import binary_loop, unary_loop
 
 
@@ -58,11 +56,3 @@ def bind(backend: Backend) -> Function:
 
 def reference(input: Tensor, inplace: bool = False) -> Tensor:
     return torch.nn.functional.relu(input, inplace)
-
-
-CONTRACT = Contract(
-    "relu",
-    reference,
-    forms=(form("... n"), form("8*m 8*n"), form("")),
-    workloads=(Workload("8192x8192", form("8192 8192"), "float32"),),
-)

@@ -6,11 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.tensor import tensor
 from verify.ops.common.arguments import require_float, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import binary_loop, binary_output, loop
 from verify.ops.sum import sum_to_shape
 
@@ -69,19 +66,3 @@ def bind(backend: Backend) -> Function:
 
 def reference(gate: Tensor, up: Tensor) -> Tensor:
     return F.silu(gate) * up
-
-
-CONTRACT = Contract(
-    "swiglu",
-    reference,
-    forms=(
-        form("... n", "... n"),
-        form("8*m 8*n", "8*m 8*n"),
-    ),
-    rare_forms=(
-        form("... n", "n"),
-        form("m 1", "1 n"),
-        form("... n", tensor("... n", dtype="float32")),
-    ),
-    workloads=(Workload("16384x4096", form("16384 4096", "16384 4096")),),
-)

@@ -126,7 +126,7 @@ def test_overflow_out_of_finite_input_is_values():
     ],
 )
 def test_special_values(kernel, reference, cause):
-    finite = verify.tensor("m n", low=-1e6)
+    finite = verify.tensor("m n", low=-math.inf)
     arguments = (kernel, reference or (lambda x: x.argmax(-1)), "m n" if reference else finite)
     finding = only_finding(*arguments, dtypes=["float32"])
     assert finding.check == "special-values"
@@ -254,7 +254,7 @@ def test_three_faults_that_overlap_keep_their_own_causes(seed):
         picked = torch.where(target >= 0, powers[rows, target.clamp(min=0)], 0)  # no ignore_index
         return -(picked / powers.sum(1)).log().mean()  # underflows
 
-    inputs = verify.tensor("b c+1", low=-1e7), verify.indices("b", below="c+1", also=[-100])
+    inputs = verify.tensor("b c+1", low=-math.inf), verify.indices("b", below="c+1", also=[-100])
     report = verify.check(kernel, F.cross_entropy, *inputs, dtypes=["float32"], seed=seed)
     causes = " ".join(finding.cause for finding in report.findings)
     assert "-100 in target" in causes, report

@@ -43,7 +43,7 @@ def found(kernel, *inputs, **keywords):
         ({}, {}),
         ({"load": ""}, {"memory:tail": "ordinary"}),
         ({"also": " - 1"}, {"memory:general": "ordinary"}),
-        ({"dense": ""}, {"values:strides:x": "edge"}),
+        ({"dense": ""}, {"memory:strides:x": "edge"}),
     ],
     ids=["right", "unmasked", "unwritten", "strides"],
 )

@@ -34,7 +34,7 @@ class Signs(TensorKind):
 
 def test_the_docs_show_this_class():
     docs = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
-    assert re.search(r"```python\n(.*?)```", docs, re.DOTALL)[1] in Path(__file__).read_text()
+    assert re.search(r"a kind of input.*?```python\n(.*?)```", docs, re.DOTALL)[1] in Path(__file__).read_text()
 
 
 def test_a_kernel_that_is_right_only_on_signs_passes():

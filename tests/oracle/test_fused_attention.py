@@ -28,6 +28,7 @@ class FusedAttention(torch.autograd.Function):
         return out
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(ctx, grad):
         q, k, v, weights, out, factor = ctx.saved
         scores = factor(weights * (factor(grad) @ factor(v).mT - (grad.float() * out).sum(-1, keepdim=True)) / 4)
@@ -65,6 +66,7 @@ class Recomputing(torch.autograd.Function):
         return out
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(ctx, grad):
         q, k, v, level, out, gain = ctx.saved
         slopes = grad.float() @ v.T - (grad.float() * out).sum(-1, keepdim=True)

@@ -18,6 +18,7 @@ from verify.model.regimes import Trait
 from verify.model.symptoms import Check
 from verify.modes.exceptions import is_driver_error
 from verify.oracle.envelope import Convert, Results
+from verify.oracle.formats import roundoff
 from verify.problem.reference import Graph
 
 RULE = Rule(
@@ -27,7 +28,7 @@ RULE = Rule(
     cause="a backward pass that autograd can follow only in part, as through a saved result that has no graph.",
     repair="mark the backward pass with @once_differentiable, or make every step of it differentiable.",
 )
-_MOST_ELEMENTS = 2**12
+_MOST_ELEMENTS, _ROUNDINGS = 2**12, 16
 
 
 def _first_derivatives(graph: Graph, upstream: Results) -> dict[str, torch.Tensor]:
@@ -92,5 +93,7 @@ def is_right_or_absent(trial: Trial) -> Iterator[Failure]:
     except RuntimeError as error:  # torch has no second derivative there either
         raise_if_out_of_memory(error)
         return
-    if not envelope.torch_overflows() and (mismatch := trial.mismatch(got, envelope)):
+    mismatch = None if envelope.torch_overflows() else trial.mismatch(got, envelope)
+    # The witnesses round as a first derivative may. A missing term is far beyond any rounding.
+    if mismatch and mismatch.of_the_norm > _ROUNDINGS * roundoff(envelope.dtype):
         yield RULE.broken(mismatch=mismatch, backward=True)

@@ -114,7 +114,7 @@ def _can_add_something(explorer: Explorer, experiment: Experiment) -> bool:
         earlier = [*(each.experiment for each in triage.known), *(each.experiment for each in triage.sightings)]
         return tally.differentiated and not any(each and each.plan.is_large for each in earlier)
     if experiment.plan.fit is Fit.DRY:
-        return tally.can_be_emulated
+        return tally.saw_a_launch
     if is_long_tie(experiment.case):
         return tally.picks
     return experiment.case.has_plain_upstream or not tally.lacks_backward

@@ -52,4 +52,4 @@ class Sighting:
         mismatch = self.failure.mismatch
         if mismatch is None or not is_marginal(self.failure) or not mismatch.wrong:
             return distance, 0
-        return distance, mismatch.total / mismatch.wrong + 1 / mismatch.wrong
+        return distance, mismatch.total / mismatch.wrong

@@ -45,6 +45,7 @@ class Tally:
     gaps: dict[Gap, None] = field(default_factory=dict)
     notes: dict[Remark, None] = field(default_factory=dict)
     differentiated: bool = False
+    saw_a_launch: bool = False
     any_launch: bool = False  # or any sign of one, in a case that was judged or not
     own_kernel: bool = False
     can_be_emulated: bool = False
@@ -67,7 +68,8 @@ class Tally:
                 self.samples.setdefault((case.form, case.dtype, case.elements > 4096), case)
         self._add_readings(experiment, outcome.readings)
         may_have_launched = outcome.fatal or outcome.not_emulated is not None or outcome.readings.skipped_compiled_code
-        self.any_launch |= bool(outcome.launches) or may_have_launched or self.own_kernel
+        self.saw_a_launch |= bool(outcome.launches)
+        self.any_launch |= self.saw_a_launch or may_have_launched or self.own_kernel
         for launch in outcome.launches:
             self.block_sizes.update(launch.block_sizes)
             for name, value in launch.constants:

@@ -9,6 +9,7 @@ from verify.model.outcome import Outcome, Readings, Status, unchecked
 from verify.model.plan import Experiment
 from verify.model.remarks import Reason, remark
 from verify.model.symptoms import Check
+from verify.modes.clock import TimeIsUp
 from verify.modes.memory.dry import NeedsValues
 from verify.modes.memory.placement import Placement
 from verify.modes.observation import Conditions
@@ -31,6 +32,8 @@ def dry_run(candidate: Candidate, experiment: Experiment) -> Outcome:
         if run.allocations.read_a_value or isinstance(raised.error, NeedsValues):
             # Of any other case the report says already that so many elements need a GPU.
             return unchecked(remark(Reason.DRY_VALUES_READ)) if experiment.plan.stated else Outcome(Status.UNCHECKED)
+        if isinstance(raised.error, TimeIsUp):  # a wrapper may loop over so many rows
+            return unchecked(remark(Reason.LARGE_CASE_TOO_SLOW, experiment.case.elements, raised.error.seconds))
         ending = crash.interpret(raised, lambda: prepared().forward())
     failures = [failure for failure in run.failures if failure.check in _WHATEVER_THE_VALUES]
     if failures and not run.allocations.read_a_value:

@@ -4,6 +4,7 @@ import torch
 
 import verify
 from verify.checks.needs import needs, right_results
+from verify.checks.run import Run, Setting
 from verify.checks.suite import running
 from verify.checks.suite.running import run_experiment
 from verify.inputs.describe import describe
@@ -12,6 +13,7 @@ from verify.model.failure import Rule
 from verify.model.plan import Experiment
 from verify.model.symptoms import Check
 from verify.modes.active import running_kernels
+from verify.modes.device import device_name
 from verify.problem.callee import Callee
 from verify.problem.problem import Candidate, Problem
 
@@ -39,3 +41,14 @@ def test_a_new_check_names_its_own_finding(monkeypatch):
     monkeypatch.setattr(running, "CHECKS", (*running.CHECKS, result_is_contiguous))
     (finding,) = verify.check(lambda x: x.T.contiguous().T * 1, torch.clone, "m n", examples=10).findings
     assert (finding.id, finding.message, finding.cause) == ("metadata:dense", rule.lead, rule.cause)
+
+
+def test_a_second_call_in_place_has_a_graph_of_its_own():
+    double = Callee(lambda x: x.mul_(2))
+    problem = Problem(describe([form("n", mutates=(0,))], ["float32"]), double)
+    case = problem.inputs.signature.resolve(problem.inputs.signature.blank().with_tensors(grad=True))
+    run = Run(Candidate(problem, double), Experiment(case), problem.inputs.values(case, device_name()), Setting())
+    with running_kernels():
+        results = [run.forward(), run.forward()][-1]
+        (gradient,) = run.backward({output: torch.ones_like(x) for output, x in list(results.items())[:1]}).values()
+    assert gradient.item() == 2

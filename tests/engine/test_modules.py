@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import verify
+from verify.modes.device import device_name
 
 FEW = {"dtypes": ["float32"], "examples": 12, "fail_on": "ordinary", "seed": 0}
 
@@ -21,7 +22,7 @@ def ids(kernel, reference):
 def like(base, forward, **held):
     module = type("Kernel", (base,), {"forward": forward})(8)
     for name, make in held.items():
-        setattr(module, name, make(module))
+        setattr(module, name, make(module).to(device_name()))
     return module
 
 

@@ -7,8 +7,11 @@ import pytest
 import torch
 
 import verify
+from verify.model.failure import Failure
 from verify.model.options import Options
-from verify.model.plan import Haste
+from verify.model.outcome import Outcome, Status
+from verify.model.plan import Allowance, Haste
+from verify.model.symptoms import Symptom
 from verify.model.target import Target
 from verify.replay import replay
 from verify.report.findings import message_of
@@ -46,10 +49,19 @@ class Forgiving(Worker):
         return replace(outcome, failures=tuple(filter(None, seen)))
 
 
-def both_looks(path, emulated_path=None, examples=12):
+class Guarded(Forgiving):
+    """Has a guard page, which ends the process at a stray read."""
+
+    def run(self, experiment, timeout, haste=Haste.NONE):
+        if experiment.case.elements % 2 and Allowance.ROOM_PAST_THE_END not in experiment.plan:
+            return Outcome(Status.RAN, (Failure(Symptom.ILLEGAL_ADDRESS, from_the_driver=True),), fatal=True)
+        return super().run(experiment, timeout, haste)
+
+
+def both_looks(path, emulated_path=None, examples=12, card=Forgiving):
     options = Options(seed=0, examples=examples)
     with Worker(Target("second", path=str(emulated_path or path)), options).without_gpu() as emulator:
-        with Forgiving(Target("first", path=str(path)), options, environment=emulator.environment) as worker:
+        with card(Target("first", path=str(path)), options, environment=emulator.environment) as worker:
             first = Explorer(worker, worker.load())
             search(first)
         faults, gaps = with_emulator(emulator, first, [])
@@ -70,6 +82,13 @@ def test_a_wrong_number_gets_its_reason_and_stays_one_finding(kernel_file):
     assert after.experiment == before.experiment
     assert "under emulation: " in message_of(after)
     assert "my ops.py:" in message_of(after)
+
+
+@pytest.mark.parametrize("card", [Forgiving, Guarded])
+def test_a_wrong_number_that_owes_nothing_to_a_stray_read_stays_apart(kernel_file, card):
+    source = KERNEL.format(value="tl.load(x + i) * tl.where(n % 2, 3, 2)", before="")
+    _, found, _ = both_looks(kernel_file(source), card=card)
+    assert sorted(map(check_of, found)) == ["memory", "values"]
 
 
 def test_a_right_kernel_stays_clean(kernel_file):

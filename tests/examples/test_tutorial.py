@@ -17,9 +17,10 @@ def _in_a_scratch_folder(monkeypatch, tmp_path):
 
 
 def test_the_draft_is_right_only_at_powers_of_two():
-    report = verify.check_file(TUTORIAL / "draft.py", fail_on="ordinary")
-    assert report.reach == "ordinary"
-    assert {finding.id for finding in report.findings} == {"values:tail", "launch:large"}
+    report = verify.check_file(TUTORIAL / "draft.py")
+    assert [finding.id for finding in report.findings if finding.reach == "ordinary"] == ["values:tail"]
+    edge = {finding.id for finding in report.findings if finding.reach == "edge"}
+    assert edge == {"launch:offsets", "values:strides:x+weight", "launch:empty", "launch:large"}
 
 
 def test_the_repaired_kernel_passes_its_tests():

@@ -43,6 +43,11 @@ def values(regime):
         (fault(Symptom.NAN, values(floats.MASKED)), fault(Symptom.NAN, values(floats.INF), regime=floats.INF), True),
         (fault(Symptom.RAISED, site="a.py:3"), fault(Symptom.RAISED, site="a.py:9"), False),
         (fault(Symptom.WRONG, factors.RareValues()), fault(Symptom.WRONG, regime=floats.SMALL), True),
+        (
+            fault(Symptom.STRAY_READ, factors.FarOffsets("x")),
+            fault(Symptom.OFFSET_OVERFLOW, factors.ManyElements(2**31)),
+            True,
+        ),
         (fault(Symptom.FIRST_CALL), fault(Symptom.STALE_RESULT), True),
         (fault(Symptom.READ_WRITE_RACE, effect=Failure(Symptom.WRONG)), fault(Symptom.WRONG, TAIL), True),
         (fault(Symptom.READ_WRITE_RACE), fault(Symptom.WRONG, TAIL), False),

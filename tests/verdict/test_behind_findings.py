@@ -96,7 +96,7 @@ def test_an_accepted_wrong_shape_leaves_nothing_judged():
 
 def test_an_accepted_crash_on_the_stated_inputs_is_no_pass():
     def kernel(x):
-        return x.clone() if len(x) < 40 else None()
+        return x.clone() if len(x) < 40 else x.missing
 
     report = verify.check(kernel, torch.clone, torch.randn(64), accept=["crash:large"], dtypes=["float32"])
     assert (report.verdict, failing(report)) == ("error", [])

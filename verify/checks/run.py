@@ -87,9 +87,6 @@ class Run:
                 placed = self._hand_over(Held(arg.name), self.args[arg.name], self.inputs.geometry(arg))
                 self.args[arg.name] = placed.requires_grad_(arg.grad)
         self.leaves = {arg.name: self.args[arg.name] for arg in self.case.args if arg.grad and not arg.same_as}
-        for slot in self.slots:
-            if slot.is_written and slot.name in self.leaves:
-                self.args[slot.name] = _InPlaceOf.apply(self.leaves[slot.name])
         self.result: Any = None
         self.live: dict[Output, torch.Tensor] = {}  # the outputs themselves
         self.outputs: dict[Output, torch.Tensor] = {}  # copies made as the call returned
@@ -217,6 +214,9 @@ class Run:
 
     def forward(self, seed: int | None = 0, wait: bool = True) -> Results:
         """`seed` is added to the case's; None leaves torch's generators as they are."""
+        for slot in self.slots:  # anew for each call, or its graph would pass through that of the last
+            if slot.is_written and slot.name in self.leaves:
+                self.args[slot.name] = _InPlaceOf.apply(self.leaves[slot.name])
         if seed is not None:
             seed_torch(self.case.seed + seed)
         with torch.set_grad_enabled(not self.case.no_grad), self.watching(wait=wait):

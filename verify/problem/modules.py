@@ -169,6 +169,7 @@ def share_state(kernel: Any, reference: Any, seeded_alike: bool) -> SharedState:
         for module in (kernel, reference):
             if isinstance(module, torch.nn.Module):
                 module.to(device_name())
+        ours, theirs = _tensors(kernel), _tensors(reference)  # moving a buffer replaces it
     kernel_names = {f"self.{name}": name for name in pairs}
     reference_names = {f"self.{name}": other for name, other in pairs.items()}
     kernel_own = {slot: ours[name] for slot, name in kernel_names.items()}

@@ -137,6 +137,8 @@ def is_same_fault(known: Fault, new: Fault) -> bool:
         return False
     if is_at_the_same_line(known, new):
         return True
+    if all(Need.PAST_32_BITS in each.cause.needs for each in (known, new)):  # where an offset wraps to is luck
+        return known.failure.backward == new.failure.backward
     does_harm = known.failure.mismatch or known.failure.effect
     if known.failure.check is Check.RACES and does_harm and new.failure.is_wrong_number:
         return new.cause.needs <= _ROOM and (bool(new.cause.factors) or is_unconditional(new))

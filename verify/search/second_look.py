@@ -81,19 +81,22 @@ def not_emulated(why: Remark) -> list[Gap]:
     return [gap(check, Reason.NOT_EMULATED, why) for check in HIDDEN_CHECKS]
 
 
-def _with_its_access(fault: Fault, runner: _Accesses, loaded: Loaded) -> Fault:
-    """The access names the source line."""
+def _with_its_access(fault: Fault, runner: _Accesses, loaded: Loaded) -> list[Fault]:
+    """The access names the source line. If the wrong result owes nothing to it, it is a fault of its own."""
     experiment, signature = fault.experiment, loaded.signature
     if experiment is None or experiment.plan.is_large or signature is None or not signature.fits(experiment.case):
-        return fault
+        return [fault]
     if fault.failure.check not in _MAY_HAVE_AN_ACCESS or signature.weight(experiment.case) > _MOST_ELEMENTS:
-        return fault
+        return [fault]
     outcome = runner.emulator.run(experiment, loaded.options.timeout or DEFAULT_TIMEOUT, haste=Haste.SOME)
-    outcome = replace(outcome, failures=tuple(runner.accesses_in(outcome)))
-    if outcome.status is not Status.RAN or not outcome.failures:
-        return fault
-    runner.known.add(outcome.failures[0].key)
-    return replace(fault, emulated_access=outcome.failures[0])
+    accesses = runner.accesses_in(outcome)
+    if outcome.status is not Status.RAN or not accesses:
+        return [fault]
+    runner.known.add(accesses[0].key)
+    emulated = outcome.relative_of(fault.failure)
+    if emulated and emulated.is_independent:
+        return [fault, replace(fault, failure=accesses[0], experiment=experiment.planned(emulated=True))]
+    return [replace(fault, emulated_access=accesses[0])]
 
 
 def _gaps(explorer: Explorer) -> list[Gap]:
@@ -135,7 +138,7 @@ def with_emulator(
     is_alike = loaded.signature.overloads[0].slots == on_gpu.signature.overloads[0].slots
     signature = loaded.signature.with_ranges(on_gpu.signature.overloads[0].ranges if is_alike else {})
     loaded = replace(loaded, signature=signature, options=replace(on_gpu.options, examples=examples, strict=False))
-    faults = [_with_its_access(fault, runner, loaded) for fault in faults]
+    faults = [each for fault in faults for each in _with_its_access(fault, runner, loaded)]
 
     def report() -> None:
         on_change(_with_those_of(explorer, faults, on_gpu.ran))

@@ -1,7 +1,7 @@
 """A bubblewrap sandbox for the workers of one target: what it shows, and its limits. docs/serving.md has the whole.
 
-The fork server for sandboxes runs in an outer one, with no network, no secrets and the machine's files read-only, so that a
-worker inherits nothing of worth. It opens an inner one for each target, and the workers that it forks enter that.
+The fork server for sandboxes runs in an outer one, with no network, no secrets and the machine's files read-only, so
+that a worker inherits nothing of worth. It opens an inner one for each target, which the workers that it forks enter.
 """
 
 import contextlib

@@ -22,7 +22,10 @@ def contract_of(name: str) -> "Contract":
     op, colon, kind = str(name).partition(":")
     if op not in op_names():
         raise unknown("op", op, op_names())
-    contract = importlib.import_module(f"{__name__}.{op}").CONTRACT
+    module = importlib.import_module(f"{__name__}.{op}")
+    if not hasattr(module, "CONTRACT"):
+        module = importlib.import_module(f"{__name__}.contracts.{op}")
+    contract = module.CONTRACT
     if not colon:
         return contract
     if kind not in contract.kinds:

@@ -6,12 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.choice import choice
 from verify.ops.common.arguments import require_float
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
-from verify.ops.common.pointwise import BINARY_FORMS, Operand, binary_loop, binary_output, operands, unary_loop
+from verify.ops.common.pointwise import Operand, binary_loop, binary_output, operands, unary_loop
 from verify.ops.sum import sum_to_shape
 
 
@@ -70,11 +67,3 @@ def bind(backend: Backend) -> Function:
 
 def reference(input: Operand, other: Operand) -> Tensor:
     return torch.mul(input, other)
-
-
-CONTRACT = Contract(
-    "mul",
-    reference,
-    forms=(*BINARY_FORMS, form("... n", choice(2, -0.3, 0.0))),
-    workloads=(Workload("8192x8192", form("8192 8192", "8192 8192"), "float32"),),
-)

@@ -5,8 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.choice import choice
 from verify.ops.common.arguments import (
     contiguous_like,
     require_float,
@@ -15,7 +13,6 @@ from verify.ops.common.arguments import (
     wrap_dim,
 )
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.rows import rows_along
 
 
@@ -68,17 +65,3 @@ def bind(backend: Backend) -> Function:
 
 def reference(input: Tensor, dim: int = -1, dtype: torch.dtype | None = None) -> Tensor:
     return torch.softmax(input, dim, dtype)
-
-
-CONTRACT = Contract(
-    "softmax",
-    reference,
-    forms=(
-        form("m n"),
-        form("... n"),
-        form("m n", choice(1, 0)),
-        form("... m n", choice(-2, 0, 1, -1)),
-        form("", choice(0, -1)),
-    ),
-    workloads=(Workload("8192x8192", form("8192 8192")), Workload("4096x50257", form("4096 50257"))),
-)

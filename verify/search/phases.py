@@ -19,7 +19,7 @@ from verify.search.narrowing import accepted_sizes
 from verify.search.stated import Stated
 from verify.search.verdict import LEAST_CASES
 
-MOST_LISTED, _LEAST_DRAWN = 420, 25
+MOST_LISTED, _LEAST_DRAWN = 480, 25
 _AFTER_A_FINDING = 20  # drawn cases, once the verdict is settled
 _COSTLY_SECONDS = 0.25  # nominal, of emulation: past this, later cases are drawn smaller
 _DRAWN_UNTIL = 3 / 4  # of the time that the user gave. What follows the drawn cases needs the rest

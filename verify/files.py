@@ -1,9 +1,11 @@
 """Where kernel-verify keeps things, and writes that never leave half a file."""
 
+import contextlib
 import json
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +14,7 @@ import msgspec
 from verify.errors import UsageError
 
 T = TypeVar("T")
+_findings: ContextVar[Path | None] = ContextVar("findings", default=None)
 
 
 def cache_dir() -> Path:
@@ -23,7 +26,17 @@ def cache_dir() -> Path:
 
 def findings_dir() -> Path:
     """The folder for saved cases and reproducers."""
-    return Path(os.environ.get("KERNEL_VERIFY_DIR") or ".verify")
+    return _findings.get() or Path(os.environ.get("KERNEL_VERIFY_DIR") or ".verify")
+
+
+@contextlib.contextmanager
+def findings_in(folder: Path) -> Iterator[None]:
+    """For this thread alone."""
+    before = _findings.set(folder)
+    try:
+        yield
+    finally:
+        _findings.reset(before)
 
 
 def write_atomically(path: Path, content: str | bytes | Iterable[str]) -> None:

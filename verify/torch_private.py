@@ -20,6 +20,7 @@ Op = OpOverload
 without_modes = _disable_current_modes
 active_modes = _get_current_dispatch_mode_stack
 without_function_modes, with_function_modes = torch._C.DisableTorchFunction, torch._C._EnableTorchFunction
+SealedEvent = torch._C._CudaEventBase  # a type of C, whose methods nobody can replace
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler")
 PICKLED_STORAGE = ("torch.storage", "_load_from_bytes")  # the function by which a pickle rebuilds a tensor's memory
 

@@ -55,15 +55,21 @@ PART_OF = {
 }
 
 
-def uses(path):
+def package_of(path):
+    return next(folder for folder in path.parents if folder.name in PACKAGES)
+
+
+def uses(path, seen=frozenset()):
     """The file, and all in its package that it includes or imports."""
-    names = re.findall(r'^#include "(.+)"|^from kernels_triton\.(\w+)', path.read_text(), re.MULTILINE)
-    return {path}.union(*(uses(path.with_name(header or f"{module}.py")) for header, module in names))
+    names = re.findall(r'^#include "(.+)"|^ *from (kernels_triton[.\w]+)', path.read_text(), re.MULTILINE)
+    root = package_of(path).parent
+    used = (path.with_name(header) if header else root / f"{module.replace('.', '/')}.py" for header, module in names)
+    return {path}.union(*(uses(each, seen | {path}) for each in used if each not in seen))
 
 
 def ops_using(path):
     """Those with the least other code first: they are the quickest to check."""
-    files = [*path.parent.glob("*.cu"), *path.parent.glob("[a-z]*.py")]
+    files = [*package_of(path).glob("*.cu"), *package_of(path).glob("[a-z]*.py")]
     users = [(len(used), file.stem) for file in files if path in (used := uses(file))]
     return list(dict.fromkeys(op for _, stem in sorted(users) for op in PART_OF.get(stem, [stem])))
 
@@ -134,7 +140,7 @@ def main(arguments, root):
     # The run works on a snapshot, so that the tree can be edited meanwhile.
     for package in PACKAGES:
         shutil.copytree(ROOT / package, root / package, ignore=shutil.ignore_patterns("__pycache__"))
-    sources = {f"{path.parent.name}/{path.name}": path.read_text() for path in sorted(root.glob("*/*"))}
+    sources = {str(path.relative_to(root)): path.read_text() for path in sorted(root.glob("*/**/*.*"))}
     every = [mutant for file, source in sources.items() for mutant in mutants_of(file, source)]
     every = [mutant for mutant in every if re.search(arguments.only, f"{mutant.name} {mutant.operator}")]
     random.Random(arguments.seed).shuffle(every)

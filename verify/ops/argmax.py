@@ -3,12 +3,8 @@
 import torch
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.choice import choice
-from verify.inputs.ranges import sizes
 from verify.ops.common.arguments import accumulator, require_float
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.rows import reduced_shape, reduction_over
 
 
@@ -59,19 +55,3 @@ def bind(backend: Backend) -> Function:
 
 def reference(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return torch.argmax(input, dim, keepdim)
-
-
-CONTRACT = Contract(
-    "argmax",
-    reference,
-    forms=(
-        form("m n", choice(1, 0)),
-        form("... n"),
-        form("... n", choice(-1, 0, -2, None), keepdim=choice(False, True)),
-        form("a 8*b 8*c", choice(1, 0, None)),
-        form("", choice(None, 0, -1)),
-        # Columns that are split among blocks, and fill no tile.
-        form("m n", 0, sizes={"m": sizes(min=4100, max=5000), "n": sizes(min=9, max=11)}),
-    ),
-    workloads=(Workload("8192x8192-dim1", form("8192 8192", 1)),),
-)

@@ -3,13 +3,9 @@
 import torch
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.choice import choice
-from verify.inputs.kinds.tensor import tensor
 from verify.ops.add import save_terms, term_gradients
 from verify.ops.common.arguments import require_float
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import binary_loop, binary_output, binary_result, broadcast_shape
 
 
@@ -85,21 +81,3 @@ def bind(backend: Backend) -> Function:
 def reference(alpha: float, x: Tensor, y: Tensor, out: Tensor | None = None) -> Tensor:
     result = alpha * x + y
     return result if out is None else out.copy_(result)
-
-
-_ALPHA = choice(2.5, -0.3, 1, 0.0)
-_PLAIN = tensor("... n", grad=False)
-
-CONTRACT = Contract(
-    "axpy",
-    reference,
-    forms=(
-        form(_ALPHA, "... n", "... n"),
-        form(_ALPHA, "8*m 8*n", "8*m 8*n"),
-        form(_ALPHA, "n", "... n"),
-        form(_ALPHA, "m 1", "1 n"),
-        form(_ALPHA, "", ""),
-        form(_ALPHA, _PLAIN, _PLAIN, out=_PLAIN, mutates=["out"]),
-    ),
-    workloads=(Workload("8192x8192", form(2.5, "8192 8192", "8192 8192"), "float32"),),
-)

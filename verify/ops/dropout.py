@@ -11,11 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.choice import choice
 from verify.ops.common.arguments import require_float
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.pointwise import dense_loop
 
 
@@ -72,18 +69,3 @@ def bind(backend: Backend) -> Function:
 
 def reference(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     return F.dropout(input, p, training, inplace)
-
-
-CONTRACT = Contract(
-    "dropout",
-    reference,
-    forms=(
-        form("... n", choice(0.5, 0.1, 0.9)),
-        form("m 8*n", choice(0.5, 0.25)),
-        form("... n", choice(0.0, 1.0)),
-        form("... n", 0.5, training=False),
-        form("", 0.5),
-        form("m n"),
-    ),
-    workloads=(Workload("8192x8192", form("8192 8192", 0.1)),),
-)

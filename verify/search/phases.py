@@ -16,6 +16,7 @@ from verify.model.symptoms import Check, Symptom
 from verify.search.evidence import Phase, is_judged
 from verify.search.explorer import MAX_ELEMENTS, Explorer
 from verify.search.narrowing import accepted_sizes
+from verify.search.other_ids import look_for_accepted_ids
 from verify.search.stated import Stated
 from verify.search.verdict import LEAST_CASES
 
@@ -113,7 +114,7 @@ def _can_add_something(explorer: Explorer, experiment: Experiment) -> bool:
         earlier = [*(each.experiment for each in triage.known), *(each.experiment for each in triage.sightings)]
         return tally.differentiated and not any(each and each.plan.is_large for each in earlier)
     if experiment.plan.fit is Fit.DRY:
-        return tally.can_be_emulated
+        return tally.saw_a_launch
     if is_long_tie(experiment.case):
         return tally.picks
     return experiment.case.has_plain_upstream or not tally.lacks_backward
@@ -140,6 +141,7 @@ def _run_the_fixed_list(explorer: Explorer) -> None:
     if asked is None:
         explorer.wanted = max(explorer.wanted, len(listed) + len(around) + _LEAST_DRAWN)
     explain(explorer)
+    look_for_accepted_ids(explorer)
     if not explorer.stopped:
         explorer.evidence.finished.add(Phase.FIXED_LIST)
 

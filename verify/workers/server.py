@@ -19,6 +19,7 @@ from verify.errors import UsageError
 from verify.modes import clock, triton
 from verify.torch_private import preload
 from verify.workers.activity import ActivityWriter
+from verify.workers.entering import enter, opened
 from verify.workers.host import Host
 from verify.workers.processes import kill_session
 from verify.workers.scripts import run_script
@@ -38,12 +39,20 @@ def _serve(channel: Connection, activity: int) -> None:
 
 
 def _become_worker(
-    channel: int, log: int, activity: int, folder: str, path: list[str], environment: dict[str, str]
+    channel: int,
+    log: int,
+    activity: int,
+    folder: str,
+    path: list[str],
+    environment: dict[str, str],
+    sandbox: int | None,
 ) -> NoReturn:
     try:
         os.setsid()  # its compilers can then be found, and killed with it
         for stream in (1, 2):
             os.dup2(log, stream)
+        if sandbox is not None:
+            enter(sandbox)
         faulthandler.enable(all_threads=False)
         os.chdir(folder)
         os.environ.clear()
@@ -51,6 +60,8 @@ def _become_worker(
         sys.path[:], sys.argv, sys.dont_write_bytecode = path, sys.argv[:1], True
         torch.set_num_threads(1)
         _serve(Connection(channel), activity)
+    except BaseException:
+        traceback.print_exc()
     finally:
         os._exit(1)
 
@@ -69,6 +80,10 @@ def main() -> None:
                 for name in set(detail) - sys.modules.keys():
                     importlib.import_module(name)
                     gc.freeze()
+                continue
+            if request == "open":
+                control.send(opened(detail, lifeline := recv_handle(control)))
+                os.close(lifeline)
                 continue
             if request == "reap":
                 kill_session(detail)

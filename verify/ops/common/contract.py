@@ -1,4 +1,4 @@
-"""What the verifier and the benchmarks know of a built-in op. Each `ops/<op>.py` defines one `CONTRACT`."""
+"""What the verifier and the benchmarks know of a built-in op. Each `ops/contracts/<op>.py` defines one `CONTRACT`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

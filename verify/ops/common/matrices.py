@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from verify.inputs.ranges import sizes
 from verify.ops.common.arguments import require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.layout import broadcast_strides
@@ -20,11 +19,6 @@ Ints = tuple[int, ...]
 LEAST_USES = 24  # of each element of an operand that is worth copying
 _LEAST_TURNED = 64  # rows and columns
 _SLOW_SPLIT_DEPTH, _THIN = 64, 8  # for tiles off the tensor cores; the most rows or columns that take no tiles
-
-# For the forms that reach large tiles, 16-byte accesses and Hopper's copy engine, with each operand either way round.
-DENSE, ALIGNED = ("contiguous", "transposed"), sizes(min=136, max=320, multiple_of=8)
-# For those whose depth is cut into parts.
-DEEP = {"m": sizes(max=40), "n": sizes(max=40), "k": sizes(min=2048)}
 
 
 def product_shape(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:

@@ -75,9 +75,8 @@ KV_INLINE void meet_cluster() {
                ::: "memory");
 }
 
-// A barrier of its own for some of a block's threads. They go on once so many have waited or passed.
+// A barrier of its own for some of a block's threads. They go on once so many have come.
 KV_INLINE void wait_at(int name, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
-KV_INLINE void pass(int name, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
 
 // What another block of the cluster has at this place of its shared memory.
 KV_INLINE float4 read_in(int block, const float4* place) {

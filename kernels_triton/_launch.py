@@ -84,7 +84,7 @@ def all_aligned(*tensors: torch.Tensor | None) -> bool:
 
 
 def described(
-    x: torch.Tensor, shape: list[int], strides: list[int], box: list[int], kind: type = TensorDescriptor,
+    x: torch.Tensor, shape: list[int], strides: list[int], box: list[int], *, kind: type = TensorDescriptor,
     layout: Any = None,
 ) -> Any:  # fmt: skip
     """A `TensorDescriptor`, without the checks that its constructor would repeat on every call. A plan made them."""

@@ -22,7 +22,7 @@ def describer(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int], 
     swizzle = min(128, box[-1] * dtype.itemsize) if len(box) > 1 else 0
     layout, sizes = gl.NVMMASharedLayout(swizzle, 8 * dtype.itemsize, len(box)), list(shape)
     steps = [*(step if size > 1 else 16 for size, step in zip(shape[:-1], strides, strict=False)), 1]
-    return lambda x: described(x, sizes, steps, box, TensorDescriptor, layout)
+    return lambda x: described(x, sizes, steps, box, kind=TensorDescriptor, layout=layout)
 
 
 @gluon.constexpr_function

@@ -169,7 +169,8 @@ def _multiply_scaled(
             lines = of_rows, b_scales + column // _WIDTH * shown(strides[2]), shown(strides[1]), shown(strides[3])
         else:
             across = gl.minimum(column + gl.arange(0, _WIDTH, gl.BlockedLayout([1], [32], [4], [0])), n - 1)
-            lines, by_row, by_column = (), gl.load(of_rows), gl.load(b_scales + across * shown(strides[2]))
+            by_row, by_column = gl.load(of_rows), gl.load(b_scales + across * shown(strides[2]))
+            lines = ()  # type: ignore[assignment]
         sums = gl.zeros([HEIGHT, _WIDTH], gl.float32, SUMS)
         room, spare = sums, sums
         factors, lines = _read_scales(lines, steps > 0)

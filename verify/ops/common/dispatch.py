@@ -31,7 +31,7 @@ current_gpu: Any = getattr(torch._C, "_cuda_getDevice", None)
 current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 # `torch.empty_strided` on the current GPU, from sizes, strides and a dtype. Inductor's code calls it too.
-empty_on_gpu: Any = torch._C._dynamo.guards._empty_strided_cuda
+empty_on_gpu: Any = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 scaled_mm = torch._scaled_mm
 

@@ -52,7 +52,7 @@ def _become_worker(
         for stream in (1, 2):
             os.dup2(log, stream)
         if sandbox is not None:
-            enter(sandbox, [channel])
+            enter(sandbox)
         faulthandler.enable(all_threads=False)
         os.chdir(folder)
         os.environ.clear()
@@ -60,6 +60,8 @@ def _become_worker(
         sys.path[:], sys.argv, sys.dont_write_bytecode = path, sys.argv[:1], True
         torch.set_num_threads(1)
         _serve(Connection(channel), activity)
+    except BaseException:
+        traceback.print_exc()
     finally:
         os._exit(1)
 

@@ -200,14 +200,9 @@ def test_a_position_or_a_single_stride_past_32_bits_is_found_with_no_gpu(narrow,
     assert all(words in finding.cause for finding in report.findings)
 
 
-def dry_runs(*written, **sizes):
-    signature = describe([form(*written, sizes=sizes)], FLOATS).signature
+def dry_runs(*written):
+    signature = describe([form(*written)], FLOATS).signature
     return [each.case for each in fixed_list(signature, 2**15, 10**6, huge=False) if each.plan.fit is Fit.DRY]
-
-
-def test_rows_are_counted_past_32_bits_only_if_their_range_says_so():
-    assert [case.longest_axis > 2**31 for case in dry_runs("m n")] == [False]
-    assert {case.sizes["n"] for case in dry_runs("m n", m=verify.sizes(max=2**32)) if case.sizes["m"] > 2**31} == {1, 8}
 
 
 def test_no_dry_run_is_made_where_zeros_are_no_valid_input():

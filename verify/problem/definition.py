@@ -12,7 +12,6 @@ from verify.inputs.forms import Form
 from verify.inputs.kinds.base import TensorKind
 from verify.inputs.kinds.built import Builder
 from verify.inputs.ranges import SizeRange
-from verify.inputs.shapes import BATCH
 from verify.inputs.signature import Signature, Slot
 from verify.model.dtypes import FLOATS
 from verify.model.options import Options
@@ -114,12 +113,6 @@ def _forms(definition: Definition) -> list[Form]:
     return [replace(form, sizes={**form.sizes, **sizes}) for form in forms]
 
 
-def _up_to_64_bits(signature: Signature) -> Signature:
-    """The built-in kernels take any size. An axis is tried past 2^31 only if its range says so."""
-    ranges = {name: signature.overloads[0].range_of(name) for name in (BATCH, *signature.overloads[0].names)}
-    return signature.with_ranges({name: replace(x, max=2**62) for name, x in ranges.items() if x.max is None})
-
-
 def _inputs(
     definition: Definition, forms: list[Form], reference: Callee, state: SharedState, options: Options, memo: Memo
 ) -> Inputs:
@@ -131,8 +124,6 @@ def _inputs(
         inputs = from_examples(forms[0], functions, reference, state, options, own_dtype_only, memo)
         return inputs if definition.generate else with_signs_kept(inputs)  # `get_inputs` promises no sign
     inputs = describe(forms, options.dtypes or FLOATS, functions, state.slots(), state.values)
-    if definition.is_built_in:
-        inputs = replace(inputs, signature=_up_to_64_bits(inputs.signature))
     signature = inputs.signature
     kinds = [slot.kind for overload in signature.overloads for slot in overload.slots]
     if any(isinstance(kind, TensorKind) and kind.dtype is None for kind in kinds):

@@ -10,45 +10,24 @@ from verify.inputs.kinds.indices import Indices
 from verify.inputs.kinds.tensor import AnyValues
 from verify.model.case import Case
 from verify.model.dtypes import DTYPES
-from verify.model.layouts import Layout
 from verify.model.plan import REAL_UP_TO, Experiment, Fit, Plan
 
 _PAST_32_BITS = 2**31 + 2**22
-_VECTOR = 8  # elements of a half type
-_MOST_ON_A_CARD = 2**35  # elements
-
-
-def _least(sizer: Sizer) -> Case:
-    dtype = min(sizer.signature.dtypes, key=lambda name: DTYPES[name].bytes)
-    return replace(sizer.sized((1,)).with_tensors(grad=False), dtype=dtype)
-
-
-def _free_axes(sizer: Sizer) -> list[str]:
-    return [name for name in sizer.axes if name not in sizer.signature.looped and not sizer.signature.is_built]
 
 
 def _many_elements(sizer: Sizer) -> list[Case]:
     """Many rows of 4,096, or one long axis. There may be no such case."""
-    resolve, names = sizer.signature.resolve, _free_axes(sizer)
+    signature, resolve = sizer.signature, sizer.signature.resolve
+    dtype = min(signature.dtypes, key=lambda name: DTYPES[name].bytes)
+    least = replace(sizer.sized((1,)).with_tensors(grad=False), dtype=dtype)
+    names = [name for name in sizer.axes if name not in signature.looped and not signature.is_built]
     for first, second in [*itertools.permutations(names, 2), *((name, name) for name in names)]:
-        wide = resolve(_least(sizer).resized({second: 4096, first: 1024}))
+        wide = resolve(least.resized({second: 4096, first: 1024}))
         rows = _PAST_32_BITS * 1024 // max(wide.elements, 1)
         case = resolve(wide.resized({first: rows}))
         if 2**31 < case.elements < 2**31 + 2**26 and (first == second or rows < 2**21):
             return [case]
     return []
-
-
-def _many_rows(sizer: Sizer) -> list[Case]:
-    """Few kernels are meant to count that many, so an outermost axis gets them only if its range says so."""
-    matrices, cases = [axes for axes in sizer.tensors if len(axes) > 1], []
-    outermost = {axes[0] for axes in matrices} - {name for axes in matrices for name in axes[1:]}
-    for name in _free_axes(sizer):
-        if name in outermost and (sizer.overload.range_of(name).max or 0) > 2**31:
-            case = _least(sizer).resized({name: _PAST_32_BITS})
-            apart = case.resized(dict.fromkeys(sizer.row_axes[:1], _VECTOR)).with_tensors(layout=Layout.PADDED)
-            cases += [case, apart]
-    return [case for case in map(sizer.signature.resolve, cases) if case.elements <= _MOST_ON_A_CARD]
 
 
 def on_a_gpu(sizer: Sizer) -> Listed:
@@ -67,7 +46,7 @@ def _may_be_zeros(kind: Kind) -> bool:
 
 def dry_runs(sizer: Sizer) -> Listed:
     """Untouched memory holds zeros, which must be a valid input."""
-    for case in (*_many_elements(sizer), *_many_rows(sizer)):
+    for case in _many_elements(sizer):
         inputs = zip(sizer.overload.slots, case.args, strict=True)
         if all(_may_be_zeros(slot.kind) for slot, arg in inputs if math.prod(arg.shape or ()) > REAL_UP_TO):
             yield Experiment(case, Plan(fit=Fit.DRY))

@@ -213,13 +213,27 @@ def _order(dims: dict[Dim, Series], calls: Sequence[Call]) -> list[Dim]:
     return sorted(dims, key=lambda dim: (_offsets_of(calls, dim), dims[dim].count(None), sum(_known(dims[dim]))))
 
 
+def _counts_blocks(counts: Series, sizes: Series, block: int) -> bool:
+    return holds(counts, sizes, lambda count, size: count == -(-size // block))
+
+
 def _tie_block_counts(axes: Axes) -> None:
-    """An axis of scales or of pages has one element for each block of another, the last block too."""
-    for (few, counts), (many, sizes), block in itertools.product(axes.sizes.items(), axes.sizes.items(), _BLOCKS):
-        is_alone = all(text == few for text in axes.expressions.values() if few in names_in(text))
-        is_shown = not _is_constant(counts) and holds(counts, sizes, lambda a, b, n=block: a == -(-b // n))  # type: ignore[misc]
-        if is_shown and is_alone and few != many and many in axes.expressions.values():
+    """An axis of scales or of chunks has one element for each block of another, the last block too."""
+    # A count that never varies shows this only if the block's size is that of an axis.
+    chunks = {
+        _known(x)[0]: axes.expressions[dim]
+        for dim, x in axes.series.items()
+        if _is_constant(x) and min(_known(x)) > _SMALL
+    }
+    for (few, counts), (many, sizes) in itertools.permutations(axes.sizes.items(), 2):
+        texts = axes.expressions.values()
+        if few not in texts or many not in texts or any(few in names_in(text) for text in texts if text != few):
+            continue
+        blocks = [size for size, text in chunks.items() if text not in (few, many)]
+        blocks += [] if _is_constant(counts) else _BLOCKS
+        if block := next((block for block in blocks if _counts_blocks(counts, sizes, block)), None):
             axes.expressions = {dim: f"{many}/{block}" if x == few else x for dim, x in axes.expressions.items()}
+            axes.pin(chunks.get(block, "1"))
 
 
 def _narrow_widths(axes: Axes, calls: Sequence[Call]) -> None:
@@ -283,8 +297,8 @@ def learn_axes(calls: Sequence[Call]) -> Axes:
     axes = Axes(series=dims)
     for dim in _order(dims, calls):
         axes.expressions[dim] = _expression(axes, dim, dims[dim], calls)
-    _tie_block_counts(axes)
     axes = _renamed(axes, list(dims))
     _narrow_widths(axes, calls)
+    _tie_block_counts(axes)
     _follow_the_ints(axes, calls)
     return axes

@@ -128,6 +128,7 @@ def test_a_reference_is_not_stretched_to_arguments_that_it_never_met():
     x, compared = torch.randn(9), Comparison("g", Template("result = g(x)\nreturn result"), ("result",))
     groups = groups_of([call(compared, x=x, causal=False), call(x=x[:5], causal=False), call(x=x, causal=True)])
     assert [(comparison, len(calls)) for comparison, calls in groups] == [(compared, 2), (None, 1)]
+    assert [each for each, _ in groups_of([call(compared, x=x), call(x=x.half())])] == [compared, None]
 
 
 def test_text_stays_text(tmp_path):

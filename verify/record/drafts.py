@@ -60,7 +60,7 @@ def _merged(first: Comparison, second: Comparison) -> Comparison | None:
 
 def _features(call: Call) -> set[tuple[str, object]]:
     extras = {(name, x.values.extras) for name, x in call.tensors().items() if x.values and x.values.extras}
-    return {*call.options().items(), *((name, len(x.shape)) for name, x in call.tensors().items()), *extras}
+    return {*call.options().items(), *((name, (len(x.shape), x.dtype)) for name, x in call.tensors().items()), *extras}
 
 
 def _join_a_group(groups: list[tuple[Comparison, list[Call]]], call: Call, own: Comparison) -> None:

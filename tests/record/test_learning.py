@@ -50,6 +50,7 @@ def shaped(**shapes):
         ([{"a": (5, 7, 11), "b": (35,)}], ["m n k", "m*n"]),
         ([{"a": (130,), "s": (2,)}, {"a": (1000,), "s": (8,)}], ["m", "m/128"]),
         ([{"up": (62, 9), "down": (9, 31)}], ["2*m n", "n m"]),
+        ([{"x": (1000,), "chunks": (11, 97)}], ["m", "m/97 k"]),
         ([{"a": (9, 2, 1)}], ["m 2 1"]),
     ],
 )
@@ -127,6 +128,7 @@ def test_a_reference_is_not_stretched_to_arguments_that_it_never_met():
     x, compared = torch.randn(9), Comparison("g", Template("result = g(x)\nreturn result"), ("result",))
     groups = groups_of([call(compared, x=x, causal=False), call(x=x[:5], causal=False), call(x=x, causal=True)])
     assert [(comparison, len(calls)) for comparison, calls in groups] == [(compared, 2), (None, 1)]
+    assert [each for each, _ in groups_of([call(compared, x=x), call(x=x.half())])] == [compared, None]
 
 
 def test_text_stays_text(tmp_path):

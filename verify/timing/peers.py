@@ -86,7 +86,7 @@ def _posed(candidate: Candidate, experiment: Experiment) -> tuple[Problem, Exper
     """The experiment may come from a solution whose module holds other tensors, so only its arguments count."""
     problem = candidate.problem.for_case(experiment.case)
     signature, regimes = problem.inputs.signature, {arg.name: arg.regime for arg in experiment.case.args}
-    stated = [each.case for each in signature.workloads] or [signature.full_size or signature.example]
+    stated = [*(each.case for each in signature.workloads), signature.full_size, signature.example]
     case = next(each for each in stated if each and each.form == experiment.case.form)
     case = replace(case, args=tuple(replace(x, regime=regimes.get(x.name, x.regime), grad=False) for x in case.args))
     return problem, experiment.on(problem.inputs.realised(signature.resolve(case)))

@@ -119,6 +119,8 @@ def _cases(signature: Signature, fixed: Mapping[str, int]) -> list[Case]:
     if (example := signature.example) is None:
         return [_grown(signature, count, fixed) for count in elements]
     case = signature.resolve(example.resized(fixed))
+    if signature.full_size and not fixed and current_mode() == "gpu":  # only the smaller module has a backward pass
+        return [signature.full_size, case]
     return [case if fixed or current_mode() == "gpu" else signature.capped(case, elements[-1])]
 
 
@@ -135,7 +137,8 @@ def _file_sizes(candidate: Candidate, job: Job) -> Iterator[Size]:
         label = _label("x".join(map(str, [size for _, size in typed.axes] or shape)) or "scalar", dtype)
         if label not in seen:
             seen.add(label)
-            yield Size(label, dtype, candidate, typed, only_plotted=case not in cases)
+            own = candidate.for_case(typed) if candidate.full_size and typed.form else candidate
+            yield Size(label, dtype, own, typed, only_plotted=case not in cases)
 
 
 def sizes_of(candidate: Candidate, job: Job) -> list[Size]:

@@ -1,4 +1,4 @@
-// The forward pass of attention for half types on Hopper. Blocks stay resident. One thread has the copy engine fetch
+// The forward pass of attention for half types on Hopper. Blocks stay resident. One thread has TMA fetch
 // tiles, and two warpgroups take 64 queries each. A warpgroup starts the next scores and the last step's weighted
 // values, and then takes its exponentials while those are under way.
 #pragma once
@@ -8,7 +8,7 @@
 
 namespace hopper {
 
-// Tiles on their way from the copy engine to the eight warps that multiply.
+// Tiles on their way from TMA to the eight warps that multiply.
 template <class Tile, int Stages>
 struct Ring {
   Tile tiles[Stages];
@@ -168,7 +168,7 @@ __global__ void __launch_bounds__(384, 1) resident_kernel(const __grid_constant_
   }
 }
 
-// False if the copy engine cannot read the tensors, as when they are empty.
+// False if TMA cannot read the tensors, as when they are empty.
 template <class Core>
 bool attend(const Attending<Core>& problem, cudaStream_t stream) {
   Schedule<Core> job{problem};

@@ -14,7 +14,7 @@ struct MappedOperand : Operand<T> {
 
   MappedOperand(const Operand<T>& operand) : Operand<T>(operand), map{} {}
 
-  // False if the copy engine cannot read it.
+  // False if TMA cannot read it.
   bool map_tiles(unsigned tile_rows) {
     const Strides& steps = this->strides;
     return map_tensor(map, this->data, {this->depth, this->rows, this->heads, this->batches},

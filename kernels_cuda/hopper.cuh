@@ -1,4 +1,4 @@
-// How Hopper's kernels move data and keep in step: barriers in shared memory, clusters and the tensor copy engine.
+// How Hopper's kernels move data and keep in step: barriers in shared memory, clusters and TMA.
 #pragma once
 #include <cuda.h>
 
@@ -115,7 +115,7 @@ KV_INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 
 
 KV_INLINE void prefetch(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-// Makes ordinary writes to shared memory visible to the copy engine.
+// Makes ordinary writes to shared memory visible to TMA.
 KV_INLINE void fence_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Copies a box into shared memory: of this block, or of each block of its cluster that has a bit in `blocks`.

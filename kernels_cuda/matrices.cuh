@@ -1,4 +1,4 @@
-// Products of plain matrices, for matmul and linear: by wgmma where Hopper's copy engine can read them.
+// Products of plain matrices, for matmul and linear: by wgmma where Hopper's TMA can read them.
 #pragma once
 #include "product_launch.cuh"
 #include "product_thin.cuh"

@@ -49,7 +49,7 @@ struct TileShape {
 };
 
 // Adds the next `steps` stages to the sums. Each warp calls release(barrier) when it is done with one.
-// With `Fenced` they were not filled by the copy engine.
+// With `Fenced` they were not filled by TMA.
 template <class T, class Shape, bool TransposedA, bool TransposedB, bool Fenced, class Release>
 KV_INLINE void sweep(typename Shape::Sums& sums, typename Shape::Shared& shared, Turn& turn, int stages, int steps,
                      Release release) {

@@ -1,4 +1,4 @@
-// The Hopper product of plain matrices, which one thread has the copy engine fetch. Two blocks of a cluster may pair
+// The Hopper product of plain matrices, which one thread has TMA fetch. Two blocks of a cluster may pair
 // up: they work on the same columns, and each loads half of b for both. With few tiles, the blocks of a cluster also
 // split the depth, and add up their sums through each other's shared memory.
 //

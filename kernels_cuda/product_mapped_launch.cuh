@@ -1,4 +1,4 @@
-// Decides whether the copy engine can read a product's operands, and if so how to cut it into tiles.
+// Decides whether TMA can read a product's operands, and if so how to cut it into tiles.
 #pragma once
 #include <algorithm>
 #include <utility>
@@ -100,7 +100,7 @@ inline bool is_mappable(const Product& p) {
   return !(digit_of(p, p.rows).step.bias || digit_of(p, p.batch).step.bias || digit_of(p, p.batch, 1).step.bias);
 }
 
-// Fills in the job, but for its parts and its bias. False if the copy engine cannot read an operand.
+// Fills in the job, but for its parts and its bias. False if TMA cannot read an operand.
 template <class T, class In>
 bool describe(MappedJob<T>& job, T* out, const Operands<In>& t, const Product& p, const Cut& cut) {
   const Digit rows = digit_of(p, p.rows), columns = digit_of(p, p.columns), depth = digit_of(p, p.depth);

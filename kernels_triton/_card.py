@@ -14,7 +14,7 @@ class Card(NamedTuple):
 
     @property
     def hopper(self) -> bool:
-        """It has wgmma, the tensor copy engine, and over 200 KiB of shared memory a block."""
+        """It has wgmma, TMA, and over 200 KiB of shared memory a block."""
         return self.arch // 10 == 9
 
     @property

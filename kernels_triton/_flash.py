@@ -23,7 +23,7 @@ class Tiling(NamedTuple):
     streamed: int
     stages: int
     warps: int
-    mapped: bool = False  # the copy engine fetches the tiles
+    mapped: bool = False  # TMA fetches the tiles
     split: bool = False  # steps that need no mask have a loop of their own
 
 
@@ -46,7 +46,7 @@ def common_pack(aligned: bool, dtype: torch.dtype, *tensors: tuple[Shape, Stride
 
 
 def is_mappable(card: Card, *tensors: tuple[Shape, Strides]) -> bool:
-    """Of tensors in packs: whether Hopper's copy engine can read them."""
+    """Of tensors in packs: whether Hopper's TMA can read them."""
     axes = [axis for shape, strides in tensors for axis in zip(shape, strides, strict=True)]
     return card.hopper and all(size == 1 or (0 < size <= 2**30 and stride) for size, stride in axes)
 

@@ -1,4 +1,4 @@
-"""Products of half types on Hopper: programs stay resident, and the copy engine moves their tiles."""
+"""Products of half types on Hopper: programs stay resident, and TMA moves their tiles."""
 
 from dataclasses import replace
 

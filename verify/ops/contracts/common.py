@@ -14,7 +14,7 @@ BINARY_FORMS = (
     form("... n", tensor("... n", dtype="float32")),
 )
 
-# For the forms that reach large tiles, 16-byte accesses and Hopper's copy engine, with each operand either way round.
+# For the forms that reach large tiles, 16-byte accesses and Hopper's TMA, with each operand either way round.
 DENSE, ALIGNED = ("contiguous", "transposed"), sizes(min=136, max=320, multiple_of=8)
 # For those whose depth is cut into parts.
 DEEP = {"m": sizes(max=40), "n": sizes(max=40), "k": sizes(min=2048)}

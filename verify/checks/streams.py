@@ -45,6 +45,7 @@ def follows_the_stream(trial: Trial) -> Iterator[Failure]:
             keep_gpu_busy(_CYCLES)
             run.refill_upstream(trial.upstream)
             results |= run.backward(handed_back)
+    synchronize()  # the results are copies made on that stream, and are compared on this one
     if (mismatch := trial.mismatch(results)) and _is_right_unwatched(trial):
         yield Failure(Symptom.WRONG_ON_A_SIDE_STREAM, mismatch=mismatch)
 

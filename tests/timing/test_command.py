@@ -71,7 +71,12 @@ def test_with_no_gpu_more_registers_are_a_regression(run):
 def test_on_a_gpu_more_time_is_a_regression(run):
     write_double()
     run("bench", "double.py", *QUICK, "--save", "main.json")
-    edit(Path("main.json"), lambda benchmarks: benchmarks[0].update(stats=stats_of([1e-9])))
+
+    def once_faster(benchmarks):
+        benchmarks[0]["stats"] = stats_of([1e-9])
+        benchmarks[0]["extra_info"].pop("yardstick", None)  # or the gate would take it for a faster card
+
+    edit(Path("main.json"), once_faster)
     status, output = run("bench", "double.py", *QUICK, "--against", "main.json")
     assert status == 1 and "slower" in output
 

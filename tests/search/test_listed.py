@@ -1,15 +1,17 @@
-"""A new form of a built-in op must not push other cases off its fixed list."""
+"""The fixed list is run whole, however long it is."""
 
-import pytest
+import verify
 
-from verify.inputs.describe import describe
-from verify.inputs.fixed_list import fixed_list
-from verify.ops import contract_of, op_names
-from verify.search import explorer, phases
+MANY_CALLS = """
+def kernel(x, y, step):
+    return x + step * y
+
+reference = kernel
+calls = [{"x": "m n", "y": "m n", "step": step} for step in range(1, 41)]
+"""
 
 
-@pytest.mark.parametrize("op", op_names())
-def test_the_whole_list_of_a_built_in_op_is_run(op):
-    contract = contract_of(op)
-    inputs = describe(contract.forms + contract.rare_forms, ["float32", "float16", "bfloat16", "float64"])
-    assert len(fixed_list(inputs.signature, explorer.MAX_ELEMENTS, 10**6, huge=True)) <= phases.MOST_LISTED
+def test_many_calls_push_no_case_off_the_list(tmp_path):
+    (tmp_path / "steps.py").write_text(MANY_CALLS)
+    report = verify.check_file(tmp_path / "steps.py", seed=0)
+    assert report.verdict == "pass" and report.subjects[0].cases > 600, report.text()

@@ -20,7 +20,7 @@ from verify.search.other_ids import look_for_accepted_ids
 from verify.search.stated import Stated
 from verify.search.verdict import LEAST_CASES
 
-MOST_LISTED, _LEAST_DRAWN = 480, 25
+_LEAST_DRAWN = 25
 _AFTER_A_FINDING = 20  # drawn cases, once the verdict is settled
 _COSTLY_SECONDS = 0.25  # nominal, of emulation: past this, later cases are drawn smaller
 _DRAWN_UNTIL = 3 / 4  # of the time that the user gave. What follows the drawn cases needs the rest
@@ -133,7 +133,7 @@ def _run_listed(explorer: Explorer, listed: Iterable[Experiment], main: Sequence
 def _run_the_fixed_list(explorer: Explorer) -> None:
     """Its cases and their values are the same on every seed. It runs whole, unless a count is asked for."""
     signature, asked = explorer.signature, explorer.options.examples
-    most = MOST_LISTED if asked is None else max(explorer.wanted * 7 // 8, 1)
+    most = None if asked is None else max(explorer.wanted * 7 // 8, 1)
     listed = fixed_list(signature, MAX_ELEMENTS, most, huge=not explorer.loaded.device.is_emulated)
     outcomes = _run_listed(explorer, listed, main=[] if explorer.stated else aligned_cases(signature, MAX_ELEMENTS))
     around = around_constants(signature, constants_of(outcomes))

@@ -29,7 +29,7 @@ def _further_form(sizer: Sizer) -> Listed:
     return [*combinations.of_a_further_form(), *combinations.strided(), *small.crossings(sizer)]
 
 
-def fixed_list(signature: Signature, max_elements: int, most: int, *, huge: bool) -> list[Experiment]:
+def fixed_list(signature: Signature, max_elements: int, most: int | None, *, huge: bool) -> list[Experiment]:
     """Cheap cases first. The first form gets each layout, regime and size; the others get a few of each.
 
     `huge` says that there is a GPU. If that makes more than `most` cases, each group keeps its first few.

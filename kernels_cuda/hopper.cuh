@@ -1,4 +1,4 @@
-// How Hopper's kernels move data and keep in step: barriers in shared memory, clusters and the tensor copy engine.
+// How Hopper's kernels move data and keep in step: barriers in shared memory, clusters and TMA.
 #pragma once
 #include <cuda.h>
 
@@ -75,9 +75,8 @@ KV_INLINE void meet_cluster() {
                ::: "memory");
 }
 
-// A barrier of its own for some of a block's threads. They go on once so many have waited or passed.
+// A barrier of its own for some of a block's threads. They go on once so many have come.
 KV_INLINE void wait_at(int name, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
-KV_INLINE void pass(int name, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
 
 // What another block of the cluster has at this place of its shared memory.
 KV_INLINE float4 read_in(int block, const float4* place) {
@@ -116,7 +115,7 @@ KV_INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 
 
 KV_INLINE void prefetch(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-// Makes ordinary writes to shared memory visible to the copy engine.
+// Makes ordinary writes to shared memory visible to TMA.
 KV_INLINE void fence_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Copies a box into shared memory: of this block, or of each block of its cluster that has a bit in `blocks`.

@@ -1,7 +1,7 @@
 """How a check file describes each tensor, by the values that all the calls had there."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from verify.inputs.kinds.base import literal
@@ -47,6 +47,10 @@ def _switches(call: Call) -> frozenset[tuple[str, str]]:
     return frozenset(
         (name, text) for name, text in call.options().items() if text in ("True", "False") or text[0] == '"'
     )
+
+
+def _series(seen: Sequence[Tensor | None], number: Callable[[Values], float]) -> Series:
+    return tuple(int(number(each.values)) if each and each.values else None for each in seen)
 
 
 def _spelled(function: str, shape: str, *words: str, **keywords: object) -> str:
@@ -105,22 +109,22 @@ class Describer:
 
     def _segments(self, name: str, shape: str, dtype: str, seen: Sequence[Tensor | None]) -> str | None:
         values = [each.values if each else None for each in seen]
-        total = self.axes.expression_for(tuple(each and int(each.high) for each in values))
+        total = self.axes.expression_for(_series(seen, lambda x: x.high))
         if total and all(each.looks_like_offsets for each in seen if each):
-            self._note_the_longest(name, tuple(each and each.steps[1] for each in values))
+            self._note_the_longest(name, _series(seen, lambda x: x.steps[1]))
             least = 1 if all(each.steps[0] for each in values if each) else None
             return _spelled("offsets", shape, total=total, dtype=dtype, min_length=least)
-        totals = tuple(each and each.total for each in values)
+        totals = _series(seen, lambda x: x.total)
         is_telling = all(x.values and x.values.total > x.shape[0] > 1 and not x.values.extras for x in seen if x)
         if is_telling and (total := self.axes.expression_for(totals)):
-            self._note_the_longest(name, tuple(each and int(each.high) for each in values))
+            self._note_the_longest(name, _series(seen, lambda x: x.high))
             least = 1 if all(each.low for each in values if each) else None
             return _spelled("counts", shape, total=total, dtype=dtype, min_length=least)
         return None
 
     def _limit(self, shape: str, seen: Sequence[Tensor | None], are_lengths: bool) -> str:
         """The axis that indices point into. If that is in doubt it is a number, and each such axis stays above it."""
-        tops = tuple(each and each.values and int(each.values.high) + (not are_lengths) for each in seen)
+        tops = _series(seen, lambda x: x.high + (not are_lengths))
         spans = {
             text: series for text, series in self.axes.spans() if holds(tops, series, lambda top, size: top <= size)
         }
@@ -162,13 +166,13 @@ class Describer:
             low > 0
             and len(own.shape) == 1
             and any(
-                holds(tuple(x and x.values and int(x.values.high) for x in seen), series, lambda top, size: top == size)
+                holds(_series(seen, lambda x: x.high), series, lambda top, size: top == size)
                 for _, series in self.axes.spans()
             )
         )
         limit = self._limit(shape, seen, are_lengths)
         if are_lengths:
-            self._note_the_longest(name, tuple(x and x.values and int(x.values.high) for x in seen))
+            self._note_the_longest(name, _series(seen, lambda x: x.high))
             return _spelled("indices", shape, low=1, below=f"{limit}+1", also=extras, dtype=own.dtype)
         if any(each.looks_like_offsets for each in call.tensors().values()) and len(own.shape) == 2 == own.shape[1]:
             raise NotUnderstood(f"{name} may be worked out from the offsets")

@@ -27,14 +27,14 @@ _LEAST_WIDTH, _WIDEST_HEAD = 16, 256  # the least that `tl.dot` takes; the most 
 class Dim(NamedTuple):
     tensor: str
     rank: int
-    index: int
+    axis: int
 
     @property
     def is_last(self) -> bool:
-        return self.index == self.rank - 1
+        return self.axis == self.rank - 1
 
     def lies_like(self, other: "Dim") -> bool:
-        in_one_place = (self.rank, self.index) == (other.rank, other.index) or (self.is_last and other.is_last)
+        in_one_place = (self.rank, self.axis) == (other.rank, other.axis) or (self.is_last and other.is_last)
         return in_one_place and self.tensor != other.tensor
 
 
@@ -73,7 +73,7 @@ class Axes:
         """Each axis, and then each product of two that are neighbours."""
         yield from ((text, self.series[dim]) for dim, text in self.expressions.items())
         for dim, text in self.expressions.items():
-            after = dim._replace(index=dim.index + 1)
+            after = dim._replace(axis=dim.axis + 1)
             if after in self.expressions and (product := _product(text, self.expressions[after])):
                 yield product, _times(self.series[dim], self.series[after])
 
@@ -136,7 +136,7 @@ def _dims(calls: Sequence[Call]) -> dict[Dim, Series]:
     shapes = [{name: tensor.shape for name, tensor in call.tensors().items()} for call in calls]
     dims = (Dim(name, len(shape), at) for each in shapes for name, shape in each.items() for at in range(len(shape)))
     return {
-        dim: tuple(x[dim.tensor][dim.index] if len(x.get(dim.tensor, ())) == dim.rank else None for x in shapes)
+        dim: tuple(x[dim.tensor][dim.axis] if len(x.get(dim.tensor, ())) == dim.rank else None for x in shapes)
         for dim in dict.fromkeys(dims)
     }
 
@@ -193,7 +193,7 @@ def _expression(axes: Axes, dim: Dim, series: Series, calls: Sequence[Call]) -> 
     if _offsets_of(calls, dim):
         segments = tuple(size and size - 1 for size in series)
         tied = next(
-            (x for d, x in axes.expressions.items() if d.index == 0 and holds(segments, axes.series[d], _equal)), None
+            (x for d, x in axes.expressions.items() if d.axis == 0 and holds(segments, axes.series[d], _equal)), None
         )
         return f"{tied or axes.name(segments)}+1"
     if found := axes.expression_for(series):
@@ -204,7 +204,7 @@ def _expression(axes: Axes, dim: Dim, series: Series, calls: Sequence[Call]) -> 
         return found
     tensors = calls[0].tensors()
     counts_segments = any(each.looks_like_offsets and each.shape == (largest + 1,) for each in tensors.values())
-    is_batch = dim.index == 0 and (counts_segments or (dim.rank > 1 and dim.tensor == next(iter(tensors))))
+    is_batch = dim.axis == 0 and (counts_segments or (dim.rank > 1 and dim.tensor == next(iter(tensors))))
     return str(largest) if is_constant and largest <= _SMALL and not is_batch else axes.name(series)
 
 

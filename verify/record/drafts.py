@@ -55,7 +55,7 @@ class Draft:
 
 def _merged(first: Comparison, second: Comparison) -> Comparison | None:
     reference = first.reference.merged(second.reference) if first.picks == second.picks else None
-    return reference and Comparison(first.name, reference, first.picks)
+    return Comparison(first.name, reference, first.picks) if reference else None
 
 
 def _features(call: Call) -> set[tuple[str, object]]:
@@ -152,7 +152,9 @@ def _form_of(at: int, describer: Describer, copies: dict[str, str]) -> Form:
             texts[name] = f'verify.size_of("{axes.counts[name]}")'
         elif describer.longest.get(name) in tensors:
             texts[name] = f'verify.longest("{describer.longest[name]}")'
-    options = {name: (text,) for name, text in sorted(call.options().items()) if name not in texts}
+    options: dict[str, tuple[str, ...]] = {
+        name: (text,) for name, text in sorted(call.options().items()) if name not in texts
+    }
     shapes = (axes.shape(name, len(tensor.shape)).split() for name, tensor in tensors.items())
     used = {name for shape in shapes for axis in shape for name in names_in(axis)}
     return Form(texts, options, {name: size for name, size in axes.at(at).items() if name in used})

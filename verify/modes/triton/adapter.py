@@ -1,4 +1,4 @@
-"""Every use of a name that Triton does not promise to keep. Written against Triton 3.6 to 3.8."""
+"""Every use of a name that Triton does not promise to keep. Written against Triton 3.6 to 3.9."""
 
 from __future__ import annotations
 

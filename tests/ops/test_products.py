@@ -73,6 +73,7 @@ def test_a_strided_convolution_over_many_channels(kernels, memory_format):
 TILES = [(3, 520, 4096), (16, 72, 8192), (40, 48, 16392), (136, 264, 520)]
 ON_A_GPU = [(8, 14336, 1024), (256, 4096, 4096), (1000, 1048, 2056), (512, 4096, 2048), (1536, 1536, 520)]
 ON_A_GPU += [(1500, 1531, 520), (1536, 760, 2752), (5000, 2696, 1024)]  # widths of 160 and 192
+ON_A_GPU += [(200, 5120, 1024), (321, 4104, 1024), (9, 14336, 2048)]  # short last tiles; a weight that is read once
 
 
 @pytest.mark.parametrize("sizes", [*TILES, *(pytest.param(each, marks=pytest.mark.gpu) for each in ON_A_GPU)], ids=str)
@@ -82,7 +83,7 @@ def test_each_cut_of_a_linear_layer(kernels, sizes):
 
 
 @pytest.mark.parametrize("splits", [1, 2])
-@pytest.mark.parametrize("tile", range(5))
+@pytest.mark.parametrize("tile", range(7))
 def test_each_of_tritons_tiles_for_hopper(tile, splits, monkeypatch):
     """Most are chosen only for sizes too large to emulate."""
     from kernels_triton import _matrices_hopper, linear
@@ -91,14 +92,15 @@ def test_each_of_tritons_tiles_for_hopper(tile, splits, monkeypatch):
 
     def choose(tilings, *_):
         asked.append(len(tilings))
-        return replace(list(tilings)[tile], splits=splits)
+        tiling = list(tilings)[tile]
+        return replace(tiling, splits=min(splits, tiling.splits))
 
     monkeypatch.setattr(_matrices_hopper, "quickest", choose)
     m, n, k = SIDE + 16 * tile + 8 * splits, SIDE + 176, 2056  # a plan is kept for each shape
     x, weight, bias = (whole(*shape, dtype=torch.bfloat16) for shape in ((m, k), (n, k), (n,)))
     assert torch.equal(linear(x, weight, bias), (x.double() @ weight.double().T + bias.double()).to(x.dtype))
     if DEVICE == "cpu" or torch.cuda.get_device_capability()[0] == 9:
-        assert asked == [5]
+        assert asked == [7]
 
 
 # The second leaves its last parts empty.
@@ -170,6 +172,13 @@ def test_the_gradient_of_a_weight_that_rolls_down_long_strips(kernels, taps, mem
     weight = whole(16, 1, taps, taps, dtype=torch.float16)
     assert_exact(kernels, "conv2d", x, weight, upstream_format=memory_format, padding=taps // 2, groups=16)
     assert rolled == [True]
+
+
+@pytest.mark.parametrize("channels", [16, pytest.param(128, marks=pytest.mark.gpu)])
+def test_the_parts_of_a_channels_last_weights_gradient(kernels, channels):
+    shapes = (8, channels, 20, 20), (channels + 16, channels, 3, 3)
+    tensors = [whole(*shape, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last) for shape in shapes]
+    assert_exact(kernels, "conv2d", *tensors, padding=1, upstream_format=torch.channels_last)
 
 
 def test_an_infinite_weight_on_tensor_cores_spares_the_pixels_that_it_missed(kernels):

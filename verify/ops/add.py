@@ -6,13 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.choice import choice
-from verify.inputs.kinds.tensor import tensor
 from verify.ops.common.arguments import accumulator
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
-from verify.ops.common.pointwise import BINARY_FORMS, Operand, binary_loop, binary_output, operands
+from verify.ops.common.pointwise import Operand, binary_loop, binary_output, operands
 from verify.ops.mul import AFFINE, scaled
 from verify.ops.sum import sum_to_shape
 
@@ -59,19 +55,3 @@ def bind(backend: Backend) -> Function:
 
 def reference(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     return torch.add(input, other, alpha=alpha)
-
-
-CONTRACT = Contract(
-    "add",
-    reference,
-    forms=(
-        *BINARY_FORMS,
-        form("... n", "n", alpha=choice(2, -0.3, 0)),
-        form("... n", choice(1, -2.5), alpha=choice(1, 0.3)),
-    ),
-    workloads=(
-        Workload("8192x8192", form("8192 8192", "8192 8192"), "float32"),
-        Workload("8192x8192-transposed", form("8192 8192", tensor("8192 8192", layouts="transposed"))),
-        Workload("8191x4097-row", form("8191 4097", "4097")),
-    ),
-)

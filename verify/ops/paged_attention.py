@@ -10,15 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from verify.inputs.forms import Form, form
-from verify.inputs.kinds.choice import choice
-from verify.inputs.kinds.indices import indices
-from verify.inputs.kinds.tensor import tensor
-from verify.inputs.ranges import sizes
 from verify.ops.common.arguments import accumulator, autocast_lower, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
-from verify.ops.common.heads import LARGEST_HEAD, require_groups, require_head_sizes, scale_of
+from verify.ops.common.heads import require_groups, require_head_sizes, scale_of
 
 _MOST_SPLITS = 64
 
@@ -126,41 +120,3 @@ def reference(
     values = value_cache.detach()[place].where(is_live[..., None, None], 0).transpose(1, 2)
     queries, mask = query.detach()[:, :, None], is_live[:, None, None]
     return F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)[:, :, 0]
-
-
-_RANGES = {
-    "d": sizes(min=1, max=LARGEST_HEAD),
-    "c": sizes(min=1, max=LARGEST_HEAD // 16),
-    "g": sizes(min=1),
-    "h": sizes(min=1),
-    "s": sizes(min=1),
-    "w": sizes(min=1),
-}
-
-
-def _form(query: str, cache: str, dtype: str = "int32", **options: Any) -> Form:
-    floats = [tensor(shape, grad=False) for shape in (query, cache, cache)]
-    table = indices("b w", below="p", dtype=dtype)
-    lengths = indices("b", low=1, below=f"{cache.split()[1]}*w+1", dtype=dtype)
-    ranges = {axis: _RANGES[axis] for axis in _RANGES if axis in f"{query} {cache} w"}
-    return form(*floats, table, lengths, sizes=ranges, **options)
-
-
-_CACHE = tensor("16384 16 8 128", grad=False)
-_DECODING = form(
-    *(tensor("32 32 128", grad=False), _CACHE, _CACHE),
-    indices("32 512", below=16384, unique=True, dtype="int32"),
-    indices("32", low=8192, below=8193, dtype="int32"),
-)
-
-CONTRACT = Contract(
-    "paged_attention",
-    reference,
-    forms=(
-        _form("b h 16*c", "p 16 h 16*c"),
-        _form("b g*h 16*c", "p 16 h 16*c"),
-        _form("b g*h d", "p s h d", "int64"),
-        _form("b g*h 16*c", "p s h 16*c", scale=choice(0.3, 1.0, -0.5, 0.0)),
-    ),
-    workloads=(Workload("32x8192-32on8x128", _DECODING, varied=0),),
-)

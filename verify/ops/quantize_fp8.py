@@ -4,12 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.choice import choice
-from verify.inputs.ranges import sizes
 from verify.ops.common.arguments import require_float
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.contract import Contract, Workload
 from verify.ops.common.rows import rows_along
 
 LARGEST_CODE = 448
@@ -52,18 +48,3 @@ def reference(input: Tensor, block: int = 128, eps: float = 1e-4) -> tuple[Tenso
     scales = blocks.abs().amax(-1).clamp(min=eps) / LARGEST_CODE
     codes = (blocks / scales[..., None]).flatten(-2)[..., :length]
     return codes.to(torch.float8_e4m3fn), scales
-
-
-CONTRACT = Contract(
-    "quantize_fp8",
-    reference,
-    forms=(
-        form("m 128*n"),
-        form("... n"),
-        form("m 8*n", choice(32, 64, 2048)),
-        form("m n", choice(3, 1, 100), choice(1e-10, 1.0)),
-    ),
-    # Blocks too long for registers.
-    rare_forms=(form("m n", choice(8200, 601), sizes={"m": sizes(max=3), "n": sizes(min=8200, max=9000)}),),
-    workloads=(Workload("16384x4096", form("16384 4096")),),
-)

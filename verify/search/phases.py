@@ -20,7 +20,7 @@ from verify.search.other_ids import look_for_accepted_ids
 from verify.search.stated import Stated
 from verify.search.verdict import LEAST_CASES
 
-MOST_LISTED, _LEAST_DRAWN = 420, 25
+MOST_LISTED, _LEAST_DRAWN = 480, 25
 _AFTER_A_FINDING = 20  # drawn cases, once the verdict is settled
 _COSTLY_SECONDS = 0.25  # nominal, of emulation: past this, later cases are drawn smaller
 _DRAWN_UNTIL = 3 / 4  # of the time that the user gave. What follows the drawn cases needs the rest
@@ -114,7 +114,7 @@ def _can_add_something(explorer: Explorer, experiment: Experiment) -> bool:
         earlier = [*(each.experiment for each in triage.known), *(each.experiment for each in triage.sightings)]
         return tally.differentiated and not any(each and each.plan.is_large for each in earlier)
     if experiment.plan.fit is Fit.DRY:
-        return tally.can_be_emulated
+        return tally.saw_a_launch
     if is_long_tie(experiment.case):
         return tally.picks
     return experiment.case.has_plain_upstream or not tally.lacks_backward

@@ -7,22 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verify.inputs.forms import form
-from verify.inputs.kinds.tensor import tensor
 from verify.ops.common.arguments import FLOATS, UnsupportedDtype, remembered, require_float, require_tensors
 from verify.ops.common.layout import Layout, Shape, Strides, broadcast_strides, memory_order, merged
 
 Operand = Tensor | float
-
-BINARY_FORMS = (
-    form("... n", "... n"),
-    form("8*m 8*n", "8*m 8*n"),  # whole packs, which the vector and the transposing paths want
-    form("... n", "n"),
-    form("m 1", "1 n"),
-    form("a 1 c", "a b 1"),
-    form("", "..."),
-    form("... n", tensor("... n", dtype="float32")),
-)
 
 _OPERANDS = FLOATS | {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _LEAST_TILE_SIDE = 16  # a thinner transpose leaves most of a tile empty

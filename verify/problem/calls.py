@@ -22,7 +22,11 @@ from verify.torch_private import set_parameter, without_modes
 def module_with(make: Callable[..., torch.nn.Module], state: Mapping[str, Any], /, **keywords: Any) -> torch.nn.Module:
     """`make(**keywords)`, with the tensors of `state` as its parameters. Gradients flow back to them.
 
-    `state` may also set `training`. An entry of None is left as the module made it.
+    Args:
+        make: The module's class, or a function that builds it.
+        state: Tensors by their names in the module. An entry of None is left as the module made it. It may also set
+            `training`.
+        **keywords: For `make`.
     """
     # Drawing the initial weights is no part of the call, and must not make it look random.
     with without_modes(), torch.random.fork_rng(devices=[]):

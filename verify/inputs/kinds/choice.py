@@ -23,7 +23,12 @@ def choice(*values: Any) -> OneOf:
 
 
 def one_of(first: Any, *others: Any) -> OneOf:
-    """An argument that takes each of these values in turn. `one_of("mean")` is a string, where "mean" is a shape."""
+    """An argument that takes each of these values in turn. `one_of("mean")` is a string, where "mean" is a shape.
+
+    Args:
+        first: The value that most cases use.
+        *others: The other values.
+    """
     return OneOf((first, *others))
 
 

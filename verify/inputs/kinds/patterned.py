@@ -95,7 +95,15 @@ def recorded_patterns_of(example: Tensor) -> tuple[str, ...]:
 
 
 def patterned(shape: str, *patterns: str, dtype: object = None, grad: bool = True) -> Patterned:
-    """A finite float tensor with a structure, such as "of unit rows" or "lower triangular"."""
+    """A finite float tensor with a structure, such as "of unit rows" or "lower triangular".
+
+    Args:
+        shape: As in `verify.tensor`.
+        *patterns: One or more of "of unit rows", "of rows that sum to 1", "of log-probabilities", "of equal halves",
+            "of zeros and ones", "of -1 and 1", "symmetric", "lower triangular" and "upper triangular".
+        dtype: Its own dtype. With None it follows the tested one.
+        grad: Whether its gradient is checked.
+    """
     if not patterns:
         raise UsageError(f"patterned takes one pattern at least: {', '.join(_PATTERNS)}")
     for name in patterns:

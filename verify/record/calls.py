@@ -2,10 +2,12 @@
 
 import ast
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 FORMAT = 1
 # How the command learns what is asked of it.
@@ -118,6 +120,16 @@ class Call(msgspec.Struct, frozen=True):
             elif isinstance(argument.value, tuple):
                 found |= {f"{name}[{at}]": each for at, each in enumerate(argument.value)}
         return found
+
+    def without_gradients(self, names: Collection[str]) -> "Call":
+        def changed(name: str, value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(changed(f"{name}[{at}]", each) for at, each in enumerate(value))
+            return replace(value, grad=False) if name in names and isinstance(value, Tensor) else value
+
+        return replace(
+            self, arguments={x: replace(each, value=changed(x, each.value)) for x, each in self.arguments.items()}
+        )
 
     def options(self) -> dict[str, str]:
         return {name: each.value for name, each in self.arguments.items() if isinstance(each.value, str)}

@@ -38,6 +38,7 @@ class Rehearsed:
     reference_raised: str = ""
     changed: set[str] = field(default_factory=set)  # by the kernel
     meant: set[str] = field(default_factory=set)  # those of them whose new contents can be judged
+    declined: set[str] = field(default_factory=set)  # they require a gradient, and its backward pass gives none
     uses_tf32: bool = False
 
 
@@ -62,7 +63,7 @@ class _Stage:
         self.reference = Callee(module.reference) if callable(module.reference) else None
         self.ranges = {name: allowed for name, allowed in ranges.items() if name in sizes}
         self.inputs = describe([Form((), call, sizes=self.ranges)], self.dtypes)
-        self.signature = self.inputs.signature
+        self.signature, self.declined = self.inputs.signature, set[str]()
         self.recorded = self.signature.resolve(self.signature.blank().with_sizes(sizes))
 
     def _values(self, case: Case) -> dict[str, Any]:
@@ -93,6 +94,7 @@ class _Stage:
             outputs = returned(callee(self.signature.slots(case), handed)).values()
             if live := [each for each in outputs if each.requires_grad]:
                 torch.autograd.backward(live, [torch.randn_like(each) for each in live])
+                self.declined = {x.name for x in case.tensors if x.grad and values[x.name].grad is None}
         synchronize()
         return {name for name, x in values.items() if torch.is_tensor(x) and not _same(x, handed[name])}
 
@@ -147,6 +149,7 @@ def _rehearse(stage: _Stage, index: int, seen: Mapping[str, Sequence[int]], foun
             changed = stage.changed_by(stage.kernel, case)
         found.uses_tf32 |= any(map(triton.rounds_to_tf32, launches))
         found.changed |= changed
+        found.declined |= stage.declined
         if changed and stage.reference:
             found.meant |= changed & stage.changed_by(stage.reference, case)
         elif changed:

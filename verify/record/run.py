@@ -126,6 +126,9 @@ def _settled(calls: Sequence[Call], comparison: Comparison | None, rehearse: _Re
         return replace(draft, notes=(*draft.notes, f"With {comparison.name} as its reference it did not run: {why}"))
     if isinstance(found, str):
         return replace(draft, notes=(*draft.notes, f"It could not be tried when it was recorded: {found}"))
+    if found.declined:
+        draft = _settled([call.without_gradients(found.declined) for call in calls], comparison, rehearse)
+        return replace(draft, notes=(*draft.notes, f"It gives no gradient for {', '.join(sorted(found.declined))}."))
     forms = [form for at, form in enumerate(draft.forms) if at not in found.unusable]
     if not forms:
         raise NotUnderstood(f"with drawn values in the place of the recorded ones it raised {found.unusable[0]}")

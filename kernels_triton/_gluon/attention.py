@@ -16,7 +16,17 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from kernels_triton._card import Card
 from kernels_triton._common import lowest
-from kernels_triton._gluon.common import HEIGHT, as_operand, barriers, boxes, describer, start_product, sums_layout
+from kernels_triton._gluon.common import (
+    HEIGHT,
+    as_operand,
+    barriers,
+    boxes,
+    describer,
+    start_product,
+    sums_layout,
+    tma_load,
+    tma_store,
+)
 from kernels_triton._launch import Launch, kernel
 from verify.ops.attention import Sizes
 from verify.ops.common.binding import Function
@@ -61,7 +71,7 @@ def _fill(
     stage = turn % tiles.shape[0]
     mbarrier.wait(empty.index(stage), turn // tiles.shape[0] & 1 ^ 1)
     mbarrier.expect(full.index(stage), tensor.block_type.nbytes)
-    tma.async_copy_global_to_shared(tensor, [batch, head, row, 0], full.index(stage), tiles.index(stage))
+    tma_load(tensor, [batch, head, row, 0], full.index(stage), tiles.index(stage))
 
 
 @gluon.jit
@@ -155,7 +165,7 @@ def _attend(
             tma.store_wait(0)
             matrix_of(sheet).store(_times_rows(sums, gl.where(total == 0, 0, 1 / total)).to(out.dtype))
             hopper.fence_async_shared()
-            tma.async_copy_shared_to_global(out, [batch, head, first + GROUP * HEIGHT, 0], sheet)
+            tma_store(out, [batch, head, first + GROUP * HEIGHT, 0], sheet)
             own_turn, turn = (own_turn + 2) & _TURNS, (turn + 1) & _TURNS
     tma.store_wait(0)
 

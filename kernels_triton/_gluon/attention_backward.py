@@ -28,6 +28,8 @@ from kernels_triton._gluon.common import (
     describer,
     start_product,
     sums_layout,
+    tma_load,
+    tma_store,
 )
 from kernels_triton._launch import Launch, kernel
 from verify.ops.attention import SLOT, SWEPT_KEYS, Sizes, Sweep
@@ -137,18 +139,18 @@ def _fetch(tensors: gl.tuple, turns: gl.tensor, own: gl.tuple, ring: gl.tuple, s
         if item < 2 * tickets:
             arrived, corner = own_full.index(0), (visit[0], visit[1], visit[2] * _KEYS, 0)
             mbarrier.expect(arrived, 2 * key.block_type.nbytes)
-            tma.async_copy_global_to_shared(key, corner, arrived, own_keys.index(0))
-            tma.async_copy_global_to_shared(value, corner, arrived, own_values.index(0))
+            tma_load(key, corner, arrived, own_keys.index(0))
+            tma_load(value, corner, arrived, own_values.index(0))
             for step in range(visit[3]):
                 tile, head = _queries_at(item, visit, step, sizes, STREAMED)
                 stage, at = turn % 2, (visit[0], head, tile * STREAMED, 0)
                 mbarrier.wait(empty.index(stage), turn // 2 ^ 1)
                 mbarrier.expect(full.index(stage), 2 * query.block_type.nbytes + 2 * notes.block_type.nbytes)
-                tma.async_copy_global_to_shared(query, at, full.index(stage), some_queries.index(stage))
-                tma.async_copy_global_to_shared(grad, at, full.index(stage), upstream.index(stage))
+                tma_load(query, at, full.index(stage), some_queries.index(stage))
+                tma_load(grad, at, full.index(stage), upstream.index(stage))
                 for kind in gl.static_range(2):
                     first = (2 * ((visit[0] * kv_heads * group + head) * query_tiles + tile) + kind) * STREAMED
-                    tma.async_copy_global_to_shared(notes, [first], full.index(stage), noted.index(2 * stage + kind))
+                    tma_load(notes, [first], full.index(stage), noted.index(2 * stage + kind))
                 turn = (turn + 1) % 4
     mbarrier.arrive(own_full.index(0))
 
@@ -182,7 +184,7 @@ def _add_shares(
             for half in gl.static_range(2):
                 corner = (slot * STREAMED + half * (STREAMED - HEIGHT), half * (2 * HEIGHT - STREAMED))
                 if turn == 0:
-                    tma.async_copy_shared_to_global(sums, corner, halves.index(2 * STAGE + half))
+                    tma_store(sums, corner, halves.index(2 * STAGE + half))
                 else:
                     add_to_box(sums, corner, halves.index(2 * STAGE + half))
             tma.store_wait(0)

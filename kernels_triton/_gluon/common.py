@@ -9,12 +9,16 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language import _core
 from triton.experimental.gluon.language.nvidia import hopper
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from kernels_triton._launch import described
 
 HEIGHT = gl.constexpr(64)  # the rows of a warpgroup
+
+# Triton 3.6 has only the older names, and 3.9 only the newer.
+tma_load = getattr(tma, "async_load", tma.async_copy_global_to_shared)
+tma_store = getattr(tma, "async_store", tma.async_copy_shared_to_global)
 
 
 def describer(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int], box: list[int]) -> Callable[..., Any]:

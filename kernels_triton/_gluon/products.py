@@ -12,7 +12,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from kernels_triton._common import hidden, shown
-from kernels_triton._gluon.common import HEIGHT, barriers, boxes, describer, sums_layout
+from kernels_triton._gluon.common import HEIGHT, barriers, boxes, describer, sums_layout, tma_load, tma_store
 from kernels_triton._launch import Launch, kernel
 from kernels_triton._matrices_hopper import product_digits
 from kernels_triton._product import Problem, Tiling, banded
@@ -49,12 +49,12 @@ def _fetch(a: gl.tensor, b: gl.tensor, rest: gl.tuple, ring: gl.tuple, sizes: gl
             stage, depth, arrived = turn[0], step * of_b.shape[2], full.index(turn[0])
             mbarrier.wait(empty.index(stage), turn[1] ^ 1)
             mbarrier.expect(arrived, 2 * a.block_type.nbytes + b.block_type.nbytes + REST_BYTES)
-            tma.async_copy_global_to_shared(b, [column, depth], arrived, of_b.index(stage))
+            tma_load(b, [column, depth], arrived, of_b.index(stage))
             if len(rest) > 0:
-                tma.async_copy_global_to_shared(rest[0], [column + _WIDTH, depth], arrived, of_rest[0].index(stage))
+                tma_load(rest[0], [column + _WIDTH, depth], arrived, of_rest[0].index(stage))
             for group in gl.static_range(2):
                 first = gl.minimum(row + group * HEIGHT, m - HEIGHT) if len(rest) > 0 else row + group * HEIGHT
-                tma.async_copy_global_to_shared(a, [first, depth], arrived, of_a.index(2 * stage + group))
+                tma_load(a, [first, depth], arrived, of_a.index(2 * stage + group))
             turn = _next_turn(turn, ring)
 
 
@@ -197,7 +197,7 @@ def _multiply_scaled(
         tma.store_wait(0)
         sheet.store(sums.to(out.dtype))
         hopper.fence_async_shared()
-        tma.async_copy_shared_to_global(out, [row, column], sheet)
+        tma_store(out, [row, column], sheet)
     tma.store_wait(0)
 
 

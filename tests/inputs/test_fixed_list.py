@@ -10,6 +10,7 @@ import triton.language as tl
 from hypothesis import strategies as st
 
 import verify
+from verify.checks.suite import summing
 from verify.inputs.describe import describe
 from verify.inputs.fixed_list import around_constants, constants_of, fixed_list
 from verify.inputs.fixed_list.covering import covering_rows
@@ -21,6 +22,7 @@ from verify.model.plan import Fit
 from verify.model.reach import Reach
 from verify.modes import observation
 from verify.modes.constants import in_python, note_cuda_source
+from verify.modes.device import current_device
 from verify.modes.memory.dry import dry_result
 from verify.search.reach import reach_of_case
 
@@ -166,7 +168,10 @@ def test_the_constants_of_python_source():
 
 
 @pytest.mark.parametrize("faulty", [True, False])
-def test_a_fault_at_length_minus_window(faulty):
+def test_a_fault_at_length_minus_window(faulty, monkeypatch):
+    if current_device().is_emulated:  # the constants of another kernel change nothing
+        monkeypatch.setattr(summing, "source_constants", {1024})
+
     def kernel(x):
         out = x.new_empty(len(x))
         last_columns[(len(x),)](x.contiguous(), out, x.shape[1], 512, int(faulty))
@@ -174,7 +179,7 @@ def test_a_fault_at_length_minus_window(faulty):
 
     sizes = {"m": verify.sizes(min=1, max=4), "n": verify.sizes(min=1, max=2000)}
     written = verify.tensor("m n", low=1, high=2, grad=False)
-    report = verify.check(kernel, lambda x: x[:, -100:].sum(1), written, sizes=sizes, dtypes=["float32"])
+    report = verify.check(kernel, lambda x: x[:, -100:].sum(1), written, sizes=sizes, dtypes=["float32"], seed=0)
     assert report.verdict == ("fail" if faulty else "pass")
     assert not faulty or ", 611)" in report.text()
 

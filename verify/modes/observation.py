@@ -59,6 +59,7 @@ class Observation:
     # Every tensor that a torch op allocated during the call, kept alive so that no address is used twice.
     allocations: list[torch.Tensor] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    constants: set[int] = field(default_factory=set)  # in the source of the Triton kernels among them
     failures: list[Failure] = field(default_factory=list)  # wrong on a GPU for certain, whatever values come out
     gaps: list[Gap] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -88,7 +89,7 @@ compile_errors: list[Failure] = []
 lacked: list[CannotEmulate] = []
 # "cuda" once this process has loaded CUDA source, and "triton" once it has launched a Triton kernel.
 own_languages: set[str] = set()
-# The whole numbers in that source: see constants.py.
+# The whole numbers in that CUDA source: see constants.py.
 source_constants: set[int] = set()
 
 

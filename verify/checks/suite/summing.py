@@ -12,6 +12,7 @@ from verify.model.regimes import NORMAL
 from verify.model.remarks import PARTIAL_LAUNCH, Gap, Reason, Remark, gap, quoted, remark
 from verify.model.symptoms import Check
 from verify.modes.constants import in_python
+from verify.modes.device import current_device
 from verify.modes.observation import Observation, own_languages, source_constants
 from verify.oracle.formats import bits
 
@@ -58,13 +59,21 @@ def _digest(trial: Trial) -> int:
     return zlib.crc32(b"".join([repr(recipe).encode(), *(bits(head).numpy().tobytes() for head in heads)]))
 
 
+def _constants(trial: Trial) -> frozenset[int]:
+    """The process may have loaded the CUDA source for another kernel. On a GPU there is no telling."""
+    seen = [run.observation for run in trial.runs]
+    may_be_cuda = not current_device().is_emulated or any(x.backend == "cuda" for each in seen for x in each.launches)
+    in_cuda = source_constants if may_be_cuda else ()
+    return in_python(trial.candidate.kernel.function).union(in_cuda, *(each.constants for each in seen))
+
+
 def _readings(trial: Trial, fatal: bool) -> Readings:
     return replace(
         trial.readings,
         own_kernel=any(run.launched_its_own for run in trial.runs),
         can_be_emulated=bool(own_languages),
         skipped_compiled_code=any(run.observation.skipped_compiled_code for run in trial.runs),
-        constants=in_python(trial.candidate.kernel.function) | source_constants,
+        constants=_constants(trial),
         digest=None if fatal else _digest(trial),
     )
 

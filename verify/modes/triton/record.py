@@ -52,4 +52,4 @@ def launched(call: Call, grid: tuple[int, ...]) -> None:
         numbers = tuple((name, value) for name, value in call.arguments.items() if type(value) is int)
         launch = Launch("triton", call.kernel.__name__, grid, tuple(sorted(sizes)), shown, _configs[-1], numbers)
         watcher.launches.append(launch)
-        observation.source_constants.update(in_python(call.kernel.fn))
+        watcher.constants.update(in_python(call.kernel.fn))

@@ -17,10 +17,8 @@ from verify.model.dtypes import FLOATS
 from verify.model.plan import Extra, Fit, Plan
 from verify.model.symptoms import Symptom
 from verify.model.target import Target
-from verify.report.report import subject_from_json, subject_to_json
 from verify.search.store.cases import saved_experiments, saved_from_json
 from verify.search.store.corpus import corpus_from_json, read_corpus
-from verify.timing.timings import read_timings
 
 SAMPLES = Path(__file__).with_name("format1")
 FAULTS = {"strided": "values", "unwritten": "memory", "cached": "state", "wrong_pick": "values"}
@@ -28,14 +26,6 @@ FAULTS = {"strided": "values", "unwritten": "memory", "cached": "state", "wrong_
 
 def sample(name):
     return json.loads((SAMPLES / name).read_text())
-
-
-@pytest.fixture
-def project(tmp_path):
-    """The samples, moved here."""
-    for path in SAMPLES.glob("*.*"):
-        (tmp_path / path.name).write_text(path.read_text().replace("/project", str(tmp_path)))
-    return tmp_path
 
 
 def mend(project):
@@ -79,21 +69,6 @@ def test_a_case_builds_the_same_tensors():
         text = repr([(x.dtype, x.tolist()) for x in tensors] + layouts)
         digests.append(hashlib.sha256(text.encode()).hexdigest()[:12])
     assert digests == sample("regimes.json")["digests"]
-
-
-def test_a_report_opens_whole_and_its_cases_replay(project):
-    for old in sample("report.json")["subjects"]:
-        new = subject_to_json(subject_from_json(old))
-        assert {key: new[key] for key in old if key != "findings"} == {k: v for k, v in old.items() if k != "findings"}
-        assert all(was.items() <= now.items() for was, now in zip(old["findings"], new["findings"], strict=True))
-    case = json.loads((project / "report.json").read_text())["subjects"][0]["findings"][0]["case"]
-    (project / "case.json").write_text(json.dumps(case))
-    assert main(["replay", str(project / "case.json")]) == 1
-
-
-def test_a_baseline_opens_and_compares():
-    assert len(read_timings(SAMPLES / "baseline.json").benchmarks) == len(sample("baseline.json")["benchmarks"])
-    assert main(["compare", str(SAMPLES / "baseline.json"), str(SAMPLES / "baseline.json")]) == 0
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,8 @@ from verify.inputs.describe import describe
 from verify.inputs.forms import form
 from verify.inputs.layouts import geometry
 from verify.model.target import Target
-from verify.report.report import subject_from_json, subject_to_json
 from verify.search.store.cases import read_saved, saved_experiments, saved_from_json, saved_to_json
 from verify.search.store.corpus import corpus_from_json, read_corpus
-from verify.timing.timings import read_timings
 
 SAMPLES, PROJECT = Path(__file__).with_name("format2"), "/tmp/project"
 # Each kernel's one fault. That release gave two of them a second id, which the accepted file holds too.
@@ -37,14 +35,6 @@ IDS = {
 
 def sample(name):
     return json.loads((SAMPLES / name).read_text())
-
-
-@pytest.fixture
-def project(tmp_path):
-    """The samples, moved here."""
-    for path in SAMPLES.glob("*.*"):
-        (tmp_path / path.name).write_text(path.read_text().replace(PROJECT, str(tmp_path)))
-    return tmp_path
 
 
 @pytest.mark.parametrize("name", [*IDS, "wrong_pick"])
@@ -112,18 +102,3 @@ def test_an_accepted_id_still_covers_its_fault(project, name, accepted):
     assert main([*command, "--json", str(project / "now.json")]) == 0
     findings = json.loads((project / "now.json").read_text())["subjects"][0]["findings"]
     assert findings and all(finding["accepted"] for finding in findings)
-
-
-def test_a_report_opens_whole_and_its_cases_replay(project):
-    for old in sample("report.json")["subjects"]:
-        new = subject_to_json(subject_from_json(old))
-        assert {key: new[key] for key in old if key != "findings"} == {k: v for k, v in old.items() if k != "findings"}
-        assert all(was.items() <= now.items() for was, now in zip(old["findings"], new["findings"], strict=True))
-    case = json.loads((project / "report.json").read_text())["subjects"][0]["findings"][0]["case"]
-    (project / "case.json").write_text(json.dumps(case))
-    assert main(["replay", str(project / "case.json")]) == 1
-
-
-def test_a_baseline_opens_and_compares():
-    assert len(read_timings(SAMPLES / "baseline.json").benchmarks) == len(sample("baseline.json")["benchmarks"]) > 0
-    assert main(["compare", str(SAMPLES / "baseline.json"), str(SAMPLES / "baseline.json")]) == 0

@@ -1,8 +1,5 @@
 #include "attention.cuh"
-
-#ifndef KV_EMULATED
 #include "attention_hopper.cuh"
-#endif
 
 template <class Core>
 __global__ void __launch_bounds__(Core::kThreads) attention_kernel(const __grid_constant__ Attending<Core> job) {
@@ -42,11 +39,9 @@ static void attention_forward(void* out, void* levels, const void* query, const 
     if (sizes.is_slight()) return launch(Named<SlightCore<T, 1>>{});
     with_depth(sizes.deepest(), [&](auto width) {
       constexpr int kDepth = decltype(width)::value;
-#ifndef KV_EMULATED
       if constexpr (kBuiltFor[0] == 900 && sizeof(T) == 2) {
         if (hopper::is_current() && hopper::attend(job(Named<hopper::ForwardCore<T, kDepth>>{}), stream)) return;
       }
-#endif
       launch(Named<PortableCore<T, kDepth, 1>>{});
     });
   });

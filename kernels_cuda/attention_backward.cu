@@ -5,10 +5,7 @@
 // A query's pull is the dot product of its result and its gradient. The kernel of the queries comes first, and notes it
 // beside the level.
 #include "attention.cuh"
-
-#ifndef KV_EMULATED
 #include "attention_backward_hopper.cuh"
-#endif
 
 constexpr int kNotedTogether = 128;  // a head's notes are padded to a multiple of this: verify/ops/attention.py
 
@@ -180,7 +177,6 @@ bool launch_gradients(Describe job, cudaStream_t stream) {
   return true;
 }
 
-#ifndef KV_EMULATED
 template <class Core>
 bool launch_sweep(const Job<Core>& job, const Sweep& sweep, float4* sums, int* turns, cudaStream_t stream) {
   const int64_t tickets = job.key.batches * job.key.heads * sweep.units;
@@ -190,7 +186,6 @@ bool launch_sweep(const Job<Core>& job, const Sweep& sweep, float4* sums, int* t
        int(sweep.units), int(sweep.slots), int(sweep.together), int(tickets), job.causal, job.by_token},
       stream);
 }
-#endif
 
 // Given `sums` and `turns`, it takes a single sweep if it can.
 static void attention_backward(void* d_query, void* d_key, void* d_value, void* notes, const void* out,
@@ -220,7 +215,6 @@ static void attention_backward(void* d_query, void* d_key, void* d_value, void* 
     if (sizes.is_slight()) return void(launch_gradients<SlightCore<T, 2>, SlightCore<T, 2>>(job, stream));
     with_depth(sizes.deepest(), [&](auto width) {
       constexpr int kDepth = decltype(width)::value;
-#ifndef KV_EMULATED
       if constexpr (kBuiltFor[0] == 900 && sizeof(T) == 2) {
         if constexpr (kDepth <= 128) {
           if (sums && launch_sweep(job(Named<hopper::SweepCore<T, kDepth>>{}), sweep, sums, turns, stream)) return;
@@ -230,7 +224,6 @@ static void attention_backward(void* d_query, void* d_key, void* d_value, void* 
         using OfKeys = hopper::FlashCore<T, kDepth, kStreamed, 1>;
         if (hopper::is_current() && launch_gradients<OfQueries, OfKeys>(job, stream)) return;
       }
-#endif
       launch_gradients<PortableCore<T, kDepth, 2>, PortableCore<T, kDepth, 2>>(job, stream);
     });
   });

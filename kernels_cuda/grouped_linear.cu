@@ -1,9 +1,6 @@
 #include "groups.cuh"
 #include "product_launch.cuh"
-
-#ifndef KV_EMULATED
 #include "groups_hopper.cuh"
-#endif
 
 // The host cannot know how many row tiles there are, so the last blocks may find none.
 template <class Core>
@@ -25,12 +22,10 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident)
 template <class T>
 void multiply_groups(const Operands<T>& t, const Product& p, const Groups& groups, bool tf32, cudaStream_t stream) {
   const bool by_depth = groups.grouping.by_depth;
-#ifndef KV_EMULATED
   if constexpr (kBuiltFor[0] == 900 && sizeof(T) == 2) {
     const auto launch = by_depth ? hopper::launch_grouped<true, T> : hopper::launch_grouped<false, T>;
     if (hopper::is_current() && launch(t, p, groups, stream)) return;
   }
-#endif
   const auto launch_on = [&](auto chosen) {
     using Core = typename decltype(chosen)::Type;
     const Schedule s = schedule_of<Core>(t, p);

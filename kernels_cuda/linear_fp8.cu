@@ -1,10 +1,7 @@
 #include "scaled.cuh"
 // After `mma<Code>`, which a core uses.
 #include "product_launch.cuh"
-
-#ifndef KV_EMULATED
 #include "scaled_hopper.cuh"
-#endif
 
 // Sums each block of the depth on its own, and then adds it in with its scales.
 template <class Core>
@@ -58,11 +55,9 @@ void launch_scaled_tiles(Out* out, const Operands<Code>& codes, const Product& p
 template <class Out>
 void multiply_scaled(Out* out, const Operands<Code>& codes, const Product& p, const Scales& scales,
                      cudaStream_t stream) {
-#ifndef KV_EMULATED
   if constexpr (kBuiltFor[0] == 900) {
     if (hopper::is_current() && hopper::launch_scaled(out, codes, p, scales, stream)) return;
   }
-#endif
   if constexpr (kBuiltFor[0] >= 800) {
     // A thin product would leave most of this tile empty.
     if (lesser(p.rows.size, p.columns.size) > 32)

@@ -2,17 +2,12 @@
 #pragma once
 #include "product_launch.cuh"
 #include "product_thin.cuh"
-
-#ifndef KV_EMULATED
 #include "product_mapped_launch.cuh"
-#endif
 
 template <class T>
 void multiply_matrices(const Operands<T>& t, const Product& p, bool tf32, cudaStream_t stream) {
-#ifndef KV_EMULATED
   if constexpr (kBuiltFor[0] == 900 && sizeof(T) == 2) {
     if (hopper::is_current() && hopper::launch_mapped(t, p, stream)) return;
   }
-#endif
   if (!launch_thin(t, p, stream)) launch_tiled<Source::kMatrices>(t, p, tf32, stream);
 }

@@ -91,7 +91,7 @@ def judge(mutant, root, seed):
         emulates_cuda = backend == "cuda" and current_mode() == "cpu"
         before = emulated_text(path) if emulates_cuda else None
         path.write_text(mutant.apply(path.read_text()))
-        if before and ("hopper" in path.name or before == emulated_text(path)):
+        if before and before == emulated_text(path):
             return "needs a GPU", ""
         os.environ["KERNEL_VERIFY_DIR"] = folder
         sys.path.insert(0, folder)  # workers start with this process's path

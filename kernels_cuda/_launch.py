@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from verify.modes.device import current_mode
+from verify.model.cards import SHOWN_MULTIPROCESSORS
+from verify.modes.device import current_mode, emulated_card
 from verify.ops.common import dispatch
 from verify.ops.common.binding import Backend, Function
 
@@ -72,8 +73,10 @@ def _find(op: str, name: str) -> Function:
 
 class CudaBackend(Backend):
     def sweeping_processors(self, query: torch.Tensor) -> int:
-        if not query.is_cuda or query.itemsize != 2:
+        if query.itemsize != 2:
             return 0
+        if current_mode() == "cpu":
+            return SHOWN_MULTIPROCESSORS if emulated_card().arch == 90 else 0
         card = torch.cuda.get_device_properties(query.device)
         return card.multi_processor_count if card.major == 9 else 0
 

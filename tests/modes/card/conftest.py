@@ -20,9 +20,17 @@ WHOLES = [0, 1, -1, 2, 7, -8, 31, 32, 200, -129, 0x8765, 0x12345678, 0x9ABCDEF1]
 def edges(dtype):
     if dtype.is_floating_point:
         limits = torch.finfo(dtype)
-        return torch.tensor([*REALS, limits.max, limits.tiny / 4], dtype=torch.float64).to(dtype)
+        values = torch.tensor([*REALS, limits.max, limits.tiny / 4], dtype=torch.float64)
+        if dtype == torch.float8_e4m3fn:  # which has no infinity. Some versions of torch saturate
+            values[values.abs() > limits.max] *= math.nan
+        return values.to(dtype)
     limits = torch.iinfo(dtype)
     return torch.tensor([*WHOLES, limits.min, limits.max, limits.max // 3]).to(dtype)
+
+
+@pytest.fixture(scope="session")
+def edge_values():
+    return edges
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@
 #include <cuda/atomic>
 #include <cuda/barrier>
 #include <cuda/pipeline>
+#include <cuda/ptx>
 
 #include "probe.cuh"
 
@@ -209,3 +210,53 @@ static cudaError_t dependent(float* out, const float* x, int64_t, int variant, S
   return cudaLaunchKernelEx(&config, second_kernel, out, const_cast<float*>(x), variant);
 }
 KV_EXPORT(dependent)
+
+// Rows pass from a warp that fetches to one that stores, by libcu++'s wrappers. A third doubles them.
+PROBE(wrapped) {
+  namespace ptx = cuda::ptx;
+  __shared__ __align__(16) float rows[32], doubled[32];
+  __shared__ uint64_t full, empty, ready;
+  if (t == 0) ptx::mbarrier_init(&full, 1), ptx::mbarrier_init(&empty, 32), ptx::mbarrier_init(&ready, 32);
+  __syncthreads();
+  const auto wait = [](uint64_t* barrier, int parity) { while (!ptx::mbarrier_try_wait_parity(barrier, parity)) {} };
+  const auto expect = [&] { ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, &full, sizeof rows); };
+  for (int step = 0; step < n; ++step) {
+    if (t == 32) {
+      if (variant == 1) expect();
+      wait(&empty, step % 2 ^ 1);
+      if (variant != 1) expect();
+      ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, rows, x + 32 * step, sizeof rows, &full);
+    } else if (t == 64) {
+      wait(&ready, step % 2);
+      ptx::cp_reduce_async_bulk(ptx::space_global, ptx::space_shared, ptx::op_add, out + 32 * step, doubled, sizeof doubled);
+      ptx::cp_async_bulk_commit_group();
+      ptx::cp_async_bulk_wait_group_read(ptx::n32_t<0>());
+      (void)ptx::mbarrier_arrive(&empty, 32);
+    } else if (t < 32) {
+      wait(&full, step % 2);
+      doubled[t] = 2 * rows[t];
+      if (variant != 2) ptx::fence_proxy_async(ptx::space_shared);
+      (void)ptx::mbarrier_arrive(&ready);
+      if (variant == 2) ptx::fence_proxy_async(ptx::space_shared);
+    }
+  }
+}
+
+// Two products into the same sums, which are cleared between them: before the fence, or with a variant after it.
+PROBE(cleared) {
+  __shared__ __align__(128) uint4 zeros[128];
+  zeros[t] = {};
+  asm volatile("fence.proxy.async;");
+  __syncthreads();
+  const uint64_t matrix = address(zeros) >> 4 | 8 << 16 | 16ull << 32;
+  float d[4] = {};
+  for (int step = 0; step < 2; ++step) {
+    if (variant == 1) asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    for (float& sum : d) sum = x[step];
+    if (variant != 1) asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"
+                 "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+                 : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(matrix) : "memory");
+  }
+  out[t] = d[0];
+}

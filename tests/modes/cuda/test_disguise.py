@@ -93,7 +93,7 @@ def test_a_compiled_function_sees_it_too():
 
 def test_what_needs_a_real_gpu_is_not_checked():
     with pytest.raises(CannotEmulate), emulating():
-        torch.cuda.CUDAGraph()
+        torch.cuda.make_graphed_callables(torch.nn.Identity(), ())
 
 
 def test_what_needs_a_real_gpu_can_stand_in_an_annotation():

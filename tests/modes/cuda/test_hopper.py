@@ -10,12 +10,7 @@ from verify.modes.observation import CannotEmulate, KernelFault, Observation, ob
 
 PROBES = "hopper.cu"
 emulated = pytest.mark.no_gpu
-
-
-@pytest.fixture(autouse=True)
-def on_hopper():
-    if torch.cuda.is_available() and torch.cuda.get_device_capability()[0] != 9:
-        pytest.skip("needs a Hopper card, or none")
+pytestmark = pytest.mark.usefixtures("on_hopper")
 
 
 def call(name, signature, *arguments):
@@ -150,6 +145,8 @@ PROGRAMS = {
     ),
     "mirror": ({"grid": 3, "block": 48, "n": 144}, torch.cat([X[:144], X[:144].flip(0)])),
     "dependent": ({}, torch.cat([X[:64], 2 * X[:64]])),
+    "wrapped": ({"block": 96, "n": 3}, 2 * X[:96]),
+    "cleared": ({"block": 128}, torch.ones(128)),
 }
 
 
@@ -172,6 +169,9 @@ def test_a_sound_protocol(probe, device, name, schedule):
         ("named", 1, ON_SHARED),
         ("piped", 1, ON_SHARED),
         ("piped", 2, ON_SHARED),
+        ("wrapped", 1, "barrier misuse"),
+        ("wrapped", 2, "missing fence"),
+        ("cleared", 1, "missing fence"),
         ("ticket", 1, "race between blocks"),
         ("mirror", 1, "race between blocks"),
         ("dependent", 1, "access before the dependency wait"),

@@ -20,20 +20,17 @@ async_load = getattr(async_copy, "async_load", async_copy.async_copy_global_to_s
 
 # A number that is passed at run time, so that all share one compilation.
 EARLY_READ, EARLY_REFILL, WRONG_BYTES, EARLY_SUMS, EARLY_REUSE, WILD_STAGE = map(gl.constexpr, range(2, 8))
-
-
-@pytest.fixture(autouse=True)
-def on_hopper():
-    if torch.cuda.is_available() and torch.cuda.get_device_capability()[0] != 9:
-        pytest.skip("needs a Hopper card, or none")
+EARLY_EXPECT = gl.constexpr(8)
+pytestmark = pytest.mark.usefixtures("on_hopper")
 
 
 @gluon.jit
 def fetch(A, B, a, b, full, empty, steps, fault):
     for step in range(steps):
         stage = step % (3 if fault == WILD_STAGE else 2)
+        mbarrier.expect(full.index(stage), 2 * A.block_type.nbytes, fault == EARLY_EXPECT)
         mbarrier.wait(empty.index(stage), step // 2 % 2 ^ 1)
-        mbarrier.expect(full.index(stage), 2 * A.block_type.nbytes)
+        mbarrier.expect(full.index(stage), 2 * A.block_type.nbytes, fault != EARLY_EXPECT)
         tma_load(A, [gl.program_id(0) * 64, step * 64], full.index(stage), a.index(stage))
         tma_load(B, [0, step * 64], full.index(stage), b.index(stage), fault != WRONG_BYTES)
 
@@ -101,6 +98,7 @@ def test_a_specialised_product(device):
         (WRONG_BYTES.value, "deadlock"),
         (EARLY_SUMS.value, "accumulator used before its wait"),
         (EARLY_REUSE.value, "buffer refilled while in use"),
+        (EARLY_EXPECT.value, "barrier misuse"),
         (WILD_STAGE.value, "illegal address"),
     ],
 )

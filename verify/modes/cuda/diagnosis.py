@@ -18,14 +18,13 @@ _ABSENT = {
     "cuFFT": r"\bcufft[A-Z]\w+",
     "cuSPARSE": r"\bcusparse[A-Z]\w+",
     "cuSOLVER": r"\bcusolver[A-Z]\w+",
-    "CUTLASS": r"\b(?:cutlass|cute)::|namespace cute\b",
-    "libcu++'s cuda::ptx": r"(?<![:\w])cuda::ptx\b",
     "textures": r"\btex[123]D\w*|cudaTextureObject_t",
     "torch's CUDA random generator": r"CUDAGeneratorImpl|PhiloxCudaState|getDefaultCUDAGenerator",
 }
 _IN_PART = {
     "cooperative groups": r"using namespace cooperative_groups",
-    "libcu++": r"(?<![:\w])cuda::(?:pipeline|barrier|memcpy_async|atomic|device)",
+    "libcu++": r"(?<![:\w])cuda::(?:pipeline|barrier|memcpy_async|atomic|device|ptx)",
+    "CUTLASS": r"\b(?:cutlass|cute)::|namespace cute\b",
     "wmma": r"\bwmma\b",
     "CUB": r"\bcub::|namespace cub\b",
     "cuBLAS": r"\bcublas[A-Z]\w+|cuda::blas",

@@ -16,6 +16,7 @@ from verify.modes.cuda import (
     emulated_extension,
     fake_cuda,
     gatekeepers,
+    graphs,
     inductor,
     native_extension,
     on_import,
@@ -30,7 +31,7 @@ from verify.modes.cuda import (
 from verify.modes.cuda.extension import Extension, interception
 from verify.modes.cuda.fake_cuda import deceives, real_device
 from verify.modes.cuda.uninstalled import ExtensionFinder
-from verify.modes.observation import no_silent_fallback
+from verify.modes.observation import lack, no_silent_fallback
 
 _Tensor: Any = torch.Tensor
 _ANSWERS = {
@@ -82,6 +83,8 @@ class _OnTheCpu(TorchFunctionMode):
         if func in _ANSWERS and args[0].is_cpu and deceives(sys._getframe(1)):
             return _ANSWERS[func]
         if func in _WAITING and deceives(sys._getframe(1)):
+            if streams.is_captured(streams.current().cuda_stream):  # on a GPU it is an error, unless it is a CPU tensor
+                raise lack("a tensor is read while a graph is captured, which is not emulated")
             streams.current().synchronize()
         device = args[1] if func is _Tensor.to and len(args) > 1 and "device" not in kwargs else kwargs.get("device")
         residence.is_for_the_gpu = to_the_gpu = func is _Tensor.cuda or _names_a_gpu(device)
@@ -166,6 +169,7 @@ def emulating() -> Iterator[None]:
             stack.enter_context(torch_internals.replaced(_replacements()))
             stack.enter_context(ExtensionFinder(_load).installed())
             stack.enter_context(streams.restoring_the_selection())
+            stack.enter_context(graphs.ending_captures())
             stack.enter_context(no_silent_fallback())
             stack.enter_context(compiled.switched_off())
             stack.enter_context(inductor.emulating())

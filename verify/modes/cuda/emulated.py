@@ -10,7 +10,7 @@ from typing import Any
 
 from verify.files import write_atomically
 from verify.modes import paths
-from verify.modes.cuda import host_and_device, rewrite, toolchain
+from verify.modes.cuda import cutlass, host_and_device, rewrite, toolchain
 from verify.modes.device import emulated_card
 from verify.modes.observation import CannotEmulate
 
@@ -64,12 +64,13 @@ _ALIASES = {
     ),
     "kv/libcudacxx/atomic.h": ("cuda/atomic", "cuda/std/atomic"),
     "kv/libcudacxx/barrier.h": ("cuda/barrier",),
+    "kv/libcudacxx/ptx.h": ("cuda/ptx",),
     "kv/libcudacxx/pipeline.h": ("cuda/pipeline",),
     "kv/cub/all.h": tuple(f"cub/{folder}{name}.cuh" for folder, names in _CUB_PARTS.items() for name in names.split()),
 }
 
 # The modules that decide what g++ is given.
-_TRANSLATORS = ("emulated.py", "rewrite.py", "cpp_text.py", "host_and_device.py", "ptx/*.py")
+_TRANSLATORS = ("emulated.py", "rewrite.py", "cpp_text.py", "host_and_device.py", "cutlass.py", "ptx/*.py")
 
 # The source of each library that has been built or found in the cache: a Path or an Extension.
 sources: dict[Path, Any] = {}
@@ -126,7 +127,8 @@ def runtime_library() -> Path:
         flags += ["-Wl,-soname,kernel-verify-emulator.so"]
         toolchain.run(folder, [toolchain.gxx(), *flags, EMULATOR / "runtime/emulator.cpp", "-o", "emulator.so", "-ldl"])
         for header, aliases in _ALIASES.items():
-            write_headers(folder / "include", dict.fromkeys(aliases, f"#include <{header}>"))
+            for root in ("include", "include/cccl"):  # CUDA 13 has libcu++ and CUB under both
+                write_headers(folder / root, dict.fromkeys(aliases, f"#include <{header}>"))
 
     return toolchain.cached("the CUDA emulator", [*key(), *contents(EMULATOR / "runtime")], make) / "emulator.so"
 
@@ -198,11 +200,11 @@ def build(source: Path, *, hooked: bool, more_flags: Sequence[str] = (), is_devi
     # The lanes of a warp are kept in step at volatile accesses, which takes the hooks.
     hooked = hooked or any(re.search(rb"(?<!asm )\bvolatile\b", content) for content in files.values())
     flags = ["-std=c++17", "-w", *device_flags(), *(("-O1", *hook_flags()) if hooked else ("-O2",))]
-    flags += [f"-DKV_ARCH={emulated_card().arch}0", *more_flags]
+    flags += [f"-DKV_ARCH={emulated_card().arch}0", *cutlass.flags(files), *more_flags]
 
     def make(folder: Path) -> None:
         headers = [*include_flags(), "-include", "cuda_runtime.h", "-include", "kv/as_nvcc.h"]
-        tests_the_arch = not is_device_code and any(map(host_and_device.may_differ, files.values()))
+        tests_the_arch = not is_device_code and cutlass.others_test_the_arch(files)
         link_library(folder, [Unit(source.resolve(), [*flags, *headers], tests_the_arch)])
 
     library = toolchain.cached(source.name, [*key(), variant(), flags, *files.values()], make) / "library.so"

@@ -17,9 +17,9 @@ from verify.errors import UsageError
 from verify.files import write_atomically
 from verify.modes import cache, observation
 from verify.modes.cuda import (
+    cutlass,
     diagnosis,
     emulated,
-    host_and_device,
     last_word,
     rewrite,
     runtime,
@@ -54,10 +54,12 @@ def _compile(extension: Extension, folder: Path, sources: Sequence[Path], all_of
     units = []
     # Of an inline function that several units define, the linker keeps the first: let it be one with hooks.
     for source in sorted(sources, key=lambda source: source.suffix != ".cu"):
-        text = b"\n".join(toolchain.with_headers([source], extension.header_folders).values())
-        whole = all_of_torch or bool(_NEEDS_ALL_OF_TORCH.search(text))
-        flags = [*torch_headers.flags(source, whole), *extension.source_flags(source)]
-        units.append(emulated.Unit(source, flags, source.suffix == ".cu" and host_and_device.may_differ(text)))
+        files = toolchain.with_headers([source], extension.header_folders)
+        whole = all_of_torch or any(map(_NEEDS_ALL_OF_TORCH.search, files.values()))
+        # A system header would not be rewritten.
+        own_flags = (re.sub("^-isystem", "-I", flag) for flag in extension.source_flags(source))
+        flags = [*torch_headers.flags(source, whole), *cutlass.flags(files), *own_flags]
+        units.append(emulated.Unit(source, flags, source.suffix == ".cu" and cutlass.others_test_the_arch(files)))
     libraries = Path(torch.__file__).with_name("lib")
     link_flags = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
     return emulated.link_library(folder, units, link_flags, _PASSES)

@@ -34,8 +34,8 @@ class Extension:
 
     @property
     def header_folders(self) -> list[Path]:
-        named = [Path(flag[2:]) for flag in (*self.cflags, *self.cuda_flags) if flag.startswith("-I")]
-        return [*self.include_paths, *named]
+        named = re.findall(r"(?:^|\s)-(?:I|isystem)\s*(\S+)", " ".join((*self.cflags, *self.cuda_flags)))
+        return [*self.include_paths, *map(Path, named)]
 
     @functools.cached_property
     def files(self) -> dict[Path, bytes]:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import torch
 
 from verify.model.cards import SHOWN_MULTIPROCESSORS
-from verify.modes.cuda import streams, torch_internals
+from verify.modes.cuda import capture, graphs, streams, torch_internals
 from verify.modes.cuda.generator import GENERATOR
 from verify.modes.device import emulated_card
 from verify.modes.observation import CannotEmulate
@@ -169,7 +169,8 @@ _FAKES: dict[str, object] = {
     **dict.fromkeys(("max_memory_reserved", "get_sync_debug_mode"), _giving(0)),
     **dict.fromkeys(("reset_max_memory_allocated", "ipc_collect", "set_sync_debug_mode"), _giving(None)),
     **dict.fromkeys(("device", "device_of", "_DeviceGuard"), _NoContext),
-    **dict.fromkeys(("graph", "CUDAGraph", "make_graphed_callables"), _Refused),
+    **{"graph": graphs.capturing, "CUDAGraph": graphs.CUDAGraph, "graph_pool_handle": graphs.pool_handle},
+    "make_graphed_callables": _Refused,
     **dict.fromkeys(("manual_seed", "manual_seed_all"), _seed),
     **{f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in _TENSOR_TYPES},
     "device_count": _giving(1),
@@ -177,7 +178,7 @@ _FAKES: dict[str, object] = {
     "get_device_capability": lambda device=None: divmod(emulated_card().arch, 10),
     "get_device_name": lambda device=None: _properties().name,
     "mem_get_info": lambda device=None: (_properties().total_memory,) * 2,
-    "is_current_stream_capturing": _giving(False),
+    "is_current_stream_capturing": lambda: capture.capture_of(streams.current().cuda_stream) is not None,
     "current_stream": streams.current,
     "default_stream": _giving(streams.DEFAULT),
     "set_stream": streams.select,

@@ -40,6 +40,14 @@ def _statement_start(code: str, position: int) -> int:
     return max(code.rfind(mark, 0, position) for mark in ";{}") + 1
 
 
+def _launcher_by_address(head: str) -> str:
+    head = without_attributes(one_line(head)).rstrip()
+    lists = [opening.start() for opening in re.finditer(r"\(", head) if after_group(head, opening.start()) == len(head)]
+    if not lists or "=" in outermost(head[lists[0] + 1 : -1]):
+        return "nullptr"
+    return f"kv::Listed<void{head[lists[0] :]}>::launch"
+
+
 def _kernels(code: str, text: str) -> Iterator[Edit]:
     """A kernel keeps its own address, and begins by telling a launch its name and bounds."""
     for found in re.finditer(r"\b__global__\b", code):
@@ -52,7 +60,8 @@ def _kernels(code: str, text: str) -> Iterator[Edit]:
             if cluster := re.search(r"\b__cluster_dims__\s*\(", head):
                 sizes = one_line(head[cluster.end() : after_group(head, cluster.end() - 1)])
                 yield body + 1, body + 1, f"if (kv::probing) kv::describe_cluster({sizes};"
-            yield body + 1, body + 1, f"if (kv::probing && kv::describe(__func__{one_line(limits)})) return;"
+            described = f"__func__, {_launcher_by_address(code[found.end() : body])}{one_line(limits)}"
+            yield body + 1, body + 1, f"if (kv::probing && kv::describe({described})) return;"
 
 
 def _qualifiers(code: str, text: str) -> Iterator[Edit]:
@@ -135,14 +144,6 @@ def _launches(code: str, text: str) -> Iterator[Edit]:
         yield close, opening, "))"
 
 
-def _casts_of_kernels(code: str, text: str) -> Iterator[Edit]:
-    pointer = r"\s*(?:const\s+)?void\s*\*\s*"
-    call = r"\bcudaLaunch(?:(?:Cooperative)?Kernel\s*\(|KernelExC\s*\([^,()]*,)"
-    cast = rf"{call}\s*(\({pointer}\)|reinterpret_cast\s*<{pointer}>)"
-    for found in re.finditer(cast, code):
-        yield *found.span(1), ""
-
-
 def _is_a_plain_condition(code: str) -> bool:
     return bool(code.strip()) and not re.search(r";|(?<![=!<>])=(?!=)", code)
 
@@ -180,6 +181,9 @@ def substitution(pattern: str, replacement: str) -> Pass:
 # There is no driver to load, so such a source must not build: it is then not checked, and no fault of its own is found.
 _driver = substitution(r'\bdlopen(?=\s*\(\s*"libcuda)', "cuDriverLibrary")
 
-CUDA = (statements.edits, _kernels, _shared_variables, _launches, _casts_of_kernels, _qualifiers, _driver)
+# CUTLASS has macros that expand to a pragma, which nvcc reads a second time and g++ does not.
+_pragmas = substitution(r"(?m)(?<=[^\n])#pragma (?:unroll|nv_\w+|hd_warning_disable).*", "")
+
+CUDA = (_pragmas, statements.edits, _kernels, _shared_variables, _launches, _qualifiers, _driver)
 # A .cpp file goes to the host's compiler alone, which knows no launch.
 CPP = (_kernels, _shared_variables, _qualifiers, _driver)

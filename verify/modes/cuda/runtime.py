@@ -8,6 +8,7 @@ import ctypes
 import functools
 import math
 import os
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from verify.model.outcome import Launch
 from verify.model.remarks import Gap, quoted
 from verify.model.symptoms import Check, Symptom
 from verify.modes import clock, observation, overlap, paths
-from verify.modes.cuda import emulated, limits, lines, streams
+from verify.modes.cuda import capture, emulated, graphs, limits, lines, streams
 from verify.modes.device import emulated_card
 from verify.modes.observation import CannotEmulate, KernelFault, lacked
 from verify.modes.paths import Way
@@ -61,6 +62,15 @@ def _fail(failure: Failure) -> None:
     raise KernelFault(failure)
 
 
+class _Deferred:
+    def __init__(self, library: ctypes.PyDLL, work: int) -> None:
+        self._library, self._work = library, work
+        weakref.finalize(self, library.kv_discard, work)
+
+    def __call__(self) -> None:
+        self._library.kv_perform(self._work, streams.current().cuda_stream)
+
+
 class Supervisor:
     """The runtime calls these methods by name. Each returns a number."""
 
@@ -84,8 +94,10 @@ class Supervisor:
         if numbers[0]:
             self._library.kv_add_view(name.encode(), *numbers.buffer_info())
 
-    def stream_request(self, request: bytes, first: int, second: int) -> int:
-        """`first` and `second` are handles of streams or events, and so is the answer."""
+    def stream_request(self, request: bytes, first: int, second: int, third: int) -> int:
+        """The numbers are handles of streams, events or graphs, and so is the answer."""
+        if request in graphs.REQUESTS:
+            return int(graphs.REQUESTS[request](first, second, third) or 0)
         actions: dict[bytes, Callable[[], int | None]] = {
             b"current": lambda: streams.current().cuda_stream,
             b"select": lambda: streams.select_handle(first),
@@ -97,6 +109,13 @@ class Supervisor:
             b"synchronize": streams.synchronize,
         }
         return actions[request]() or 0
+
+    def is_captured(self, stream: int) -> int:
+        return int(streams.is_captured(stream))
+
+    def keep(self, stream: int, work: int) -> int:
+        """`work` is a launch or a transfer that the runtime has put aside."""
+        return int(capture.keep(stream, _Deferred(self._library, work)))
 
     def advancing(self) -> int:
         clock.advancing()
@@ -195,6 +214,8 @@ def attach() -> tuple[ctypes.PyDLL, Supervisor]:
     for function, parameters, result in (
         (library.kv_attach, [ctypes.py_object], None),
         (library.kv_raise, [], None),
+        (library.kv_perform, [ctypes.c_void_p, ctypes.c_void_p], None),
+        (library.kv_discard, [ctypes.c_void_p], None),
         (library.kv_configure, [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_bool], None),
         (library.kv_add_view, [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t], None),
         (library.kv_locate, [ctypes.c_void_p, ctypes.c_void_p], ctypes.c_char_p),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +13,12 @@ import torch
 from verify.model.failure import Failure
 from verify.model.symptoms import Symptom
 from verify.modes import observation, overlap
+from verify.modes.cuda import capture
 
 DEVICE = torch.device("cuda", 0)
 
 # Streams, events and the host are all known by a number. 1 and 2 are CUDA's other names for the default stream.
 _DEFAULT, _HOST = 0, -1
-_unused_handles = itertools.count(1 << 32)
 _blocking: set[int] = set()  # streams that take turns with the default one. Those of torch do not
 
 
@@ -29,7 +28,7 @@ def callers_handle() -> int:
 
 
 def words_for(handle: int) -> str:
-    return "the default stream" if _canonical(handle) == _DEFAULT else "another stream"
+    return "the default stream" if canonical(handle) == _DEFAULT else "another stream"
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,34 +65,41 @@ def _this_call() -> _Call:
     return _call
 
 
-def _canonical(handle: int) -> int:
+def canonical(handle: int) -> int:
     return _DEFAULT if handle in (1, 2) else handle
 
 
 def create(blocking: bool = False) -> int:
     """The handle of a new stream or event."""
-    handle = next(_unused_handles)
+    handle = next(capture.unused_handles)
     if blocking:
         _blocking.add(handle)
     return handle
 
 
 def wait(waiter: int, awaited: int) -> None:
+    if capture.join(canonical(waiter), canonical(awaited)):
+        return
     overlap.interrupt()
     call = _this_call()
-    call.waited_for[_canonical(waiter)] |= call.before(_canonical(awaited))
+    call.waited_for[canonical(waiter)] |= call.before(canonical(awaited))
 
 
 def record(event: int, stream: int) -> None:
+    capture.forget(event)
     _this_call().waited_for.pop(event, None)
     wait(event, stream)
 
 
 def host_waits(awaited: int) -> None:
+    if capture.capture_of(awaited):
+        capture.reject("the host waits for work that is being captured in a graph")
     wait(_HOST, awaited)
 
 
 def synchronize(device: object = None) -> None:
+    if capture.captures:
+        capture.reject("the host waits for the device while a graph is captured")
     overlap.interrupt()
     call = _this_call()
     call.waited_for[_HOST] |= {_INPUTS, *call.on_other_streams}
@@ -101,7 +107,7 @@ def synchronize(device: object = None) -> None:
 
 def queue(handle: int, name: str, where: str) -> str | None:
     """Note work on the stream `handle`. Returns words for that stream, if the work may overtake the caller's."""
-    handle, call = _canonical(handle), _this_call()
+    handle, call = canonical(handle), _this_call()
     if callers_handle() == _DEFAULT != handle and call.observation and call.observation.conditions.must_join:
         note_work(handle, name, where)
     if callers_handle() in (_DEFAULT, handle):
@@ -116,14 +122,21 @@ def queue(handle: int, name: str, where: str) -> str | None:
 
 def note_work(handle: int, name: str, where: str) -> Work:
     """For whoever keeps their own account of what uses what."""
-    work, call = Work(name, where, _canonical(handle)), _this_call()
+    work, call = Work(name, where, canonical(handle)), _this_call()
     call.waited_for[work.stream].add(work)
     call.on_other_streams.append(work)
     return work
 
 
 def has_waited(handle: int, work: Work) -> bool:
-    return _canonical(handle) == work.stream or work in _this_call().before(_canonical(handle))
+    return canonical(handle) == work.stream or work in _this_call().before(canonical(handle))
+
+
+def is_captured(handle: int) -> bool:
+    """Before work is queued there. The default stream would have to wait for a blocking one that captures."""
+    if canonical(handle) == _DEFAULT and any(map(capture.capture_of, _blocking)):
+        capture.reject("work is queued on the default stream while a blocking stream is captured in a graph")
+    return capture.capture_of(handle) is not None
 
 
 def stray_stream(name: str = "a kernel", where: str = "") -> str | None:

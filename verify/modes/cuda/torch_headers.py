@@ -19,7 +19,7 @@ _WITH_CUBLAS = tuple(f"ATen/cuda/{name}.h" for name in ("CUDAContext", "CUDACont
 _ATOMICS = ("ATen/cuda/Atomic.cuh", "ATen/cuda/CUDAApplyUtils.cuh", "THC/THCAtomics.cuh")
 # Often included and never used. A source that does use one fails to build, and the library is named.
 _ABSENT = (
-    *("cublasLt.h", "cudnn.h", "curand.h", "cuda/pipeline", "cuda/barrier", "c10/cuda/CUDACachingAllocator.h"),
+    *("cublasLt.h", "cudnn.h", "curand.h", "c10/cuda/CUDACachingAllocator.h"),
     *(f"thrust/{name}.h" for name in ("device_vector", "device_ptr", "execution_policy", "reduce", "sort", "scan")),
 )
 _COVERED_BY_THE_BINDING = (

@@ -118,6 +118,9 @@ def _signal(frame: Frame, op: Op, handle: Array, arrivals: int, size: int) -> No
     barrier = _barrier(frame, op, handle)
     if arrivals > barrier.pending:
         raise _stop(frame, op, Symptom.BARRIER_MISUSE, f"more arrivals than are due at an mbarrier {barrier}")
+    if arrivals and frame.run.sanitize and _own(frame).clock[barrier] < barrier.last_copied:
+        message = "an arrival at an mbarrier has no wait for its last phase, whose copy may not have landed"
+        frame.run.report(op, Failure(Symptom.BARRIER_MISUSE, message, op.where))
     frame.run.phase += 1
     barrier.signal(_own(frame), arrivals, size)
 
@@ -190,7 +193,8 @@ def _arrive_after_copies(frame: Frame, op: Op, handle: Array) -> None:
 
 
 def _fence(frame: Frame, op: Op) -> None:
-    _own(frame).fenced = len(_own(frame).program.events)
+    own = _own(frame)
+    own.fences.append((len(own.program.events), own.event(op).time))
 
 
 def _product(op: Op) -> Callable[..., list[Array]]:

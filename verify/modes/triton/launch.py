@@ -1,7 +1,9 @@
 """`kernel[grid](...)` with no GPU."""
 
 import contextlib
+import functools
 import math
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
@@ -189,6 +191,17 @@ def _remembering_what_lacks(kernel: Any) -> Iterator[None]:
         raise
 
 
+def _queue(call: Call, program: Program, binary: Binary, dimensions: tuple[int, int, int]) -> None:
+    # Slow to import, and until it has been no graph can be under capture.
+    graphs = sys.modules.get("verify.modes.cuda.graphs")
+    if graphs and graphs.streams.is_captured(stream := graphs.streams.current().cuda_stream):
+        kept = Call(call.kernel, graphs.as_they_are(call.arguments), call.kinds, call.options)
+        graphs.capture.keep(stream, functools.partial(_queue, kept, program, binary, dimensions))
+        return
+    with _remembering_what_lacks(call.kernel), observation.calling(call.arguments), _our_errors(call.kernel):
+        _run(call, program, binary, dimensions, _announce(call))
+
+
 def _launch(call: Call, given: Any) -> EmulatedKernel:
     kernel, binary, program = call.kernel, Binary(call), _prepare(call)
     dimensions = limits.dimensions(kernel, given(call.arguments) if callable(given) else given)
@@ -198,8 +211,7 @@ def _launch(call: Call, given: Any) -> EmulatedKernel:
         if program.makes_descriptors:
             with _tritons_errors(kernel):
                 adapter.allocate_scratch(128 * programs)
-        with observation.calling(call.arguments), _our_errors(kernel):
-            _run(call, program, binary, dimensions, _announce(call))
+        _queue(call, program, binary, dimensions)
     return EmulatedKernel(binary)
 
 

@@ -6,6 +6,7 @@ an mbarrier from one that has. Within a partition the compiler puts the barriers
 
 from __future__ import annotations
 
+import bisect
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -44,7 +45,7 @@ class Partition:
     copies: Queue = field(default_factory=Queue)
     products: Queue = field(default_factory=Queue)
     sums: list[tuple[Array, Event]] = field(default_factory=list)  # of products that are under way
-    fenced: int = 0  # how many events there were at its last proxy fence
+    fences: list[tuple[int, int]] = field(default_factory=list)  # each with the count of events, and its own time
     is_specialised: bool = False  # others run beside it
     waits_at: tuple[Op, Barrier] | None = None
 
@@ -74,6 +75,8 @@ class Barrier:
     pending: int
     size: int = 0  # bytes that the phase still waits for
     phase: int = 0
+    copied: int = 0  # the last phase that has had a copy, counted from 1
+    last_copied: int = 0  # the same, of the complete ones
     gathered: Clock = field(default_factory=Counter)
     passed: Clock = field(default_factory=Counter)
 
@@ -81,9 +84,11 @@ class Barrier:
         self.gathered |= by.release()
         self.pending, self.size = self.pending - arrivals, self.size + size
         by.program.signals += 1
+        if size < 0:
+            self.copied = self.phase + 1
         if not self.pending and not self.size:
             self.phase, self.pending = self.phase + 1, self.expected
-            self.gathered[self] = self.phase
+            self.gathered[self], self.last_copied = self.phase, self.copied
             self.passed = self.gathered.copy()
 
     def __str__(self) -> str:
@@ -153,7 +158,10 @@ def _conflict(op: Op, view: View, earlier: Event, earlier_writes: bool) -> Failu
 
 def _is_unfenced(write: Event, number: int, reader: Partition) -> bool:
     """Whether TMA and wgmma may not see an ordinary store. Either side may have the fence."""
-    return isinstance(write.source, Partition) and max(reader.fenced, write.source.fenced) < number
+    if not isinstance(writer := write.source, Partition) or (reader.fences and reader.fences[-1][0] >= number):
+        return False
+    following = bisect.bisect_left(writer.fences, (number, 0))
+    return following == len(writer.fences) or reader.clock[writer] < writer.fences[following][1]
 
 
 class SharedMemory:

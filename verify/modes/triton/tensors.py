@@ -120,7 +120,10 @@ def dot_of(op: Op, left: Type, right: Type) -> Function:
     prepare = losses.get(precision, lambda x: x)
 
     def dot(a: Array, b: Array, accumulator: Array) -> Array:
-        product = product_of(full(prepare(a), left.shape), full(prepare(b), right.shape))
+        a, b = full(prepare(a), left.shape), full(prepare(b), right.shape)
+        product = product_of(a, b)
+        if not np.isfinite(product).all():  # a product is never rounded, so one that is too large leaves an infinity be
+            product = np.where(np.isinf(accumulator) & np.isfinite(a.astype(np.float64) @ b), 0, product)
         return formats.rounded(product.astype(np.int64 if whole else accumulator.dtype) + accumulator, element)
 
     return dot

@@ -22,6 +22,7 @@ _ATOMICS = {
     **dict.fromkeys(("min", "max", "and", "or"), "select"),
     **dict.fromkeys(("exch", "cas"), "swap"),
 }
+_VECTORS = ("v2", "v4", "v8")
 
 
 def _scope(op: Instruction) -> str:
@@ -34,7 +35,7 @@ def _ordered(op: Instruction, code: str) -> str:
 
 
 def _place(op: Instruction, operand: str, count: int) -> str:
-    op.allow("global", *SHARED, "volatile", *ORDERS, *SCOPES, "v2", "v4", "v8")
+    op.allow("global", *SHARED, "volatile", *ORDERS, *SCOPES, *_VECTORS)
     qualifier = "volatile " if op.has("volatile", *ORDERS) else ""
     vector = f"{qualifier}Vector<{integer_type(op.type)}, {count}>"
     return f"auto& kv_place = *({vector}*){op.address(operand, bool(op.has(*SHARED)))};"
@@ -47,24 +48,45 @@ def _load(op: Instruction) -> str:
     return _ordered(op, f"{_place(op, address, len(to))} {moves}")
 
 
+def _counted(op: Instruction, translate: Callable[[Instruction], str]) -> str:
+    """A store or a reduction in another block, whose bytes an mbarrier there counts."""
+    plain = tuple(each for each in op.modifiers if each not in ("async", hopper.COUNTS_BYTES, *ORDERS))
+    size = len(items_of(op.operands[1])) * width_of(op.type) // 8
+    counted = f"kv::mbarrier_expect({op.address(op.operands[2], bool(op.has(*SHARED)))}, -{size});"
+    return op.only_from(90) + translate(replace(op, modifiers=plain, operands=op.operands[:2])) + counted
+
+
 def _store(op: Instruction) -> str:
-    if op.has("async"):  # a store to another block, which an mbarrier there counts
-        plain = tuple(each for each in op.modifiers if each not in ("async", hopper.COUNTS_BYTES))
-        size = len(items_of(op.operands[1])) * width_of(op.type) // 8
-        counted = f"kv::mbarrier_expect({op.address(op.operands[2], bool(op.has(*SHARED)))}, -{size});"
-        return op.only_from(90) + _store(replace(op, modifiers=plain, operands=op.operands[:2])) + counted
+    if op.has("async"):
+        return _counted(op, _store)
     op = op.without_hints()
     address, values = op.operands[0], items_of(op.operands[1])
     moves = " ".join(f"kv_place.at[{at}] = {op.bits(each, op.type)};" for at, each in enumerate(values))
     return _ordered(op, f"{_place(op, address, len(values))} {moves}")
 
 
+def _vector_of_atomics(op: Instruction) -> str:
+    """Each element is atomic on its own."""
+    *results, address, values = op.operands
+    size, plain = width_of(op.type) // 8, tuple(each for each in op.modifiers if each not in _VECTORS)
+    code = [op.only_from(90), f"kv::require_aligned({op.address(address, False)}, {size * len(items_of(values))});"]
+    for at, value in enumerate(items_of(values)):
+        operands = (*(items_of(each)[at] for each in results), f"[{address.strip('[] ')} + {at * size}]", value)
+        code.append(_atomic(replace(op, modifiers=plain, operands=operands)))
+    return " ".join(code)
+
+
 def _atomic(op: Instruction) -> str:
+    if op.has("async"):
+        return _counted(op, _atomic)
     op = op.without_hints()
+    if op.has(*_VECTORS):
+        return _vector_of_atomics(op)
     op.allow("global", *SHARED, *ORDERS, *SCOPES, "noftz", *_ATOMICS)
     to, address, *operands = op.operands if op.name == "atom" else ("_", *op.operands)
     name, kind, values = op.has(*_ATOMICS), integer_type(op.type), [op.bits(each, op.type) for each in operands]
-    plain = replace(op, name=name, modifiers=(op.type,))
+    flushes = op.type == "f32" and op.has("global")
+    plain = replace(op, name=name, modifiers=("ftz", op.type) if flushes else (op.type,))
     result = "value" if name == "exch" else arithmetic.formula(plain, ["old", "value", "other"][: 1 + len(values)])
     how = f"kv::Atomic::{_ATOMICS[name]}, {_scope(op)}, {int(not is_float(op.type))}, {values[0]}, {values[-1]}"
     update = f"[]({kind} old, {kind} value, {kind} other) {{ return {kind}({result}); }}"
@@ -148,12 +170,21 @@ def _warp_reduction(op: Instruction) -> str:
     return op.assigned(f"__reduce_{op.modifiers[1]}_sync({mask}, {integer_type(op.type)}({value}))")
 
 
+def _barrier_with_votes(op: Instruction) -> str:
+    op.allow("red", "cta", "aligned", "popc", "and", "or")
+    name, *threads, vote = op.sources()
+    votes = f"kv::named_barrier({name}, {threads[0] if threads else 0}, true, {'!' if op.has('and') else ''}{vote})"
+    return op.assigned({"popc": votes, "and": f"!{votes}", "or": f"!!{votes}"}[op.has("popc", "and", "or")])
+
+
 def _barrier(op: Instruction) -> str:
     if op.modifiers == ("warp", "sync"):
         return f"__syncwarp({op.bits(op.operands[0])});"
     if op.has("cluster"):
         op.allow("cluster", "arrive", "wait", "aligned", *ORDERS)
         return f"{op.only_from(90)} kv::cluster_{op.has('arrive', 'wait')}();"
+    if op.has("red"):
+        return _barrier_with_votes(op)
     op.allow("sync", "arrive", "cta", "aligned")
     name, threads, *_ = (*map(op.bits, op.operands), "0")
     return f"kv::named_barrier({name}, {threads}, {int(not op.has('arrive'))});"
@@ -172,6 +203,7 @@ TRANSLATORS: dict[str, Callable[[Instruction], str]] = {
     **{"shfl": _shuffle, "vote": _vote, "redux": _warp_reduction},
     **{"bar": _barrier, "barrier": _barrier, "membar": _fence, "fence": _fence},
     **dict.fromkeys(("prefetch", "prefetchu", "nanosleep", "createpolicy"), lambda op: ""),
+    "movmatrix": lambda op: op.assigned(f"transposed_matrix({op.bits(op.operands[1])})"),
     "activemask": lambda op: op.assigned("__activemask()"),
     **hopper.TRANSLATORS,
     "trap": lambda op: "kv::trap();",

@@ -7,8 +7,11 @@ from verify.modes.cuda.ptx.instruction import ORDERS, SCOPES, SHARED, Instructio
 
 COUNTS_BYTES = "mbarrier::complete_tx::bytes"
 _REDUCTIONS = {"add": "add", "min": "min", "max": "max", "and": "bit_and", "or": "bit_or", "xor": "bit_xor"}
+_REDUCTIONS |= {"inc": "inc", "dec": "dec"}
+_MAP_FIELDS = ("global_address", "global_dim", "global_stride", "box_dim", "element_stride")
 _DEPENDENCIES = {"wait": "kv::await_predecessor();", "launch_dependents": "kv::let_dependents_start();"}
 _RANKS = ("1d", "2d", "3d", "4d", "5d")
+_OF_A_BULK_COPY = ("reduce", "async", "bulk", "tensor", "tile", "global", *_RANKS, *SHARED, *_REDUCTIONS)
 
 
 def _only_on_hopper(op: Instruction) -> str:
@@ -18,6 +21,8 @@ def _only_on_hopper(op: Instruction) -> str:
 def _mbarrier(op: Instruction) -> str:
     name, is_shared = op.modifiers[0], bool(op.has(*SHARED))
     op.allow(name, "parity", "expect_tx", "noComplete", *SHARED, *ORDERS, *SCOPES)
+    if name == "pending_count":
+        return op.assigned(f"{op.bits(op.operands[1])} >> 1")
     needs = op.only_from(90) if op.has("try_wait", "expect_tx", "complete_tx", "shared::cluster") else ""
     operands = op.operands[1:] if name in ("arrive", "arrive_drop", "try_wait", "test_wait") else op.operands
     barrier, numbers = op.address(operands[0], is_shared), [op.bits(each) for each in operands[1:]]
@@ -27,7 +32,7 @@ def _mbarrier(op: Instruction) -> str:
         return f"kv::mbarrier_invalidate({barrier});"
     if name in ("expect_tx", "complete_tx"):
         return f"{needs} kv::mbarrier_expect({barrier}, {'-' if name == 'complete_tx' else ''}int({numbers[0]}));"
-    if name in ("try_wait", "test_wait"):  # the state that an arrival returns is its phase, so it has the same parity
+    if name in ("try_wait", "test_wait"):  # the state that an arrival returns has the parity of its phase
         return needs + op.assigned(f"kv::mbarrier_try_wait({barrier}, {numbers[0]})")
     if name in ("arrive", "arrive_drop"):
         arrivals, size = ("1", numbers[0]) if op.has("expect_tx") else (numbers[0] if numbers else "1", "0")
@@ -53,8 +58,15 @@ def _box(op: Instruction, operand: str) -> tuple[str, str]:
     )
 
 
+def _how_it_is_stored(op: Instruction) -> str:
+    if not op.has("reduce"):
+        return "kv::Store{}"
+    element = re.sub(r"^b(?=\d)", "u", op.type) if op.types else "u8"  # a tensor map has its own
+    return f"kv::Store{{true, kv::Reduction::{_REDUCTIONS[op.has(*_REDUCTIONS)]}, kv::Element::{element}}}"
+
+
 def _bulk_load(op: Instruction) -> str:
-    op.allow("async", "bulk", "tensor", "tile", "global", COUNTS_BYTES, "multicast::cluster", *_RANKS, *SHARED)
+    op.allow(*_OF_A_BULK_COPY, COUNTS_BYTES, "multicast::cluster")
     operands, blocks = op.operands, "0"
     if op.has("multicast::cluster"):
         operands, blocks = operands[:-1], f"uint16_t({op.bits(operands[-1])})"
@@ -64,18 +76,14 @@ def _bulk_load(op: Instruction) -> str:
         call = f"{declaration} kv::tensor_load({to}, {box}, {barrier}, {blocks});"
     else:
         source = op.address(operands[1], not op.has("global"))
-        call = f"kv::bulk_load({to}, {source}, uint32_t({op.bits(operands[2])}), {barrier}, {blocks});"
+        size = f"uint32_t({op.bits(operands[2])})"
+        call = f"kv::bulk_load({to}, {source}, {size}, {barrier}, {blocks}, {_how_it_is_stored(op)});"
     return f"if ({blocks}) {{ {call} }}" if op.has("multicast::cluster") else call
 
 
 def _bulk_store(op: Instruction) -> str:
-    op.allow(
-        "reduce", "async", "bulk", "tensor", "tile", "global", "bulk_group", "noftz", *_RANKS, *SHARED, *_REDUCTIONS
-    )
-    store, source = "kv::Store{}", op.address(op.operands[1], True)
-    if op.has("reduce"):
-        element = re.sub(r"^b(?=\d)", "u", op.type) if op.types else "u8"  # a tensor map has its own
-        store = f"kv::Store{{true, kv::Reduction::{_REDUCTIONS[op.has(*_REDUCTIONS)]}, kv::Element::{element}}}"
+    op.allow(*_OF_A_BULK_COPY, "bulk_group", "noftz")
+    store, source = _how_it_is_stored(op), op.address(op.operands[1], True)
     if op.has("tensor"):
         declaration, box = _box(op, op.operands[0])
         return f"{declaration} kv::tensor_store({box}, {source}, {store});"
@@ -102,6 +110,17 @@ def fence(op: Instruction) -> str:
         return op.only_from(90)
     op.allow("proxy", "async", "global", *SHARED)
     return op.only_from(90) + ("" if op.has("global") else "kv::proxy_fence();")
+
+
+def _tensor_map(op: Instruction) -> str:
+    if op.has("cp_fenceproxy"):
+        return (
+            f"{op.only_from(90)} kv::copy_map({op.address(op.operands[0], False)}, {op.address(op.operands[1], True)});"
+        )
+    op.allow("replace", "tile", "global", "b1024", *SHARED, *_MAP_FIELDS)
+    tensor_map, (axis, value) = op.address(op.operands[0], bool(op.has(*SHARED))), ("0", *op.operands[1:])[-2:]
+    field = f"kv::MapField::{op.has(*_MAP_FIELDS)}"
+    return f"{_only_on_hopper(op)} kv::replace_in_map({tensor_map}, {field}, {op.bits(axis)}, {op.bits(value)});"
 
 
 def _product(op: Instruction) -> str:
@@ -141,6 +160,11 @@ def _mapped(op: Instruction) -> str:
     return op.only_from(90) + op.assigned(f"kv::to_shared({place})" if is_shared else place)
 
 
+def _rank(op: Instruction) -> str:
+    op.allow("shared::cluster")
+    return op.only_from(90) + op.assigned(f"kv::rank_of({op.address(op.operands[1], bool(op.has(*SHARED)))})")
+
+
 def _elected(op: Instruction) -> str:
     leader, is_elected = op.operands[0].split("|")
     choice = f"const unsigned kv_leader = __builtin_ctz(__ballot_sync({op.bits(op.operands[1])}, 1));"
@@ -150,6 +174,7 @@ def _elected(op: Instruction) -> str:
 
 TRANSLATORS: dict[str, Callable[[Instruction], str]] = {
     **{"mbarrier": _mbarrier, "wgmma": _warpgroup, "mapa": _mapped, "elect": _elected},
+    **{"tensormap": _tensor_map, "getctarank": _rank},
     "griddepcontrol": lambda op: op.only_from(90) + _DEPENDENCIES[op.modifiers[0]],
     "setmaxnreg": lambda op: op.only_from(90),  # registers are not counted
 }

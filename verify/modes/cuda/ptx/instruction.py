@@ -32,6 +32,7 @@ _SPECIAL_REGISTERS = {
         }.items()
         for axis in "xyz"
     },
+    **dict.fromkeys(("clock", "clock64", "globaltimer"), "kv::cycles()"),
     "cluster_ctarank": "kv::cluster_rank()",
     "cluster_nctarank": "__clusterSizeInBlocks()",
     **{f"cluster_nctaid.{axis}": f"kv::cluster_size().{axis}" for axis in "xyz"},

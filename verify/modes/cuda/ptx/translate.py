@@ -13,8 +13,8 @@ _OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^,\s][^,]*")
 _LOCAL = re.compile(r"(?<![\w.:'])([abcxyzwTW]|old|value|other)\b")
 _OF_THE_HEADERS = re.compile(
     r"(?<![\w.:\"])(Bits|Vector|each|field|lesser|greater|saturated|to_integer|to_whole|shifted_right|extracted|inserted"
-    r"|odd_sum|to_float|by_table|permuted|reversed|dot_of_bytes|atomic|source_lane|load_matrix|store_matrix|mma"
-    r"|[tb]?f(16|32|64)|e\dm\d|[su][48]|s32|r[zmp]|rna|ftz|sat|relu|satfinite)\b"
+    r"|odd_sum|to_float|by_table|permuted|reversed|dot_of_bytes|atomic|source_lane|(load|store|transposed)_matrix"
+    r"|mma|[tb]?f(16|32|64)|e\dm\d|[su][48]|s32|r[zmp]|rna|ftz|sat|relu|satfinite)\b"
 )
 
 

@@ -4,6 +4,7 @@
 
 #include <kv/atomics.h>
 #include <kv/driver_api.h>
+#include <kv/graph_api.h>
 #include <kv/integers.h>
 #include <kv/launch_api.h>
 #include <kv/math.h>

@@ -14,6 +14,21 @@ namespace precision {
 struct tf32;
 }
 
+// CUTLASS's headers name these whether or not a kernel uses them.
+namespace experimental {
+namespace precision {
+template <int> struct packed {};
+using u4 = packed<0>;
+using s4 = packed<1>;
+using b1 = packed<2>;
+}  // namespace precision
+enum bmmaBitOp { bmmaBitOpXOR = 1, bmmaBitOpAND };
+enum bmmaAccumulateOp { bmmaAccumulateOpPOPC = 1 };
+}  // namespace experimental
+
+template <class... Operands>
+KV_INLINE void bmma_sync(Operands&&...) { kv::unsupported("wmma on single bits"); }
+
 KV_INLINE float __float_to_tf32(float x) { return __uint_as_float(kv::ptx::tf32::encode(x, kv::ptx::rna)); }
 
 template <class Use, int M, int N, int K, class T, class Layout = void>

@@ -15,6 +15,7 @@ struct OfThread {
   std::vector<Stretch> stretches;
   std::vector<uint32_t> groups;  // for each that is committed and not done, its last product
   uint32_t issued, done;
+  uint32_t fenced;  // `done` at the last fence
   bool has_fenced;
 };
 
@@ -39,12 +40,13 @@ KV_COLD inline void check(Address address, size_t bytes, bool writes, Address si
   }
 }
 
-inline void take(Address begin, Address end, Address site) {
+inline void take(Address begin, Address end, bool adds, Address site) {
   OfThread& state = own();
   bool is_listed = false;
   for (Stretch& stretch : state.stretches) {
     if (begin >= stretch.end || end <= stretch.begin) continue;
-    if (stretch.written_at && is_new("missing fence", site))
+    // Since the fence, the stack of one that is not added to may have served for something else.
+    if (stretch.written_at && (adds || stretch.product > state.fenced) && is_new("missing fence", site))
       note("races", "missing fence", who() + " starts a wgmma on an accumulator that it wrote, with no wgmma.fence between them", site, stretch.written_at);
     if (stretch.begin == begin && stretch.end == end) stretch = {begin, end, state.issued, site}, is_listed = true;
   }
@@ -54,8 +56,8 @@ inline void take(Address begin, Address end, Address site) {
 inline void fence() {
   OfThread& state = own();
   state.has_fenced = true;
-  const auto is_done = [&](const Stretch& stretch) { return stretch.product <= state.done; };
-  state.stretches.erase(std::remove_if(state.stretches.begin(), state.stretches.end(), is_done), state.stretches.end());
+  state.fenced = state.done;
+  for (Stretch& stretch : state.stretches) stretch.written_at = 0;
 }
 
 }  // namespace kv::accumulators

@@ -14,6 +14,7 @@ struct Barrier : Awaited {
   clocks::Clock gathered, passed;
   std::vector<Thread*> waiters;
   uint32_t rounds;
+  int votes, votes_counted;
 
   std::string words() const override {
     return text("at %s, which %zu of %u threads have reached", name.c_str(), 32 * arrived.size(), expected ? expected : 32 * warp_count);
@@ -35,6 +36,7 @@ struct Barrier : Awaited {
     passed = std::exchange(gathered, {});
     wake_all(waiters, passed);
     arrived.clear();
+    votes_counted = std::exchange(votes, 0);
     ++rounds;
     return true;
   }
@@ -82,18 +84,20 @@ inline Barrier& own_cluster() { return find(running_rank - cluster_rank(), run.c
 
 namespace kv {
 
-void named_barrier(unsigned name, unsigned count, bool waits) {
+int named_barrier(unsigned name, unsigned count, bool waits, bool vote) {
   const Address site = KV_CALLER;
   if (count == run.threads || count == run.stride) count = 0;
   if (name >= barriers::names || count % 32)
     fail("races", "barrier misuse", text("%s names barrier %u for %u threads; there are 16, and each is for whole warps", who().c_str(), name, count), site);
   if (name == 0 && count == 0) {  // which is __syncthreads
     if (!waits) fail("unsupported", "", "bar.arrive at the barrier of __syncthreads", site);
-    return void(barrier(0, 0));
+    return barrier(vote, 0);
   }
   barriers::Barrier& barrier = barriers::find(running_rank, 1, name);
+  barrier.votes += vote;
   barriers::arrive(barrier, count, site);
   if (waits) barriers::await(barrier, site);
+  return barrier.votes_counted;
 }
 
 void cluster_arrive() { barriers::arrive(barriers::own_cluster(), 0, KV_CALLER); }

@@ -89,6 +89,7 @@ int64_t reduce(unsigned mask, int64_t value, Reduction how) {
       case Reduction::bit_and: value &= other; break;
       case Reduction::bit_or: value |= other; break;
       case Reduction::bit_xor: value ^= other; break;
+      default: break;
     }
   }
   return value;

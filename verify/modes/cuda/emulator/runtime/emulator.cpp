@@ -2,6 +2,8 @@
 #include <link.h>
 #include <unwind.h>
 
+#include <functional>
+#include <memory>
 #include <mutex>
 #include <numeric>
 #include <stdexcept>
@@ -105,6 +107,7 @@ void ask_for_description(void (*thread)(void*), void* frame) {
   probing = false;
   Kernel& kernel = kernels[run.kernel];
   kernel.max_threads = run.described.max_threads, kernel.max_cluster = run.described.max_cluster;
+  kernel.launch_listed = run.described.launch_listed;
   if (run.described.cluster.x) kernel.cluster = run.described.cluster;
   run.described = kernel;
 }
@@ -131,6 +134,45 @@ void group_blocks(const Config& config) {
   run.together = count(run.group);
 }
 
+using Deferred = std::function<void(cudaStream_t)>;
+
+template <class... Args>
+uint64_t ask(const char* method, const char* format, Args... args) {
+  if (launching) unsupported("a call of the CUDA runtime from within a kernel");
+  python::Unlocked unlocked;
+  const uint64_t answer = python::call(method, format, args...);
+  if (python::raised()) throw std::runtime_error("CUDA error: an emulated call failed");
+  return answer;
+}
+
+// A graph keeps a copy of the arguments. They may hold a tensor map, and so are aligned as one.
+void defer_launch(const Config& config, void (*thread)(void*), const void* frame, size_t frame_bytes) {
+  const std::shared_ptr<void> copy(aligned_alloc(128, (frame_bytes + 127) / 128 * 128), free);
+  memcpy(copy.get(), frame, frame_bytes);
+  ask("keep", "KK", config.stream, new Deferred([=, config = config](cudaStream_t stream) mutable {
+    config.stream = stream;
+    launch(config, thread, copy.get(), frame_bytes);
+  }));
+}
+
+void transfer_at(Address site, const char* name, void* to, const void* from, int fill, size_t bytes, cudaStream_t stream, bool queued) {
+  Session session;
+  const void* pointers[] = {to, from};
+  run.name = name, run.frame = pointers, run.frame_bytes = sizeof pointers;
+  if (queued) check_stream(stream, site);
+  if (!python::call("begin_transfer", "")) return session.finish();
+  if (run.settings.sanitize) {
+    bounds::learn_arguments();
+    bounds::check(Address(to), bytes, true, site);
+    if (from) bounds::check(Address(from), bytes, false, site);
+  }
+  if (!problems.empty()) problems.back().fatal = true;
+  else if (run.settings.budget && bytes > largest_transfer) run.partial = true;
+  else if (from) memmove(to, from, bytes);
+  else memset(to, fill, bytes);
+  session.finish();
+}
+
 }  // namespace
 
 void blocks_begin() {
@@ -141,8 +183,9 @@ void blocks_begin() {
   mbarriers::all.clear(), tma::stores.clear();
 }
 
-bool describe(const char* name, unsigned max_threads, unsigned, unsigned max_cluster) {
+bool describe(const char* name, LaunchListed* launch_listed, unsigned max_threads, unsigned, unsigned max_cluster) {
   run.name = name;
+  run.described.launch_listed = launch_listed;
   run.described.max_threads = max_threads, run.described.max_cluster = max_cluster;
   run.kernel = Address(_Unwind_FindEnclosingFunction(__builtin_return_address(0)));
   return true;
@@ -150,10 +193,12 @@ bool describe(const char* name, unsigned max_threads, unsigned, unsigned max_clu
 
 bool describe_cluster(unsigned x, unsigned y, unsigned z) { return run.described.cluster = {x, y, z}, true; }
 
-void launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes) {
+void launch(Config config, void (*thread)(void*), void* frame, size_t frame_bytes) {
   if (launching) unsupported("a launch from within a kernel");
+  if (!config.site) config.site = KV_CALLER;
+  if (captures(config.stream)) return defer_launch(config, thread, frame, frame_bytes);
   Session session;
-  run.body = thread, run.frame = frame, run.frame_bytes = frame_bytes, run.site = KV_CALLER;
+  run.body = thread, run.frame = frame, run.frame_bytes = frame_bytes, run.site = config.site;
   ask_for_description(thread, frame);
   check_stream(config.stream, run.site);
   const Permission permission = ask_permission(config);
@@ -174,7 +219,7 @@ void launch(const Config& config, void (*thread)(void*), void* frame, size_t fra
   shared::choose_addresses();
   ordering::begin_launch();
   dependent::begin_launch(permission == start_early);
-  std::fill(std::begin(in_flight::proxy_fenced), std::end(in_flight::proxy_fenced), 0);
+  for (auto& fences : in_flight::proxy_fences) fences.clear();
   if (run.settings.sanitize) bounds::learn_arguments(), races::begin_launch();
   {
     SignalGuard guard;
@@ -186,22 +231,10 @@ void launch(const Config& config, void (*thread)(void*), void* frame, size_t fra
 }
 
 void transfer(const char* name, void* to, const void* from, int fill, size_t bytes, cudaStream_t stream, bool queued) {
+  const Address site = KV_CALLER;
   if (!bytes) return;
-  Session session;
-  const void* pointers[] = {to, from};
-  run.name = name, run.frame = pointers, run.frame_bytes = sizeof pointers;
-  if (queued) check_stream(stream, KV_CALLER);
-  if (!python::call("begin_transfer", "")) return session.finish();
-  if (run.settings.sanitize) {
-    bounds::learn_arguments();
-    bounds::check(Address(to), bytes, true, KV_CALLER);
-    if (from) bounds::check(Address(from), bytes, false, KV_CALLER);
-  }
-  if (!problems.empty()) problems.back().fatal = true;
-  else if (run.settings.budget && bytes > largest_transfer) run.partial = true;
-  else if (from) memmove(to, from, bytes);
-  else memset(to, fill, bytes);
-  session.finish();
+  if (!captures(stream)) return transfer_at(site, name, to, from, fill, bytes, stream, queued);
+  ask("keep", "KK", stream, new Deferred([=](cudaStream_t other) { transfer_at(site, name, to, from, fill, bytes, other, queued); }));
 }
 
 void reject(const char* error) {
@@ -223,11 +256,13 @@ Kernel& kernel_at(const void* function) {
   return kernels[run.kernel];
 }
 
-cudaStream_t streams(const char* request, const void* first, const void* second) {
-  if (launching) unsupported("a call of the CUDA runtime from within a kernel");
-  python::Unlocked unlocked;
-  return reinterpret_cast<cudaStream_t>(python::call("stream_request", "yKK", request, first, second));
+cudaStream_t streams(const char* request, const void* first, const void* second, const void* third) {
+  return reinterpret_cast<cudaStream_t>(ask("stream_request", "yKKK", request, first, second, third));
 }
+
+bool captures(cudaStream_t stream) { return ask("is_captured", "K", stream); }
+
+uint64_t cycles() { return run.spent += cost::access; }
 
 const Card& card() { return chosen_card; }
 
@@ -243,6 +278,14 @@ KV_HOOK void kv_attach(void* supervisor) { kv::python::supervisor = supervisor; 
 KV_HOOK void kv_choose_card(const kv::Card* card) { kv::chosen_card = *card; }
 
 KV_HOOK void kv_raise() { kv::python::restore_exception(); }
+
+KV_HOOK void kv_perform(kv::Deferred* work, cudaStream_t stream) try {
+  (*work)(stream);
+} catch (const std::runtime_error&) {
+  kv::python::restore_exception();
+}
+
+KV_HOOK void kv_discard(kv::Deferred* work) { delete work; }
 
 KV_HOOK void kv_configure(uint64_t budget, uint64_t schedule, bool sanitize) { kv::run.settings = {budget, schedule, sanitize}; }
 

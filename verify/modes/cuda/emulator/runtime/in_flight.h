@@ -1,6 +1,7 @@
 // What TMA and wgmma do to shared memory. It happens at once, and counts as under way for every warp that has not yet
 // waited for it, or heard from one that has.
 #pragma once
+#include "collectives.h"
 #include "copies.h"
 
 namespace kv::in_flight {
@@ -10,6 +11,7 @@ struct Operation {
   Address site;
   unsigned component;  // of the clocks, which reaches `time` when the operation is done
   uint32_t time;
+  bool reduces;
 };
 
 struct Cell {
@@ -21,7 +23,7 @@ constexpr size_t cell_bytes = 16;
 inline Cell* const cells = zeroed<Cell>(shared::slot_bytes * shared::slot_count / cell_bytes);
 inline std::vector<Operation> operations;  // of the running blocks
 inline uint32_t first_number = 1;          // lower ones are of earlier blocks
-inline uint32_t proxy_fenced[most_threads / 32];
+inline std::vector<uint32_t> proxy_fences[most_threads / 32];  // their ticks, by warp
 
 inline bool is_watching() { return run.settings.sanitize && races::watching; }
 
@@ -81,9 +83,13 @@ inline bool is_unordered(races::Access other) {
 
 // By the writer, the reader or a warp between them. Working kernels pass what cp.async wrote to wgmma with no fence.
 inline bool is_fenced(races::Access write) {
-  if (proxy_fenced[write.thread / 32] > write.when || proxy_fenced[current->number / 32] > write.when) return true;
+  const auto has_fence = [&](unsigned warp) {
+    const auto next = std::upper_bound(proxy_fences[warp].begin(), proxy_fences[warp].end(), write.when);
+    return next != proxy_fences[warp].end() && (warp == current->number / 32 || ordering::happened_before(*next, warp * 32 + write.thread % 32, false));
+  };
+  if (has_fence(write.thread / 32) || has_fence(current->number / 32)) return true;
   for (unsigned warp = 0; warp < clocks::warp_count; ++warp)
-    if (proxy_fenced[warp] > write.when && ordering::synchronised(proxy_fenced[warp], warp * 32)) return true;
+    if (has_fence(warp)) return true;
   return copies::sites.count(write.place());
 }
 
@@ -114,6 +120,7 @@ inline void write(Address home, uint32_t number) {
   bool is_first = cell.write < first_number;
   each_ordinary(home, [&](const races::Cell& ordinary) { is_first &= ordinary.write.when < ordering::block_started; });
   const char* const kind = is_first ? not_landed : in_use;
+  if (operations[number - first_number].reduces && cell.write >= first_number && operations[cell.write - first_number].reduces) cell.write = 0;  // in any order
   check(cell, home, true, how, site, kind);
   copies::check(home, cell_bytes, true, site);
   each_ordinary(home, [&](races::Cell& ordinary) {
@@ -129,6 +136,7 @@ inline void write(Address home, uint32_t number) {
 }  // namespace kv::in_flight
 
 void kv::proxy_fence() {
-  in_flight::proxy_fenced[current->number / 32] = ++tick;
+  meet(0, 0, KV_CALLER);  // or the next lane's arrival would pass on a fence that comes after it
+  if (run.settings.sanitize) in_flight::proxy_fences[current->number / 32].push_back(++tick);
   ++tick;
 }

@@ -12,6 +12,8 @@ struct Barrier : Awaited {
   int64_t bytes;       // that the phase still waits for
   uint32_t phase;      // how many are complete
   unsigned component;  // of the clocks, which counts the same
+  bool copies_in;        // this phase
+  uint32_t last_copied;  // the last complete phase that waited for a copy, counted from 1
   clocks::Clock gathered, passed;
   std::vector<Thread*> waiters;
 
@@ -28,12 +30,13 @@ struct Barrier : Awaited {
     if (pending || bytes) return;
     pending = expected;
     gathered.raise(component, ++phase);
+    if (std::exchange(copies_in, false)) last_copied = phase;
     passed = gathered;
     wake_all(waiters, passed);
   }
 
   void add_bytes(int64_t count) {
-    if (count < 0) ordering::release_into(gathered);
+    if (count < 0) ordering::release_into(gathered), copies_in = true;
     bytes += count;
     if (count) complete_if_due();
   }
@@ -58,11 +61,13 @@ inline Barrier& at(void* pointer, Address site) {
 inline uint64_t arrive(Barrier& barrier, unsigned arrivals, Address site) {
   if (arrivals > barrier.pending)
     fail("races", "barrier misuse", who() + " makes more arrivals than are due " + barrier.words(), site);
-  const uint32_t phase = barrier.phase;
+  if (arrivals && in_flight::is_watching() && clocks::own()[barrier.component] < barrier.last_copied && is_new("barrier misuse", site))
+    note("races", "barrier misuse", who() + " arrives at the mbarrier at " + bounds::place(barrier.home) + " with no wait for its last phase, whose copy may not have landed", site);
+  const uint64_t state = uint64_t(barrier.pending) << 1 | barrier.phase % 2;
   ordering::release_into(barrier.gathered);
   barrier.pending -= arrivals;
   barrier.complete_if_due();
-  return phase;
+  return state;
 }
 
 }  // namespace kv::mbarriers
@@ -74,7 +79,7 @@ void mbarrier_init(void* pointer, unsigned arrivals) {
   if (arrivals < 1 || arrivals > mbarriers::most_arrivals) fail("races", "barrier misuse", text("%s sets up an mbarrier for %u arrivals", who().c_str(), arrivals), site);
   access<races::write>(pointer, 8, true, site);
   mbarriers::Barrier& barrier = mbarriers::all[home];
-  barrier.home = home, barrier.expected = barrier.pending = arrivals, barrier.bytes = barrier.phase = 0;
+  barrier.home = home, barrier.expected = barrier.pending = arrivals, barrier.bytes = barrier.phase = barrier.last_copied = barrier.copies_in = 0;
   barrier.component = clocks::new_component();
   barrier.gathered = barrier.passed = {};
 }

@@ -25,11 +25,12 @@ struct Config {
   cudaStream_t stream;
   uint3 cluster = {};  // zeros, unless the launch names one
   bool is_dependent = false, is_cooperative = false;
+  uintptr_t site = 0;  // of the launch, if that is not where `launch` is called
   Config(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stream = nullptr)
       : grid(grid), block(block), shared_bytes(shared_bytes), stream(stream) {}
 };
 
-enum class Reduction { add, min, max, bit_and, bit_or, bit_xor };
+enum class Reduction { add, min, max, bit_and, bit_or, bit_xor, inc, dec };
 enum class Atomic { accumulate, select, swap };  // add and its like; min, max, and, or; exchange and compare-and-swap
 enum class Scope { block, device };            // the threads that a fence or an atomic orders
 
@@ -37,11 +38,14 @@ struct Card {  // as in model/cards.py
   int arch, shared_bytes, threads, blocks, gigabytes, multiprocessors;
 };
 
+using LaunchListed = void(const void* kernel, Config config, void** arguments);
+
 struct Kernel {  // what its source and cudaFuncSetAttribute say of one
   unsigned max_threads, max_cluster;  // 0 for no bound
   uint3 cluster;
   int dynamic_bytes = -1;  // unless it has opted in
   bool allows_large_clusters;
+  LaunchListed* launch_listed;
 };
 
 struct Entry {  // of a matrix
@@ -52,17 +56,18 @@ struct Entry {  // of a matrix
 const Card& card();
 
 // Host side. After a fault these throw, and keep a Python exception for runtime.raise_pending.
-void launch(const Config& config, void (*thread)(void*), void* frame, size_t frame_bytes);
+void launch(Config config, void (*thread)(void*), void* frame, size_t frame_bytes);
 void transfer(const char* name, void* to, const void* from, int fill, size_t bytes, cudaStream_t stream, bool queued);
 void reject(const char* error);
 void lacks(const char* what);
 Kernel& kernel_at(const void* function);
-cudaStream_t streams(const char* request, const void* first = nullptr, const void* second = nullptr);  // see runtime.py
+cudaStream_t streams(const char* request, const void* first = nullptr, const void* second = nullptr, const void* third = nullptr);  // see runtime.py
+bool captures(cudaStream_t stream);
 int& last_error();
 
 // A launch first calls its kernel with `probing` set, and the kernel only describes itself.
 extern bool probing;
-bool describe(const char* name, unsigned max_threads = 0, unsigned min_blocks = 0, unsigned max_cluster = 0);
+bool describe(const char* name, LaunchListed* launch_listed = nullptr, unsigned max_threads = 0, unsigned min_blocks = 0, unsigned max_cluster = 0);
 bool describe_cluster(unsigned x = 0, unsigned y = 1, unsigned z = 1);
 
 // Device side.
@@ -70,6 +75,7 @@ void* place_shared(const char* name, size_t bytes);  // zero bytes: the launch's
 bool use_shared(const volatile void* variable);
 int barrier(int vote, int line);  // returns the number of true votes
 unsigned lane();
+uint64_t cycles();  // the launch's work so far
 unsigned converged_lanes();
 uint64_t shuffle(unsigned mask, uint64_t value, unsigned source);
 unsigned match(unsigned mask, uint64_t value, uint64_t wanted);

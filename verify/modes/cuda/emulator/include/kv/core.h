@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include <type_traits>
 
@@ -56,8 +57,10 @@ KV_INLINE int __syncthreads_and(int vote, int line = __builtin_LINE()) { return 
 KV_INLINE void __threadfence() { kv::fence(kv::Scope::device); }
 KV_INLINE void __threadfence_block() { kv::fence(kv::Scope::block); }
 KV_INLINE void __threadfence_system() { kv::fence(kv::Scope::device); }
+KV_INLINE long long clock64() { return kv::cycles(); }
 KV_INLINE void __nanosleep(unsigned) {}
 [[noreturn]] KV_INLINE void __trap() { kv::trap(); }
+KV_INLINE void __brkpt() { kv::trap(); }
 
 #define KV_LOAD(name) \
   template <class T>  \

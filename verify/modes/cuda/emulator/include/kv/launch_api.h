@@ -8,11 +8,12 @@
 enum cudaLaunchAttributeID {
   cudaLaunchAttributeIgnore = 0, cudaLaunchAttributeCooperative = 2, cudaLaunchAttributeClusterDimension = 4,
   cudaLaunchAttributeClusterSchedulingPolicyPreference = 5, cudaLaunchAttributeProgrammaticStreamSerialization = 6, cudaLaunchAttributePriority = 8,
+  cudaLaunchAttributePreferredClusterDimension = 11,
 };
 enum cudaClusterSchedulingPolicy { cudaClusterSchedulingPolicyDefault, cudaClusterSchedulingPolicySpread, cudaClusterSchedulingPolicyLoadBalancing };
 
 union cudaLaunchAttributeValue {
-  uint3 clusterDim;
+  uint3 clusterDim, preferredClusterDim;
   int cooperative, programmaticStreamSerializationAllowed, priority;
   cudaClusterSchedulingPolicy clusterSchedulingPolicyPreference;
 };
@@ -53,9 +54,27 @@ KV_INLINE cudaError_t launch_with(const Config& config, void (*kernel)(Parameter
   return cudaSuccess;
 }
 
-template <class... Parameters, size_t... At>
-KV_INLINE cudaError_t launch_listed(const Config& config, void (*kernel)(Parameters...), void** listed, std::index_sequence<At...>) {
-  return launch_with(config, kernel, *static_cast<Parameters*>(listed[At])...);
+// Each kernel names the one for its own parameters when it describes itself, so its address is enough to launch it.
+template <class Signature>
+struct Listed;
+
+template <class... Parameters>
+struct Listed<void(Parameters...)> {
+  template <size_t... At>
+  static KV_INLINE void spread(const void* kernel, const Config& config, void** listed, std::index_sequence<At...>) {
+    launch_with(config, reinterpret_cast<void (*)(Parameters...)>(kernel), *static_cast<Parameters*>(listed[At])...);
+  }
+
+  __attribute__((noipa)) static void launch(const void* kernel, Config config, void** listed) {
+    config.site = uintptr_t(__builtin_return_address(0)) - 1;
+    spread(kernel, config, listed, std::index_sequence_for<Parameters...>());
+  }
+};
+
+KV_INLINE cudaError_t launch_listed(const Config& config, const void* kernel, void** listed) {
+  LaunchListed* const launch = kernel_at(kernel).launch_listed;
+  if (!launch) lacks("a launch by address of a kernel that has default arguments");
+  return launch(kernel, config, listed), cudaSuccess;
 }
 
 }  // namespace kv
@@ -65,19 +84,19 @@ KV_INLINE cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void 
   return kv::launch_with(kv::configured(*config), kernel, arguments...);
 }
 
-// For these, rewrite.py takes away the cast of the kernel to void*, which would hide its parameters.
-template <class... Parameters>
-KV_INLINE cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), void** listed) {
-  return kv::launch_listed(kv::configured(*config), kernel, listed, std::index_sequence_for<Parameters...>());
+template <class Kernel>
+KV_INLINE cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, Kernel* kernel, void** listed) {
+  return kv::launch_listed(kv::configured(*config), (const void*)kernel, listed);
 }
 
-#define KV_LAUNCH(name, cooperative)                                                                                      \
-  template <class... Parameters>                                                                                          \
-  KV_INLINE cudaError_t name(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** listed, size_t shared_bytes = 0, cudaStream_t stream = nullptr) { \
-    kv::Config config(grid, block, shared_bytes, stream);                                                                 \
-    config.is_cooperative = cooperative;                                                                                  \
-    return kv::launch_listed(config, kernel, listed, std::index_sequence_for<Parameters...>());                           \
-  }
-KV_LAUNCH(cudaLaunchKernel, false)
-KV_LAUNCH(cudaLaunchCooperativeKernel, true)
-#undef KV_LAUNCH
+template <class Kernel>
+KV_INLINE cudaError_t cudaLaunchKernel(Kernel* kernel, dim3 grid, dim3 block, void** listed, size_t shared_bytes = 0, cudaStream_t stream = nullptr) {
+  return kv::launch_listed({grid, block, shared_bytes, stream}, (const void*)kernel, listed);
+}
+
+template <class Kernel>
+KV_INLINE cudaError_t cudaLaunchCooperativeKernel(Kernel* kernel, dim3 grid, dim3 block, void** listed, size_t shared_bytes = 0, cudaStream_t stream = nullptr) {
+  kv::Config config(grid, block, shared_bytes, stream);
+  config.is_cooperative = true;
+  return kv::launch_listed(config, (const void*)kernel, listed);
+}

@@ -63,6 +63,12 @@ KV_INLINE void store_matrix(void* row, unsigned matrix, bool transposed, Bits pa
   *place_in_matrix(row, matrix, transposed, 1) = pair >> 16;
 }
 
+KV_INLINE Bits transposed_matrix(Bits pair) {
+  const unsigned own = lane(), source = own % 4 * 8 + own / 8, shift = own / 4 % 2 * 16;
+  const Bits low = uint16_t(shuffle(~0u, pair, source) >> shift);
+  return low | Bits(uint16_t(shuffle(~0u, pair, source + 4) >> shift)) << 16;
+}
+
 // A lane's share of a matrix for mma.sync. Its registers walk down `Stacked` blocks of 8 rows, and then to the right.
 // `Run` elements lie side by side.
 template <class F, int Run, unsigned Stacked, int Count>

@@ -7,7 +7,7 @@
 enum cudaError {
   cudaSuccess = 0, cudaErrorInvalidValue = 1, cudaErrorMemoryAllocation = 2, cudaErrorInvalidConfiguration = 9,
   cudaErrorInvalidDevice = 101, cudaErrorNotReady = 600, cudaErrorIllegalAddress = 700, cudaErrorLaunchFailure = 719,
-  cudaErrorNotSupported = 801, cudaErrorUnknown = 999,
+  cudaErrorNotSupported = 801, cudaErrorGraphExecUpdateFailure = 910, cudaErrorUnknown = 999,
 };
 enum cudaMemcpyKind {
   cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault,
@@ -143,16 +143,21 @@ inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
 inline cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) { return kv::answer(milliseconds, 1); }
 
 template <class T>
-cudaError_t cudaMalloc(T** address, size_t bytes) {
+cudaError_t cudaMallocAsync(T** address, size_t bytes, cudaStream_t) {
   if (posix_memalign((void**)address, 256, bytes)) return kv::failed(cudaErrorMemoryAllocation);
   memset((void*)*address, 0xff, bytes);  // NaN, so that a read before the first write shows
   return cudaSuccess;
 }
-template <class T> cudaError_t cudaMallocAsync(T** address, size_t bytes, cudaStream_t) { return cudaMalloc(address, bytes); }
+template <class T>
+cudaError_t cudaMalloc(T** address, size_t bytes) {
+  if (kv::streams("any captures")) kv::lacks("cudaMalloc while a graph is captured");
+  return cudaMallocAsync(address, bytes, nullptr);
+}
 template <class T> cudaError_t cudaMallocManaged(T** address, size_t bytes, unsigned = 1) { return cudaMalloc(address, bytes); }
 template <class T> cudaError_t cudaMallocHost(T** address, size_t bytes) { return cudaMalloc(address, bytes); }
 inline cudaError_t cudaFree(void* address) { return free(address), address ? cudaDeviceSynchronize() : cudaSuccess; }
-inline cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return free(address), cudaSuccess; }
+// A graph keeps its memory for every launch.
+inline cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) { return kv::captures(stream) ? void() : free(address), cudaSuccess; }
 inline cudaError_t cudaFreeHost(void* address) { return cudaFree(address); }
 
 KV_INLINE cudaError_t cudaMemset(void* to, int value, size_t bytes) {
@@ -168,7 +173,7 @@ KV_INLINE cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaM
 KV_INLINE cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream = nullptr) {
   kv::transfer("cudaMemcpyAsync", to, from, 0, bytes, stream, true);
   // A copy to host memory that is not pinned returns only when it is done.
-  return kind == cudaMemcpyDeviceToHost ? cudaStreamSynchronize(stream) : cudaSuccess;
+  return kind == cudaMemcpyDeviceToHost && !kv::captures(stream) ? cudaStreamSynchronize(stream) : cudaSuccess;
 }
 template <class T>
 cudaError_t cudaMemcpyToSymbol(T& symbol, const void* from, size_t bytes, size_t offset = 0, cudaMemcpyKind = {}) {

@@ -1,6 +1,7 @@
 // libcu++'s barrier of a block, which is an mbarrier, and the copies that it counts.
 #pragma once
 #include <kv/libcudacxx/atomic.h>
+#include <kv/libcudacxx/ptx.h>
 
 #include <algorithm>
 

@@ -163,6 +163,7 @@ def test_the_paths_that_no_test_took_are_listed(run):
     lines = [
         "double: 2 launches in 2 tests",
         "  a mask never false: kernels.py:7",
+        "  a condition never false: kernels.py:7",
         "  a loop never repeated: kernels.py:5",
     ]
     result.stdout.fnmatch_lines(lines, consecutive=True)

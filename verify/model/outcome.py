@@ -7,6 +7,7 @@ from typing import Literal
 from verify.model.case import Case
 from verify.model.failure import Failure, Key
 from verify.model.outputs import Output
+from verify.model.paths import Path
 from verify.model.remarks import Gap, Remark
 from verify.model.symptoms import Check
 
@@ -69,6 +70,7 @@ class Readings:
     resolutions: dict[Output, float | None] = field(default_factory=dict)
     picks: bool = False  # the reference picks among elements, as argmax does, so ties matter
     constants: frozenset[int] = frozenset()  # in the kernel's source. A GPU shows no launch of CUDA code
+    branches: tuple[tuple[Path, bool], ...] = ()  # of each condition that was reached, and whether it was taken
     witnesses: int = 0  # most of what a judgement costs
     witness_seconds: float = 0.0  # nominal, of one for each pass
     digest: int | None = None  # of the inputs. Cases that share one count once

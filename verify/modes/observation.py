@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from verify.model.failure import Failure
 from verify.model.outcome import Launch
+from verify.model.paths import Paths
 from verify.model.remarks import Gap
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ class Observation:
     constants: set[int] = field(default_factory=set)  # in the source of the Triton kernels among them
     failures: list[Failure] = field(default_factory=list)  # wrong on a GPU for certain, whatever values come out
     gaps: list[Gap] = field(default_factory=list)
+    paths: Paths = field(default_factory=Paths)
     notes: list[str] = field(default_factory=list)
     partial: bool = False  # a launch ran only in part, so the results mean nothing
     skipped_compiled_code: bool = False  # a function ran eagerly that torch.compile would have compiled

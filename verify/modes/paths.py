@@ -1,27 +1,23 @@
-"""The ways that a kernel's code can go, and which of them a test suite has taken."""
+"""Notes which ways a kernel's code goes."""
 
-import enum
-from typing import NamedTuple
+import functools
+import linecache
 
+from verify.model.paths import Path, Site, Way
+from verify.modes import observation
 
-class Way(enum.StrEnum):
-    MASKED_OFF = enum.auto()
-    CONDITION_FALSE = enum.auto()
-    CONDITION_TRUE = enum.auto()
-    LOOP_REPEATED = enum.auto()
+_BEFORE, _AFTER, _WIDEST = 2, 4, 160
 
 
-class Path(NamedTuple):
-    kernel: str
-    where: str
-    way: Way
+@functools.lru_cache(4096)
+def _site(where: str, file: str, number: int) -> Site:
+    def text(first: int, last: int) -> str:
+        return "".join(f"{line[:_WIDEST].rstrip()}\n" for line in linecache.getlines(file)[max(first - 1, 0) : last])
+
+    return Site(where, text(number - _BEFORE, number - 1), text(number, number), text(number + 1, number + _AFTER))
 
 
-# None unless someone wants to know. A path is listed once its place is reached, with whether it was ever taken.
-taken: dict[Path, bool] | None = None
-
-
-def note(kernel: str, where: str, way: Way, was_taken: bool) -> None:
-    if taken is not None and where:
-        path = Path(kernel, where, way)
-        taken[path] = was_taken or taken.get(path, False)
+def note(kernel: str, where: str, source: tuple[str, int], way: Way, was_taken: bool) -> None:
+    """`source` is the file and the line that were compiled, which may be a copy of those that `where` names."""
+    if where and (seen := observation.current()):
+        seen.paths.add([(Path(kernel, _site(where, *source), way), was_taken)])

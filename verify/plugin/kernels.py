@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from verify.model.target import Target
-from verify.modes import observation, paths
+from verify.modes import observation
 from verify.modes.active import running_kernels
 from verify.modes.cuda import residence
 from verify.modes.device import as_card, current_mode
@@ -44,7 +44,7 @@ class KernelsPlugin:
         session.callback(observation.lacked.clear)
         config.add_cleanup(session.close)
         if self.is_emulated:
-            paths.taken, residence.is_tracked = {}, True
+            residence.is_tracked = True
 
     def pytest_configure(self, config: pytest.Config) -> None:
         project = project_settings()
@@ -121,8 +121,7 @@ class KernelsPlugin:
             unchecked = [f"{gap.check}: {remark_text(gap.remark)}" for gap in watch.gaps]
             report.user_properties += [(options.NOT_CHECKED, line) for line in unchecked]
         if report.when == "call" or not report.passed:
-            ledger.attach(report, watch.kernels, paths.taken or {}, [line for line, is_so in lines.items() if is_so])
-            (paths.taken or {}).clear()
+            ledger.attach(report, watch.kernels, watch.paths, [line for line, is_so in lines.items() if is_so])
             watch.begin_anew()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

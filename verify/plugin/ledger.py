@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from verify.modes.paths import Path, Way
+from verify.model.paths import Path, Paths, Site, Way
 from verify.report.words import counted
 
 _ENTRY = "kernel_verify"  # an attribute of a test's report, which xdist carries to its controller
@@ -22,18 +22,13 @@ _NEVER = {
 def attach(
     report: pytest.TestReport, launches: Mapping[str, int], taken: Mapping[Path, bool], accepted: list[str]
 ) -> None:
-    paths = [(kernel, where, str(way), was_taken) for (kernel, where, way), was_taken in taken.items()]
+    paths = [(kernel, site.where, str(way), was_taken) for (kernel, site, way), was_taken in taken.items()]
     setattr(report, _ENTRY, {"launches": dict(launches), "paths": paths, "accepted": accepted})
-
-
-def _place(where: str) -> tuple[str, int]:
-    file, _, line = where.rpartition(":")
-    return file, int(line)
 
 
 def summarise(terminal: Any, is_emulated: bool) -> None:
     launches, tests, unjudged, accepted = (Counter[str]() for _ in range(4))
-    taken: dict[Path, bool] = {}
+    taken = Paths()
     for report in itertools.chain(*terminal.stats.values()):
         if entry := getattr(report, _ENTRY, None):
             accepted.update(entry["accepted"])
@@ -42,18 +37,15 @@ def summarise(terminal: Any, is_emulated: bool) -> None:
                 continue
             launches.update(entry["launches"])
             tests.update(entry["launches"].keys())
-            for kernel, where, way, was_taken in entry["paths"]:
-                path = Path(kernel, where, Way(way))
-                taken[path] = was_taken or taken.get(path, False)
+            taken.add((Path(name, Site(where), Way(way)), went) for name, where, way, went in entry["paths"])
     terminal.section(f"kernel-verify: kernels {'under emulation' if is_emulated else 'on a GPU'}")
+    missed = taken.never_taken()
     for kernel in sorted(launches):
         times = "launch" if launches[kernel] == 1 else "launches"
         terminal.line(f"{kernel}: {launches[kernel]:,} {times} in {counted(tests[kernel], 'test')}")
         for way, words in _NEVER.items():
-            if places := [
-                x.where for x, was_taken in taken.items() if (x.kernel, x.way) == (kernel, way) and not was_taken
-            ]:
-                terminal.line(f"  {words}: {', '.join(sorted(places, key=_place))}")
+            if places := [x.site.where for x in missed if (x.kernel, x.way) == (kernel, way)]:
+                terminal.line(f"  {words}: {', '.join(places)}")
     for kernel in sorted(unjudged.keys() - launches.keys()):
         terminal.line(f"{kernel}: only in tests that were skipped")
     if not is_emulated:

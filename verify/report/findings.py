@@ -14,6 +14,7 @@ from verify.model.reach import Reach
 from verify.model.regimes import NORMAL
 from verify.model.target import Target
 from verify.problem.loaded import Loaded
+from verify.report.branches import branch_of
 from verify.report.causes import cause_text, refused_text
 from verify.report.failures import failure_text, lead_text
 from verify.report.freedoms import forbidding_line
@@ -177,4 +178,5 @@ def subject_report(
         json.loads(json.dumps(settings)),
         summary.complete,
         summary.resolution,
+        tuple(map(branch_of, summary.unreached)),
     )

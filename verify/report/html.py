@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from verify.model.dtypes import FLOATS
+from verify.report.branches import listings
 from verify.report.characters import visible
 from verify.report.model import SubjectReport
 from verify.report.report import Report, counts_of, gist, tally_line
@@ -84,6 +85,7 @@ def html_chunks(report: Report) -> Iterator[str]:
     environment.filters.update(
         grid=_grid, patches=_patches, gist=gist, settings=settings_text, resolution=resolution_text, quote=shlex.quote
     )
+    environment.filters.update(listings=listings)
     verdicts = Counter(subject.verdict for subject in report.subjects)
     chunks = environment.get_template("page.html.jinja").generate(
         verdict=report.verdict,

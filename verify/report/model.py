@@ -16,6 +16,17 @@ class NotChecked:
 
 
 @dataclass(frozen=True)
+class Branch:
+    """A side of a kernel's condition that no case took."""
+
+    where: str
+    missed: str  # such as "never true"
+    before: str  # the source around the condition's line
+    line: str
+    after: str
+
+
+@dataclass(frozen=True)
 class Finding:
     """A fault, as it is reported."""
 
@@ -62,6 +73,7 @@ class SubjectReport:
     complete: bool = True  # False if the search was cut short
     # By dtype: the least share by which any one result could have been too large and failed. None if none has one.
     resolution: dict[str, float | None] = field(default_factory=dict)
+    unreached: tuple[Branch, ...] = ()
 
     @property
     def failing(self) -> list[Finding]:

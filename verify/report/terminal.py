@@ -24,7 +24,7 @@ _STYLES = {
     "^(PASS|pass)\\b": "bold green",
     "^(FAIL|fail)\\b": "bold red",
     "^(ERROR|error)\\b": "bold yellow",
-    "^  (not checked|note|refused):.*": "dim",
+    "^  (not checked|not reached|note|refused):.*": "dim",
 }
 _QUIET_SECONDS = 15.0  # in a log, between lines of progress
 _MOST_ROWS = 200

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from verify.model.reach import Reach
+from verify.report.branches import branch_lines
 from verify.report.grade import Grade, speed_text
 from verify.report.model import Finding, NotChecked, SubjectReport
 from verify.report.words import counted, percent
@@ -85,4 +86,5 @@ def subject_text(subject: SubjectReport, said_elsewhere: Collection[NotChecked] 
         lines += [f"  refused: {refusal}" for refusal in subject.refusals]
     lines += [f"  {gap_line(gap)}" for gap in subject.not_checked if gap not in said_elsewhere]
     lines += [f"  note: {note}" for note in subject.notes]
+    lines += [f"  {line}" for line in branch_lines(subject.unreached, verbose)]
     return "\n".join(lines)

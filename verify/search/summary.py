@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from verify.model.fault import Fault
 from verify.model.outcome import Status
+from verify.model.paths import Path
 from verify.model.reach import Reach
 from verify.model.remarks import CPU_GAPS, Gap, Reason, Remark, gap, remark
 from verify.model.symptoms import Check
@@ -26,6 +27,7 @@ class Summary:
     stated_judged: bool = False
     complete: bool = True
     resolution: dict[str, float | None] = field(default_factory=dict)
+    unreached: tuple[Path, ...] = ()
 
 
 def _gaps(explorer: Explorer, cut_short: Remark | None) -> Iterator[Gap]:
@@ -60,4 +62,5 @@ def summarize(explorer: Explorer, is_fuzzing: bool, cut_short: Remark | None = N
         stated_judged=0 in evidence.stated and bool(evidence.stated[0].judged),
         complete=cut_short is None and explorer.stopped != remark(Reason.OUT_OF_TIME),
         resolution={dtype: each[1] if each else None for dtype, each in evidence.resolutions.coarsest().items()},
+        unreached=tuple(tally.branches.never_taken()),
     )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from verify.model.case import Case
 from verify.model.outcome import BIAS_LIMIT, Outcome, Readings, Status
+from verify.model.paths import Paths
 from verify.model.plan import Experiment, Extra, Fit
 from verify.model.reach import Reach
 from verify.model.regimes import Trait
@@ -52,6 +53,7 @@ class Tally:
     picks: bool = False
     worst_ratio: float = 0.0
     block_sizes: set[int] = field(default_factory=set)
+    branches: Paths = field(default_factory=Paths)
     samples: dict[tuple[int, str, bool], Case] = field(default_factory=dict)  # clean cases for the sanitizer
     _zeros_would_pass: Counter[bool] = field(default_factory=Counter)
     _leanings: dict[tuple[bool, str], list[tuple[float, Experiment]]] = field(default_factory=lambda: defaultdict(list))
@@ -82,6 +84,7 @@ class Tally:
         self.own_kernel |= bool(readings.own_kernel or readings.own_stores)
         self.can_be_emulated |= readings.can_be_emulated
         self.picks |= readings.picks
+        self.branches.add(readings.branches)
         if readings.zeros_would_pass is not None:
             self._zeros_would_pass[readings.zeros_would_pass] += 1
         for backward, lean in ((False, readings.bias), (True, readings.gradient_bias)):

@@ -8,6 +8,7 @@ from verify.checks.memory import margins_untouched
 from verify.checks.trial import Trial
 from verify.model.failure import Failure, Key
 from verify.model.outcome import Launch, Outcome, Readings, Status
+from verify.model.paths import Path, Paths
 from verify.model.regimes import NORMAL
 from verify.model.remarks import PARTIAL_LAUNCH, Gap, Reason, Remark, gap, quoted, remark
 from verify.model.symptoms import Check
@@ -67,6 +68,14 @@ def _constants(trial: Trial) -> frozenset[int]:
     return in_python(trial.candidate.kernel.function).union(in_cuda, *(each.constants for each in seen))
 
 
+def _branches(trial: Trial) -> tuple[tuple[Path, bool], ...]:
+    """With no kernel's name, since kernels share helpers."""
+    branches = Paths()
+    for seen in (run.observation.paths for run in trial.runs):
+        branches.add((path._replace(kernel=""), taken) for path, taken in seen.items() if path.way.is_a_branch)
+    return tuple(branches.items())
+
+
 def _readings(trial: Trial, fatal: bool) -> Readings:
     return replace(
         trial.readings,
@@ -74,6 +83,7 @@ def _readings(trial: Trial, fatal: bool) -> Readings:
         can_be_emulated=bool(own_languages),
         skipped_compiled_code=any(run.observation.skipped_compiled_code for run in trial.runs),
         constants=_constants(trial),
+        branches=_branches(trial),
         digest=None if fatal else _digest(trial),
     )
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from verify.files import write_atomically
-from verify.modes import paths
 from verify.modes.cuda import host_and_device, rewrite, toolchain
 from verify.modes.device import emulated_card
 from verify.modes.observation import CannotEmulate
@@ -110,7 +109,7 @@ def key() -> list[object]:
 
 def variant() -> list[object]:
     """What sets one library apart from another of the same source."""
-    return [emulated_card().arch, paths.taken is None]
+    return [emulated_card().arch]
 
 
 def write_headers(folder: Path, contents: Mapping[str, str]) -> None:
@@ -176,7 +175,7 @@ def link_library(
     texts = [folder / f"unit{number}.ii" for number in range(len(units))]
     for unit, text, preprocessed in zip(units, texts, _preprocess(folder, units), strict=True):
         passes = (*(rewrite.CUDA if unit.source.suffix == ".cu" else rewrite.CPP), *more_passes)
-        if paths.taken is not None:
+        if set(_HOOK_FLAGS).issubset(unit.flags):
             passes = (rewrite.conditions, *passes)
         text.write_text(rewrite.apply(passes, preprocessed), "utf-8", "surrogateescape")
     warnings = toolchain.run(folder, *([gxx, *unit.flags, "-c", text] for unit, text in zip(units, texts, strict=True)))

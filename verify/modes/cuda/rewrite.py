@@ -153,14 +153,18 @@ def conditions(code: str, text: str) -> Iterator[Edit]:
     for kernel in re.finditer(r"\b__global__\b", code):
         body = find(code, kernel.end(), "[{;]")
         end = after_group(code, body) if code[body : body + 1] == "{" else body
-        for found in re.compile(r"\b(if|for)\s*\(").finditer(code, body, end):
+        for found in re.compile(r"\b(if|for)\s*(constexpr\s*)?\(").finditer(code, body, end):
             parts = split(code, found.end(), after_group(code, found.end() - 1) - 1, ";")
             if len(parts) != (1 if found[1] == "if" else 3):
                 continue
             first, last = parts[len(parts) // 2]
-            if _is_a_plain_condition(code[first:last]):
+            if not _is_a_plain_condition(code[first:last]):
+                continue
+            if found[2]:
+                edits.append((first, first, f"kv::condition(bool(({one_line(text[first:last])}))); "))
+            else:
                 function = "condition" if found[1] == "if" else "loop_goes_on"
-                edits += [(first, first, f"kv::{function}(bool("), (last, last, "))")]
+                edits += [(first, first, f"kv::{function}(bool(("), (last, last, ")))")]
                 for start, stop in parts[2:]:
                     edits.append((stop, stop, f"{', ' if code[start:stop].strip() else ''}kv::loop_steps()"))
     yield from sorted(edits)

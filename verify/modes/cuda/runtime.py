@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 from verify.model.cards import SHOWN_MULTIPROCESSORS
 from verify.model.failure import Failure
 from verify.model.outcome import Launch
+from verify.model.paths import Way
 from verify.model.remarks import Gap, quoted
 from verify.model.symptoms import Check, Symptom
 from verify.modes import clock, observation, overlap, paths
 from verify.modes.cuda import emulated, limits, lines, streams
 from verify.modes.device import emulated_card
 from verify.modes.observation import CannotEmulate, KernelFault, lacked
-from verify.modes.paths import Way
 
 if TYPE_CHECKING:
     import torch
@@ -152,11 +152,11 @@ class Supervisor:
         permission = self._prepare()
         return _START_EARLY if starts_early and permission == _START else permission
 
-    def went(self, site: int, ways: int) -> int:
+    def went(self, file: bytes, line: int, ways: int) -> int:
         """`ways` has the bits of `Way` in runtime/paths.h."""
-        is_loop = ways >= 4
+        is_loop, source = ways >= 4, (os.fsdecode(file), line)
         for way, bit in [(Way.LOOP_REPEATED, 8)] if is_loop else [(Way.CONDITION_FALSE, 1), (Way.CONDITION_TRUE, 2)]:
-            paths.note(self._kernel, self._where(site), way, bool(ways & bit))
+            paths.note(self._kernel, lines.first_own([source]), source, way, bool(ways & bit))
         return 0
 
     def problem(self, check: bytes, kind: bytes, words: bytes, site: int, other_site: int, fatal: int) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from verify.model.failure import Failure
+from verify.model.paths import Way
 from verify.model.symptoms import Symptom
 from verify.modes.observation import CannotEmulate
-from verify.modes.paths import Way
 from verify.modes.triton import flow, formats, hints
 from verify.modes.triton.formats import Array, full, unsigned
 from verify.modes.triton.ir import Op, Type

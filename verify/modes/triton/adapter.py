@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import gc
+import json
 import os
 import sys
 import time
@@ -21,6 +23,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDAOptions, get_ptx_version_from_options
 from triton.backends.nvidia.driver import CudaDriver
 from triton.compiler import ASTSource, CompiledKernel, make_backend
+from triton.compiler.code_generator import CodeGenerator
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
@@ -41,6 +44,7 @@ compile_for_device = JITFunction._do_compile
 load_on_device = CompiledKernel._init_handles
 tune_and_launch = Autotuner.run
 
+_PLACEMENT = ("num_warps", "num_stages", "maxnreg")
 _ABSENT = object()
 _binders: dict[int, Callable[..., Any]] = {}
 _compiled_forms: dict[int, tuple[Any, dict[str, Any]]] = {}
@@ -184,6 +188,31 @@ def cuobjdump() -> str:
     return str(knobs.nvidia.cuobjdump.path)
 
 
+class _FrontEndWatch:
+    """Stands in for the options while the front end runs, and sees what leaves no trace in the IR."""
+
+    def __init__(self, options: Any) -> None:
+        self._options, self.reads_warps = options, False
+        self.constant_conditions: dict[tuple[str, int, bool], None] = {}  # the file, the line, and its value
+
+    def __getattr__(self, name: str) -> Any:
+        self.reads_warps |= name == "num_warps"
+        return getattr(self._options, name)
+
+    def watching(self) -> contextlib.AbstractContextManager[None]:
+        visit, lines = CodeGenerator.visit, dict[ast.AST, int]()
+
+        def watched(generator: Any, node: Any) -> Any:
+            if isinstance(node, ast.If | ast.IfExp) and not generator.file_name.startswith(LIBRARY):
+                lines[node.test] = generator.begin_line + node.lineno
+            value = visit(generator, node)
+            if node in lines and isinstance(value, triton.language.constexpr | int | None):
+                self.constant_conditions[generator.file_name, lines[node], bool(value)] = None
+            return value
+
+        return patched([(CodeGenerator, "visit", watched)])
+
+
 @dataclass(frozen=True)
 class Call:
     """A kernel with its arguments bound."""
@@ -221,6 +250,11 @@ class Call:
             return GluonASTSource(self.kernel, signature, constants, hints), backend, options
         return ASTSource(self.kernel, signature, constants, hints if exact else None), backend, options
 
+    def whatever_its_warps(self) -> Call:
+        """With no options that only decide how it is laid on the card. Most configs of an autotuner differ in those."""
+        kept = {name: value for name, value in self.options.items() if name not in _PLACEMENT}
+        return self if self.kernel.is_gluon() else Call(self.kernel, self.arguments, self.kinds, kept)
+
     def fingerprint(self, exact: bool) -> str:
         """All that the compiler's output depends on. Unless `exact`, only what changes the kernel's meaning."""
         source, _, options = self._source(emulated_card().arch, exact)
@@ -230,15 +264,16 @@ class Call:
         file = self.kernel.fn.__code__.co_filename
         return str((triton.__version__, emulated_card().arch, file, source.hash(), kinds, settings, environment))
 
-    def _front_end(self, exact: bool) -> tuple[Any, Any, Any]:
+    def _front_end(self, exact: bool) -> tuple[Any, Any, Any, _FrontEndWatch]:
         source, backend, options = self._source(emulated_card().arch, exact)
         context = ir.context()
         ir.load_dialects(context)
         backend.load_dialects(context)
         hooks = backend.get_codegen_implementation(options), backend.get_module_map()
-        module = source.make_ir(backend.target, options, *hooks, context)
+        with (watch := _FrontEndWatch(options)).watching():
+            module = source.make_ir(backend.target, watch, *hooks, context)
         module.context = context
-        return module, backend, options
+        return module, backend, options, watch
 
     @staticmethod
     def _simplify(module: Any) -> None:
@@ -255,7 +290,8 @@ class Call:
         manager.run(module, "make_ttir")
 
     def generic_ir(self) -> str:
-        module, backend, options = self._front_end(exact=False)
+        """After a line of JSON: whether it reads its number of warps, and the conditions that were constant."""
+        module, backend, options, watch = self._front_end(exact=False)
         if self.kernel.is_gluon():
             backend.gluon_to_ttgir(module, {}, options, emulated_card().arch)
         else:
@@ -265,14 +301,14 @@ class Call:
         unfinished = builder.get_or_insert_function(module, "_", builder.get_function_ty([], []), "private", False)
         module.push_back(unfinished)
         unfinished.add_entry_block()
-        return str(module.str())
+        return f"{json.dumps([watch.reads_warps, [*watch.constant_conditions]])}\n{module.str()}"
 
     def shared_bytes(self) -> int:
         """Runs the compiler as far as it lays out shared memory. What follows can take minutes on large blocks."""
         arch = emulated_card().arch
         if self.kernel.is_gluon():
             return int(self.compile(arch).metadata.shared)
-        module, backend, options = self._front_end(exact=True)
+        module, backend, options, _ = self._front_end(exact=True)
         module = backend.make_ttgir(backend.make_ttir(module, {}, options, arch), {}, options, arch)
         manager = ir.pass_manager(module.context)
         passes.ttgpuir.add_combine_tensor_select_and_if(manager)

@@ -16,7 +16,7 @@ from verify.modes.observation import KernelFault, does_not_compile
 from verify.modes.triton import adapter
 from verify.modes.triton.adapter import Call
 
-_FORMAT = "kernel-verify triton 3"
+_FORMAT = "kernel-verify triton 4"
 
 
 class _OutOfResources(KernelFault, adapter.OutOfResources):

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from verify.model.failure import Failure
+from verify.model.paths import Way
 from verify.model.symptoms import Symptom
 from verify.modes.observation import KernelFault
-from verify.modes.paths import Way
 from verify.modes.triton import flow
 from verify.modes.triton.formats import Array, unsigned
 from verify.modes.triton.ir import Block, Op, Value

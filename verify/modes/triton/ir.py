@@ -55,6 +55,7 @@ class Op:
     regions: list[list[Block]] = field(default_factory=list)
     successors: list[str] = field(default_factory=list)
     where: str = ""  # "my_ops.py:14": the innermost line that is not Triton's own
+    source: tuple[str, int] = ("", 0)  # the same as a path and a number
     position: tuple[int, int] = (0, 0)  # line and column, as the compiler writes them into PTX
     data_dependent: bool = False  # whether it runs, or what it touches, depends on what memory holds
     in_loop: bool = False
@@ -119,7 +120,7 @@ def _type(text: str) -> Type:
     return Type(text)
 
 
-def _place_in_source(path: str, number: int) -> str:
+def place_in_source(path: str, number: int) -> str:
     """As in "my_ops.py:14". Helion marks the Triton that it writes with the user's lines, a run of them at a time."""
     found = None
     for line in reversed(linecache.getlines(path)[:number]):
@@ -150,7 +151,7 @@ class _Reader:
     def __init__(self, text: str, library: str) -> None:
         self.lines = (line.strip() for line in text.split("\n") if line and not line.startswith("#"))
         self.locations, self.library = Locations(text), library
-        self.slots, self.place = 0, functools.cache(_place_in_source)
+        self.slots, self.place = 0, functools.cache(place_in_source)
 
     def value(self, name: str, scope: dict[str, Value]) -> Value:
         if name not in scope:
@@ -197,7 +198,7 @@ class _Reader:
             op.results[-1].type, op.results[-1].maker = _type(kind), op
         if places := self.locations.stack(tail[3] or ""):
             path, number, _ = next((place for place in places if not place[0].startswith(self.library)), places[0])
-            op.where, op.position = self.place(path, number), places[0][1:]
+            op.where, op.source, op.position = self.place(path, number), (path, number), places[0][1:]
         return op
 
 

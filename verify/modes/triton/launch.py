@@ -1,6 +1,7 @@
 """`kernel[grid](...)` with no GPU."""
 
 import contextlib
+import json
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from verify.model.failure import Failure
+from verify.model.paths import Way
 from verify.model.symptoms import Symptom
-from verify.modes import observation, overlap
+from verify.modes import observation, overlap, paths
 from verify.modes.device import emulated_card
 from verify.modes.observation import CannotEmulate, KernelFault
 from verify.modes.triton import adapter, compiler, formats, grid, ir, limits, record, tensors
@@ -51,19 +53,38 @@ def _tritons_errors(kernel: Any) -> Iterator[None]:
         raise compiler.launch_failure(kernel, error) from error
 
 
-def _program(call: Call) -> Program:
+def _compiled(call: Call) -> Program:
     kinds = tuple(compiler.identity(*kind) for kind in call.kinds)
     key = (call.kernel.cache_key, call.kernel.fn.__code__.co_filename, kinds, str(call.options), emulated_card().arch)
     if key not in _programs:
-        text = compiler.on_disk(call, call.generic_ir, exact=False)
+        facts, _, text = compiler.on_disk(call, call.generic_ir, exact=False).partition("\n")
         with _our_errors(call.kernel):
-            _programs[key] = Program(ir.parse(text, adapter.LIBRARY), call.options.get("enable_fp_fusion") is not False)
+            fuse = call.options.get("enable_fp_fusion") is not False
+            _programs[key] = Program(ir.parse(text, adapter.LIBRARY), fuse, *json.loads(facts))
         if len(_programs) > _KEPT:
             _programs.popitem(last=False)
     _programs.move_to_end(key)
+    return _programs[key]
+
+
+def _program(call: Call) -> Program:
+    try:
+        program = _compiled(call.whatever_its_warps())
+    except adapter.TritonError:  # it may assert that it has the warps that it is launched with
+        if "num_warps" not in call.options:
+            raise
+        program = None
+    if program is None or program.reads_warps:
+        program = _compiled(call)
     if name := call.changed_global():
         raise RuntimeError(f"the global variable {name} has changed since the kernel was compiled")
-    return _programs[key]
+    return program
+
+
+def _note_constant_conditions(kernel: Any, program: Program) -> None:
+    for where, source, holds in program.constant_conditions:
+        paths.note(kernel.__name__, where, source, Way.CONDITION_TRUE, holds)
+        paths.note(kernel.__name__, where, source, Way.CONDITION_FALSE, not holds)
 
 
 def _prepare(call: Call) -> Program:
@@ -195,6 +216,7 @@ def _launch(call: Call, given: Any) -> EmulatedKernel:
     limits.check_cooperative(call, dimensions)
     record.launched(call, dimensions)
     if programs := math.prod(dimensions):
+        _note_constant_conditions(kernel, program)
         if program.makes_descriptors:
             with _tritons_errors(kernel):
                 adapter.allocate_scratch(128 * programs)

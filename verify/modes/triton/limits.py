@@ -18,7 +18,7 @@ _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _MOST_THREADS = 1024
 _PADDING = 1024  # the most that aligning a buffer takes
 _LOADS = ("tt.load", "tt.descriptor_load")
-_shared_bytes: weakref.WeakKeyDictionary[Program, dict[str, int]] = weakref.WeakKeyDictionary()
+_shared_bytes: weakref.WeakKeyDictionary[Program, dict[object, int]] = weakref.WeakKeyDictionary()
 
 
 def _shared_bound(ops: list[Op], stages: int) -> int:
@@ -51,13 +51,15 @@ def warps(call: Call) -> int:
 
 
 def check_resources(call: Call, program: Program) -> None:
+    if warps(call).bit_count() != 1:
+        raise ValueError("num_warps must be a power of 2")
     if (threads := 32 * warps(call)) > _MOST_THREADS:
         raise adapter.OutOfResources(threads, _MOST_THREADS, "threads")
     known, limit = _shared_bytes.setdefault(program, {}), emulated_card().shared_bytes
-    if "bound" not in known:
-        known["bound"] = _shared_bound(program.ops, call.options.get("num_stages") or 3)
-    if known["bound"] > limit:
-        if (key := str(call.kinds)) not in known:
+    if (stages := call.options.get("num_stages") or 3) not in known:
+        known[stages] = _shared_bound(program.ops, stages)
+    if known[stages] > limit:
+        if (key := str((call.kinds, call.options))) not in known:
             known[key] = int(compiler.on_disk(call, call.shared_bytes, exact=True))
         if known[key] > limit:
             raise adapter.OutOfResources(known[key], limit, "shared memory")

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from verify.model.failure import Failure
+from verify.model.paths import Way
 from verify.model.remarks import Gap, quoted
 from verify.model.symptoms import Check
 from verify.modes import clock, paths
 from verify.modes.observation import Observation, report
-from verify.modes.paths import Way
 from verify.modes.triton.binary import Binary
 from verify.modes.triton.formats import Array
 from verify.modes.triton.ir import Op
@@ -92,7 +92,7 @@ class Run:
             report(failure)
 
     def went(self, op: Op, way: Way, was_taken: bool) -> None:
-        paths.note(self.compiled.call.kernel.__name__, op.where, way, was_taken)
+        paths.note(self.compiled.call.kernel.__name__, op.where, op.source, way, was_taken)
 
     def note(self, text: str) -> None:
         if self.observation and text not in self.observation.notes:

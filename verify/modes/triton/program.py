@@ -25,7 +25,7 @@ from verify.modes.triton import (
     tensors,
 )
 from verify.modes.triton.formats import Array
-from verify.modes.triton.ir import Block, Module, Op
+from verify.modes.triton.ir import Block, Module, Op, place_in_source
 from verify.modes.triton.machine import Body, Frame, Running, Step
 from verify.modes.triton.memory import address
 
@@ -130,7 +130,10 @@ def _release(slots: list[int]) -> Step:
 
 
 class Program:
-    def __init__(self, module: Module, fuse: bool) -> None:
+    def __init__(self, module: Module, fuse: bool, reads_warps: bool, constants: list[tuple[str, int, bool]]) -> None:
+        """`constants` has the file, line and value of each condition that the front end has decided."""
+        self.reads_warps = reads_warps
+        self.constant_conditions = [(place_in_source(x, line), (x, line), holds) for x, line, holds in constants]
         if fuse:
             flow.fuse_multiply_adds(module)
         flow.trace(module)

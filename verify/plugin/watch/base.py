@@ -57,6 +57,7 @@ class Watch(Observation):
         """After a report. Each subtest gets one of its own, and answers for its own launches alone."""
         self._launched_before = self.has_launched
         self.failures, self.launches, self.gaps = [], [], []
+        self.paths.clear()
 
     def result_of(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Of one of torch's own ops."""

@@ -34,14 +34,14 @@ struct Session {
     run = {};
     problems.clear();
     bounds::views.clear();
-    ways.clear();
+    forget_ways();
     launching = watching_accesses = true;
   }
 
   ~Session() { launching = false; }
 
   void finish() {
-    for (const auto& [site, way] : ways) python::call("went", "KI", site, way);
+    for (const auto& [site, way] : ways) python::call("went", "yII", site.first, site.second, way);
     for (const Problem& p : problems)
       python::call("problem", "yyyKKi", p.check.c_str(), p.kind.c_str(), p.message.c_str(), p.site, p.other_site, int(p.fatal));
     python::call("end", "Ki", run.spent, int(run.partial));

@@ -1,6 +1,7 @@
-// Which ways the conditions of a kernel have gone. Only a build for `pytest --verify-kernels` calls these.
+// Which ways the conditions of a kernel have gone.
 #pragma once
-#include <unordered_map>
+#include <array>
+#include <map>
 
 #include "state.h"
 
@@ -8,20 +9,31 @@ namespace kv {
 
 enum Way : unsigned { condition_false = 1, condition_true = 2, loop_reached = 4, loop_repeated = 8 };  // as in runtime.py
 
-inline std::unordered_map<Address, unsigned> ways;
+inline std::map<std::pair<const char*, unsigned>, unsigned> ways;
 inline bool has_stepped;
+struct Lately {  // spares the map
+  const char* file;
+  unsigned line, ways;
+};
+inline std::array<Lately, 256> lately;
 
-bool condition(bool holds) {
-  if (current) ways[KV_CALLER] |= holds ? condition_true : condition_false;
-  return holds;
+inline void forget_ways() {
+  ways.clear();
+  lately = {};
 }
 
-void loop_steps() { has_stepped = true; }
+inline void went(Way way, const char* file, unsigned line) {
+  auto& known = lately[line % 256];
+  if (current && !(known.file == file && known.line == line && known.ways & way)) known = {file, line, ways[{file, line}] |= way};
+}
 
-bool loop_goes_on(bool holds) {
-  if (current) ways[KV_CALLER] |= holds && has_stepped ? loop_repeated : loop_reached;
+void condition_went(bool holds, const char* file, unsigned line) { went(holds ? condition_true : condition_false, file, line); }
+
+void loop_went(bool holds, const char* file, unsigned line) {
+  went(holds && has_stepped ? loop_repeated : loop_reached, file, line);
   has_stepped = false;
-  return holds;
 }
+
+void loop_stepped() { has_stepped = true; }
 
 }  // namespace kv

@@ -79,8 +79,20 @@ void before_atomic(const volatile void* address, size_t bytes, Atomic kind, Scop
 void after_atomic(bool changed);
 void withhold_acquire();  // after an atomic that says it does not acquire: only a fence then does
 void require_card(int arch, const char* instruction);
-bool condition(bool holds), loop_goes_on(bool holds);
-void loop_steps();
+void condition_went(bool holds, const char* file, unsigned line), loop_went(bool holds, const char* file, unsigned line);
+void loop_stepped();
+// A kernel's conditions are wrapped in these, even those of a lambda that runs while it is compiled.
+[[gnu::always_inline]] constexpr bool condition(bool holds, const char* file = __builtin_FILE(), unsigned line = __builtin_LINE()) {
+  if (!__builtin_is_constant_evaluated()) condition_went(holds, file, line);
+  return holds;
+}
+[[gnu::always_inline]] constexpr bool loop_goes_on(bool holds, const char* file = __builtin_FILE(), unsigned line = __builtin_LINE()) {
+  if (!__builtin_is_constant_evaluated()) loop_went(holds, file, line);
+  return holds;
+}
+[[gnu::always_inline]] constexpr void loop_steps() {
+  if (!__builtin_is_constant_evaluated()) loop_stepped();
+}
 
 bool is_shared(const volatile void* pointer);
 unsigned to_shared(const volatile void* pointer);

@@ -251,3 +251,21 @@ def test_subtests_fail_one_at_a_time_and_finalizers_are_watched(pytester, run):
     result = run(pytester.makepyfile(test_sub=SUBTESTS), "-rfE")
     failed = [line.split()[0] for line in result.outlines if line.startswith(("SUBFAILED", "ERROR"))]
     assert failed == ["SUBFAILED(n=5)", "SUBFAILED(n=7)", "ERROR"]
+
+
+OPCHECK = """
+import torch
+
+library = torch.library.Library("twice", "DEF")
+library.define("of(Tensor x) -> Tensor")
+library.impl("of", lambda x: torch.from_numpy(2 * x.cpu().numpy()).to(x.device), "CUDA")
+torch.library.register_fake("twice::of", torch.empty_like)
+
+def test_opcheck():
+    torch.library.opcheck(torch.ops.twice.of.default, (torch.randn(5, device="cuda"),), test_utils="test_faketensor")
+"""
+
+
+def test_fake_tensors_never_reach_a_custom_ops_kernel(run, pytester):
+    pytester.makepyfile(test_opcheck=OPCHECK)
+    run("test_opcheck.py").assert_outcomes(passed=1)

@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map
 
@@ -49,7 +50,7 @@ class OpMode(TorchDispatchMode):
     def look_inside(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run a custom op so that this mode sees the ops that it is made of."""
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        if not tensors:
+        if not tensors or any(map(is_fake, tensors)):  # as under `torch.library.opcheck`
             return op(*args, **kwargs)
         on_gpu = any(tensor.get_device() >= 0 for tensor in tensors)
         key = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU

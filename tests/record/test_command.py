@@ -36,8 +36,14 @@ def twin(x, weight):
 def too_large(x, weight):
     return _launch(x, weight, torch.empty_like(x))
 
+def unwritten(x, weight):
+    return _launch(x, weight, torch.empty_like(x))
+
 def with_config(config, x):
     return _launch(x, x[0], torch.empty_like(x))
+
+def projected(x, weight):
+    return twin(torch.nn.functional.linear(x, weight), weight[0])
 
 class Scale(torch.nn.Module):
     def __init__(self, width):
@@ -63,6 +69,14 @@ def test_scale(shape, shift):
     x, w = made(*shape)
     torch.testing.assert_close(lib.scale(x, w, shift).cpu(), by_torch(x.clone(), w, add_one=shift).cpu())
 
+def test_outputs_that_start_as_nan(monkeypatch):
+    empty_like = torch.empty_like
+    monkeypatch.setattr(torch, "empty_like", lambda x: empty_like(x).fill_(float("nan")))
+    x, w = made(2, 2**20)
+    if torch.cuda.get_device_name().endswith("(emulated)"):
+        lib.too_large(x, w)
+        assert not (result := lib.unwritten(x, w)).isnan().any() and torch.allclose(result, x * w)
+
 def test_tail():
     x, w = made(7, 32)
     assert (lib.drops_the_tail(x, w) - x * w).abs().max() < 1e-5
@@ -81,6 +95,11 @@ def test_in_place():
 def test_module():
     x, module = made(6, 40)[0], lib.Scale(40).cuda()
     assert torch.allclose(module(x), by_torch(x, module.weight))
+
+def test_autocast():
+    x, w = made(6, 40)[0].bfloat16(), made(40, 40)[0]
+    with torch.autocast("cuda", torch.bfloat16):
+        lib.projected(x, w)
 
 def test_object():
     lib.with_config(object(), made(6, 40)[0])
@@ -118,7 +137,7 @@ def project(tmp_path_factory):
 def test_each_outermost_public_function_gets_a_file(project):
     folder, output = project
     written = {path.stem for path in (folder / "kernel_checks").iterdir()}
-    assert written - {"too_large"} == {"scale", "drops_the_tail", "scale_", "Scale", "twin"}
+    assert written - {"too_large", "unwritten"} == {"scale", "drops_the_tail", "scale_", "Scale", "twin", "projected"}
     assert "left out lib.with_config   its argument config is a object" in output and "failed" not in output
 
 
@@ -128,17 +147,20 @@ def test_the_reference_is_what_the_test_compared_with(project):
     assert "shift=verify.one_of(False, True)" in text["scale"] and "allow_smaller" not in text["scale"]
     assert 'reference = "self"' in text["scale_"] and 'mutates = ["x"]' in text["scale_"]
     assert 'reference = "self"' in text["twin"]
+    assert 'with torch.autocast("cuda", autocast_to' in text["projected"] and "autocast" not in text["twin"]
     assert 'width=verify.size_of("n")' in text["Scale"]
 
 
 @pytest.mark.no_gpu
 def test_a_call_too_large_to_emulate_is_recorded(project):
     text = (project[0] / "kernel_checks/too_large.py").read_text()
-    assert "allow_smaller = True" in text and "def reference" in text and "1 skipped" in project[1]
+    assert "allow_smaller = True" in text and "def reference" in text and "2 skipped" in project[1]
+    assert "def reference" in (project[0] / "kernel_checks/unwritten.py").read_text()
 
 
 @pytest.mark.parametrize(
-    ("name", "verdict"), [("scale", "pass"), ("Scale", "pass"), ("scale_", "pass"), ("drops_the_tail", "fail")]
+    ("name", "verdict"),
+    [("scale", "pass"), ("Scale", "pass"), ("scale_", "pass"), ("projected", "pass"), ("drops_the_tail", "fail")],
 )
 def test_the_files_are_checked_with_no_edit(project, name, verdict):
     report = verify.check_file(project[0] / f"kernel_checks/{name}.py", examples=20, seed=0)

@@ -62,6 +62,7 @@ class Axes:
     sizes: dict[str, Series] = field(default_factory=dict)  # of each named axis
     ranges: dict[str, SizeRange] = field(default_factory=dict)
     counts: dict[str, str] = field(default_factory=dict)  # int arguments that follow the shapes
+    settled: set[str] = field(default_factory=set)  # axes that another int settles, as padding does a window's width
 
     def shape(self, tensor: str, rank: int) -> str:
         return " ".join(self.expressions[Dim(tensor, rank, index)] for index in range(rank))
@@ -88,12 +89,13 @@ class Axes:
         }
         sizes = {name: [series[at] for at in calls] for name, series in self.sizes.items()}
         instead = {name: "1" for name, own in sizes.items() if set(own) == {1}}
+        instead |= {name: str(sizes[name][0]) for name in self.settled if sizes[name][0]}
         for kept, other in itertools.combinations(sorted(sizes, key=lambda name: name not in self.ranges), 2):
             are_alike = sizes[kept] == sizes[other] and self.sizes[kept] != self.sizes[other]
             if are_alike and optional & {kept, other} and not instead.keys() & {kept, other}:
                 instead[other] = kept
         expressions = {dim: _substituted(self.expressions[dim], instead) for dim in present}
-        counts = {name: _substituted(text, instead) for name, text in self.counts.items()}
+        counts = {name: text for name, x in self.counts.items() if names_in(text := _substituted(x, instead))}
         series = {dim: tuple(x if at in calls else None for at, x in enumerate(each)) for dim, each in present.items()}
         return replace(self, expressions=expressions, series=series, counts=counts)
 
@@ -250,7 +252,15 @@ def _whole_numbers(calls: Sequence[Call]) -> dict[str, Series]:
     names = dict.fromkeys(name for call in calls for name in call.options())
     texts = {name: [call.options().get(name, "") for call in calls] for name in names}
     found = {name: tuple(int(text) if text.isdigit() else None for text in each) for name, each in texts.items()}
-    return {name: series for name, series in found.items() if max(_known(series), default=0) > 1}
+    return {name: series for name, series in found.items() if _known(series)}
+
+
+def _settles(numbers: Series, sizes: Series) -> bool:
+    """As a window's radius or its last offset does. One small number would fit by chance."""
+    is_radius = holds(numbers, sizes, lambda number, size: size == 2 * number + 1)
+    if _is_constant(numbers):
+        return is_radius and _known(numbers)[0] > 1
+    return is_radius or holds(numbers, sizes, lambda number, size: size == number + 1)
 
 
 def _follow_the_ints(axes: Axes, calls: Sequence[Call]) -> None:
@@ -259,6 +269,10 @@ def _follow_the_ints(axes: Axes, calls: Sequence[Call]) -> None:
     of_the_state = {text for dim, text in axes.expressions.items() if dim.tensor in state}
     for name, series in _whole_numbers(calls).items():
         equal = axes.expression_for(series)
+        if not equal:
+            axes.settled.update(axis for axis, sizes in axes.sizes.items() if _settles(series, sizes))
+        if max(_known(series)) <= 1:
+            continue
         builds_the_state = equal in of_the_state and any(
             x.goes_to == "constructor" for c in calls if (x := c.arguments.get(name))
         )

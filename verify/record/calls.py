@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 FORMAT = 1
+AUTOCAST = "autocast_to"  # the argument that stands for the autocast around a call
 # How the command learns what is asked of it.
 FOLDER_VARIABLE, PACKAGES_VARIABLE, BUDGET_VARIABLE = (
     f"KERNEL_VERIFY_RECORD{end}" for end in ("", "_PACKAGES", "_BUDGET")
@@ -101,7 +102,7 @@ class Argument(msgspec.Struct, frozen=True):
     value: Tensor | tuple[Tensor, ...] | str
     default: str | None = None
     keyword: str = ""  # what the callee calls it. Empty if it goes by position
-    goes_to: str = "call"  # or to a module's "constructor", or its "state"
+    goes_to: str = "call"  # or to a module's "constructor", or its "state"; or AUTOCAST
 
 
 class Call(msgspec.Struct, frozen=True):

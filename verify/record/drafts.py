@@ -198,7 +198,13 @@ def _distinct(calls: Iterable[Call]) -> list[Call]:
 def draft_of(calls: Iterable[Call], comparison: Comparison | None) -> Draft:
     calls = _distinct(calls)
     axes, copies = learn_axes(calls), _copies(calls)
-    structures = [frozenset((name, len(x.shape)) for name, x in call.tensors().items()) for call in calls]
+    structures = [
+        (
+            frozenset((name, len(x.shape)) for name, x in call.tensors().items()),
+            *(axes.sizes[x][at] for x in axes.settled),
+        )
+        for at, call in enumerate(calls)
+    ]
     describers = {}
     for structure in structures:
         if structure not in describers:

@@ -10,7 +10,7 @@ from pathlib import Path
 from verify.inputs.kinds.base import literal
 from verify.inputs.ranges import SizeRange, spell_range
 from verify.model.options import OPTION_NAMES
-from verify.record.calls import Import
+from verify.record.calls import AUTOCAST, Import
 from verify.record.drafts import Draft, Form
 from verify.report.words import counted
 
@@ -41,6 +41,16 @@ def _signature(function: str, draft: Draft, gathered: Sequence[str] = ()) -> str
 
 def _preamble(draft: Draft) -> Iterator[str]:
     return (f"    {name} = {of}" for name, of in draft.copies.items())
+
+
+def _under_autocast(lines: Iterable[str], draft: Draft) -> Iterator[str]:
+    """Of a function, whose first line is its signature."""
+    signature, *body = lines
+    yield signature
+    if AUTOCAST in draft.parameters and body:
+        yield f'    with torch.autocast("cuda", {AUTOCAST}, enabled={AUTOCAST} is not None):'
+        body = [textwrap.indent(line, "    ") for line in body]
+    yield from body
 
 
 def _kernel(draft: Draft) -> Iterator[str]:
@@ -155,8 +165,7 @@ def source_of(draft: Draft, folder: Path) -> str:
     summary = f"{draft.callee.where.dotted}, from {counted(len(draft.calls), 'call')}{origin}."
     comments = [line for text in (summary, *draft.notes) for line in textwrap.wrap(" ".join(text.split()), _WIDTH - 2)]
     imports = [draft.callee.where, *(draft.comparison.reference.imports if draft.comparison else ())]
-    body = "\n".join(
-        [*_kernel(draft), "", "", *_reference(draft), *[""] * (2 if draft.comparison else 1), *_settings(draft)]
-    )
+    kernel, reference = (_under_autocast(write(draft), draft) for write in (_kernel, _reference))
+    body = "\n".join([*kernel, "", "", *reference, *[""] * (2 if draft.comparison else 1), *_settings(draft)])
     head, body = _imports(list(dict.fromkeys(imports)), body, draft, folder)
     return "\n".join([*(f"# {line}" for line in comments), "", head, "", "", body, ""])

@@ -14,7 +14,7 @@ import torch
 
 from verify.model.dtypes import DTYPES
 from verify.plugin.record.values import source_of
-from verify.record.calls import Callee, Import
+from verify.record.calls import AUTOCAST, Callee, Import
 from verify.torch_private import every_parameter
 
 _MOST_LISTED = 16
@@ -167,3 +167,10 @@ def require_describable(passed: dict[str, Passed]) -> None:
     for name, each in passed.items():
         if not tensors_in(each.value) and source_of(each.value) is None:
             raise NotDescribed(f"its argument {name} is a {type(each.value).__name__}")
+
+
+def autocast(is_emulated: bool) -> dict[str, Passed]:
+    """It is kept as one more argument. With no GPU, the CPU's stands in for CUDA's."""
+    device = "cpu" if is_emulated else "cuda"
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    return {AUTOCAST: Passed(dtype, "None", AUTOCAST, AUTOCAST)}

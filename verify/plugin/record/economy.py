@@ -11,7 +11,7 @@ from verify.modes.memory.dry import NeedsValues, dry_result
 from verify.modes.observation import Observation
 from verify.plugin.watch import cost, half_ops
 from verify.plugin.watch.known import has_memory
-from verify.torch_private import Op, WatchingMode, is_torch_own, name_of, tree_leaves, written_by
+from verify.torch_private import Op, WatchingMode, is_torch_own, name_of, tree_leaves, unwatched, written_by
 
 _DEAR = 0.01  # nominal seconds of one op
 _MOST_MADE = 2**25  # elements of a tensor that a test makes as an input
@@ -33,6 +33,14 @@ class Economy(Observation):
 
     def forget_values(self, tensors: Any) -> None:
         self._meaningless.update(each.untyped_storage() for each in tree_leaves(tensors) if has_memory(each))
+
+    def skip_a_launch(self, arguments: Any) -> None:
+        """A test may have filled its outputs with NaN, and would stop at that before it compares them."""
+        self.partial = True
+        with unwatched():
+            for tensor in filter(has_memory, tree_leaves(arguments)):
+                if tensor.is_floating_point() and not self.has_values(tensor):
+                    tensor.untyped_storage().fill_(0)
 
     def _skipped(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         elements = cost.elements_of(name := name_of(op), args)

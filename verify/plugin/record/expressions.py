@@ -9,7 +9,7 @@ import torch
 
 from verify.plugin.record.callees import Passed, tensors_in
 from verify.plugin.record.values import sample, source_of
-from verify.record.calls import Callee, Comparison, Import, Template
+from verify.record.calls import AUTOCAST, Callee, Comparison, Import, Template
 
 _DEEPEST = 10  # calls within calls, in one reference
 _LEAST_SIZE = 5  # a smaller int may equal a size by chance
@@ -113,7 +113,7 @@ class _Speller:
 
     def __init__(self, kernel: Step) -> None:
         self.tensors = glimpses_in(kernel.arguments)
-        self.options = {name: source_of(each.value) for name, each in kernel.arguments.items()}
+        self.options = {name: source_of(each.value) for name, each in kernel.arguments.items() if name != AUTOCAST}
         self.used: set[str] = set()
 
     def _sizes(self, value: Any) -> list[str]:

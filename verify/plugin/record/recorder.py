@@ -184,6 +184,7 @@ class Recorder(TorchFunctionMode):
             if not any(tensors_in(each.value) for each in call.passed.values()):
                 return None
             callees.require_describable(call.passed)
+            call.passed |= callees.autocast(self.economy is not None)
             call.step = self._step(callee, call.passed)
         except NotDescribed as error:
             call.why_not = str(error)

@@ -60,8 +60,7 @@ def _seeing_tritons_launches(own: Recorder) -> contextlib.AbstractContextManager
             if not warmup:
                 own.launching(kernel.__name__, kernel.fn.__module__)
             if own.economy and own.economy.is_spent and not warmup:
-                own.economy.partial = True
-                return None
+                return own.economy.skip_a_launch((args, kwargs))
             return launch(kernel, *args, warmup=warmup, **kwargs)
 
     return adapter.patched([(adapter.JITFunction, "run", run)])

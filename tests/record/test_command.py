@@ -39,6 +39,9 @@ def too_large(x, weight):
 def unwritten(x, weight):
     return _launch(x, weight, torch.empty_like(x))
 
+def unit_rows(x, weight):
+    return twin(x / x.norm(dim=-1, keepdim=True), weight)
+
 def with_config(config, x):
     return _launch(x, x[0], torch.empty_like(x))
 
@@ -89,6 +92,10 @@ def test_a_reference_that_ignores_a_tensor_is_none():
     x = made(7, 32)[0]
     assert torch.allclose(lib.twin(x, torch.ones(32, device="cuda")), x * 1)
 
+def test_a_reference_of_several_steps():
+    x, w = made(7, 32)
+    assert torch.allclose(lib.unit_rows(x, w), by_torch(torch.nn.functional.normalize(x, dim=-1), w))
+
 def test_in_place():
     lib.scale_(*made(7, 32))
 
@@ -137,7 +144,15 @@ def project(tmp_path_factory):
 def test_each_outermost_public_function_gets_a_file(project):
     folder, output = project
     written = {path.stem for path in (folder / "kernel_checks").iterdir()}
-    assert written - {"too_large", "unwritten"} == {"scale", "drops_the_tail", "scale_", "Scale", "twin", "projected"}
+    assert written - {"too_large", "unwritten"} == {
+        "scale",
+        "drops_the_tail",
+        "scale_",
+        "Scale",
+        "twin",
+        "projected",
+        "unit_rows",
+    }
     assert "left out lib.with_config   its argument config is a object" in output and "failed" not in output
 
 
@@ -148,6 +163,7 @@ def test_the_reference_is_what_the_test_compared_with(project):
     assert 'reference = "self"' in text["scale_"] and 'mutates = ["x"]' in text["scale_"]
     assert 'reference = "self"' in text["twin"]
     assert 'with torch.autocast("cuda", autocast_to' in text["projected"] and "autocast" not in text["twin"]
+    assert "by_torch(inputs=torch.nn.functional.normalize(x, dim=-1" in text["unit_rows"]
     assert 'width=verify.size_of("n")' in text["Scale"]
 
 

@@ -39,7 +39,7 @@ class Economy(Observation):
         self.partial = True
         with unwatched():
             for tensor in filter(has_memory, tree_leaves(arguments)):
-                if tensor.is_floating_point() and not self.has_values(tensor):
+                if not self.has_values(tensor) and tensor.numel() and tensor[(0,) * tensor.ndim].isnan():
                     tensor.untyped_storage().fill_(0)
 
     def _skipped(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@ import dis
 import functools
 import inspect
 import mmap
+import re
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -32,7 +33,7 @@ _COPIES = frozenset(
     {"clone", "detach", "contiguous", "to", "type_as", "float", "double", "half", "bfloat16", "cpu", "cuda", "data"}
 )
 _COMPARISONS = frozenset({"sub", "subtract", "rsub", "eq", "ne", "isclose", "allclose", "equal", "dist", "mse_loss"})
-_NO_FUNCTIONS_OF_THEIR_INPUTS = ("rand", "empty", "normal", "uniform", "bernoulli", "multinomial", "dropout", "grad")
+_NO_FUNCTION_OF_ITS_INPUTS = re.compile(r"rand|empty|normal(?!ize)|uniform|bernoulli|multinomial|dropout|grad(?!ient)")
 _ASKING = frozenset({"shape", "size", "stride", "dtype", "device", "dim", "ndim", "numel", "data_ptr", "is_cuda"})
 _JOINS = ("cat", "concat", "stack")  # as a rule, of a loop's results, whose count holds for this size alone
 _MOST_STEPS = 64  # of torch's, within one call of a function. It then stands for them
@@ -138,7 +139,7 @@ class Recorder(TorchFunctionMode):
         if name in _JOINS:
             return None
         spelled = resolve_name(function) or ""
-        if not spelled or spelled.endswith("__get__") or any(word in name for word in _NO_FUNCTIONS_OF_THEIR_INPUTS):
+        if not spelled or spelled.endswith("__get__") or _NO_FUNCTION_OF_ITS_INPUTS.search(name):
             return None
         defaults = callees.defaults_of(function) if inspect.isfunction(function) else {}
         passed = {str(at): Passed(value) for at, value in enumerate(args)}

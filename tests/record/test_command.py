@@ -42,6 +42,9 @@ def unwritten(x, weight):
 def unit_rows(x, weight):
     return twin(x / x.norm(dim=-1, keepdim=True), weight)
 
+def capped(x, weight):
+    return twin(30 * torch.tanh(x / 30), weight)
+
 def with_config(config, x):
     return _launch(x, x[0], torch.empty_like(x))
 
@@ -95,6 +98,11 @@ def test_a_reference_that_ignores_a_tensor_is_none():
 def test_a_reference_of_several_steps():
     x, w = made(7, 32)
     assert torch.allclose(lib.unit_rows(x, w), by_torch(torch.nn.functional.normalize(x, dim=-1), w))
+
+@pytest.mark.parametrize("n", [32, 2**24])
+def test_a_function_that_lies_near_its_argument_is_no_cast(n):
+    x, w = torch.randn(3, n, device="cuda", dtype=torch.bfloat16), torch.randn(n, device="cuda")
+    torch.allclose(lib.capped(x.clone(), w).float(), by_torch(30 * torch.tanh(x.float() / 30), w))
 
 def test_in_place():
     lib.scale_(*made(7, 32))
@@ -152,6 +160,7 @@ def test_each_outermost_public_function_gets_a_file(project):
         "twin",
         "projected",
         "unit_rows",
+        "capped",
     }
     assert "left out lib.with_config   its argument config is a object" in output and "failed" not in output
 
@@ -164,13 +173,14 @@ def test_the_reference_is_what_the_test_compared_with(project):
     assert 'reference = "self"' in text["twin"]
     assert 'with torch.autocast("cuda", autocast_to' in text["projected"] and "autocast" not in text["twin"]
     assert "by_torch(inputs=torch.nn.functional.normalize(x, dim=-1" in text["unit_rows"]
+    assert "tanh" in text["capped"] and "2 calls" in text["capped"]
     assert 'width=verify.size_of("n")' in text["Scale"]
 
 
 @pytest.mark.no_gpu
 def test_a_call_too_large_to_emulate_is_recorded(project):
     text = (project[0] / "kernel_checks/too_large.py").read_text()
-    assert "allow_smaller = True" in text and "def reference" in text and "2 skipped" in project[1]
+    assert "allow_smaller = True" in text and "def reference" in text and "3 skipped" in project[1]
     assert "def reference" in (project[0] / "kernel_checks/unwritten.py").read_text()
 
 

@@ -121,3 +121,15 @@ def test_a_bad_file_of_accepted_findings_is_named_and_kept(solution_file, tmp_pa
     assert main(["check", str(solution), "--ref", str(problem), "--save-accepted", str(known)]) == 2
     assert words in capsys.readouterr().err
     assert known.read_text() == text
+
+
+def test_a_number_where_the_reference_makes_nan_of_finite_inputs_is_edge():
+    def spread(x):
+        return x.var(-1) if x.shape[-1] > 1 else x.new_zeros(x.shape[:-1])
+
+    def reaches(kernel):
+        keywords = {"dtypes": ["float32"], "seed": 0, "skip": ["gradients"], "fail_on": "ordinary"}
+        return [each.reach for each in verify.check(kernel, lambda x: x.var(-1), "m n", **keywords).findings]
+
+    assert reaches(spread) == []
+    assert reaches(lambda x: spread(x) * 1.1) == ["ordinary"]

@@ -40,7 +40,7 @@ def _is_defined(trial: Trial) -> bool:
 
 def can_be_differentiated(trial: Trial) -> Generator[Seen, None, bool]:
     run = trial.first
-    if not run.leaves or (trial.problem.has_reference and not trial.reference.differentiable):
+    if not run.leaves or trial.case.no_grad or (trial.problem.has_reference and not trial.reference.differentiable):
         return False
     # A launch that autograd knows nothing of leaves a graph of only the torch ops around it.
     may_be_unseen = trial.candidate.is_solution and not current_device().is_emulated

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from verify.inputs.ranges import SizeRange
 from verify.inputs.shapes import names_in
@@ -22,6 +22,7 @@ class Form:
     tensors: dict[str, str]  # the text that describes each, and each int that follows from them
     options: dict[str, tuple[str, ...]]  # the texts of each one's values
     sizes: dict[str, int]  # of its smallest call
+    dtype: str  # likewise
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,8 @@ def _form_of(at: int, describer: Describer, copies: dict[str, str]) -> Form:
     }
     shapes = (axes.shape(name, len(tensor.shape)).split() for name, tensor in tensors.items())
     used = {name for shape in shapes for axis in shape for name in names_in(axis)}
-    return Form(texts, options, {name: size for name, size in axes.at(at).items() if name in used})
+    sizes = {name: size for name, size in axes.at(at).items() if name in used}
+    return Form(texts, options, sizes, dtype_under_test(call))
 
 
 def _joined(forms: Sequence[Form]) -> Iterator[Form]:
@@ -168,7 +170,7 @@ def _joined(forms: Sequence[Form]) -> Iterator[Form]:
     for members in alike.values():
         for options in _products([{name: value for name, (value,) in form.options.items()} for form in members]):
             smallest = next(x for x in members if all(x.options[name][0] in options[name] for name in options))
-            yield Form(smallest.tensors, options, smallest.sizes)
+            yield replace(smallest, options=options)
 
 
 def _parameters(calls: Sequence[Call], comparison: Comparison | None) -> dict[str, Argument]:

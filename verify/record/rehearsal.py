@@ -27,6 +27,7 @@ from verify.problem.definition import size_ranges
 from verify.problem.importing import import_file
 from verify.torch_private import Op, OpMode, name_of
 
+Made = tuple[Mapping[str, int], str]  # the sizes and the dtype of a recorded call
 _CAPS = (2**13, 2**17, 2**22)  # elements
 _STEPS = (2, 4, 8, 16, 32, 64, 128, 256)
 
@@ -58,13 +59,14 @@ def _launching_nothing() -> Iterator[None]:
 
 
 class _Stage:
-    def __init__(self, module: Any, call: Mapping[str, Any], ranges: Mapping[str, SizeRange], sizes: Mapping[str, int]):
+    def __init__(self, module: Any, call: Mapping[str, Any], ranges: Mapping[str, SizeRange], made: Made):
+        sizes, dtype = made
         self.kernel, self.dtypes = Callee(module.kernel), module.dtypes
         self.reference = Callee(module.reference) if callable(module.reference) else None
         self.ranges = {name: allowed for name, allowed in ranges.items() if name in sizes}
         self.inputs = describe([Form((), call, sizes=self.ranges)], self.dtypes)
         self.signature, self.declined = self.inputs.signature, set[str]()
-        self.recorded = self.signature.resolve(self.signature.blank().with_sizes(sizes))
+        self.recorded = self.signature.resolve(replace(self.signature.blank(), dtype=dtype).with_sizes(sizes))
 
     def _values(self, case: Case) -> dict[str, Any]:
         values = self.inputs.values(case, device_name())
@@ -157,13 +159,13 @@ def _rehearse(stage: _Stage, index: int, seen: Mapping[str, Sequence[int]], foun
             found.meant |= {name for name in changed if not with_gradients.argument(name).grad}
 
 
-def rehearse(path: Path, sizes: Sequence[Mapping[str, int]], seen: Mapping[str, Sequence[int]]) -> Rehearsed:
-    """`sizes` has those of a recorded call for each form, and `seen` every recorded size of each axis."""
+def rehearse(path: Path, made: Sequence[Made], seen: Mapping[str, Sequence[int]]) -> Rehearsed:
+    """`made` has a call for each form, and `seen` every recorded size of each axis."""
     found = Rehearsed()
     with warnings.catch_warnings(action="ignore"), running_kernels():
         module = import_file(path)
         ranges = size_ranges(getattr(module, "sizes", {}))
         for index, call in enumerate(module.calls):
-            _rehearse(_Stage(module, call, ranges | found.ranges, sizes[index]), index, seen, found)
+            _rehearse(_Stage(module, call, ranges | found.ranges, made[index]), index, seen, found)
         observation.lacked.clear()
     return found

@@ -108,7 +108,7 @@ class _Rehearser:
         self.count += 1
         (path := self.scratch / f"draft_{self.count}.py").write_text(source_of(draft, self.scratch), encoding="utf-8")
         seen = {name: [size for size in series if size] for name, series in draft.axes.sizes.items()}
-        self.channel.send((path, [form.sizes for form in draft.forms], seen))
+        self.channel.send((path, [(form.sizes, form.dtype) for form in draft.forms], seen))
         try:
             answer = self.channel.recv() if self.channel.poll(_REHEARSAL_SECONDS) else "it did not end"
         except EOFError:

@@ -1,5 +1,6 @@
 """How far from the user's own inputs a case lies, and with it a fault."""
 
+import math
 from dataclasses import replace
 
 from verify.inputs.kinds import floats
@@ -48,7 +49,8 @@ def reach_of_case(case: Case) -> Reach:
 def reach_of(fault: Fault) -> Reach:
     """For a fault that was not met on the stated inputs. It is ordinary only with a case to show for it."""
     needs_zeros = any(isinstance(each, Values) and each.regime == floats.SPARSE for each in fault.cause.factors)
-    if fault.failure.rule or fault.failure.is_unasked:
+    is_undefined = fault.failure.mismatch and math.isnan(fault.failure.mismatch.expected)  # as a mean of nothing is
+    if fault.failure.rule or fault.failure.is_unasked or is_undefined:
         return Reach.EDGE
     if fault.failure.check is Check.STREAMS or fault.cause.needs & _OF_ANY_CASE or needs_zeros:
         return Reach.EDGE

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from verify.plugin.record.callees import Passed, tensors_in
-from verify.plugin.record.values import sample, source_of
+from verify.plugin.record.values import source_of
 from verify.record.calls import AUTOCAST, Callee, Comparison, Import, Template
 
 _DEEPEST = 10  # calls within calls, in one reference
@@ -28,12 +29,24 @@ class Glimpse:
 
     shape: torch.Size
     dtype: torch.dtype
-    sample: torch.Tensor
+    sample: torch.Tensor | None  # None if its values were never computed
     origins: tuple[Origin, ...]  # the outermost call first
+    token: object  # the same for each glimpse of one tensor
+
+    @property
+    def original(self) -> Glimpse:
+        """That of which it is a copy or a cast."""
+        copy = next((origin.step for origin in self.origins if origin.step.is_a_copy), None)
+        return next(iter(glimpses_in(copy.arguments).values())).original if copy else self
 
     def is_like(self, other: Glimpse) -> bool:
-        slack = 1e-6 if self.dtype == other.dtype or not self.dtype.is_floating_point else 1e-2
-        return self.shape == other.shape and self.sample.allclose(other.sample, slack, 0, equal_nan=True)
+        """A function of a tensor may lie as near to it as a cast does, so nearness alone is not enough."""
+        ours, theirs = self.original, other.original
+        if self.shape != other.shape or self.sample is None or other.sample is None:
+            return self.shape == other.shape and ours.token is theirs.token
+        may_be_a_cast = self.dtype != other.dtype and self.dtype.is_floating_point
+        is_rounded = may_be_a_cast and (ours.token is theirs.token or not (ours.origins or theirs.origins))
+        return self.sample.allclose(other.sample, 1e-2 if is_rounded else 1e-6, 0, equal_nan=True)
 
 
 @dataclass(eq=False)
@@ -49,8 +62,8 @@ class Step:
     comparison: Comparison | None = None
 
 
-def glimpsed(value: Any, origins_of: Any) -> Any:
-    glimpses = [Glimpse(x.shape, x.dtype, sample(x), origins_of(x)) for x in tensors_in(value)]
+def glimpsed(value: Any, glimpse_of: Callable[[torch.Tensor], Glimpse]) -> Any:
+    glimpses = list(map(glimpse_of, tensors_in(value)))
     return value if not glimpses else glimpses[0] if torch.is_tensor(value) else glimpses
 
 

@@ -22,8 +22,8 @@ from verify.modes.exceptions import summary
 from verify.plugin.record import callees, expressions
 from verify.plugin.record.callees import NotDescribed, Passed, is_plain_tensor, tensors_in
 from verify.plugin.record.economy import Economy
-from verify.plugin.record.expressions import Origin, Step
-from verify.plugin.record.values import source_of, values_of
+from verify.plugin.record.expressions import Glimpse, Origin, Step
+from verify.plugin.record.values import sample, source_of, values_of
 from verify.record.calls import Argument, Call, Callee, Log, Tensor
 from verify.torch_private import is_in_backward, named_leaves, unwatched, version_of
 
@@ -78,6 +78,7 @@ class Recorder(TorchFunctionMode):
         self._followed: dict[CodeType, bool] = {}
         self._open: list[_Open] = []
         self._origins = WeakIdKeyDictionary()  # a tensor's version, and its origins
+        self._tokens = WeakIdKeyDictionary()
         self._kept: list[tuple[Step, Call]] = []
         self._counts: Counter[Any] = Counter()
         self._left_out: dict[str, str] = {}
@@ -96,10 +97,15 @@ class Recorder(TorchFunctionMode):
         version, origins = self._origins.get(tensor, (None, ()))
         return origins if origins and version == version_of(tensor) else ()
 
+    def _has_values(self, tensor: torch.Tensor) -> bool:
+        return self.economy is None or self.economy.has_values(tensor)
+
+    def _glimpse(self, x: torch.Tensor) -> Glimpse:
+        token = self._tokens.setdefault(x, object())
+        return Glimpse(x.shape, x.dtype, sample(x) if self._has_values(x) else None, self._origins_of(x), token)
+
     def _step(self, callee: Callee | str, passed: dict[str, Passed]) -> Step:
-        arguments = {
-            name: replace(x, value=expressions.glimpsed(x.value, self._origins_of)) for name, x in passed.items()
-        }
+        arguments = {name: replace(x, value=expressions.glimpsed(x.value, self._glimpse)) for name, x in passed.items()}
         return Step(callee, arguments, depth=expressions.depth_of(arguments))
 
     def _gave(self, step: Step, results: dict[str, Any]) -> None:
@@ -201,7 +207,7 @@ class Recorder(TorchFunctionMode):
 
     def _argument(self, passed: Passed) -> Argument:
         def described(x: torch.Tensor) -> Tensor:
-            values = values_of(x) if self.economy is None or self.economy.has_values(x) else None
+            values = values_of(x) if self._has_values(x) else None
             return Tensor(tuple(x.shape), dtype_name(x.dtype), x.requires_grad, values)
 
         tensors = tuple(map(described, tensors_in(passed.value)))

@@ -12,6 +12,7 @@ import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernels_triton._card import card
+from kernels_triton._direct import relauncher
 from verify.modes import observation
 from verify.modes.device import current_mode
 from verify.ops.common import dispatch
@@ -103,13 +104,13 @@ def _is_hooked() -> bool:
 class Launch:
     """A launch with all but its leading arguments settled, to be cached on whatever settled them.
 
-    That must include the dtypes, which arguments are None, and for an aligned kernel the alignment, because later
-    calls go straight to the code that the first one compiled.
+    That must include the dtypes, which arguments are None, each descriptor's shape and strides, and for an aligned
+    kernel the alignment, because later calls go straight to the code that the first one compiled.
     """
 
     def __init__(self, function: Any, programs: int, *settled: Any, **options: int | None) -> None:
         self._function, self._grid, self._settled, self._options = function, (programs, 1, 1), settled, options
-        self._compiled: dict[int, tuple[Function, tuple[Any, ...]]] = {}
+        self._compiled: dict[int, Function] = {}
 
     def __call__(self, *leading: Any) -> None:
         if not self._grid[0]:
@@ -117,11 +118,9 @@ class Launch:
         if observation.current() is not None or current_mode() != "gpu":
             self._through_jit(leading)
         elif (compiled := self._compiled.get(gpu := dispatch.current_gpu())) and not _is_hooked():
-            run, handles = compiled
-            run(*self._grid, dispatch.current_stream(gpu), *handles, *leading, *self._settled)
+            compiled(dispatch.current_stream(gpu), *leading)
         else:
-            made = self._through_jit(leading)
-            self._compiled[gpu] = made.run, (made.function, made.packed_metadata, None, None, None)
+            self._compiled[gpu] = relauncher(self._through_jit(leading), self._grid[0], leading, self._settled)
 
     def _through_jit(self, leading: tuple[Any, ...]) -> Any:
         return self._function[self._grid](*leading, *self._settled, **self._options)

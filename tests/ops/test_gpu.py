@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from verify.ops import contract_of
+
 pytestmark = pytest.mark.gpu
 
 ROWS, COLUMNS = 2**16 + 1, 2**15  # the last row starts at element 2^31
@@ -27,6 +29,16 @@ def test_a_graph_of_both_passes_replays_on_new_inputs(op):
     graph.replay()
     torch.manual_seed(1)
     torch.testing.assert_close(replayed, op.results(op.function, fresh))
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"), [("linear", [(8, 2048), (3072, 2048)]), ("attention", [(2, 4, 512, 64)] * 3)]
+)
+def test_a_launch_by_tma_follows_its_tensors_to_new_addresses_and_back(kernels, name, shapes):
+    calls = [[torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in shapes] for _ in range(4)]
+    for args in calls * 2:
+        exact = contract_of(name).reference(*(x.float() for x in args))
+        assert (getattr(kernels, name)(*args) - exact).norm() < 0.01 * exact.norm()
 
 
 def test_dropout_differs_between_replays(kernels):

@@ -21,6 +21,8 @@ struct Plan {
   Plan(int64_t* numbers, int64_t groups) : starts(numbers), tiles_before(numbers + groups + 3), segments(groups + 2) {}
 
   KV_INLINE int64_t row_tiles() const { return tiles_before[segments]; }
+  KV_INLINE int64_t& claimed() const { return tiles_before[segments + 1]; }
+  KV_INLINE int claim() const { return int(atomicAdd(reinterpret_cast<unsigned long long*>(&claimed()), 1ull)); }
   KV_INLINE Slice of_group(int64_t group) const { return {group, starts[group + 1], starts[group + 2], true}; }
 
   // From the first row of that tile to the end of its segment.
@@ -54,6 +56,7 @@ __global__ void plan_groups(const Plan plan, const void* offsets, const DType dt
                             const int height) {
   const auto greater = [](int64_t a, int64_t b) { return a > b ? a : b; };
   int64_t reached = 0, tiles = 0;
+  if (threadIdx.x == 0) plan.claimed() = 0;
   const int64_t bytes = grouping.step * (dtype == DType::Int64 ? 8 : 4);
   for (int64_t index = threadIdx.x; index <= grouping.count; index += 32)
     prefetch_to_l2(static_cast<const char*>(offsets) + index * bytes);  // or each round below would wait for memory

@@ -10,21 +10,40 @@ struct GroupedJob : MappedJob<T> {
   Plan plan;
 };
 
+// A group's last tile of rows may be short and quick, so a block claims its next tile only when it is ready for one.
+// The warp that fetches does so, and leaves a note: the first column and row, the group or else -1, and the rows' end.
 template <class Shape, int Depth, class T, class Work>
-KV_INLINE void for_each_share(const GroupedJob<T, false>& job, Work work) {
-  const int row_tiles = uniform(int(job.plan.row_tiles())), column_tiles = int(ceil_div(job.columns, Shape::kColumns));
+KV_INLINE void for_each_share(const GroupedJob<T, false>& job, typename Shape::Shared& shared, Work work) {
+  const bool fetches = uniform(threadIdx.x / 32) == Shape::kWarps, leads = threadIdx.x % 32 == 0;
+  Barrier &written = shared.full[kMostStages], &read = shared.empty[kMostStages];
 #pragma unroll 1
-  for (int tile = blockIdx.x; tile < row_tiles * column_tiles; tile += gridDim.x) {
-    const TileIndex index = banded(tile, row_tiles, column_tiles, 16);
-    const Slice slice = job.plan.of_row_tile(index.row, Shape::kRows);
-    const int4 corner{int(index.column) * Shape::kColumns, uniform(int(slice.first)), uniform(int(slice.group)), 0};
-    work(Share{corner, 0, 0, uniform(slice.terms ? job.steps : 0), uniform(int(slice.end)), 0});
+  for (int turn = 0;; ++turn) {
+    int4 note{};
+    if (!fetches) {
+      written.wait(turn & 1);
+      if (leads) note = shared.note, read.arrive();
+    } else if (leads) {
+      const int tile = turn ? gridDim.x + job.plan.claim() : blockIdx.x;
+      const int row_tiles = int(job.plan.row_tiles()), column_tiles = int(ceil_div(job.columns, Shape::kColumns));
+      if (tile < row_tiles * column_tiles) {
+        const TileIndex index = banded(tile, row_tiles, column_tiles, 8);
+        const Slice slice = job.plan.of_row_tile(index.row, Shape::kRows);
+        note = {int(index.column) * Shape::kColumns, int(slice.first), slice.terms ? int(slice.group) : -1,
+                int(slice.end)};
+      }
+      read.wait(turn & 1 ^ 1);
+      shared.note = note;
+      written.arrive();
+    }
+    const int group = uniform(note.z), last = uniform(note.w);
+    if (!last) return;
+    work(Share{{uniform(note.x), uniform(note.y), max(group, 0), 0}, 0, 0, group < 0 ? 0 : job.steps, last, 0});
   }
 }
 
 template <class Shape, int Depth, class T, class Work>
-KV_INLINE void for_each_share(const GroupedJob<T, true>& job, Work work) {
-  for_each_share<Shape, Depth>(static_cast<const MappedJob<T>&>(job), [&](Share share) {
+KV_INLINE void for_each_share(const GroupedJob<T, true>& job, typename Shape::Shared& shared, Work work) {
+  for_each_share<Shape, Depth>(static_cast<const MappedJob<T>&>(job), shared, [&](Share share) {
     const Slice slice = job.plan.of_group(share.corner.z);
     const int length = uniform(int(slice.end - slice.first));
     share.first = uniform(int(slice.first)), share.steps = (length + kBox - 1) / kBox, share.tail = length % kBox;

@@ -24,7 +24,8 @@ struct TileShape {
   };
 
   struct Shared {
-    Barrier full[kMostStages], empty[kMostStages];
+    Barrier full[kMostStages + 1], empty[kMostStages + 1];  // the last of each is the note's
+    int4 note;                                              // from the warp that fetches to those that multiply
     alignas(1024) Sheet sheets[kWarps][kSheets];  // the swizzle repeats every 1024 bytes
 
     KV_INLINE Stage& stage(int number) { return reinterpret_cast<Stage*>(this + 1)[number]; }
@@ -39,7 +40,7 @@ struct TileShape {
   static KV_INLINE Shared& shared(int fillers, int emptiers) {
     extern __shared__ __align__(1024) uint4 staged_words[];
     Shared& shared = *reinterpret_cast<Shared*>(staged_words);
-    if (threadIdx.x < kMostStages) {
+    if (threadIdx.x <= kMostStages) {
       shared.full[threadIdx.x].init(fillers);
       shared.empty[threadIdx.x].init(emptiers);
       fence_copies();

@@ -55,7 +55,7 @@ struct Share {
 
 // Tiles that run together lie in a band of rows, so that they find each other's operands in L2.
 template <class Shape, int Depth, class T, class Work>
-KV_INLINE void for_each_share(const MappedJob<T>& job, Work work) {
+KV_INLINE void for_each_share(const MappedJob<T>& job, typename Shape::Shared&, Work work) {
 #pragma unroll 1
   for (unsigned tile = blockIdx.x >> job.cluster_bits; tile < job.tiles; tile += gridDim.x >> job.cluster_bits) {
     unsigned rest = tile, band = job.in_a_matrix.take(rest), column = job.in_a_band.take(band);
@@ -85,7 +85,7 @@ KV_INLINE void fetch_boxes(const Job& job, typename Shape::Shared& shared) {
   const uint16_t both = job.pair_bits ? 3 << (job.rank() & ~1) : 0;
   const int own = job.half() * (kWide / 2);
   Turn turn;
-  for_each_share<Shape, Job::kDepth>(job, [&](const Share& share) {
+  for_each_share<Shape, Job::kDepth>(job, shared, [&](const Share& share) {
     const int bytes = job.a.bytes_from(share.corner.y) + (job.b.bytes_from(share.corner.x) << job.pair_bits);
 #pragma unroll 1
     for (int step = 0; step < share.steps; ++step, turn.advance(job.stages)) {
@@ -192,7 +192,7 @@ KV_INLINE void multiply_boxes(const Job& job, typename Shape::Shared& shared) {
   };
   Turn turn;
   int sent = 0;
-  for_each_share<Shape, Job::kDepth>(job, [&](const Share& share) {
+  for_each_share<Shape, Job::kDepth>(job, shared, [&](const Share& share) {
     typename Shape::Sums sums = {};
     // First, so that it arrives while the first stage does.
     if (!Job::kIsScaled && job.bias && job.split() == 0)

@@ -51,9 +51,8 @@ def digits_of(digits: Iterable[Digit], least: int, fields: int) -> Axes:
 
 
 @triton.jit
-def banded(tile: tl.tensor, row_tiles: tl.tensor, column_tiles: tl.tensor) -> tl.tuple:
+def banded(tile: tl.tensor, row_tiles: tl.tensor, column_tiles: tl.tensor, BAND: tl.constexpr = 16) -> tl.tuple:
     """Tiles that run together lie in a band of rows, so that they find each other's operands in L2."""
-    BAND: tl.constexpr = 16
     first = tile // (BAND * column_tiles) * BAND
     within = tile % (BAND * column_tiles)
     height = tl.minimum(row_tiles - first, BAND)

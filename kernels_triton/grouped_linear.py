@@ -12,7 +12,7 @@ from kernels_triton._card import card
 from kernels_triton._common import pack_width, shown
 from kernels_triton._launch import MAX_GRID, Launch, all_aligned, kernel, planned
 from kernels_triton._matrices import LARGE, LEAST_PACKED_WORK, MEDIUM, units_of
-from kernels_triton._matrices_hopper import MAPPED_TILINGS, is_mappable, resident
+from kernels_triton._matrices_hopper import MAPPED_TILINGS, is_mappable
 from kernels_triton._product import OUT, SIZE, SMALL, A, B, Problem, Tiling, add_product, banded, quickest, zero_sums
 from verify.ops.common.binding import Function
 from verify.ops.common.product import Digit, Product, size_of
@@ -64,21 +64,41 @@ def _segment_of(row_tile: tl.tensor, tiles_before: tl.tensor, segments: tl.tenso
     return segment
 
 
+@triton.jit
+def _form_tile(
+    out: tl.tensor, a: tl.tensor, b: tl.tensor, place: tl.tuple, digits: tl.tuple, A_UNIT: tl.constexpr,
+    A_PACK: tl.constexpr, B_UNIT: tl.constexpr, B_PACK: tl.constexpr, OUT_UNIT: tl.constexpr, OUT_PACK: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr, TF32: tl.constexpr,
+) -> None:  # fmt: skip
+    group, row, last, column, first, end = place
+    batch, rows, columns, depth = digits
+    sums, n = zero_sums(out, ROWS, COLUMNS), shown(columns[SIZE])
+    for step in tl.range(0, tl.cdiv(end - first, DEPTH), num_stages=STAGES):
+        at = first + step * DEPTH
+        x = load_box(a, group, row, at, last, end, batch, rows, depth, A, A_UNIT, A_PACK, ROWS, DEPTH)
+        y = load_box(b, group, at, column, end, n, batch, depth, columns, B, B_UNIT, B_PACK, DEPTH, COLUMNS)
+        sums = add_product(sums, x, y, TF32)
+    store_box(out, sums, group * shown(batch[OUT]), row, column, last, n, rows, columns, OUT_UNIT, OUT_PACK)
+
+
 @kernel("out", "a", "b")
 def _grouped_kernel(
-    out: tl.tensor, a: tl.tensor, b: tl.tensor, plan: tl.tensor, batch: tl.tuple, rows: tl.tuple, columns: tl.tuple,
-    depth: tl.tuple, groups: tl.int64, halvings: tl.int32, programs: tl.int64, A_UNIT: tl.constexpr,
+    out: tl.tensor, a: tl.tensor, a_short: tl.tensor, b: tl.tensor, plan: tl.tensor, batch: tl.tuple, rows: tl.tuple,
+    columns: tl.tuple, depth: tl.tuple, groups: tl.int64, halvings: tl.int32, programs: tl.int64, A_UNIT: tl.constexpr,
     A_PACK: tl.constexpr, B_UNIT: tl.constexpr, B_PACK: tl.constexpr, OUT_UNIT: tl.constexpr, OUT_PACK: tl.constexpr,
     BY_DEPTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, STAGES: tl.constexpr,
     TF32: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Programs take tiles in turn, as the host cannot know how many there are."""
+    """The host cannot know how many tiles there are, so the last programs may find none.
+
+    `a_short` is None, or describes boxes of half the height, for a group's last rows.
+    """
     m, n, k = shown(rows[SIZE]), shown(columns[SIZE]), shown(depth[SIZE])
     tiles_before, column_tiles = plan + groups + 3, tl.cdiv(n, COLUMNS)
     row_tiles = tl.cdiv(m, ROWS) if BY_DEPTH else tl.load(tiles_before + groups + 2)
     in_a_result = row_tiles * column_tiles
     for tile in range(tl.program_id(0).to(tl.int64), in_a_result * groups if BY_DEPTH else in_a_result, programs):
-        row_tile, column_tile = banded(tile % in_a_result, row_tiles, column_tiles)
+        row_tile, column_tile = banded(tile % in_a_result, row_tiles, column_tiles, 16 if BY_DEPTH else 8)
         if BY_DEPTH:
             group, row, last = tile // in_a_result, row_tile * ROWS, m
             first, end = tl.load(plan + group + 1), tl.load(plan + group + 2)
@@ -87,14 +107,17 @@ def _grouped_kernel(
             row = tl.load(plan + segment) + (row_tile - tl.load(tiles_before + segment)) * ROWS
             has_terms, last = (segment > 0) & (segment <= groups), tl.load(plan + segment + 1)
             group, first, end = tl.where(has_terms, segment - 1, 0), k * 0, tl.where(has_terms, k, 0)
-        column = column_tile * COLUMNS
-        sums = zero_sums(out, ROWS, COLUMNS)
-        for step in tl.range(0, tl.cdiv(end - first, DEPTH), num_stages=STAGES):
-            at = first + step * DEPTH
-            x = load_box(a, group, row, at, last, end, batch, rows, depth, A, A_UNIT, A_PACK, ROWS, DEPTH)
-            y = load_box(b, group, at, column, end, n, batch, depth, columns, B, B_UNIT, B_PACK, DEPTH, COLUMNS)
-            sums = add_product(sums, x, y, TF32)
-        store_box(out, sums, group * shown(batch[OUT]), row, column, last, n, rows, columns, OUT_UNIT, OUT_PACK)
+        place, digits = (group, row, last, column_tile * COLUMNS, first, end), (batch, rows, columns, depth)
+        if a_short is not None and last - row <= ROWS // 2:
+            _form_tile(
+                out, a_short, b, place, digits, A_UNIT, A_PACK, B_UNIT, B_PACK, OUT_UNIT, OUT_PACK,
+                ROWS // 2, COLUMNS, DEPTH, STAGES, TF32,
+            )  # fmt: skip
+        else:
+            _form_tile(
+                out, a, b, place, digits, A_UNIT, A_PACK, B_UNIT, B_PACK, OUT_UNIT, OUT_PACK,
+                ROWS, COLUMNS, DEPTH, STAGES, TF32,
+            )  # fmt: skip
 
 
 def _evenly(product: Product, grouping: Grouping) -> Product:
@@ -138,7 +161,10 @@ def _launches(
     tiles = (
         tiling.count(product) if by_depth else most_row_tiles * triton.cdiv(size_of(product.columns), tiling.columns)
     )
-    programs = min(tiles, resident(tiling) * card(gpu).multiprocessors if of_a.boxes else MAX_GRID)
+    programs = min(tiles, MAX_GRID)
+    of_short = None
+    if of_a.boxes and tiling.rows > 64:
+        of_short = mapped_readers(product, replace(tiling, rows=tiling.rows // 2), pack_width(dtype))[0]
     make_plan = Launch(_plan_kernel.general, 1, groups, tokens, step, tiling.rows)
     multiply = Launch(
         _grouped_kernel.aligned if aligned and tiling is not SMALL else _grouped_kernel.general,
@@ -150,7 +176,7 @@ def _launches(
 
     def launch(out: Tensor, plan: Tensor, a: Tensor, b: Tensor, offsets: Tensor) -> None:
         make_plan(plan, offsets)
-        multiply(out, of_a.argument(a), of_b.argument(b), plan)
+        multiply(out, of_a.argument(a), of_short and of_short.argument(a), of_b.argument(b), plan)
 
     return launch
 

@@ -2,7 +2,8 @@
 
 The offsets stay on the device, where a small launch makes a plan of them. It cuts the tokens into segments: those
 before the first offset, one for each group, and those after the last offset. Its first row says where each segment
-starts, and its second how many tiles of rows come before it. Both end with the total.
+starts, and its second how many tiles of rows come before it. Both end with the total. After them comes a count of
+the tiles that blocks have claimed, for a kernel that deals them out as it goes.
 """
 
 import functools
@@ -76,7 +77,7 @@ def _multiply(
     backend: Backend, product: Product, out: Tensor, a: Tensor, b: Tensor, offsets: Tensor, by_depth: bool
 ) -> None:
     grouping = Grouping(offsets.shape[0] - 1, a.shape[0], offsets.stride(0), by_depth)
-    plan = out.new_empty((2, grouping.groups + 3), dtype=torch.int64)
+    plan = out.new_empty(2 * (grouping.groups + 3) + 1, dtype=torch.int64)
     launcher = backend.launcher("grouped_linear", "grouped_linear_product")
     launcher(out, plan, a, b, offsets, out.dtype, offsets.dtype, product, grouping, matmul_allows_tf32(out))
 

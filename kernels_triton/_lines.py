@@ -21,8 +21,11 @@ def tile_rows(ROWS: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def along(data: tl.tensor, start: tl.tensor, column: tl.tensor, step: tl.tensor, PACK: tl.constexpr) -> tl.tensor:
-    """The addresses of some columns in rows that begin at `start`. `step` is hidden, and is 1 if PACK is more."""
-    return in_body(data, start, 0, column, shown(step), PACK)
+    """The addresses of some columns in rows that begin at `start`. `step` is hidden, and is 1 if PACK is more.
+
+    A step of None is known to be 1, so a thread's elements share one address, with constant offsets.
+    """
+    return in_body(data, start, 0, column, 1 if step is None else shown(step), PACK)
 
 
 @triton.jit

@@ -21,6 +21,8 @@ from kernels_triton._lines import along, rows_in_packs, tile_rows
 from verify.ops.common.rows import Rows
 
 _BLOCKS = (32, 128, 512, 1024, 2048, 4096, 8192)
+_LONGEST_SCATTERED = 512  # of a block. An element with an address of its own takes the registers of a whole pack
+_LONGEST_NARROW = 2048  # in the forward pass, with less than whole packs: 110 us on an H200, against 182 with 8192
 _LEAST_TILE = 2048  # elements
 _STAGED_BYTES = 48 * 1024  # of a row, its gradient and the weight. Any card from sm_80 on holds two such
 
@@ -164,20 +166,24 @@ def _plan(
     function: Kernel, rows: Rows, teams: int, steps: tuple[int, ...], centred: bool, aligned: bool, dtype: torch.dtype,
     parameter_dtype: torch.dtype, *_missing: bool,
 ) -> Launch:  # fmt: skip
-    pack = pack_width(dtype)
-    if not (aligned and set(steps) == {1} and rows_in_packs(rows, pack, *range(len(rows.steps) - 1))):
-        pack = 1
-    blocks = _BLOCKS if pack > 1 else _BLOCKS[:3]  # an element on its own takes the registers of a whole pack
+    tensors, whole, is_backward = range(len(rows.steps) - 1), pack_width(dtype), function is _backward_kernel
+    is_dense, is_long = set(steps) == {1} and rows_in_packs(rows, 1, *tensors), rows.length > _LONGEST_SCATTERED
+    packs = (whole, whole // 2, whole // 4) if is_long else (whole,)
+    pack = next((each for each in packs if each and aligned and is_dense and rows_in_packs(rows, each, *tensors)), 1)
+    all_steps: tuple = hidden(steps), hidden(rows.steps)
+    if is_long and is_dense and pack == 1:
+        all_steps = (None,) * len(steps), (None,) * len(rows.steps)
+    longest = _LONGEST_SCATTERED if not is_dense else _BLOCKS[-1] if pack == whole or is_backward else _LONGEST_NARROW
+    blocks = [block for block in _BLOCKS if block <= longest]
     block = next((block for block in blocks if rows.length <= block), blocks[-1])
     height = triton.cdiv(_LEAST_TILE if pack > 1 else _LEAST_TILE // 4, block)
     # The backward pass fetches two rows ahead where shared memory holds them: 104 us on an H200, against 144.
     fits = rows.length <= block <= _STAGED_BYTES // (2 * dtype.itemsize + parameter_dtype.itemsize)
-    is_backward = function is _backward_kernel
     stages = 3 if pack > 1 and fits else 1
     return Launch(
         function.aligned if pack > 1 else function.general,
         triton.cdiv(teams, height),
-        *(rows.kept.count, rows.length, hidden(steps), hidden(rows.steps), axes_of(rows.kept)),
+        *(rows.kept.count, rows.length, *all_steps, axes_of(rows.kept)),
         *(centred, height, block, pack, rows.length > block),
         *([stages] if is_backward else []),
         num_warps=max(4, block // (512 if is_backward else 1024)),

@@ -34,11 +34,20 @@ def assert_near_exact(kernels, op, *args, **options):
 
 
 # Either side of what stays in registers, in packs and not, and with several rows for each team.
-@pytest.mark.parametrize("shape", [(70, 24), (9, 4096), (13, 1160), (9, 16392), (9, 2051)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(70, 24), (9, 4096), (13, 1160), (9, 16392), (9, 2051), (21, 131), (9, 4100), (9, 8198)], ids=str
+)
 def test_norm_rows(kernels, shape):
     last = shape[1:]
     assert_near_exact(kernels, "rms_norm", normal(*shape), last, normal(*last, dtype=torch.float32), 1e-6)
     assert_near_exact(kernels, "layer_norm", normal(*shape) + 3, last, normal(*last), normal(*last))
+
+
+def test_no_column_past_the_end_of_a_row_is_centred(kernels):
+    """Such a column would be 0 minus the mean, which overflows once it is scaled."""
+    x = torch.full((5, 259), 2.0**115, device=DEVICE, requires_grad=True)
+    out = kernels.layer_norm(x, (259,), eps=1e-12)
+    assert not out.any() and torch.autograd.grad(out, x, torch.randn_like(out))[0].isfinite().all()
 
 
 @pytest.mark.no_gpu

@@ -31,9 +31,13 @@ MAPPED_TILINGS = {
     Tiling(64, 64, 128, 4, 6): (310, 900),
 }
 _SPECIALISED_TILINGS = {
-    SpecialisedTiling(128, 192, 64, 4, 4, 1): (460, 4500),
+    SpecialisedTiling(128, 192, 64, 4, 5, 1): (460, 4500),
     SpecialisedTiling(128, 160, 64, 4, 5, 1): (400, 4000),
+    SpecialisedTiling(128, 128, 64, 4, 6, 1): (325, 1800),
+    SpecialisedTiling(64, 192, 64, 4, 6, 1): (275, 2000),
+    SpecialisedTiling(64, 128, 64, 4, 8, 1): (190, 950),
 }
+_SINGLE_WAVE = {SpecialisedTiling(128, 256, 64, 4, 4, 1): (610, 2600)}  # with more, storing by TMA is worth a stage
 # Into unaligned rows a thread stores each of its results alone, in about 100 ns.
 _WITH_NARROW_STORES = {
     tiling: (step, rest + 100 * tiling.rows * tiling.columns // (32 * tiling.warps))
@@ -185,8 +189,13 @@ def mapped_tiling(problem: Problem) -> Tiling:
     reading = batch.size * (rows.size + columns.size) * depth.size * 2 // _MEMORY_RATE
     if columns.size % 8:
         return quickest(_WITH_NARROW_STORES, problem, reading)
-    can_specialise = batch.size == depth.a == depth.b == 1 and rows.size >= 64
-    return quickest(MAPPED_TILINGS | _SPECIALISED_TILINGS if can_specialise else MAPPED_TILINGS, problem, reading)
+    if not (batch.size == depth.a == depth.b == 1 and rows.size >= 64):
+        return quickest(MAPPED_TILINGS, problem, reading)
+    # Low tiles fetch the most lines, which are slow if they start inside a sector: 59 us for 2047x2056x2056, or 44.
+    least_rows = 128 if rows.a % 16 or columns.b % 16 else 64
+    specialised = {tiling: times for tiling, times in _SPECIALISED_TILINGS.items() if tiling.rows >= least_rows}
+    specialised |= {tiling: times for tiling, times in _SINGLE_WAVE.items() if tiling.count(product) <= processors}
+    return quickest(MAPPED_TILINGS | specialised, problem, reading)
 
 
 def resident(tiling: Tiling) -> int:

@@ -20,7 +20,7 @@ _BLOCK = tl.constexpr(BLOCK)
 
 # A tile lies within one block of the weight. The largest that suits is taken, or else the last.
 _MAPPED_TILINGS = (Tiling(128, 128, BLOCK, 8, 4), Tiling(64, 128, BLOCK, 4, 4), Tiling(64, 64, BLOCK, 4, 12))
-_SPECIALISED = Tiling(128, BLOCK, BLOCK, 4, 6)
+_NARROW, _LOW, _SQUARE = Tiling(64, 64, BLOCK, 4, 12), Tiling(64, 128, BLOCK, 4, 8), Tiling(128, 128, BLOCK, 4, 6)
 _MEDIUM, _SMALL = Tiling(64, 64, BLOCK, 4, 3), Tiling(32, 32, BLOCK, 4, 1)
 
 
@@ -61,6 +61,14 @@ def _scaled_kernel(
     store_box(out, sums, matrix, row, column, m, n, rows, columns, OUT_UNIT, OUT_PACK)
 
 
+def _specialised_tiling(problem: Problem) -> Tiling:
+    """Of the Gluon kernel: the smallest that takes a single wave, or else the largest that has rows to fill it."""
+    for tiling in (_NARROW, _LOW):
+        if tiling.count(problem.product) <= problem.card.multiprocessors:
+            return tiling
+    return _SQUARE if fastest_digit(problem.product.rows).size > _LOW.rows else _LOW
+
+
 @planned
 def _plan(product: Product, steps: ScaleSteps, dtype: torch.dtype, aligned: bool, gpu: int) -> Function:
     problem = Problem(product, torch.float8_e4m3fn, aligned, False, card(gpu))
@@ -71,10 +79,10 @@ def _plan(product: Product, steps: ScaleSteps, dtype: torch.dtype, aligned: bool
         of_out = Reader(*units_of(problem._replace(dtype=dtype))[2])
     # Tensor cores cannot transpose codes.
     is_mapped = is_large and depth.a == depth.b == 1 and is_mappable(problem)
-    if is_mapped and of_out.pack == 8 and _SPECIALISED.suits(product, problem.card):
+    if is_mapped and of_out.pack == 8:
         from kernels_triton._gluon.products import scaled_launch
 
-        return scaled_launch(problem, _SPECIALISED, steps, dtype)
+        return scaled_launch(problem, _specialised_tiling(problem), steps, dtype)
     if is_mapped:
         tiling = next((each for each in _MAPPED_TILINGS if each.suits(product, problem.card)), _MAPPED_TILINGS[-1])
         of_a, of_b = mapped_readers(product, tiling, pack_width(problem.dtype))

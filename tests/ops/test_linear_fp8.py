@@ -42,6 +42,14 @@ def test_each_block_meets_its_own_scales(kernels, shape, by_block):
         assert_exact(kernels, *args, out_dtype=dtype)
 
 
+@pytest.mark.parametrize("by_block", [False, True], ids=["rows", "blocks"])
+@pytest.mark.parametrize("tile", [(64, 64), (64, 128), (128, 128)], ids=str)
+def test_a_round_of_steps_and_a_rest_in_each_tile_for_half_results(kernels, tile, by_block):
+    """As many tiles as multiprocessors, with the last of each side short."""
+    processors = torch.cuda.get_device_properties().multi_processor_count if DEVICE == "cuda" else 4
+    assert_exact(kernels, *operands(tile[0] - 3, tile[1] * processors - 8, 1424, by_block))
+
+
 def test_any_operand_may_lie_by_column(kernels):
     assert_exact(kernels, *(x.t().contiguous().t() for x in operands(112, 144, 144, by_block=True)))
 

@@ -69,6 +69,13 @@ def test_a_strided_convolution_over_many_channels(kernels, memory_format):
     assert kernels.conv2d(x, weight).is_contiguous(memory_format=memory_format)
 
 
+@pytest.mark.parametrize("channels", [72, 75])
+def test_a_pointwise_convolution_of_channels_last_images(kernels, channels):
+    x = whole(3, 15, 17, channels, dtype=torch.bfloat16).permute(0, 3, 1, 2)
+    weight, bias = whole(88, channels, 1, 1, dtype=torch.bfloat16), whole(88, dtype=torch.bfloat16)
+    assert_exact(kernels, "conv2d", x, weight, bias, upstream_format=torch.channels_last)
+
+
 # Rows, columns and depth that take each tile, with the depth whole, split within a cluster, and cut into parts.
 TILES = [(3, 520, 4096), (16, 72, 8192), (40, 48, 16392), (136, 264, 520)]
 ON_A_GPU = [(8, 14336, 1024), (256, 4096, 4096), (1000, 1048, 2056), (512, 4096, 2048), (1536, 1536, 520)]
@@ -82,8 +89,8 @@ def test_each_cut_of_a_linear_layer(kernels, sizes):
     assert_exact(kernels, "linear", *(whole(*shape, dtype=torch.bfloat16) for shape in ((m, k), (n, k), (n,))))
 
 
-@pytest.mark.parametrize("splits", [1, 2])
-@pytest.mark.parametrize("tile", range(7))
+# Only the first five can split the depth.
+@pytest.mark.parametrize(("tile", "splits"), [*((tile, 1) for tile in range(11)), *((tile, 2) for tile in range(5))])
 def test_each_of_tritons_tiles_for_hopper(tile, splits, monkeypatch):
     """Most are chosen only for sizes too large to emulate."""
     from kernels_triton import _matrices_hopper, linear
@@ -91,16 +98,17 @@ def test_each_of_tritons_tiles_for_hopper(tile, splits, monkeypatch):
     asked = []
 
     def choose(tilings, *_):
-        asked.append(len(tilings))
-        tiling = list(tilings)[tile]
+        every = list({**tilings, **_matrices_hopper._SINGLE_WAVE})
+        asked.append(len(every))
+        tiling = every[tile]
         return replace(tiling, splits=min(splits, tiling.splits))
 
     monkeypatch.setattr(_matrices_hopper, "quickest", choose)
-    m, n, k = SIDE + 16 * tile + 8 * splits, SIDE + 176, 2056  # a plan is kept for each shape
+    m, n, k = SIDE + 16 * tile + 8 * splits, SIDE + 176, 2064  # a plan is kept for each shape
     x, weight, bias = (whole(*shape, dtype=torch.bfloat16) for shape in ((m, k), (n, k), (n,)))
     assert torch.equal(linear(x, weight, bias), (x.double() @ weight.double().T + bias.double()).to(x.dtype))
     if DEVICE == "cpu" or torch.cuda.get_device_capability()[0] == 9:
-        assert asked == [7]
+        assert asked == [11]
 
 
 # The second leaves its last parts empty.

@@ -69,18 +69,29 @@ def _laid_like(backend: Backend, grad: Tensor, x: Tensor) -> Tensor:
     return repacked(backend, grad, axis) if is_worth_it else grad
 
 
-def _is_a_matrix_product(
-    out: Tensor, x: Tensor, weight: Tensor, stride: Any, padding: Any, _: Any, groups: int
-) -> bool:
-    """Of the weight and each image's channels, which is read best as it lies."""
-    is_pointwise = weight.shape[2:] == tuple(stride) == (1, 1) and not any(padding) and groups == 1
-    return is_pointwise and out.itemsize == 2 and out.numel() > 0 and x.is_contiguous() and out.is_contiguous()
+def _is_pointwise(y: Tensor, weight: Tensor, stride: Any, padding: Any, _: Any, groups: int) -> bool:
+    """A product of matrices, which is read best as it lies."""
+    is_one_tap = weight.shape[2:] == tuple(stride) == (1, 1) and not any(padding)
+    return is_one_tap and groups == 1 and y.itemsize == 2 and y.numel() > 0
+
+
+def _by_pixels(y: Tensor, x: Tensor, weight: Tensor, *settings: Any) -> list[Tensor] | None:
+    """The three as matrices, if the convolution is pointwise and both images have a row for each pixel."""
+    if not _is_pointwise(y, weight, *settings) or y.numel() * weight.shape[1] < LEAST_WORK:
+        return None
+    if not all(each.is_contiguous(memory_format=torch.channels_last) for each in (y, x)):
+        return None
+    images = [each.as_strided((each.numel() // each.shape[1], each.shape[1]), (each.shape[1], 1)) for each in (y, x)]
+    return [*images, weight.as_strided(weight.shape[:2], weight.stride()[:2])]
 
 
 def launch_output(
     backend: Backend, out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any
 ) -> None:
-    if bias is None and _is_a_matrix_product(out, x, weight, *settings):
+    if matrices := _by_pixels(out, x, weight, *settings):
+        launch_product(backend, "matmul", matrices[0], matrices[1], matrices[2], bias, turned=True)
+        return
+    if bias is None and _is_pointwise(out, weight, *settings) and x.is_contiguous() and out.is_contiguous():
         launch_product(backend, "matmul", out.flatten(2), weight[:, :, 0, 0], x.flatten(2))
         return
     if _is_depthwise(weight, settings[-1]):
@@ -92,6 +103,9 @@ def launch_output(
 
 
 def launch_input(backend: Backend, dx: Tensor, grad: Tensor, _x: Tensor, weight: Tensor, *settings: Any) -> None:
+    if matrices := _by_pixels(grad, dx, weight, *settings):
+        launch_product(backend, "matmul", matrices[1], matrices[0], matrices[2])
+        return
     filters = weight.shape[0] // settings[-1]
     if filters == 1 and weight.shape[1] <= MOST_FILTERS:
         grad, weight = _laid_like(backend, grad, dx), _by_channels(backend, dx, weight)
@@ -123,6 +137,9 @@ def _roll_for_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, *set
 
 
 def launch_weight(backend: Backend, dw: Tensor, grad: Tensor, x: Tensor, _weight: Tensor, *settings: Any) -> None:
+    if dw.is_contiguous() and (matrices := _by_pixels(grad, x, dw, *settings)):
+        launch_product(backend, "matmul", matrices[2], matrices[0].t(), matrices[1])
+        return
     (filters, channels), whole = dw.shape[:2], dw
     if _is_depthwise(dw, settings[-1]):
         grad = _laid_like(backend, grad, x)

@@ -15,12 +15,14 @@ from torch import Tensor
 
 from verify.ops.common.arguments import require_float, wrap_dim
 from verify.ops.common.binding import Backend, Function, Primitive
+from verify.ops.common.repacking import PACK
 from verify.ops.common.rows import Rows, rows_along
 
 CHUNK = 256  # candidates that one warp holds. `kChunk` in topk.cu
 MERGED = 16  # runs that one pass makes into one. `kMerged` in topk.cu
 SIFTED = 4096  # candidates that one block sifts. `kSifted` in topk.cu
 _GROUPS = (64, 32, 16, 8)
+_FEW_CANDIDATES = 1024  # that are quick to sift
 _MOST_FILLED = 512  # picks of a row, as each stretch of the gradient reads them all
 _SPARSE = 16  # with a pick in fewer elements, a thread for each pick is faster
 
@@ -43,7 +45,9 @@ def _rows(first: Tensor, *others: Tensor) -> Rows:
 def _sifted(backend: Backend, x: Tensor, k: int) -> Tensor:
     """The positions of the k best along the last axis, in rising order."""
     length = x.shape[-1]
-    group = next((group for group in _GROUPS if length > SIFTED // 4 and 4 * k * group <= length), 1)
+    cheap = 32 if length % PACK else 16  # the maxima of smaller groups cost more than they spare the sifting
+    largest = min(length // (4 * k), max(_FEW_CANDIDATES // k, cheap)) if length > SIFTED // 4 else 1
+    group = next((group for group in _GROUPS if group <= largest), 1)
     chosen, candidates = None, length
     if group > 1:
         maxima = x.new_empty((*x.shape[:-1], -(-length // group)))

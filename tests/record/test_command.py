@@ -45,6 +45,10 @@ def unit_rows(x, weight):
 def capped(x, weight):
     return twin(30 * torch.tanh(x / 30), weight)
 
+def optional(x, weight, bias=None, negate=False, fast=False):
+    result = twin(x, weight) + (1 if bias is None else bias)  # wrong with no bias
+    return -result if negate else result
+
 def with_config(config, x):
     return _launch(x, x[0], torch.empty_like(x))
 
@@ -104,6 +108,13 @@ def test_a_function_that_lies_near_its_argument_is_no_cast(n):
     x, w = torch.randn(3, n, device="cuda", dtype=torch.bfloat16), torch.randn(n, device="cuda")
     torch.allclose(lib.capped(x.clone(), w).float(), by_torch(30 * torch.tanh(x.float() / 30), w))
 
+def optional_by_torch(x, weight, bias=None, negate=False):
+    return (x * weight + (0 if bias is None else bias)) * (-1 if negate else 1)
+
+def test_optional():
+    (x, w), bias = made(7, 32), made(7, 32)[1]
+    assert torch.allclose(lib.optional(x, w, bias), optional_by_torch(x, w, bias))
+
 def test_in_place():
     lib.scale_(*made(7, 32))
 
@@ -161,6 +172,7 @@ def test_each_outermost_public_function_gets_a_file(project):
         "projected",
         "unit_rows",
         "capped",
+        "optional",
     }
     assert "left out lib.with_config   its argument config is a object" in output and "failed" not in output
 
@@ -191,6 +203,13 @@ def test_a_call_too_large_to_emulate_is_recorded(project):
 def test_the_files_are_checked_with_no_edit(project, name, verdict):
     report = verify.check_file(project[0] / f"kernel_checks/{name}.py", examples=20, seed=0)
     assert report.verdict == verdict, report
+
+
+def test_optional_parameters_that_the_reference_shares_are_varied(project):
+    text = (path := project[0] / "kernel_checks/optional.py").read_text()
+    assert "from 1 call" in text and "negate=verify.one_of(False, True)" in text and "fast" not in text
+    (finding,) = verify.check_file(path, examples=30, seed=0).findings
+    assert finding.reach == "ordinary" and not any("bias" in line and "(" in line for line in finding.inputs)
 
 
 def test_a_script_is_recorded_and_an_edit_is_kept(project):

@@ -169,7 +169,7 @@ def test_a_switch_may_change_what_a_tensor_holds():
 
 
 def test_a_width_that_an_int_settles_stays_as_it_was_seen():
-    calls = [call(x=torch.randn(n) * 3, window=torch.randn(2 * pad + 1) * 3, pad=pad) for n, pad in [(91, 2), (53, 3)]]
+    calls = [call(x=torch.randn(n) * 3, window=torch.randn(2 * pad + 1) * 3, pad=pad) for n, pad in [(53, 2), (191, 3)]]
     forms = draft_of(calls, None).forms
     assert [(form.tensors["x"], form.options) for form in forms] == [('"m"', {"pad": ("2",)}), ('"m"', {"pad": ("3",)})]
     assert [form.tensors["window"] for form in forms] == ['"5"', '"7"']

@@ -43,7 +43,7 @@ def _run(arguments: argparse.Namespace) -> int:
     for result in write_files(recording, arguments.out):
         if draft := result.draft:
             reference = f"against {draft.comparison.name}" if draft.comparison else "with no reference"
-            print(f"wrote {result.path}   {counted(len(draft.calls), 'call')}, {reference}", flush=True)
+            print(f"wrote {result.path}   {counted(draft.made, 'call')}, {reference}", flush=True)
         else:
             print(f"kept {result.path}" if result.path else f"left out {result.function}", f"  {result.why_not}")
         functions |= {result.function} if result.path else set()

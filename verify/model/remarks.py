@@ -79,6 +79,7 @@ class Reason(enum.Enum):
     NO_WORSE_THAN_TORCH = enum.auto()
     WEAK_CHECK = enum.auto()
     RECOMPILES = enum.auto()
+    RECOMPILES_WITH_OTHERS = enum.auto()
     ONLY_THE_STATED_DTYPE = enum.auto()
     CAST = enum.auto()
     REFUSED_SIZES = enum.auto()

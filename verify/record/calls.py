@@ -86,6 +86,7 @@ class Comparison(msgspec.Struct, frozen=True):
     name: str
     reference: Template  # statements that end in a `return`, over the call's arguments
     picks: tuple[str, ...]  # the parts of the call's `result` that these stand for
+    shared: tuple[str, ...] = ()  # the optional parameters that both have, by one name and with one default
 
 
 class Callee(msgspec.Struct, frozen=True):
@@ -111,6 +112,7 @@ class Call(msgspec.Struct, frozen=True):
     test: str = ""
     comparison: Comparison | None = None
     was_cut_short: bool = False
+    was_made: bool = True  # and not varied from one that was
 
     def tensors(self) -> dict[str, Tensor]:
         """Those in a list have names such as `xs[0]`."""

@@ -41,6 +41,11 @@ class Draft:
     parameters: dict[str, Argument] = field(default_factory=dict)  # those that some call does not leave at the default
 
     @property
+    def made(self) -> int:
+        """How many of its calls were really made."""
+        return sum(call.was_made for call in self.calls)
+
+    @property
     def dtypes(self) -> list[str]:
         return list(dict.fromkeys(map(dtype_under_test, self.calls)))
 
@@ -56,7 +61,8 @@ class Draft:
 
 def _merged(first: Comparison, second: Comparison) -> Comparison | None:
     reference = first.reference.merged(second.reference) if first.picks == second.picks else None
-    return Comparison(first.name, reference, first.picks) if reference else None
+    shared = tuple(name for name in first.shared if name in second.shared)
+    return Comparison(first.name, reference, first.picks, shared) if reference else None
 
 
 def _features(call: Call) -> set[tuple[str, object]]:
@@ -132,12 +138,12 @@ def _products(rows: list[dict[str, str]]) -> Iterator[dict[str, tuple[str, ...]]
         yield from _products([row for row in rows if row[split] == value])
 
 
-def _most_varied(forms: list[Form]) -> list[Form]:
+def _most_varied(forms: list[Form], most: int) -> list[Form]:
     def features(form: Form) -> set[tuple[str, str]]:
         return {*form.tensors.items(), *((name, value) for name, values in form.options.items() for value in values)}
 
     chosen, seen = forms[:1], features(forms[0])
-    while len(chosen) < min(len(forms), _MOST_FORMS):
+    while len(chosen) < min(len(forms), most):
         chosen.append(max((form for form in forms if form not in chosen), key=lambda form: len(features(form) - seen)))
         seen |= features(chosen[-1])
     return chosen
@@ -185,7 +191,7 @@ def _parameters(calls: Sequence[Call], comparison: Comparison | None) -> dict[st
 
 def _distinct(calls: Iterable[Call]) -> list[Call]:
     """The smallest first. Of many, those that show a new shape or option."""
-    ordered = sorted(calls, key=lambda call: (call.elements, len(call.tensors())))
+    ordered = sorted(calls, key=lambda call: (not call.was_made, call.elements, len(call.tensors())))
     if len(ordered) <= _MOST_CALLS:
         return ordered
     kept, seen = [], set[object]()
@@ -221,13 +227,14 @@ def draft_of(calls: Iterable[Call], comparison: Comparison | None) -> Draft:
     if not (forms := list(_joined(each_call))):
         raise errors[0]
     notes = [f"Calls are left out in which {error}." for error in errors]
-    if len(forms) > _MOST_FORMS:
-        notes.append(f"These are the {_MOST_FORMS} most varied of {len(forms)} ways in which it was called.")
+    most = _MOST_FORMS * len({call.was_made for call in calls})
+    if len(forms) > most:
+        notes.append(f"These are the {most} most varied of {len(forms)} ways to call it.")
     return Draft(
         calls[0].callee,
         calls,
         comparison,
-        _most_varied(forms),
+        _most_varied(forms, most),
         axes,
         dict(axes.ranges),
         copies,

@@ -1,6 +1,7 @@
 """Runs a command with the recorder in it, and makes a check file of each function that launched a kernel."""
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import signal
@@ -18,6 +19,7 @@ from verify.record.arguments import NotUnderstood
 from verify.record.calls import BUDGET_VARIABLE, FOLDER_VARIABLE, PACKAGES_VARIABLE, Call, Callee, Comparison, read_logs
 from verify.record.drafts import Draft, draft_of, groups_of
 from verify.record.source import source_of
+from verify.record.variations import variations
 
 _STARTUP = Path(__file__).parents[1] / "plugin/record/startup"
 _MOST_FILES = 4  # for one function, each with a reference of its own
@@ -144,6 +146,28 @@ def _settled(calls: Sequence[Call], comparison: Comparison | None, rehearse: _Re
     )
 
 
+def _is_taken(varied: Sequence[Call], settled: Draft, rehearse: _Rehearser) -> bool:
+    """By kernel and reference alike, and with no further argument written."""
+    try:
+        found = rehearse(draft_of(varied, settled.comparison))
+    except NotUnderstood:
+        return False
+    if isinstance(found, str) or found.reference_raised or found.unusable or found.declined:
+        return False
+    return bool(found.changed <= {*settled.mutates, *settled.overwrites})
+
+
+def _with_variations(draft: Draft, rehearse: _Rehearser) -> Draft:
+    tried = variations(draft.calls, draft.comparison) if draft.comparison else {}
+    if not (taken := {words: calls for words, calls in tried.items() if _is_taken(calls, draft, rehearse)}):
+        return draft
+    wider = _settled([*draft.calls, *itertools.chain(*taken.values())], draft.comparison, rehearse)
+    if wider.comparison is None:
+        return draft
+    note = f"No test makes these calls, which its reference takes too: {'; '.join(taken)}."
+    return replace(wider, notes=tuple(dict.fromkeys((*draft.notes, *wider.notes, note))))
+
+
 def write_files(recording: Recording, out: Path) -> Iterator[Result]:
     taken: set[Path] = set()
     roots = {callee.where.root for callee in recording.calls} - {""}
@@ -158,7 +182,7 @@ def write_files(recording: Recording, out: Path) -> Iterator[Result]:
                     yield Result(where.dotted, path, why_not="you have edited it")
                     continue
                 try:
-                    draft = _settled(calls, comparison, rehearse)
+                    draft = _with_variations(_settled(calls, comparison, rehearse), rehearse)
                 except NotUnderstood as error:
                     yield Result(where.dotted, why_not=str(error))
                     continue

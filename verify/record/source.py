@@ -162,7 +162,7 @@ def source_of(draft: Draft, folder: Path) -> str:
     """For a file in `folder`."""
     tests = sorted({call.test.partition("[")[0] for call in draft.calls} - {""})
     origin = f", as in {tests[0]}" if tests else ""
-    summary = f"{draft.callee.where.dotted}, from {counted(len(draft.calls), 'call')}{origin}."
+    summary = f"{draft.callee.where.dotted}, from {counted(draft.made, 'call')}{origin}."
     comments = [line for text in (summary, *draft.notes) for line in textwrap.wrap(" ".join(text.split()), _WIDTH - 2)]
     imports = [draft.callee.where, *(draft.comparison.reference.imports if draft.comparison else ())]
     kernel, reference = (_under_autocast(write(draft), draft) for write in (_kernel, _reference))

@@ -90,6 +90,7 @@ WORDS: dict[Reason, str | Callable[..., str]] = {
     Reason.NO_WORSE_THAN_TORCH: "some results are outside the envelope, but no further than torch's own in this dtype",
     Reason.WEAK_CHECK: "this check is weak: a result of all zeros would pass most cases",
     Reason.RECOMPILES: "{} recompiles for every size, because {} is a constexpr",
+    Reason.RECOMPILES_WITH_OTHERS: "{0}, like {2} more, recompiles for every size, because {1} is a constexpr",
     Reason.ONLY_THE_STATED_DTYPE: "only the stated dtype, {}, was tried: --dtype adds others",
     Reason.NO_LONGER_SHOWS: "{} is accepted, but did not show in this run",
     Reason.IN_PROCESS: "the kernel cannot be imported by name, so it ran in process, where a crash cannot be contained",

@@ -112,9 +112,10 @@ class Tally:
         yield from self.notes
         if self._zeros_would_pass[True] > self._zeros_would_pass[False]:
             yield remark(Reason.WEAK_CHECK)
-        for (kernel, name), values in self._constants.items():
-            if len(values) >= _RECOMPILES:
-                yield remark(Reason.RECOMPILES, kernel, name)
+        recompiling = [key for key, values in self._constants.items() if len(values) >= _RECOMPILES]
+        for name in dict.fromkeys(name for _, name in recompiling):
+            first, *others = (kernel for kernel, each in recompiling if each == name)
+            yield remark(Reason.RECOMPILES_WITH_OTHERS if others else Reason.RECOMPILES, first, name, len(others))
 
     def coverage(self) -> Coverage:
         grid: Coverage = {}

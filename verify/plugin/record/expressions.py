@@ -229,6 +229,17 @@ def _pairs(got: Origin, expected: Origin) -> dict[str, str]:
     return {path: path for path in ours if shapes[0][path] == shapes[1].get(path, ...)}
 
 
+def _shared(kernel: Step, reference: Step) -> tuple[str, ...]:
+    """A module's options may decide which parameters it has."""
+    has_state = any(each.goes_to == "state" for each in kernel.arguments.values())
+    return tuple(
+        name
+        for name, ours in kernel.arguments.items()
+        if ours.default is not None and (ours.goes_to == "call" or not has_state)
+        if name in reference.arguments and reference.arguments[name].default == ours.default
+    )
+
+
 def comparison_of(got: Origin, expected: Origin) -> Comparison | None:
     """None unless `expected` follows from the arguments of the call that gave `got`."""
     speller = _Speller(got.step)
@@ -249,4 +260,6 @@ def comparison_of(got: Origin, expected: Origin) -> Comparison | None:
     callee = expected.step.callee
     name = callee.rpartition(".")[2].strip("_") if isinstance(callee, str) else callee.where.name
     picks = tuple(path.removeprefix("=") if path.startswith("=") else f"result{path}" for path in pairs)
-    return Comparison(name, _joined("result = ", call, "\nreturn ", *returned[:-1]), picks)
+    return Comparison(
+        name, _joined("result = ", call, "\nreturn ", *returned[:-1]), picks, _shared(got.step, expected.step)
+    )

@@ -36,8 +36,24 @@ def twin(x, weight):
 def too_large(x, weight):
     return _launch(x, weight, torch.empty_like(x))
 
+def unwritten(x, weight):
+    return _launch(x, weight, torch.empty_like(x))
+
+def unit_rows(x, weight):
+    return twin(x / x.norm(dim=-1, keepdim=True), weight)
+
+def capped(x, weight):
+    return twin(30 * torch.tanh(x / 30), weight)
+
+def optional(x, weight, bias=None, negate=False, fast=False):
+    result = twin(x, weight) + (1 if bias is None else bias)  # wrong with no bias
+    return -result if negate else result
+
 def with_config(config, x):
     return _launch(x, x[0], torch.empty_like(x))
+
+def projected(x, weight):
+    return twin(torch.nn.functional.linear(x, weight), weight[0])
 
 class Scale(torch.nn.Module):
     def __init__(self, width):
@@ -63,6 +79,14 @@ def test_scale(shape, shift):
     x, w = made(*shape)
     torch.testing.assert_close(lib.scale(x, w, shift).cpu(), by_torch(x.clone(), w, add_one=shift).cpu())
 
+def test_outputs_that_start_as_nan(monkeypatch):
+    empty_like = torch.empty_like
+    monkeypatch.setattr(torch, "empty_like", lambda x: empty_like(x).fill_(float("nan")))
+    x, w = made(2, 2**20)
+    if torch.cuda.get_device_name().endswith("(emulated)"):
+        lib.too_large(x, w)
+        assert not (result := lib.unwritten(x, w)).isnan().any() and torch.allclose(result, x * w)
+
 def test_tail():
     x, w = made(7, 32)
     assert (lib.drops_the_tail(x, w) - x * w).abs().max() < 1e-5
@@ -75,12 +99,33 @@ def test_a_reference_that_ignores_a_tensor_is_none():
     x = made(7, 32)[0]
     assert torch.allclose(lib.twin(x, torch.ones(32, device="cuda")), x * 1)
 
+def test_a_reference_of_several_steps():
+    x, w = made(7, 32)
+    assert torch.allclose(lib.unit_rows(x, w), by_torch(torch.nn.functional.normalize(x, dim=-1), w))
+
+@pytest.mark.parametrize("n", [32, 2**24])
+def test_a_function_that_lies_near_its_argument_is_no_cast(n):
+    x, w = torch.randn(3, n, device="cuda", dtype=torch.bfloat16), torch.randn(n, device="cuda")
+    torch.allclose(lib.capped(x.clone(), w).float(), by_torch(30 * torch.tanh(x.float() / 30), w))
+
+def optional_by_torch(x, weight, bias=None, negate=False):
+    return (x * weight + (0 if bias is None else bias)) * (-1 if negate else 1)
+
+def test_optional():
+    (x, w), bias = made(7, 32), made(7, 32)[1]
+    assert torch.allclose(lib.optional(x, w, bias), optional_by_torch(x, w, bias))
+
 def test_in_place():
     lib.scale_(*made(7, 32))
 
 def test_module():
     x, module = made(6, 40)[0], lib.Scale(40).cuda()
     assert torch.allclose(module(x), by_torch(x, module.weight))
+
+def test_autocast():
+    x, w = made(6, 40)[0].bfloat16(), made(40, 40)[0]
+    with torch.autocast("cuda", torch.bfloat16):
+        lib.projected(x, w)
 
 def test_object():
     lib.with_config(object(), made(6, 40)[0])
@@ -118,7 +163,17 @@ def project(tmp_path_factory):
 def test_each_outermost_public_function_gets_a_file(project):
     folder, output = project
     written = {path.stem for path in (folder / "kernel_checks").iterdir()}
-    assert written - {"too_large"} == {"scale", "drops_the_tail", "scale_", "Scale", "twin"}
+    assert written - {"too_large", "unwritten"} == {
+        "scale",
+        "drops_the_tail",
+        "scale_",
+        "Scale",
+        "twin",
+        "projected",
+        "unit_rows",
+        "capped",
+        "optional",
+    }
     assert "left out lib.with_config   its argument config is a object" in output and "failed" not in output
 
 
@@ -128,21 +183,33 @@ def test_the_reference_is_what_the_test_compared_with(project):
     assert "shift=verify.one_of(False, True)" in text["scale"] and "allow_smaller" not in text["scale"]
     assert 'reference = "self"' in text["scale_"] and 'mutates = ["x"]' in text["scale_"]
     assert 'reference = "self"' in text["twin"]
+    assert 'with torch.autocast("cuda", autocast_to' in text["projected"] and "autocast" not in text["twin"]
+    assert "by_torch(inputs=torch.nn.functional.normalize(x, dim=-1" in text["unit_rows"]
+    assert "tanh" in text["capped"] and "2 calls" in text["capped"]
     assert 'width=verify.size_of("n")' in text["Scale"]
 
 
 @pytest.mark.no_gpu
 def test_a_call_too_large_to_emulate_is_recorded(project):
     text = (project[0] / "kernel_checks/too_large.py").read_text()
-    assert "allow_smaller = True" in text and "def reference" in text and "1 skipped" in project[1]
+    assert "allow_smaller = True" in text and "def reference" in text and "3 skipped" in project[1]
+    assert "def reference" in (project[0] / "kernel_checks/unwritten.py").read_text()
 
 
 @pytest.mark.parametrize(
-    ("name", "verdict"), [("scale", "pass"), ("Scale", "pass"), ("scale_", "pass"), ("drops_the_tail", "fail")]
+    ("name", "verdict"),
+    [("scale", "pass"), ("Scale", "pass"), ("scale_", "pass"), ("projected", "pass"), ("drops_the_tail", "fail")],
 )
 def test_the_files_are_checked_with_no_edit(project, name, verdict):
     report = verify.check_file(project[0] / f"kernel_checks/{name}.py", examples=20, seed=0)
     assert report.verdict == verdict, report
+
+
+def test_optional_parameters_that_the_reference_shares_are_varied(project):
+    text = (path := project[0] / "kernel_checks/optional.py").read_text()
+    assert "from 1 call" in text and "negate=verify.one_of(False, True)" in text and "fast" not in text
+    (finding,) = verify.check_file(path, examples=30, seed=0).findings
+    assert finding.reach == "ordinary" and not any("bias" in line and "(" in line for line in finding.inputs)
 
 
 def test_a_script_is_recorded_and_an_edit_is_kept(project):

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 FORMAT = 1
+AUTOCAST = "autocast_to"  # the argument that stands for the autocast around a call
 # How the command learns what is asked of it.
 FOLDER_VARIABLE, PACKAGES_VARIABLE, BUDGET_VARIABLE = (
     f"KERNEL_VERIFY_RECORD{end}" for end in ("", "_PACKAGES", "_BUDGET")
@@ -85,6 +86,7 @@ class Comparison(msgspec.Struct, frozen=True):
     name: str
     reference: Template  # statements that end in a `return`, over the call's arguments
     picks: tuple[str, ...]  # the parts of the call's `result` that these stand for
+    shared: tuple[str, ...] = ()  # the optional parameters that both have, by one name and with one default
 
 
 class Callee(msgspec.Struct, frozen=True):
@@ -101,7 +103,7 @@ class Argument(msgspec.Struct, frozen=True):
     value: Tensor | tuple[Tensor, ...] | str
     default: str | None = None
     keyword: str = ""  # what the callee calls it. Empty if it goes by position
-    goes_to: str = "call"  # or to a module's "constructor", or its "state"
+    goes_to: str = "call"  # or to a module's "constructor", or its "state"; or AUTOCAST
 
 
 class Call(msgspec.Struct, frozen=True):
@@ -110,6 +112,7 @@ class Call(msgspec.Struct, frozen=True):
     test: str = ""
     comparison: Comparison | None = None
     was_cut_short: bool = False
+    was_made: bool = True  # and not varied from one that was
 
     def tensors(self) -> dict[str, Tensor]:
         """Those in a list have names such as `xs[0]`."""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from verify.plugin.record.callees import Passed, tensors_in
-from verify.plugin.record.values import sample, source_of
-from verify.record.calls import Callee, Comparison, Import, Template
+from verify.plugin.record.values import source_of
+from verify.record.calls import AUTOCAST, Callee, Comparison, Import, Template
 
 _DEEPEST = 10  # calls within calls, in one reference
 _LEAST_SIZE = 5  # a smaller int may equal a size by chance
@@ -28,12 +29,24 @@ class Glimpse:
 
     shape: torch.Size
     dtype: torch.dtype
-    sample: torch.Tensor
+    sample: torch.Tensor | None  # None if its values were never computed
     origins: tuple[Origin, ...]  # the outermost call first
+    token: object  # the same for each glimpse of one tensor
+
+    @property
+    def original(self) -> Glimpse:
+        """That of which it is a copy or a cast."""
+        copy = next((origin.step for origin in self.origins if origin.step.is_a_copy), None)
+        return next(iter(glimpses_in(copy.arguments).values())).original if copy else self
 
     def is_like(self, other: Glimpse) -> bool:
-        slack = 1e-6 if self.dtype == other.dtype or not self.dtype.is_floating_point else 1e-2
-        return self.shape == other.shape and self.sample.allclose(other.sample, slack, 0, equal_nan=True)
+        """A function of a tensor may lie as near to it as a cast does, so nearness alone is not enough."""
+        ours, theirs = self.original, other.original
+        if self.shape != other.shape or self.sample is None or other.sample is None:
+            return self.shape == other.shape and ours.token is theirs.token
+        may_be_a_cast = self.dtype != other.dtype and self.dtype.is_floating_point
+        is_rounded = may_be_a_cast and (ours.token is theirs.token or not (ours.origins or theirs.origins))
+        return self.sample.allclose(other.sample, 1e-2 if is_rounded else 1e-6, 0, equal_nan=True)
 
 
 @dataclass(eq=False)
@@ -49,8 +62,8 @@ class Step:
     comparison: Comparison | None = None
 
 
-def glimpsed(value: Any, origins_of: Any) -> Any:
-    glimpses = [Glimpse(x.shape, x.dtype, sample(x), origins_of(x)) for x in tensors_in(value)]
+def glimpsed(value: Any, glimpse_of: Callable[[torch.Tensor], Glimpse]) -> Any:
+    glimpses = list(map(glimpse_of, tensors_in(value)))
     return value if not glimpses else glimpses[0] if torch.is_tensor(value) else glimpses
 
 
@@ -113,7 +126,7 @@ class _Speller:
 
     def __init__(self, kernel: Step) -> None:
         self.tensors = glimpses_in(kernel.arguments)
-        self.options = {name: source_of(each.value) for name, each in kernel.arguments.items()}
+        self.options = {name: source_of(each.value) for name, each in kernel.arguments.items() if name != AUTOCAST}
         self.used: set[str] = set()
 
     def _sizes(self, value: Any) -> list[str]:
@@ -216,6 +229,17 @@ def _pairs(got: Origin, expected: Origin) -> dict[str, str]:
     return {path: path for path in ours if shapes[0][path] == shapes[1].get(path, ...)}
 
 
+def _shared(kernel: Step, reference: Step) -> tuple[str, ...]:
+    """A module's options may decide which parameters it has."""
+    has_state = any(each.goes_to == "state" for each in kernel.arguments.values())
+    return tuple(
+        name
+        for name, ours in kernel.arguments.items()
+        if ours.default is not None and (ours.goes_to == "call" or not has_state)
+        if name in reference.arguments and reference.arguments[name].default == ours.default
+    )
+
+
 def comparison_of(got: Origin, expected: Origin) -> Comparison | None:
     """None unless `expected` follows from the arguments of the call that gave `got`."""
     speller = _Speller(got.step)
@@ -236,4 +260,6 @@ def comparison_of(got: Origin, expected: Origin) -> Comparison | None:
     callee = expected.step.callee
     name = callee.rpartition(".")[2].strip("_") if isinstance(callee, str) else callee.where.name
     picks = tuple(path.removeprefix("=") if path.startswith("=") else f"result{path}" for path in pairs)
-    return Comparison(name, _joined("result = ", call, "\nreturn ", *returned[:-1]), picks)
+    return Comparison(
+        name, _joined("result = ", call, "\nreturn ", *returned[:-1]), picks, _shared(got.step, expected.step)
+    )

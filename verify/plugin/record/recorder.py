@@ -5,6 +5,7 @@ import dis
 import functools
 import inspect
 import mmap
+import re
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -21,8 +22,8 @@ from verify.modes.exceptions import summary
 from verify.plugin.record import callees, expressions
 from verify.plugin.record.callees import NotDescribed, Passed, is_plain_tensor, tensors_in
 from verify.plugin.record.economy import Economy
-from verify.plugin.record.expressions import Origin, Step
-from verify.plugin.record.values import source_of, values_of
+from verify.plugin.record.expressions import Glimpse, Origin, Step
+from verify.plugin.record.values import sample, source_of, values_of
 from verify.record.calls import Argument, Call, Callee, Log, Tensor
 from verify.torch_private import is_in_backward, named_leaves, unwatched, version_of
 
@@ -32,7 +33,7 @@ _COPIES = frozenset(
     {"clone", "detach", "contiguous", "to", "type_as", "float", "double", "half", "bfloat16", "cpu", "cuda", "data"}
 )
 _COMPARISONS = frozenset({"sub", "subtract", "rsub", "eq", "ne", "isclose", "allclose", "equal", "dist", "mse_loss"})
-_NO_FUNCTIONS_OF_THEIR_INPUTS = ("rand", "empty", "normal", "uniform", "bernoulli", "multinomial", "dropout", "grad")
+_NO_FUNCTION_OF_ITS_INPUTS = re.compile(r"rand|empty|normal(?!ize)|uniform|bernoulli|multinomial|dropout|grad(?!ient)")
 _ASKING = frozenset({"shape", "size", "stride", "dtype", "device", "dim", "ndim", "numel", "data_ptr", "is_cuda"})
 _JOINS = ("cat", "concat", "stack")  # as a rule, of a loop's results, whose count holds for this size alone
 _MOST_STEPS = 64  # of torch's, within one call of a function. It then stands for them
@@ -77,6 +78,7 @@ class Recorder(TorchFunctionMode):
         self._followed: dict[CodeType, bool] = {}
         self._open: list[_Open] = []
         self._origins = WeakIdKeyDictionary()  # a tensor's version, and its origins
+        self._tokens = WeakIdKeyDictionary()
         self._kept: list[tuple[Step, Call]] = []
         self._counts: Counter[Any] = Counter()
         self._left_out: dict[str, str] = {}
@@ -95,10 +97,15 @@ class Recorder(TorchFunctionMode):
         version, origins = self._origins.get(tensor, (None, ()))
         return origins if origins and version == version_of(tensor) else ()
 
+    def _has_values(self, tensor: torch.Tensor) -> bool:
+        return self.economy is None or self.economy.has_values(tensor)
+
+    def _glimpse(self, x: torch.Tensor) -> Glimpse:
+        token = self._tokens.setdefault(x, object())
+        return Glimpse(x.shape, x.dtype, sample(x) if self._has_values(x) else None, self._origins_of(x), token)
+
     def _step(self, callee: Callee | str, passed: dict[str, Passed]) -> Step:
-        arguments = {
-            name: replace(x, value=expressions.glimpsed(x.value, self._origins_of)) for name, x in passed.items()
-        }
+        arguments = {name: replace(x, value=expressions.glimpsed(x.value, self._glimpse)) for name, x in passed.items()}
         return Step(callee, arguments, depth=expressions.depth_of(arguments))
 
     def _gave(self, step: Step, results: dict[str, Any]) -> None:
@@ -138,7 +145,7 @@ class Recorder(TorchFunctionMode):
         if name in _JOINS:
             return None
         spelled = resolve_name(function) or ""
-        if not spelled or spelled.endswith("__get__") or any(word in name for word in _NO_FUNCTIONS_OF_THEIR_INPUTS):
+        if not spelled or spelled.endswith("__get__") or _NO_FUNCTION_OF_ITS_INPUTS.search(name):
             return None
         defaults = callees.defaults_of(function) if inspect.isfunction(function) else {}
         passed = {str(at): Passed(value) for at, value in enumerate(args)}
@@ -184,6 +191,7 @@ class Recorder(TorchFunctionMode):
             if not any(tensors_in(each.value) for each in call.passed.values()):
                 return None
             callees.require_describable(call.passed)
+            call.passed |= callees.autocast(self.economy is not None)
             call.step = self._step(callee, call.passed)
         except NotDescribed as error:
             call.why_not = str(error)
@@ -199,7 +207,7 @@ class Recorder(TorchFunctionMode):
 
     def _argument(self, passed: Passed) -> Argument:
         def described(x: torch.Tensor) -> Tensor:
-            values = values_of(x) if self.economy is None or self.economy.has_values(x) else None
+            values = values_of(x) if self._has_values(x) else None
             return Tensor(tuple(x.shape), dtype_name(x.dtype), x.requires_grad, values)
 
         tensors = tuple(map(described, tensors_in(passed.value)))

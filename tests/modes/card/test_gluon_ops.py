@@ -84,8 +84,8 @@ def described(tensor, **options):
     return tensor_descriptor.TensorDescriptor(tensor, list(tensor.shape), list(tensor.stride()), [16, 16], **options)
 
 
-REDUCED = {"float16": "add min max", "bfloat16": "add min max", "float32": "add", "int64": "min max xor"}
-REDUCED |= {"int32": "add min max xor", "uint32": "min max"}
+REDUCED = {"float16": "add min max", "bfloat16": "add min max", "float32": "add", "int64": "min max"}
+REDUCED |= {"int32": "add min max xor", "uint32": "min max xor", "uint64": "xor"}
 
 
 def test_descriptors(device, operands, held_to_the_card):

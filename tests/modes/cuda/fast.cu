@@ -158,6 +158,17 @@ static void whole_arrays(float* out, const float* x, int64_t n, int variant, Sha
 }
 KV_EXPORT(whole_arrays)
 
+// CUB is asked about one item, and then given `n`. The buffer has `variant` bytes more than it said.
+static void stale_scratch(float* out, const float* x, int64_t n, int variant, Shape, cudaStream_t stream) {
+  void* scratch;
+  size_t bytes;
+  cub::DeviceScan::InclusiveSum(nullptr, bytes, x, out, 1, stream);
+  cudaMalloc(&scratch, bytes += variant);
+  cub::DeviceScan::InclusiveSum(scratch, bytes, x, out, n, stream);
+  cudaFree(scratch);
+}
+KV_EXPORT(stale_scratch)
+
 __global__ void scaled(float* __restrict__ out, const float* x, int factor) { out[i] = factor * x[i]; }
 
 static void by_function(float* out, const float* x, int64_t n, int variant, Shape, cudaStream_t stream) {

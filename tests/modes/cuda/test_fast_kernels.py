@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch.utils.cpp_extension import load_inline
 
 from verify.modes.active import running_kernels
-from verify.modes.observation import KernelFault, Observation, observing
+from verify.modes.observation import CannotEmulate, KernelFault, Observation, observing
 
 PROBES = "fast.cu"
 emulated = pytest.mark.no_gpu
@@ -186,3 +186,12 @@ def test_cublas_checks_its_strides(by_cublas):
     assert [failure.symptom for failure in seen.failures] == ["read out of bounds"]
     with pytest.raises(RuntimeError, match="cuBLAS refused"):
         by_cublas(a, b, 4)
+
+
+@pytest.mark.no_gpu
+def test_scratch_memory_that_may_be_too_small_for_cub_is_not_checked(probe):
+    x, out = torch.ones(100_000), torch.zeros(100_000)
+    probe("stale_scratch", out, x, n=len(x), variant=1 << 16)
+    assert out[-1] == len(x)
+    with pytest.raises(CannotEmulate, match="scratch memory"):
+        probe("stale_scratch", out, x, n=len(x))

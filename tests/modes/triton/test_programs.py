@@ -1,5 +1,8 @@
 """Control flow, arguments and atomics come out as on a GPU, however the programs of a launch differ."""
 
+import linecache
+import runpy
+
 import pytest
 import torch
 import triton
@@ -127,3 +130,33 @@ def test_programs_wait_for_each_other(device):
     values = torch.arange(5, dtype=torch.int32, device=device).repeat(3, 1)
     rotate[(5,)](values, torch.zeros(2, dtype=torch.int32, device=device))
     assert values[2].tolist() == [2, 3, 4, 0, 1]
+
+
+def test_an_edit_to_a_class_that_is_passed_as_an_argument_is_seen(tmp_path, emulated):
+    source = """
+import triton
+import triton.language as tl
+
+@tl.core._aggregate
+class Maker:
+    value: tl.tensor
+
+    @triton.constexpr_function
+    def __init__(self, value):
+        self.value = value
+
+    @triton.jit
+    def make():
+        return {}
+
+@triton.jit
+def fill(out, MAKER: tl.constexpr):
+    tl.store(out, MAKER.make())
+"""
+    for number in (10, 200):
+        (tmp_path / "maker.py").write_text(source.format(number))
+        linecache.clearcache()
+        module, out = runpy.run_path(str(tmp_path / "maker.py")), torch.zeros(1)
+        with emulated():
+            module["fill"][(1,)](out, module["Maker"])
+        assert out.item() == number

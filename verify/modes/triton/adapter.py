@@ -213,6 +213,11 @@ class _FrontEndWatch:
         return patched([(CodeGenerator, "visit", watched)])
 
 
+def methods_of(constant: Any) -> tuple[str, ...]:
+    """Of an aggregate class that is passed as an argument, which Triton's own keys know by its name alone."""
+    return tuple(getattr(member, "cache_key", "") for member in getattr(constant, "hash_attrs", ()))
+
+
 @dataclass(frozen=True)
 class Call:
     """A kernel with its arguments bound."""
@@ -260,7 +265,7 @@ class Call:
         source, _, options = self._source(emulated_card().arch, exact)
         settings = (options.debug, options.num_warps, options.num_ctas, exact and options.num_stages)
         environment = (sorted(get_cache_invalidating_env_vars().items()), knobs.language.fp32_default)
-        kinds = [type(value).__name__ for value in source.constants.values()]
+        kinds = [(type(value).__name__, methods_of(value)) for value in source.constants.values()]
         file = self.kernel.fn.__code__.co_filename
         return str((triton.__version__, emulated_card().arch, file, source.hash(), kinds, settings, environment))
 

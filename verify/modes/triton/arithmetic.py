@@ -121,14 +121,17 @@ def _float(op: Op) -> Function:
     return lambda *operands: formats.rounded(function(*operands), element)
 
 
+def extreme(name: str) -> Function:
+    """A maximum or minimum of floats."""
+    function, of_equals = EXACT[name], _on_bits(_OF_EQUALS[name])
+    return lambda a, b: np.where(a == b, of_equals(a, b), function(a, b))
+
+
 def _exact(op: Op) -> Function:
     function = EXACT[op.name]
     if op.type.element == "i1" and op.name not in ("arith.andi", "arith.ori", "arith.xori"):
         return lambda *operands: (function(*map(signed, operands)) & 1).astype(bool)
-    if op.name in _OF_EQUALS:
-        of_equals = _on_bits(_OF_EQUALS[op.name])
-        return lambda a, b: np.where(a == b, of_equals(a, b), function(a, b))
-    return function
+    return extreme(op.name) if op.name in _OF_EQUALS else function
 
 
 def _compare_integers(op: Op) -> Function:

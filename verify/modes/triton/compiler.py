@@ -64,7 +64,8 @@ def launch_failure(kernel: Any, error: Exception) -> KernelFault:
 def identity(kind: Any, detail: Any) -> object:
     """What the meaning of a kernel depends on in one argument. Divisibility changes only its speed."""
     if kind == "constexpr":
-        return type(detail), detail if isinstance(detail, int | str | adapter.JITFunction) else repr(detail)
+        value = detail if isinstance(detail, int | str | adapter.JITFunction) else repr(detail)
+        return type(detail), value, adapter.methods_of(detail)
     return (type(kind), *map(identity, kind, detail)) if isinstance(kind, tuple) else kind
 
 

@@ -9,18 +9,17 @@ from verify.model.symptoms import Symptom
 from verify.modes.device import emulated_card
 from verify.modes.observation import CannotEmulate
 from verify.modes.triton import access, atomics, flow, formats
-from verify.modes.triton.arithmetic import EXACT, Function
+from verify.modes.triton.arithmetic import EXACT, Function, extreme
 from verify.modes.triton.formats import Array
 from verify.modes.triton.ir import Op, Type
 from verify.modes.triton.machine import Frame, Step
 
 _PAD_WITH_NAN = 2
 _PIECE = 16  # bytes that TMA moves at a time
-_REDUCTIONS: dict[int, Function] = {
-    **{1: np.add, 2: np.fmin, 3: np.fmax},
-    **{6: np.bitwise_and, 7: np.bitwise_or, 8: np.bitwise_xor},
-}
+_BITWISE: dict[int, Function] = {6: np.bitwise_and, 7: np.bitwise_or, 8: np.bitwise_xor}
+_REDUCTIONS: dict[int, Function] = {1: np.add, 2: np.minimum, 3: np.maximum, **_BITWISE}
 _UNSIGNED_REDUCTIONS = {2: EXACT["arith.minui"], 3: EXACT["arith.maxui"]}
+_FLOAT_REDUCTIONS = {2: extreme("arith.minnumf"), 3: extreme("arith.maxnumf")}
 
 
 def _make(op: Op) -> Step:
@@ -81,9 +80,13 @@ def load(frame: Frame, op: Op, offsets: list[Array]) -> Array:
 
 
 def _reduction(op: Op) -> Function:
-    if op.integer("kind") not in _REDUCTIONS:
+    described = op.operands[0].type
+    # On a map of signed 64-bit integers these are illegal instructions, and which map Triton makes is not in the IR.
+    may_be_illegal = op.integer("kind") in _BITWISE and described.pointee == "i64" and not described.is_unsigned
+    if op.integer("kind") not in _REDUCTIONS or (may_be_illegal and _has_tma()):
         raise CannotEmulate(f"this reduction through a tensor descriptor ({op.where})")
-    return (_REDUCTIONS | _UNSIGNED_REDUCTIONS if op.operands[0].type.is_unsigned else _REDUCTIONS)[op.integer("kind")]
+    own = _UNSIGNED_REDUCTIONS if described.is_unsigned else {} if described.pointee[0] == "i" else _FLOAT_REDUCTIONS
+    return (_REDUCTIONS | own)[op.integer("kind")]
 
 
 def store(frame: Frame, op: Op, offsets: list[Array], block: Array) -> None:

@@ -3,7 +3,6 @@
 A kernel that has any of these runs one program at a time.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -73,7 +72,7 @@ def _picker(op: Op, index: int) -> Callable[[Array], Array]:
     if op.name == "ttg.memdesc_subslice":
         slices = tuple(slice(first, first + size) for first, size in zip(op.integers("offsets"), shape, strict=True))
         return lambda x: x[slices]
-    return lambda x: x.reshape(-1)[: math.prod(shape)].reshape(shape)
+    return lambda x: x.reshape(shape)
 
 
 def _derive(frame: Frame, op: Op, handle: Array, *indices: Array) -> list[Array]:
@@ -83,8 +82,11 @@ def _derive(frame: Frame, op: Op, handle: Array, *indices: Array) -> list[Array]
 
     def make() -> View:
         parent = _view(frame, op, handle)
-        if op.type.pointee == source.pointee and math.prod(op.type.shape) <= math.prod(source.shape):
-            view = parent.then(_picker(op, index), op if op.name == "ttg.memdesc_reinterpret" else None)
+        if op.name == "ttg.memdesc_reinterpret" and op.type.pointee == source.pointee:
+            if view := parent.reinterpreted(op):
+                return view
+        elif op.type.pointee == source.pointee:
+            view = parent.then(_picker(op, index))
             if np.may_share_memory(view.values, parent.values):
                 return view
         raise CannotEmulate(f"this reinterpretation of shared memory ({op.where})")

@@ -7,6 +7,7 @@ an mbarrier from one that has. Within a partition the compiler puts the barriers
 from __future__ import annotations
 
 import bisect
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -118,8 +119,16 @@ class View:
     of: Callable[[Array], Array]  # picks its elements from any array of the buffer's shape
     reading: Op | None = None  # the reinterpretation that it is seen through
 
-    def then(self, pick: Callable[[Array], Array], reading: Op | None = None) -> View:
-        return View(self.buffer, lambda whole: pick(self.of(whole)), reading or self.reading)
+    def then(self, pick: Callable[[Array], Array]) -> View:
+        return View(self.buffer, lambda whole: pick(self.of(whole)), self.reading)
+
+    def reinterpreted(self, op: Op) -> View | None:
+        """The same start with the operation's shape, which may reach on into the next stages of the buffer."""
+        start = (self.address - self.buffer.values.ctypes.data) // self.values.itemsize
+        end = start + math.prod(op.type.shape)
+        if not self.values.flags.c_contiguous or end > self.buffer.values.size:
+            return None
+        return View(self.buffer, lambda whole: whole.reshape(-1)[start:end].reshape(op.type.shape), op)
 
     @property
     def values(self) -> Array:

@@ -11,11 +11,17 @@ constexpr uint64_t item_cost = 10;   // see `afford`
 template <class Iterator>
 using ValueOf = std::decay_t<decltype(std::declval<Iterator>()[0])>;
 
-// With no scratch memory, a call only says how much it needs.
+enum Algorithm { reduction, prefix_sums, sorting };
+inline size_t largest_asked_for[3];  // by algorithm, in the measure of `ample`
+
+// With no scratch memory, a call only says how much it needs. What CUB would say is not known here, but for the bound
+// `ample`. So a smaller buffer is trusted only if its owner has asked about a problem that large.
 template <class Work>
-KV_INLINE cudaError_t device_call(const char* name, void* scratch, size_t& bytes, cudaStream_t stream, Work work) {
-  if (!scratch) return answer(&bytes, scratch_bytes);
+KV_INLINE cudaError_t device_call(Algorithm algorithm, size_t ample, void* scratch, size_t& bytes, cudaStream_t stream, Work work) {
+  const char* const name = algorithm == reduction ? "cub's reduction" : algorithm == sorting ? "cub's sort" : "cub's scan";
+  if (!scratch) return largest_asked_for[algorithm] = std::max(largest_asked_for[algorithm], ample), answer(&bytes, scratch_bytes);
   if (bytes < scratch_bytes) return cudaErrorInvalidValue;
+  if (bytes < ample && largest_asked_for[algorithm] < ample) lacks("a call of CUB with scratch memory whose size it was not asked for");
   library_call(name, stream, work);
   return cudaSuccess;
 }
@@ -33,6 +39,10 @@ struct Constant {
   int64_t operator[](int64_t) const { return value; }
 };
 
+// Of a whole array. Those of segments are on the device, and are not counted.
+inline size_t items_of(Constant end) { return std::max<int64_t>(end.value, 0); }
+template <class Ends> size_t items_of(Ends) { return 0; }
+
 template <class Begins, class Ends, class Each>
 void for_segments(int64_t count, Begins begins, Ends ends, Each each) {
   if (!may_touch(begins, count, false) || !may_touch(ends, count, false)) return;
@@ -44,7 +54,7 @@ void for_segments(int64_t count, Begins begins, Ends ends, Each each) {
 template <bool indexed, class In, class Out, class Begins, class Ends, class Op, class Initial>
 KV_INLINE cudaError_t reduce(void* scratch, size_t& bytes, In in, Out out, int64_t segments, Begins begins, Ends ends, Op op, Initial initial,
                              cudaStream_t stream) {
-  return device_call("cub's reduction", scratch, bytes, stream, [=] {
+  return device_call(reduction, 1024 + std::min<size_t>(items_of(ends) / 256, 10560) * 2 * sizeof initial, scratch, bytes, stream, [=] {
     for_segments(segments, begins, ends, [&](int64_t at, int64_t first, int64_t count) {
       if (!may_touch(in + first, count, false) || !may_touch(out + at, 1, true) || !afford(item_cost * count)) return false;
       if constexpr (indexed) {
@@ -60,7 +70,7 @@ KV_INLINE cudaError_t reduce(void* scratch, size_t& bytes, In in, Out out, int64
 
 template <class In, class Out, class Op, class... Initial>
 KV_INLINE cudaError_t scan(void* scratch, size_t& bytes, In in, Out out, int64_t count, cudaStream_t stream, Op op, Initial... initial) {
-  return device_call("cub's scan", scratch, bytes, stream, [=] {
+  return device_call(prefix_sums, 1024 + (std::max<int64_t>(count, 0) / 256 + 64) * (3 * sizeof in[0] + 8), scratch, bytes, stream, [=] {
     if (count <= 0 || !may_touch(in, count, false) || !may_touch(out, count, true) || !afford(item_cost * count)) return;
     using T = std::decay_t<decltype(op((in[0], ..., initial), in[0]))>;
     // The sums of runs whose lengths are the powers of two that make up the count so far.
@@ -78,7 +88,7 @@ KV_INLINE cudaError_t scan(void* scratch, size_t& bytes, In in, Out out, int64_t
 template <class Key, class Value, class Begins, class Ends>
 KV_INLINE cudaError_t sort(void* scratch, size_t& bytes, const Key* keys, Key* keys_out, const Value* values, Value* values_out, int64_t segments,
                            Begins begins, Ends ends, int first_bit, int end_bit, bool descending, cudaStream_t stream) {
-  return device_call("cub's sort", scratch, bytes, stream, [=] {
+  return device_call(sorting, (1 << 20) + 2 * items_of(ends) * (sizeof(Key) + sizeof(Value)), scratch, bytes, stream, [=] {
     for_segments(segments, begins, ends, [&](int64_t, int64_t first, int64_t count) {
       if (!may_touch(keys + first, count, false) || !may_touch(keys_out + first, count, true) || !afford(30 * item_cost * count)) return false;
       if (values && (!may_touch(values + first, count, false) || !may_touch(values_out + first, count, true))) return false;

@@ -1,0 +1,131 @@
+"""The built-in kernels for Hopper, and calls that reach each of their waits. They import a mutated copy."""
+
+import importlib
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from waits import SWITCH, cuda_schemata, gluon_mutants
+
+ROOT = Path(__file__).resolve().parents[2]
+
+torch.set_num_threads(1)  # a child of a process with a pool of threads would hang
+
+
+@dataclass(frozen=True)
+class Call:
+    run: Callable[[str], object]  # takes the device
+    libraries: tuple[str, ...] = ()  # the .cu files that it launches from
+    processors: int = 4  # which a card shows too, so that both run the same tiles
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    copy_to: Callable[[Path], list]  # makes the copy in a folder, and returns its mutants
+    calls: list[Call]
+
+
+def _replace(path, old, new):
+    assert old in path.read_text(), f"{path.name} no longer has {old!r}"
+    path.write_text(path.read_text().replace(old, new))
+
+
+def _copy_cuda(folder):
+    package, mutants = shutil.copytree(ROOT / "kernels_cuda", folder / "kernels_cuda"), []
+    (package / "switch.cuh").write_text(SWITCH)
+    _replace(package / "common.cuh", "device_attribute(cudaDevAttrMultiProcessorCount)", "shown_processors")
+    _replace(package / "common.cuh", "#pragma once", '#pragma once\n#include "switch.cuh"')
+    _replace(package / "_launch.py", "card.multi_processor_count", "4")
+    for path in sorted(package.glob("*.cuh")):
+        if "namespace hopper" in path.read_text() and path.name not in ("hopper.cuh", "wgmma.cuh"):
+            source, own = cuda_schemata(f"kernels_cuda/{path.name}", path.read_text(), len(mutants))
+            path.write_text(source)
+            mutants += own
+    return mutants
+
+
+def _gluon(name):
+    def copy(folder):
+        package = shutil.copytree(ROOT / "kernels_triton", folder / "kernels_triton")
+        _replace(package / "_card.py", "properties.multi_processor_count", "4")
+        # Of the tiles of a large product, this takes one that is in Gluon.
+        with (package / "_matrices_hopper.py").open("a") as file:
+            file.write("quickest = lambda tilings, *_: next(x for x in tilings if isinstance(x, SpecialisedTiling))\n")
+        return gluon_mutants(f"kernels_triton/_gluon/{name}.py", (package / f"_gluon/{name}.py").read_text())
+
+    return copy
+
+
+def _op(backend, op, *shapes, backward=True, layout=torch.contiguous_format, more=(), **options):
+    """A tuple is the shape of a random bfloat16 tensor."""
+
+    def run(device):
+        torch.manual_seed(0)
+        given = [torch.randn(x).bfloat16().contiguous(memory_format=layout) if type(x) is tuple else x for x in shapes]
+        given = [x.to(device).detach().requires_grad_(backward and x.dtype == torch.bfloat16) for x in given]
+        out = getattr(importlib.import_module(f"kernels_{backend}"), op)(*given, *more, **options)
+        if backward:
+            upstream = torch.ones(out.shape, dtype=out.dtype).contiguous(memory_format=layout).to(device)
+            torch.autograd.grad(out, [x for x in given if x.requires_grad], upstream)
+
+    return run
+
+
+def _chained(device):
+    """Each launch may start before the one that makes its input has ended. A kernel's trigger goes with its wait."""
+    kernels, x = importlib.import_module("kernels_cuda"), torch.ones(1, 1, 256, 64, dtype=torch.bfloat16).to(device)
+    weight, filters = x[0, 0, :64], x.new_ones(64, 2, 2, 64).permute(0, 3, 1, 2)
+    attended = kernels.attention(kernels.linear(x, weight), x, x)
+    kernels.conv2d(kernels.linear(attended, weight).view(1, 16, 16, 64).permute(0, 3, 1, 2), filters)
+
+
+def _fp8(backend, m, n, k):
+    codes = [torch.ones(rows, k).to(torch.float8_e4m3fn) for rows in (m, n)]
+    return _op(backend, "linear_fp8", codes[0], torch.ones(m, 1), codes[1], torch.ones(n, 1), backward=False)
+
+
+def _attention(backend, heads, rows, depth, **options):
+    return _op(backend, "attention", *[(1, heads, rows, depth)] * 3, **options)
+
+
+LINEAR, CONV, ATTENTION = ("linear",), ("conv2d",), ("attention", "attention_backward")
+LAST = torch.channels_last
+SUBJECTS = [
+    Subject(
+        "CUDA",
+        _copy_cuda,
+        [
+            Call(_chained, ("linear", "conv2d", "attention")),
+            Call(_op("cuda", "linear", (200, 512), (520, 512), backward=False), LINEAR, 2),
+            Call(_op("cuda", "linear", (520, 64), (515, 64), backward=False), LINEAR, 2),
+            Call(_op("cuda", "linear", (256, 2048), (256, 2048), backward=False), LINEAR, 2),
+            Call(_op("cuda", "linear", (64, 2048), (64, 2048), backward=False), LINEAR, 132),
+            Call(_op("cuda", "linear", (128, 1024), (256, 1024), backward=False), LINEAR, 8),
+            Call(_op("cuda", "linear", (136, 640), (520, 640), backward=False), LINEAR, 2),
+            Call(_op("cuda", "conv2d", (2, 64, 16, 16), (128, 64, 3, 3), layout=LAST, padding=1), CONV, 2),
+            Call(_op("cuda", "conv2d", (2, 64, 16, 16), (128, 64, 2, 2), padding=1), CONV, 2),
+            Call(_op("cuda", "conv2d", (2, 128, 16, 16), (128, 128, 2, 2), layout=LAST), CONV, 132),
+            Call(_op("cuda", "conv2d", (4, 128, 32, 32), (128, 128, 2, 2), layout=LAST), CONV, 132),
+            Call(_fp8("cuda", 130, 136, 1424), ("linear_fp8",), 2),
+            Call(_fp8("cuda", 128, 128, 2048), ("linear_fp8",), 2),
+            Call(
+                _op("cuda", "grouped_linear", (200, 136), (2, 136, 136), torch.tensor([0, 70, 200])),
+                ("grouped_linear",),
+            ),
+            Call(_attention("cuda", 6, 128, 64), ATTENTION),
+            Call(_attention("cuda", 1, 640, 64), ATTENTION, 2),
+            Call(_attention("cuda", 2, 384, 128, is_causal=True), ATTENTION, 2),
+            Call(_attention("cuda", 1, 256, 256), ATTENTION, 2),
+        ],
+    ),
+    Subject(
+        "Gluon products",
+        _gluon("products"),
+        [Call(_op("triton", "linear", (520, 520), (440, 520), backward=False)), Call(_fp8("triton", 640, 512, 1424))],
+    ),
+    Subject("Gluon attention", _gluon("attention"), [Call(_attention("triton", 3, 520, 128, backward=False))]),
+    Subject("Gluon attention backward", _gluon("attention_backward"), [Call(_attention("triton", 2, 640, 64))]),
+]

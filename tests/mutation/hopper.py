@@ -180,7 +180,7 @@ def summarise(results):
     latest = {(row["tool"], row["mutant"]): row for row in map(json.loads, results.read_text().splitlines())}
     counts = Counter()
     for (tool, name), row in latest.items():
-        verdict = row["verdict"].partition(":")[0]
+        verdict = "does not compile" if "compile error" in row["verdict"] else row["verdict"].partition(":")[0]
         if name in equivalent and verdict == "found":
             print(f"{tool} finds what is listed as equivalent: {name}")
         counts[tool, row["subject"], "equivalent" if name in equivalent else verdict] += 1

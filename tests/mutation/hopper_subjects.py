@@ -47,13 +47,21 @@ def _copy_cuda(folder):
     return mutants
 
 
+# The first large product takes a tile of two products side by side, and the second a plain one.
+_TILES_IN_GLUON = """
+_columns = iter([192, 128])
+def quickest(tilings, *_):
+    columns = next(_columns)
+    return next(x for x in tilings if isinstance(x, SpecialisedTiling) and x.columns == columns)
+"""
+
+
 def _gluon(name):
     def copy(folder):
         package = shutil.copytree(ROOT / "kernels_triton", folder / "kernels_triton")
         _replace(package / "_card.py", "properties.multi_processor_count", "4")
-        # Of the tiles of a large product, this takes one that is in Gluon.
         with (package / "_matrices_hopper.py").open("a") as file:
-            file.write("quickest = lambda tilings, *_: next(x for x in tilings if isinstance(x, SpecialisedTiling))\n")
+            file.write(_TILES_IN_GLUON)
         return gluon_mutants(f"kernels_triton/_gluon/{name}.py", (package / f"_gluon/{name}.py").read_text())
 
     return copy
@@ -124,7 +132,10 @@ SUBJECTS = [
     Subject(
         "Gluon products",
         _gluon("products"),
-        [Call(_op("triton", "linear", (520, 520), (440, 520), backward=False)), Call(_fp8("triton", 640, 512, 1424))],
+        [
+            *(Call(_op("triton", "linear", (m, 520), (440, 520), backward=False)) for m in (520, 528)),
+            Call(_fp8("triton", 640, 512, 1424)),
+        ],
     ),
     Subject("Gluon attention", _gluon("attention"), [Call(_attention("triton", 3, 520, 128, backward=False))]),
     Subject("Gluon attention backward", _gluon("attention_backward"), [Call(_attention("triton", 2, 640, 64))]),

@@ -104,6 +104,25 @@ def test_a_result_that_is_not_finite_is_edge_unless_a_stated_call_shows_it():
     assert found(torch.log, torch.linspace(-1, 1, 9), dtypes=["float32"]) == {"values:not-finite": "stated"}
 
 
+CACHED = """
+    launch, kept = kernel, {{}}
+
+    def kernel(x):
+        if (key := (x.shape, x.dtype)) not in kept:
+            kept[key] = launch({made_from})
+        return kept[key].clone()
+"""
+
+
+@pytest.mark.no_gpu
+@pytest.mark.parametrize(("made_from", "ids"), [("x", ["state:earlier-calls"]), ("torch.ones_like(x)", [])])
+def test_a_result_may_be_kept_by_shape_only_if_it_is_not_made_from_the_values(tmp_path, made_from, ids):
+    (path := tmp_path / "kept.py").write_text(
+        textwrap.dedent(SCALE.format(**RIGHT) + CACHED.format(made_from=made_from))
+    )
+    assert list(reaches(verify.check_file(path, seed=0, examples=30, fail_on="ordinary"))) == ids
+
+
 def test_state_and_mutation():
     results = {}
 

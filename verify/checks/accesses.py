@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 
 from verify.checks.gradients import can_be_differentiated
 from verify.checks.mutation import nothing_overwritten
-from verify.checks.state import configs_of
+from verify.checks.state import configs_of, launches_again
 from verify.checks.trial import Trial
 from verify.model.outcome import Seen
 from verify.model.plan import Extra
@@ -31,4 +31,6 @@ def survives_alone(trial: Trial) -> Iterator[Seen]:
     yield from nothing_overwritten(trial)
     yield from _with_its_backward_pass(trial)
     yield from nothing_overwritten(trial, backward=True)
+    if not trial.failed_checks:
+        yield from launches_again(trial)
     trial.readings.values_judged = not trial.is_partial  # no more is asked of a pass

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import torch
+
 from verify.checks.needs import further_calls, needs, oracle, some_results
 from verify.checks.run import Run
 from verify.checks.trial import Trial
@@ -12,6 +14,28 @@ from verify.model.symptoms import Symptom
 from verify.oracle.formats import comparable_form, same_bits
 
 _MOST_CONFIGS = 32
+
+
+def _is_distinctive(result: torch.Tensor) -> bool:
+    """NaN, zero or an index can come out twice by chance."""
+    return result.is_floating_point() and bool(comparable_form(result).nan_to_num(0, 0, 0).any())
+
+
+@needs(Extra.REPEAT, lambda trial: not trial.plan.is_large and not trial.is_partial)
+def launches_again(trial: Trial) -> Iterator[Failure]:
+    """With no reference: a kernel that was handed an input is not launched for other values, and the result stays."""
+    first = trial.first
+    handed = [
+        x for x in trial.case.tensors if first.args[x.name].untyped_storage().data_ptr() in first.observation.handed
+    ]
+    if all(same_bits(trial.values[arg.name], trial.other_values[arg.name]) for arg in handed):
+        return
+    outputs = (second := trial.prepare(values=trial.other_values)).forward()
+    repeated = (
+        output for output, old in first.outputs.items() if _is_distinctive(old) and same_bits(outputs[output], old)
+    )
+    if not second.observation.launches and (output := next(repeated, None)):
+        yield Failure(Symptom.PREVIOUS_RESULT, tensor=output)
 
 
 @needs(Extra.REPEAT, oracle, further_calls)
@@ -34,10 +58,7 @@ def follows_new_values(trial: Trial) -> Iterator[Failure]:
     envelope = reference.envelope
     if envelope.is_open or envelope.torch_overflows() or not (mismatch := trial.mismatch(outputs, envelope)):
         return
-    # NaN, zero or an index can come out twice by chance.
-    old = before[mismatch.output]
-    is_distinctive = old.is_floating_point() and bool(comparable_form(old).nan_to_num(0, 0, 0).any())
-    if is_distinctive and same_bits(outputs[mismatch.output], old):
+    if _is_distinctive(old := before[mismatch.output]) and same_bits(outputs[mismatch.output], old):
         yield Failure(Symptom.PREVIOUS_RESULT, mismatch=mismatch)
     # If the other values are wrong in new tensors too, other cases will say so.
     elif trial.mismatch(trial.prepare(values=trial.other_values).forward(), envelope) is None:

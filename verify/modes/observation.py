@@ -60,6 +60,7 @@ class Observation:
     # Every tensor that a torch op allocated during the call, kept alive so that no address is used twice.
     allocations: list[torch.Tensor] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    handed: set[int] = field(default_factory=set)  # under emulation: where the storages of their tensors begin
     constants: set[int] = field(default_factory=set)  # in the source of the Triton kernels among them
     failures: list[Failure] = field(default_factory=list)  # wrong on a GPU for certain, whatever values come out
     gaps: list[Gap] = field(default_factory=list)
@@ -72,6 +73,7 @@ class Observation:
 
     def calling(self, arguments: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
         """Around a call of a Triton kernel, or of a function of an extension."""
+        self.handed.update(x.untyped_storage().data_ptr() for x in arguments.values() if hasattr(x, "untyped_storage"))
         return contextlib.nullcontext()
 
     def launching(self, kernel: str, stream: int, where: str) -> None:

@@ -261,6 +261,11 @@ def unwatched() -> Iterator[None]:
         yield
 
 
+def keeping_versions(tensors: list[torch.Tensor]) -> contextlib.AbstractContextManager[None]:
+    """Autograd does not learn of what is written to them within."""
+    return torch.autograd._unsafe_preserve_version_counter(tuple(tensors))
+
+
 def is_in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 

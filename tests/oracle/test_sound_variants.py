@@ -271,3 +271,46 @@ def test_runs_that_happen_to_stay_finite_are_no_yardstick():
     verify.assert_close(torch.full([16], 1e-3), reference, torch.full([16], 1e12))
     with pytest.raises(AssertionError, match="should be 0"):
         verify.assert_close(torch.full([16], 1e-3), reference, torch.ones(16))
+
+
+def _gated_memory(q, k, v, logs, state):
+    rows = []
+    for query, key, value, log in zip(q, k, v, logs, strict=True):
+        state = state * log.exp()[:, None] + key[:, None] * value
+        rows.append((query[:, None] * state).sum(0))
+    return torch.stack(rows)
+
+
+class _ByDifferences(torch.autograd.Function):
+    """The gradient of the decays is a running sum of differences, back to the first step."""
+
+    @staticmethod
+    def forward(ctx, error, *inputs):
+        ctx.save_for_backward(*inputs)
+        ctx.error = error
+        return _gated_memory(*inputs)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, grad):
+        with torch.enable_grad():
+            q, k, *_ = inputs = [x.detach().requires_grad_() for x in ctx.saved_tensors]
+            dq, dk, dv, _, dstate = torch.autograd.grad(_gated_memory(*inputs), inputs, grad)
+        return None, dq, dk, dv, (q * dq - k * dk).flip(0).cumsum(0).flip(0) * (1 + ctx.error), dstate
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(0, "pass"), (1e-3, "fail")])
+def test_a_decays_gradient_by_differences_from_a_given_state(error, verdict):
+    inputs = [*[verify.tensor("t d", low=0, high=1)] * 3, verify.tensor("t d", low=-1, high=0)]
+    report = verify.check(
+        lambda *inputs: _ByDifferences.apply(error, *inputs),
+        _gated_memory,
+        *inputs,
+        verify.tensor("d d", low=0, high=0.01),
+        sizes={"t": 8, "d": 32},
+        dtypes=["float32"],
+        fail_on="ordinary",
+        examples=6,
+        seed=0,
+    )
+    assert report.verdict == verdict, report.text()

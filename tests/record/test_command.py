@@ -49,6 +49,19 @@ def optional(x, weight, bias=None, negate=False, fast=False):
     result = twin(x, weight) + (1 if bias is None else bias)  # wrong with no bias
     return -result if negate else result
 
+def rescaled(x, weight):
+    return x * twin(x.detach(), weight)
+
+class _NoBackward(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x, weight: twin(x, weight))
+
+    @staticmethod
+    def backward(ctx, grad):
+        raise NotImplementedError
+
+def forward_only(x, weight):
+    return _NoBackward.apply(x, weight)
+
 def with_config(config, x):
     return _launch(x, x[0], torch.empty_like(x))
 
@@ -115,6 +128,11 @@ def test_optional():
     (x, w), bias = made(7, 32), made(7, 32)[1]
     assert torch.allclose(lib.optional(x, w, bias), optional_by_torch(x, w, bias))
 
+def test_gradients():
+    x, w = made(7, 32)
+    assert torch.allclose(lib.rescaled(x.requires_grad_(), w), x * (x * w).detach())
+    assert torch.allclose(lib.forward_only(x, w), x * w)
+
 def test_in_place():
     lib.scale_(*made(7, 32))
 
@@ -172,6 +190,8 @@ def test_each_outermost_public_function_gets_a_file(project):
         "projected",
         "unit_rows",
         "capped",
+        "rescaled",
+        "forward_only",
         "optional",
     }
     assert "left out lib.with_config   its argument config is a object" in output and "failed" not in output
@@ -186,6 +206,7 @@ def test_the_reference_is_what_the_test_compared_with(project):
     assert 'with torch.autocast("cuda", autocast_to' in text["projected"] and "autocast" not in text["twin"]
     assert "by_torch(inputs=torch.nn.functional.normalize(x, dim=-1" in text["unit_rows"]
     assert "tanh" in text["capped"] and "2 calls" in text["capped"]
+    assert ".detach()" in text["rescaled"] and "It gives no gradient for x" in text["forward_only"]
     assert 'width=verify.size_of("n")' in text["Scale"]
 
 

@@ -173,3 +173,17 @@ def test_a_width_that_an_int_settles_stays_as_it_was_seen():
     forms = draft_of(calls, None).forms
     assert [(form.tensors["x"], form.options) for form in forms] == [('"m"', {"pad": ("2",)}), ('"m"', {"pad": ("3",)})]
     assert [form.tensors["window"] for form in forms] == ['"5"', '"7"']
+
+
+def test_chunks_are_counted_where_their_size_differs_between_calls():
+    calls = [shaped(x=(n,), chunks=(-(-n // size), size)) for n, size in [(700, 64), (900, 128), (1100, 64)]]
+    assert [form.tensors["chunks"] for form in draft_of(calls, None).forms] == ['"m/64 64"', '"m/128 128"']
+
+
+def test_axes_that_only_another_way_of_calling_tells_apart_stay_tied():
+    plain = [shaped(x=(rows, 40), state=(rows, 40)) for rows in (5, 7)]
+    packed = shaped(x=(1, 40), state=(9, 40), weights=(40,))
+    assert [form.tensors["state"] == form.tensors["x"] for form in draft_of([*plain, packed], None).forms] == [
+        True,
+        False,
+    ]

@@ -133,3 +133,19 @@ def test_a_number_where_the_reference_makes_nan_of_finite_inputs_is_edge():
 
     assert reaches(spread) == []
     assert reaches(lambda x: spread(x) * 1.1) == ["ordinary"]
+
+
+def test_a_backward_pass_that_overwrites_its_upstream_and_is_wrong_is_no_crash():
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad.data.mul_(3 * ctx.saved_tensors[0])
+
+    report = verify.check(Square.apply, torch.square, "n", dtypes=["float32"], examples=10, fail_on="ordinary", seed=0)
+    assert {finding.check for finding in report.findings} >= {"mutation", "gradients"}
+    assert "modified by an inplace operation" not in report.text(verbose=True)

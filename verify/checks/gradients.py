@@ -27,6 +27,7 @@ from verify.oracle.compare import MaybeResults, comparable
 from verify.oracle.envelope import Envelope, Results
 from verify.oracle.formats import comparable_form
 from verify.problem.callee import Callee, outputs_of
+from verify.torch_private import keeping_versions
 
 Made = TypeVar("Made")
 
@@ -79,8 +80,9 @@ def gradients_match(trial: Trial) -> Iterator[Seen]:
 
 def _is_right_with_its_inputs_restored(trial: Trial, envelope: Envelope, handed_back: Results) -> bool:
     """Then the wrong gradient only follows from an overwritten input, which has been reported."""
-    trial.first.refill(trial.values)
-    trial.first.refill_upstream(trial.upstream)
+    with keeping_versions([placed.tensor for placed, _ in trial.first.placed.values()]):
+        trial.first.refill(trial.values)
+        trial.first.refill_upstream(trial.upstream)
     return trial.mismatch(trial.first.backward(handed_back), envelope) is None
 
 

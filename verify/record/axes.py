@@ -62,7 +62,9 @@ class Axes:
     sizes: dict[str, Series] = field(default_factory=dict)  # of each named axis
     ranges: dict[str, SizeRange] = field(default_factory=dict)
     counts: dict[str, str] = field(default_factory=dict)  # int arguments that follow the shapes
-    settled: set[str] = field(default_factory=set)  # axes that another int settles, as padding does a window's width
+    # Sizes that stay as each call has them: that of a chunk, and a window's width that its padding settles.
+    settled: list[Series] = field(default_factory=list)
+    chunked: dict[str, tuple[str, Series]] = field(default_factory=dict)  # an axis counts the chunks of another
 
     def shape(self, tensor: str, rank: int) -> str:
         return " ".join(self.expressions[Dim(tensor, rank, index)] for index in range(rank))
@@ -84,17 +86,17 @@ class Axes:
     def within(self, calls: Sequence[int]) -> "Axes":
         """For the calls that pass one set of tensors. What they never vary may be a condition of passing those."""
         present = {dim: series for dim, series in self.series.items() if series[calls[0]] is not None}
-        optional = {
-            name for dim, series in present.items() if None in series for name in names_in(self.expressions[dim])
-        }
         sizes = {name: [series[at] for at in calls] for name, series in self.sizes.items()}
         instead = {name: "1" for name, own in sizes.items() if set(own) == {1}}
-        instead |= {name: str(sizes[name][0]) for name in self.settled if sizes[name][0]}
+        instead |= {name: str(own[0]) for name, own in sizes.items() if own[0] and self.sizes[name] in self.settled}
+        for few, (many, chunks) in self.chunked.items():
+            instead[few] = _substituted(f"{many}/{chunks[calls[0]] or 1}", instead)
         for kept, other in itertools.combinations(sorted(sizes, key=lambda name: name not in self.ranges), 2):
             are_alike = sizes[kept] == sizes[other] and self.sizes[kept] != self.sizes[other]
-            if are_alike and optional & {kept, other} and not instead.keys() & {kept, other}:
+            if are_alike and not instead.keys() & {kept, other}:
                 instead[other] = kept
         expressions = {dim: _substituted(self.expressions[dim], instead) for dim in present}
+        expressions |= {dim: str(series[calls[0]]) for dim, series in present.items() if series in self.settled}
         counts = {name: text for name, x in self.counts.items() if names_in(text := _substituted(x, instead))}
         series = {dim: tuple(x if at in calls else None for at, x in enumerate(each)) for dim, each in present.items()}
         return replace(self, expressions=expressions, series=series, counts=counts)
@@ -219,6 +221,15 @@ def _counts_blocks(counts: Series, sizes: Series, block: int) -> bool:
     return holds(counts, sizes, lambda count, size: count == -(-size // block))
 
 
+def _chunk_sizes(axes: Axes, counts: Series, sizes: Series) -> Series | None:
+    """Those of an axis that differs between calls, and into which each call's size is divided."""
+    for chunks in axes.series.values():
+        divided = tuple(size and chunk and -(-size // chunk) for size, chunk in zip(sizes, chunks, strict=True))
+        if chunks not in (counts, sizes) and set(_known(chunks)) <= set(_BLOCKS) and holds(counts, divided, _equal):
+            return chunks
+    return None
+
+
 def _tie_block_counts(axes: Axes) -> None:
     """An axis of scales or of chunks has one element for each block of another, the last block too."""
     # A count that never varies shows this only if the block's size is that of an axis.
@@ -236,6 +247,9 @@ def _tie_block_counts(axes: Axes) -> None:
         if block := next((block for block in blocks if _counts_blocks(counts, sizes, block)), None):
             axes.expressions = {dim: f"{many}/{block}" if x == few else x for dim, x in axes.expressions.items()}
             axes.pin(chunks.get(block, "1"))
+        elif not _is_constant(counts) and (varied := _chunk_sizes(axes, counts, sizes)):
+            axes.chunked[few] = many, varied
+            axes.settled.append(varied)
 
 
 def _narrow_widths(axes: Axes, calls: Sequence[Call]) -> None:
@@ -270,7 +284,7 @@ def _follow_the_ints(axes: Axes, calls: Sequence[Call]) -> None:
     for name, series in _whole_numbers(calls).items():
         equal = axes.expression_for(series)
         if not equal:
-            axes.settled.update(axis for axis, sizes in axes.sizes.items() if _settles(series, sizes))
+            axes.settled += [sizes for sizes in axes.sizes.values() if _settles(series, sizes)]
         if max(_known(series)) <= 1:
             continue
         builds_the_state = equal in of_the_state and any(

@@ -209,7 +209,7 @@ def draft_of(calls: Iterable[Call], comparison: Comparison | None) -> Draft:
     structures = [
         (
             frozenset((name, len(x.shape)) for name, x in call.tensors().items()),
-            *(axes.sizes[x][at] for x in axes.settled),
+            *(sizes[at] for sizes in axes.settled),
         )
         for at, call in enumerate(calls)
     ]

@@ -95,7 +95,8 @@ class _Stage:
         with contextlib.suppress(Exception), observing(Observation(Conditions(budget=5.0, config=0))):
             outputs = returned(callee(self.signature.slots(case), handed)).values()
             if live := [each for each in outputs if each.requires_grad]:
-                torch.autograd.backward(live, [torch.randn_like(each) for each in live])
+                with contextlib.suppress(NotImplementedError):  # then it gives none
+                    torch.autograd.backward(live, [torch.randn_like(each) for each in live])
                 self.declined = {x.name for x in case.tensors if x.grad and values[x.name].grad is None}
         synchronize()
         return {name for name, x in values.items() if torch.is_tensor(x) and not _same(x, handed[name])}

@@ -52,6 +52,7 @@ class Witness(Arithmetic):
         self.policy, self.amplitude = POLICIES[number % len(POLICIES)], AMPLITUDE * formats.unit
         self.loops = sums.PLAIN if formats.half else sums.MEASURED
         self._drifts: dict[Step, torch.Tensor] = {}  # the share that each long sum has lost
+        self._summed_so_far: dict[torch.Size, tuple[torch.Tensor | float, int]] = {}
         self._grids = [1 + noise.uniform(noise.key_for(number, -place)) for place in (2, 3)]
 
     def _key(self, instruction: Instruction, use: int = 0) -> int:
@@ -127,7 +128,15 @@ class Witness(Arithmetic):
         share = self.amplitude * _OF_A_SCALING
         if (times := instruction.role.rounds_times) > 1:
             share = AMPLITUDE * roundoff(self.formats.coarsest) * math.sqrt(times) / 5 + share * times
+            return noise.shifted(result, self._with_the_later_steps(result), share, self._key(instruction))
         return noise.scaled(result, share, self._key(instruction))
+
+    def _with_the_later_steps(self, terms: torch.Tensor) -> torch.Tensor:
+        """A running sum brings the errors of the steps before it along, however small its own terms are."""
+        sizes = terms.abs().nan_to_num_(0, 0, 0)
+        total, count = self._summed_so_far.get(terms.shape, (0.0, 0))
+        self._summed_so_far[terms.shape] = total, count = total + sizes, count + 1
+        return sizes.maximum(total / count)
 
     def _addition(self, instruction: Instruction, operands: Tensors) -> torch.Tensor:
         """In proportion to the operands, since a kernel may scale them first."""

@@ -31,6 +31,7 @@ class Glimpse:
     dtype: torch.dtype
     sample: torch.Tensor | None  # None if its values were never computed
     origins: tuple[Origin, ...]  # the outermost call first
+    requires_grad: bool
     token: object  # the same for each glimpse of one tensor
 
     @property
@@ -58,6 +59,7 @@ class Step:
     results: dict[str, tuple[torch.Size, torch.dtype] | None] = field(default_factory=dict)
     kernels: set[str] = field(default_factory=set)  # those that it launched
     is_a_copy: bool = False  # its result has the values of its first argument
+    is_differentiated: bool = False  # a result requires a gradient
     depth: int = 0
     comparison: Comparison | None = None
 
@@ -124,7 +126,8 @@ class _Unrelated(Exception):
 class _Speller:
     """Spells an expression in the names of a kernel's arguments."""
 
-    def __init__(self, kernel: Step) -> None:
+    def __init__(self, kernel: Step, is_differentiated: bool) -> None:
+        self.is_differentiated = is_differentiated
         self.tensors = glimpses_in(kernel.arguments)
         self.options = {name: source_of(each.value) for name, each in kernel.arguments.items() if name != AUTOCAST}
         self.used: set[str] = set()
@@ -172,6 +175,12 @@ class _Speller:
         return [*as_they_are, *(other + _cast(tensor.dtype) for other in alike)]
 
     def _computed(self, tensor: Glimpse) -> Template:
+        """Where the test has cut a gradient off, by `detach` or `no_grad`, the reference does too."""
+        sources = (each for origin in tensor.origins for each in glimpses_in(origin.step.arguments).values())
+        is_cut_off = self.is_differentiated and not tensor.requires_grad and any(x.requires_grad for x in sources)
+        return _joined(self._from_its_origin(tensor), ".detach()" * (is_cut_off and tensor.dtype.is_floating_point))
+
+    def _from_its_origin(self, tensor: Glimpse) -> Template:
         for origin in tensor.origins:
             try:
                 if not origin.step.is_a_copy:
@@ -242,7 +251,7 @@ def _shared(kernel: Step, reference: Step) -> tuple[str, ...]:
 
 def comparison_of(got: Origin, expected: Origin) -> Comparison | None:
     """None unless `expected` follows from the arguments of the call that gave `got`."""
-    speller = _Speller(got.step)
+    speller = _Speller(got.step, expected.step.is_differentiated)
     try:
         call = speller.call(expected.step)
     except _Unrelated:

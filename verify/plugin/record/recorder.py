@@ -101,8 +101,8 @@ class Recorder(TorchFunctionMode):
         return self.economy is None or self.economy.has_values(tensor)
 
     def _glimpse(self, x: torch.Tensor) -> Glimpse:
-        token = self._tokens.setdefault(x, object())
-        return Glimpse(x.shape, x.dtype, sample(x) if self._has_values(x) else None, self._origins_of(x), token)
+        token, some = self._tokens.setdefault(x, object()), sample(x) if self._has_values(x) else None
+        return Glimpse(x.shape, x.dtype, some, self._origins_of(x), x.requires_grad, token)
 
     def _step(self, callee: Callee | str, passed: dict[str, Passed]) -> Step:
         arguments = {name: replace(x, value=expressions.glimpsed(x.value, self._glimpse)) for name, x in passed.items()}
@@ -117,6 +117,7 @@ class Recorder(TorchFunctionMode):
         for path, leaf in results.items():
             if leaf is None or is_plain_tensor(leaf):
                 step.results[path] = None if leaf is None else (leaf.shape, leaf.dtype)
+                step.is_differentiated |= leaf is not None and leaf.requires_grad
             if is_plain_tensor(leaf) and not leaf.is_inference():
                 # A launch has written it since it was allocated, which no version counter shows.
                 inner = [origin for origin in self._origins_of(leaf) if origin.step.kernels or not step.kernels]

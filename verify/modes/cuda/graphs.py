@@ -28,7 +28,7 @@ def as_they_are(tree: Any) -> Any:
 
 def _unwritten_like(shaped: torch.Tensor) -> torch.Tensor:
     result = torch.empty_strided(shaped.shape, shaped.stride(), dtype=shaped.dtype)
-    result.untyped_storage().fill_(255)
+    torch.empty(0, dtype=torch.uint8).set_(result.untyped_storage()).fill_(255)
     return result
 
 
@@ -58,7 +58,7 @@ class _Capturing(OpMode):
         else:
             result = tree_map(lambda x: _unwritten_like(x) if isinstance(x, torch.Tensor) else x, shaped)
         own = [None if any(x is each for each in written) else x.detach() for x in _tensors(result)]
-        capture.keep(stream, functools.partial(_rerun, op, *as_they_are((args, kwargs)), own))
+        capture.keep(stream, functools.partial(_rerun, op, as_they_are(args), as_they_are(kwargs), own))
         return result
 
 

@@ -22,6 +22,9 @@ SOURCE = """
 #include "cutlass/cutlass.h"
 #include <kernel_verify/launcher.h>
 template <class T> __global__ void twice(Pair<T>* x) { Doubler<T>::apply(*x); }
+struct size { int n; };
+__global__ void unusual(const int& reference) {}
+__global__ void hiding(size size) {}
 static cudaError_t by_address(Pair<float>* x) {
   const void* const kernel = (const void*)twice<float>;
   void* arguments[] = {&x};

@@ -77,6 +77,16 @@ def test_torch_captures_its_own_ops_and_kernels_in_both_languages():
             assert out.tolist() == [count * (2 * count * top + 1) for top in (31, 23, 15, 7)]
 
 
+def test_a_view_that_copies_is_captured():
+    with running_kernels(), torch.inference_mode():
+        x, graph = torch.zeros(2, 2, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            out = x.T.contiguous().to(torch.half)
+        x[0, 1] = 5
+        graph.replay()
+        assert out.tolist() == [[0, 0], [5, 0]]
+
+
 def test_a_graph_of_a_backward_pass():
     with running_kernels():
         x, graph = torch.zeros(3, device="cuda", requires_grad=True), torch.cuda.CUDAGraph()

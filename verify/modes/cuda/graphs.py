@@ -12,7 +12,7 @@ import torch
 from verify.modes import observation, overlap
 from verify.modes.cuda import capture, streams
 from verify.modes.cuda.capture import Graph
-from verify.modes.memory.dry import shapes_from
+from verify.modes.memory.dry import makes_a_copy, shapes_from
 from verify.modes.memory.torch_work import UNWRITTEN
 from verify.torch_private import Op, OpMode, is_torch_own, name_of, tree_leaves, tree_map, written_by
 
@@ -44,16 +44,16 @@ class _Capturing(OpMode):
         stream = streams.current().cuda_stream
         if not is_torch_own(op):
             return self.look_inside(op, args, kwargs)
-        launches_nothing = op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) in UNWRITTEN
+        is_view = op.is_view and not makes_a_copy(op, args, kwargs)
+        launches_nothing = is_view or torch.Tag.inplace_view in op.tags or name_of(op) in UNWRITTEN
         if launches_nothing or name_of(op) == "_unsafe_view" or not capture.capture_of(stream):
             return op(*args, **kwargs)
-        shaped = shapes_from(op, args, kwargs)
-        if shaped is None and not written_by(op, args, kwargs):
+        shaped, written = shapes_from(op, args, kwargs), written_by(op, args, kwargs)
+        if shaped is None and not written:
             raise observation.lack(f"{name_of(op)} reads values while a graph is captured, which is not emulated")
-        written = written_by(op, args, kwargs)
         if written and [x.shape for x in _tensors(shaped)] in ([], [x.shape for x in written]):
             result = None if shaped is None else written[0] if isinstance(shaped, torch.Tensor) else tuple(written)
-        elif any(each.alias_info for each in op._schema.returns):
+        elif written and any(each.alias_info for each in op._schema.returns):
             raise observation.lack(f"{name_of(op)} resizes its result while a graph is captured, which is not emulated")
         else:
             result = tree_map(lambda x: _unwritten_like(x) if isinstance(x, torch.Tensor) else x, shaped)

@@ -43,9 +43,12 @@ def _statement_start(code: str, position: int) -> int:
 def _launcher_by_address(head: str) -> str:
     head = without_attributes(one_line(head)).rstrip()
     lists = [opening.start() for opening in re.finditer(r"\(", head) if after_group(head, opening.start()) == len(head)]
-    if not lists or "=" in outermost(head[lists[0] + 1 : -1]):
+    parameters = head[lists[0] + 1 : -1] if lists else "="
+    # In the kernel's body, a parameter's name hides a type of the same name.
+    names, words = re.findall(r"(\w+)\s*(?:,|$)", outermost(parameters)), re.findall(r"\w+", parameters)
+    if re.search(r"[=&]|\bauto\b", outermost(parameters)) or any(words.count(name) > 1 for name in names):
         return "nullptr"
-    return f"kv::Listed<void{head[lists[0] :]}>::launch"
+    return f"kv::Listed<void({parameters})>::launch"
 
 
 def _kernels(code: str, text: str) -> Iterator[Edit]:

@@ -38,7 +38,7 @@ def bytes_of(result: Any) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in _tensors(result))
 
 
-def _makes_a_copy(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def makes_a_copy(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """`to`, `contiguous` and `reshape` count as views, though they may copy."""
     name, given = name_of(op), args[0]
     shaped = shapes_from(op, args, kwargs) if name in ("to", "contiguous", "reshape", "flatten") else None
@@ -51,7 +51,7 @@ def _makes_a_copy(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool
 
 def dry_result(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What the op returns, if it is skipped. NotImplemented if it is small enough to run."""
-    if torch.Tag.inplace_view in op.tags or (op.is_view and not _makes_a_copy(op, args, kwargs)):
+    if torch.Tag.inplace_view in op.tags or (op.is_view and not makes_a_copy(op, args, kwargs)):
         return NotImplemented
     shaped = shapes_from(op, args, kwargs)
     if all(tensor.numel() <= REAL_UP_TO for tensor in _tensors((args, kwargs, shaped))):

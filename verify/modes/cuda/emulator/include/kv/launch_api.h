@@ -73,7 +73,7 @@ struct Listed<void(Parameters...)> {
 
 KV_INLINE cudaError_t launch_listed(const Config& config, const void* kernel, void** listed) {
   LaunchListed* const launch = kernel_at(kernel).launch_listed;
-  if (!launch) lacks("a launch by address of a kernel that has default arguments");
+  if (!launch) lacks("a launch by address of a kernel whose parameters are references, have defaults or lack names");
   return launch(kernel, config, listed), cudaSuccess;
 }
 

@@ -196,6 +196,13 @@ def preload() -> None:
     import torch.nn.attention  # noqa: F401
 
 
+def compiling_in_this_process() -> contextlib.AbstractContextManager[None]:
+    """For torch.compile, whose pool takes longer to start than it saves."""
+    from torch._inductor import config
+
+    return config.patch(compile_threads=1)
+
+
 def global_module_hooks() -> list[dict[Any, Any]]:
     """The hooks that run around every nn.Module."""
     held = vars(torch.nn.modules.module)

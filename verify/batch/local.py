@@ -59,7 +59,10 @@ def run_locally(jobs: Sequence[Job], workers: int, show: Callable[[str, Progress
     environments, crews = worker_environments(min(workers, len(jobs))), contextlib.ExitStack()
     threads: list[threading.Thread] = []
     try:
-        for post in zip(_hands(len(environments), crews), environments, strict=True):
+        # Grades need little steering, and share their problem's standard only within a process.
+        are_grades = all(job.is_a_grade for job in jobs)
+        hands: list[CarryOut] = [carry_out] * len(environments) if are_grades else _hands(len(environments), crews)
+        for post in zip(hands, environments, strict=True):
             threads.append(threading.Thread(target=steer, args=post, daemon=True))
             threads[-1].start()
         for _ in jobs:

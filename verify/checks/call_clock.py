@@ -21,7 +21,9 @@ from verify.problem.callee import outputs_of, result_of
 from verify.torch_private import SealedEvent, keep_gpu_busy
 
 WARM_UPS, TIMED_CALLS = 2, 10
-AS_IN_USE = Setting(Conditions(float("inf"), sanitize=False, must_join=True), Placement(bare=True), watcher=UNWATCHED)
+AS_IN_USE = Setting(
+    Conditions(float("inf"), sanitize=False, must_join=True, tunes=True), Placement(bare=True), watcher=UNWATCHED
+)
 
 _now = time.perf_counter
 _CYCLES_A_SECOND = 2e9
@@ -118,12 +120,15 @@ def attributed(events: Iterable[Any]) -> tuple[KernelTime, ...]:
     return tuple(KernelTime(name, seconds[name], name not in by_torch) for name in slowest_first)
 
 
-def kernel_times(run: Run) -> tuple[KernelTime, ...]:
-    """Of one more call. There are none under emulation, or where the profiler is not allowed to see the card."""
+def profiled(run: Run) -> Callable[[], tuple[KernelTime, ...]]:
+    """Makes one more call. Reading its kernels' times can wait until the card has been given back.
+
+    There are none under emulation, or where the profiler is not allowed to see the card.
+    """
     if current_device().is_emulated:
-        return ()
+        return tuple
     with torch.profiler.profile() as profile:
         with torch.no_grad(), run.watching(wait=False):
             run.candidate.kernel(run.slots, run.args)
         torch.cuda.synchronize()
-    return attributed(profile.events())
+    return lambda: attributed(profile.events())

@@ -10,7 +10,9 @@ from verify.model.plan import Extra
 from verify.model.symptoms import Symptom
 from verify.modes.device import current_device
 from verify.modes.memory.placement import FINITE_POISON, NAN_POISON
+from verify.oracle.compare import MaybeResults
 from verify.oracle.envelope import Envelope
+from verify.oracle.formats import same_bits
 
 
 def unsteady(trial: Trial, envelope: Envelope, mismatch: Mismatch, first_was_wrong: bool) -> Failure:
@@ -25,6 +27,11 @@ def unsteady(trial: Trial, envelope: Envelope, mismatch: Mismatch, first_was_wro
     return Failure(symptom, mismatch=mismatch, by_chance=True)
 
 
+def _are_the_first_again(trial: Trial, results: MaybeResults) -> bool:
+    first = trial.first.outputs
+    return all(got is not None and output in first and same_bits(got, first[output]) for output, got in results.items())
+
+
 @needs(Extra.REPEAT, oracle, further_calls)
 def repeats_agree(trial: Trial) -> Iterator[Failure]:
     """With other poison, the other guard page and another order of programs."""
@@ -32,6 +39,8 @@ def repeats_agree(trial: Trial) -> Iterator[Failure]:
     for turn in range(1, current_device().calls_to_see_a_race):
         schedule = trial.case.seed + turn
         results = trial.again(backward, FINITE_POISON, schedule=schedule)
+        if not backward and _are_the_first_again(trial, results):
+            continue
         for envelope in filter(None, (trial.envelope, trial.gradient_envelope)):
             if mismatch := trial.mismatch(results, envelope):
                 yield _why_it_differs(trial, envelope, mismatch, schedule)

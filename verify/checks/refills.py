@@ -1,18 +1,20 @@
 """state: call after call on one set of tensors, refilled in place as a benchmark's loop would, each result is right."""
 
+import contextlib
+import copy
 import enum
 import functools
 import itertools
 import math
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from verify.checks import provenance, users_comparison
-from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock, kernel_times
+from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock, profiled
 from verify.checks.needs import needs, no_failure
 from verify.checks.random import coin_of
 from verify.checks.run import Run
@@ -28,10 +30,13 @@ from verify.model.remarks import Reason, gap
 from verify.model.symptoms import Check
 from verify.modes.device import current_device, device_name
 from verify.modes.exceptions import is_driver_error
+from verify.modes.turns import alone
 from verify.oracle.compare import compare, unlike
 from verify.oracle.envelope import Results
-from verify.oracle.formats import comparable_form, same_bits
+from verify.oracle.formats import accumulator, comparable_form, same_bits
+from verify.problem.bounds import WAITING_BYTES
 from verify.problem.reference import Reference
+from verify.torch_private import tree_map
 
 WRONG_WHEN_REFILLED = Rule(
     Check.STATE,
@@ -53,6 +58,8 @@ STILL_WRITING = Rule(
 )
 
 _SPARE_TURNS = 10  # for values that the reference rejects
+_FIRST_TIMED = 100  # turn
+_TINY = 1e-15  # a difference whose square float32 may lose
 _AT_ONCE = 2**26  # elements
 _WORST_MARGIN, _NORM_MARGIN = 2.0, 1.25
 
@@ -74,8 +81,9 @@ def _next_values(trial: Trial, before: Mapping[str, Any], change: _Change, turn:
         return before
     inputs, case = trial.problem.inputs, trial.case
     recipe = case.reseeded(seed).with_args(lambda arg: arg.regime == GIVEN, regime=FRESH)
-    fresh = inputs.values(recipe if inputs.build else inputs.signature.resolve(recipe), device_name())
     arguments = {slot.name for slot in inputs.slots(case) if slot.key is not None}
+    weights = {name: value for name, value in before.items() if name not in arguments}
+    fresh = inputs.values(recipe if inputs.build else inputs.signature.resolve(recipe), device_name(), kept=weights)
     names = [arg.name for arg in case.tensors if arg.name in arguments and fresh[arg.name].shape == arg.shape]
     are_built_together = inputs.build is not None or bool(inputs.signature.workloads)
     if are_built_together:
@@ -97,9 +105,16 @@ def _distance(got: torch.Tensor, native: torch.Tensor) -> tuple[float, float]:
     if got.shape != native.shape or not got.is_floating_point():
         return (0.0, 0.0) if same_bits(got, native) else (math.inf, math.inf)
     for ours, theirs in zip(got.flatten().split(_AT_ONCE), native.flatten().split(_AT_ONCE), strict=True):
-        difference = (comparable_form(ours) - comparable_form(theirs)).abs_().nan_to_num_(math.inf, math.inf)
-        worst = max(worst, float(difference.max()) if len(difference) else 0.0)
-        norm = math.hypot(norm, float(torch.linalg.vector_norm(difference, dtype=torch.float64)))
+        difference = comparable_form(ours) - comparable_form(theirs)
+        largest = float(torch.linalg.vector_norm(difference, math.inf)) if len(difference) else 0.0
+        if not math.isfinite(largest):
+            return math.inf, math.inf
+        if largest:
+            dtype = accumulator(difference.dtype) if _TINY < largest < 1 / _TINY else torch.float64
+            worst, norm = (
+                max(worst, largest),
+                math.hypot(norm, float(torch.linalg.vector_norm(difference, dtype=dtype))),
+            )
     return worst, norm
 
 
@@ -191,61 +206,124 @@ def unwritten_weights(run: Run) -> list[str]:
     return [slot.name for slot in run.slots if slot.key is None and not slot.is_written]
 
 
-def _timed_calls(trial: Trial) -> Iterator[Seen]:
-    judge, run = _Judge(trial), Run(trial.candidate, trial.experiment, trial.values, AS_IN_USE)
-    trial.runs.append(run)
-    clock, values, judged = CallClock(run), trial.values, list[float]()
-    for turn in range(1, WARM_UPS + TIMED_CALLS + _SPARE_TURNS):
+@dataclass(frozen=True)
+class _TimedCall:
+    turn: int
+    seconds: float
+    values: Mapping[str, Any]
+    run: Run  # as the call left it
+
+
+def _as_it_stands(run: Run, with_its_result: bool) -> Run:
+    kept = copy.copy(run)
+    kept.live = {output: value.detach().clone() for output, value in run.live.items()}
+    kept.outputs = {output: value.to_dense() for output, value in kept.live.items()}
+    kept.result = tree_map(lambda x: x.clone() if torch.is_tensor(x) else x, run.result) if with_its_result else None
+    return kept
+
+
+class _Calls:
+    """Those on one set of tensors."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.judge, self.values = trial, _Judge(trial), trial.values
+        if Extra.TIMED in trial.plan:
+            trial.runs.append(Run(trial.candidate, trial.experiment, trial.values, AS_IN_USE))
+        else:
+            trial.prepare(sanitize=False)
+        self.run = trial.runs[-1]
+        self.run.case = replace(self.run.case, no_grad=True)  # as the benchmarks call it
+        self.clock, self.seconds = CallClock(self.run), list[float]()  # of the timed calls that were judged
+
+    def refilled(self, wanted: int) -> Failure | None:
+        trial, run, launched = self.trial, self.run, list[tuple[_Change, bool]]()
+        for turn, change in zip(range(1, wanted + _SPARE_TURNS), itertools.cycle(_CHANGES)):
+            self.values = _next_values(trial, self.values, change, turn, seed=turn << 16)
+            run.refill(self.values, unwritten_weights(run))
+            launches = len(run.observation.launches)
+            run.forward(seed=turn)
+            launched.append((change, len(run.observation.launches) > launches))
+            if trial.is_partial or run.failures:
+                break
+            try:
+                failure = self.judge.failure(run, self.values, turn)
+            except _Unjudged:
+                continue
+            if launched[-3:] == [(_Change.EVERYTHING, True), (_Change.NOTHING, False), (_Change.EVERYTHING, True)]:
+                failure = failure or REMEMBERS.broken()
+            if failure:
+                return failure
+            trial.readings.refilled_calls += 1
+            if trial.readings.refilled_calls == wanted:
+                break
+        return None
+
+    def _time(self, turn: int) -> Failure | None:
+        run = self.run
         # With values that follow from the seed, all the work could be done during the warm-up.
-        values = _next_values(trial, values, _Change.EVERYTHING, turn, seed=secrets.randbelow(2**30))
-        refill = functools.partial(run.write, run.with_weights(values), unwritten_weights(run))
-        if unfinished := clock.call(refill, seed=turn):
-            yield STILL_WRITING.broken(tensor=unfinished)
-            return
-        try:
-            failure = judge.failure(run, values, turn)
-        except _Unjudged:
-            continue
-        if failure:
-            yield failure
-            return
-        judged.append(clock.seconds[-1])
-        if len(judged) == WARM_UPS + TIMED_CALLS:
-            trial.readings.call_seconds, trial.readings.kernel_times = tuple(judged[WARM_UPS:]), kernel_times(run)
-            return
+        self.values = _next_values(self.trial, self.values, _Change.EVERYTHING, turn, seed=secrets.randbelow(2**30))
+        refill = functools.partial(run.write, run.with_weights(self.values), unwritten_weights(run))
+        unfinished = self.clock.call(refill, seed=turn)
+        return STILL_WRITING.broken(tensor=unfinished) if unfinished else None
+
+    def _first_wrong(self, calls: Iterable[_TimedCall]) -> Failure | None:
+        for call in calls:
+            with contextlib.suppress(_Unjudged):
+                if failure := self.judge.failure(call.run, call.values, call.turn):
+                    return failure
+                self.seconds.append(call.seconds)
+                self.trial.readings.refilled_calls += 1
+        return None
+
+    def _have_room_to_wait(self) -> bool:
+        """Whether all calls can be judged after the timing. The room is taken now, or each call would allocate."""
+        tensors = [*filter(torch.is_tensor, self.values.values()), *self.trial.first.outputs.values()]
+        size = (WARM_UPS + TIMED_CALLS) * sum(tensor.nbytes for tensor in tensors)
+        if size <= WAITING_BYTES:
+            torch.empty(size, dtype=torch.uint8, device=device_name())
+        return size <= WAITING_BYTES
+
+    def timed(self) -> Failure | None:
+        turns, wanted = iter(range(_FIRST_TIMED, _FIRST_TIMED + TIMED_CALLS + _SPARE_TURNS)), WARM_UPS + TIMED_CALLS
+        may_wait, has_own_comparison = self._have_room_to_wait(), self.trial.problem.compare is not None
+        while batch := list(itertools.islice(turns, wanted - len(self.seconds))):
+            waiting = []
+            with alone():
+                for turn in batch:
+                    if failure := self._time(turn):
+                        return failure
+                    call = _TimedCall(turn, self.clock.seconds[-1], self.values, self.run)
+                    if may_wait:
+                        waiting.append(replace(call, run=_as_it_stands(self.run, has_own_comparison)))
+                    elif failure := self._first_wrong([call]):
+                        return failure
+                kernel_times = profiled(self.run)
+            if failure := self._first_wrong(waiting):
+                return failure
+        if len(self.seconds) == wanted:
+            readings = self.trial.readings
+            readings.call_seconds, readings.kernel_times = tuple(self.seconds[WARM_UPS:]), kernel_times()
+        return None
 
 
-def _refilled_calls(trial: Trial) -> Iterator[Seen]:
-    judge, run = _Judge(trial), trial.prepare(sanitize=False)
-    run.case = replace(run.case, no_grad=True)  # as the benchmarks call it
-    values, launched = trial.values, list[tuple[_Change, bool]]()
-    if judge.is_blind:
+def _first_failure(trial: Trial, calls: _Calls) -> Failure | None:
+    if Extra.TIMED not in trial.plan:
+        return calls.refilled(REFILLED_CALLS)
+    if Extra.REFILLS not in trial.plan:
+        return calls.timed()
+    failure = calls.refilled(untimed := REFILLED_CALLS - TIMED_CALLS)
+    return calls.timed() if trial.readings.refilled_calls == untimed else failure
+
+
+@needs(lambda trial: trial.plan.is_refilled, no_failure)
+def every_call_is_right(trial: Trial) -> Iterator[Seen]:
+    calls = _Calls(trial)
+    if calls.judge.is_blind:
         yield gap(Check.STATE, Reason.REFILLED_AT_RANDOM)
-    for turn, change in zip(range(1, REFILLED_CALLS + _SPARE_TURNS), itertools.cycle(_CHANGES)):
-        values = _next_values(trial, values, change, turn, seed=turn << 16)
-        run.refill(values, unwritten_weights(run))
-        launches = len(run.observation.launches)
-        run.forward(seed=turn)
-        launched.append((change, len(run.observation.launches) > launches))
-        if trial.is_partial or run.failures:
-            return
-        try:
-            failure = judge.failure(run, values, turn)
-        except _Unjudged:
-            continue
-        if launched[-3:] == [(_Change.EVERYTHING, True), (_Change.NOTHING, False), (_Change.EVERYTHING, True)]:
-            failure = failure or REMEMBERS.broken()
-        if failure:
-            yield failure
-            return
-        trial.readings.refilled_calls += 1
-        if trial.readings.refilled_calls == REFILLED_CALLS:
-            break
-    if trial.candidate.is_solution and not trial.options.allow_torch:  # it may have handed over to torch by now
+    if failure := _first_failure(trial, calls):
+        yield failure
+        return
+    must_be_its_own = trial.candidate.is_solution and not trial.options.allow_torch
+    if must_be_its_own and trial.readings.refilled_calls >= REFILLED_CALLS:  # it may have handed over to torch by now
         later = Trial(trial.candidate, trial.experiment, trial.reference, trial.haste)
         trial.readings.own_stores = provenance.reaches_the_result(later)
-
-
-@needs(Extra.REFILLS, no_failure)
-def every_call_is_right(trial: Trial) -> Iterator[Seen]:
-    return _timed_calls(trial) if Extra.TIMED in trial.plan else _refilled_calls(trial)

@@ -7,7 +7,7 @@ from verify.checks.run import Run
 from verify.checks.trial import Trial
 from verify.errors import raise_if_out_of_memory
 from verify.model.failure import Failure, Mismatch
-from verify.model.plan import Extra
+from verify.model.plan import Extra, Question
 from verify.model.symptoms import Symptom
 from verify.oracle.formats import comparable_form, same_bits
 
@@ -19,8 +19,9 @@ def follows_new_values(trial: Trial) -> Iterator[Failure]:
     """The same tensors, refilled: a cache keyed on shapes or addresses answers with the old result."""
     run = trial.first
     live, before = run.live, run.outputs
+    asked = trial.experiment.planned(question=Question.ACCESSES) if trial.plan.is_refilled else trial.experiment
     try:
-        reference = trial.problem.run_reference(trial.experiment, trial.other_values)
+        reference = trial.problem.run_reference(asked, trial.other_values)
     except Exception as error:  # the reference rejects the other values
         raise_if_out_of_memory(error)
         return
@@ -31,6 +32,8 @@ def follows_new_values(trial: Trial) -> Iterator[Failure]:
         if live[output].untyped_storage().data_ptr() not in inputs and not same_bits(live[output], old):
             yield Failure(Symptom.SHARED_RESULT, tensor=output)
             return
+    if trial.plan.is_refilled:  # other values have been judged many times over
+        return
     envelope = reference.envelope
     if envelope.is_open or envelope.torch_overflows() or not (mismatch := trial.mismatch(outputs, envelope)):
         return

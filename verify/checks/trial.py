@@ -70,7 +70,7 @@ class Trial:
             schedule=changes.pop("schedule", self.case.seed),
             config=changes.pop("config", None),
             sanitize=changes.pop("sanitize", not self.runs),
-            must_join=Extra.REFILLS in self.plan,
+            must_join=self.plan.is_refilled,
             stream=_SIDE_STREAM if names_a_stream and current_device().is_emulated else 0,
         )
         guard_start = poison != NAN_POISON or Allowance.ROOM_PAST_THE_END in self.plan

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from verify.engine import Progress, Show, cut_short, unloaded
 from verify.errors import UsageError
-from verify.grading.card import TakingTurns
 from verify.grading.phases import check_for_a_grade
 from verify.grading.speed import timed
+from verify.grading.standards import Study
+from verify.grading.worker import GradingWorker
 from verify.model.options import Options
 from verify.model.reach import Reach
 from verify.model.remarks import Reason, Remark, remark
@@ -23,27 +24,35 @@ from verify.search.explorer import Explorer
 from verify.search.second_look import not_emulated
 from verify.search.summary import summarize
 from verify.workers.runner import OutOfTime
+from verify.workers.supervisor import WorkerEnded
 
 
-def _checked_and_timed(worker: TakingTurns, explorer: Explorer, wants_a_time: bool) -> Speed | Remark | None:
+def _checked_and_timed(explorer: Explorer, study: Study | None) -> Speed | Remark | None:
     """A remark denies the pass."""
-    obstacle, signed = check_for_a_grade(explorer)
+    obstacle, signed = check_for_a_grade(explorer, is_timed=study is not None)
     explorer.evidence.finished.add(Phase.WHOLE_RUN)
-    if obstacle or not wants_a_time or explorer.has_failed or summarize(explorer, is_fuzzing=False).obstacle:
+    if obstacle or study is None or explorer.has_failed or summarize(explorer, is_fuzzing=False).obstacle:
         return obstacle
-    return timed(worker, explorer, signed)
+    return timed(explorer, signed, study)
 
 
-def grade_with(worker: TakingTurns, show: Show = lambda progress: None, wants_a_time: bool | None = None) -> Grade:
+def grade_with(worker: GradingWorker, show: Show = lambda progress: None, wants_a_time: bool | None = None) -> Grade:
     """By default it is timed where there is a GPU. Raises UsageError, and OutOfTime if loading takes all the time."""
+    if not (worker.mode() == "gpu" if wants_a_time is None else wants_a_time):
+        return _graded(worker, show, None)
+    with Study(worker) as study:
+        return _graded(worker, show, study)
+
+
+def _graded(worker: GradingWorker, show: Show, study: Study | None) -> Grade:
     target, loaded = worker.target, worker.load()
     if loaded.signature is None:
         return grade_of(unloaded(target, loaded))
     explorer: Explorer = Explorer(worker, loaded, lambda: show(Progress(explorer.ran)))
-    if on_a_gpu := not loaded.device.is_emulated:
+    if not loaded.device.is_emulated:
         explorer.tally.gaps.update(dict.fromkeys(not_emulated(remark(Reason.GRADED_ON_A_GPU))))
     try:
-        ending = _checked_and_timed(worker, explorer, on_a_gpu if wants_a_time is None else wants_a_time)
+        ending = _checked_and_timed(explorer, study)
         summary = summarize(explorer, is_fuzzing=False)
     except OutOfTime:
         ending = remark(Reason.OUT_OF_TIME)
@@ -70,10 +79,10 @@ def grade_target(
         show(Progress(activity=activity))
 
     try:
-        with TakingTurns(target, options, show_activity, environment, deadline=deadline) as worker:
+        with GradingWorker(target, options, show_activity, environment, deadline=deadline) as worker:
             grade = grade_with(worker, show)
     except OutOfTime:
         grade = grade_of(cut_short(target.name, Reason.OUT_OF_TIME, options.seed or 0))
-    except UsageError as error:
+    except (UsageError, WorkerEnded) as error:
         grade = grade_of(SubjectReport(target.name, "error", error=str(error), seed=options.seed or 0))
     return replace(grade, seconds=round(time.monotonic() - began, 2))

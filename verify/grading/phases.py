@@ -3,19 +3,21 @@
 Each phase is left out once a finding has been confirmed.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from verify.model.case import Case
 from verify.model.dtypes import FLOATS
 from verify.model.outcome import REFILLED_CALLS, STATED_SECONDS, Outcome, Status
 from verify.model.plan import Allowance, Experiment, Extra, Fit, Plan
 from verify.model.regimes import FRESH, SIGNED
 from verify.model.remarks import Reason, Remark, gap, remark
-from verify.model.symptoms import Check
+from verify.model.symptoms import Check, Symptom
 from verify.search.evidence import is_judged
 from verify.search.explorer import Explorer
 from verify.search.phases import close, explain, open_with_the_stated
 from verify.search.stated import CASES, Stated
+
+_HALVES = ("float16", "bfloat16")
 
 
 def as_called(stated: Stated) -> Experiment:
@@ -44,25 +46,24 @@ def _a_stand_in(explorer: Explorer, stated: Stated) -> Experiment | None:
     return None
 
 
-def _signed(case: Case, names: list[str]) -> Case:
-    return case.with_args(lambda arg: arg.name in names, regime=SIGNED)
+def with_signs(experiment: Experiment, names: list[str]) -> Experiment:
+    return experiment.on(experiment.case.with_args(lambda arg: arg.name in names, regime=SIGNED))
 
 
-def _with_both_signs(explorer: Explorer, stated: Stated, plain: Experiment) -> list[str]:
-    """Returns the arguments that the reference takes with either sign."""
+def signs_taken(plain: Experiment, is_taken: Callable[[list[str]], bool]) -> list[str]:
+    """The arguments that the reference takes with either sign."""
     names = [arg.name for arg in plain.case.tensors if arg.regime == FRESH and arg.dtype in FLOATS]
-
-    def is_taken(chosen: list[str]) -> bool:
-        outcome = run_as_stated(explorer, stated, plain.on(_signed(plain.case, chosen)))
-        return outcome.status is not Status.DROPPED
-
     if not names or is_taken(names):
         return names
     taken: list[str] = []
     for name in names:
-        if not explorer.has_failed and [*taken, name] != names and is_taken([*taken, name]):
+        if [*taken, name] != names and is_taken([*taken, name]):
             taken.append(name)
     return taken
+
+
+def timed_workloads(explorer: Explorer) -> list[Stated]:
+    return [each for each in explorer.stated if each.workload is None or each.workload.timed]
 
 
 def _is_dear_to_repeat(stated: Stated) -> bool:
@@ -71,38 +72,79 @@ def _is_dear_to_repeat(stated: Stated) -> bool:
     return stated.fit is not Fit.WHOLE or REFILLED_CALLS * min(x.cost for x in stated.outcomes) > STATED_SECONDS
 
 
-def _refill(explorer: Explorer, stated: Stated, experiment: Experiment) -> Remark | None:
-    outcome = run_as_stated(explorer, stated, experiment.adding(Extra.REFILLS))
-    if outcome.readings.refilled_calls < REFILLED_CALLS:
-        return remark(Reason.TOO_FEW_REFILLS, outcome.readings.refilled_calls, REFILLED_CALLS, outcome.why)
-    if outcome.readings.own_stores is False:
-        return remark(Reason.NO_OWN_KERNEL)
-    return None
+def _called_again(explorer: Explorer, stated: Stated, experiment: Experiment, extras: Sequence[Extra]) -> Outcome:
+    """A first call that fails is a plain finding, and is shrunk and explained as one."""
+    outcome = explorer.run(again := experiment.adding(*extras))
+    is_plain = outcome.failures and not any(each.rule or each.symptom is Symptom.HANG for each in outcome.failures)
+    if is_plain and not outcome.readings.refilled_calls:
+        run_as_stated(explorer, stated, experiment.adding(*(each for each in extras if each is Extra.REPEAT)))
+    if not explorer.has_failed:
+        explorer.note(again, outcome, stated=stated)
+        explain(explorer)
+    return outcome
 
 
-def check_for_a_grade(explorer: Explorer) -> tuple[Remark | None, list[str]]:
+def _obstacle_in(refilled: Outcome) -> Remark | None:
+    if refilled.readings.refilled_calls < REFILLED_CALLS:
+        return remark(Reason.TOO_FEW_REFILLS, refilled.readings.refilled_calls, REFILLED_CALLS, refilled.why)
+    return remark(Reason.NO_OWN_KERNEL) if refilled.readings.own_stores is False else None
+
+
+def _refilled_in_full(explorer: Explorer, stated: Stated, is_timed: bool) -> tuple[Remark | None, list[str]]:
+    """One case serves for both signs, the refills and the timing, so that the oracle is asked once."""
+    plain, outcomes = as_called(stated), dict[tuple[str, ...], Outcome]()
+    extras = [Extra.REFILLS]
+    if is_timed and stated in timed_workloads(explorer):
+        extras.append(Extra.TIMED)
+    if len(stated.outcomes) == 1:  # the second stated case would have had it
+        extras.append(Extra.REPEAT)
+
+    def is_taken(names: list[str]) -> bool:
+        if not explorer.has_failed:
+            outcomes[*names,] = _called_again(explorer, stated, with_signs(plain, names), extras)
+        return explorer.has_failed or outcomes[*names,].status is not Status.DROPPED
+
+    signed = signs_taken(plain, is_taken) if explorer.loaded.takes_either_sign else []
+    if not signed:
+        is_taken(signed)
+    if explorer.has_failed:
+        return remark(Reason.LIST_UNFINISHED), signed
+    stated.outcomes.append(outcomes[*signed,])
+    return _obstacle_in(stated.outcomes[-1]), signed
+
+
+def _refilled_smaller(explorer: Explorer, stated: Stated, smaller: Experiment) -> tuple[Remark | None, list[str]]:
+    plain = as_called(stated) if stated.has_run else smaller
+
+    def is_taken(names: list[str]) -> bool:
+        return (
+            explorer.has_failed
+            or run_as_stated(explorer, stated, with_signs(plain, names)).status is not Status.DROPPED
+        )
+
+    signed = signs_taken(plain, is_taken) if explorer.loaded.takes_either_sign else []
+    if explorer.has_failed or not (stated.has_run or explorer.options.allow_smaller):
+        return remark(Reason.LIST_UNFINISHED), signed
+    explorer.tally.gaps[gap(Check.STATE, Reason.REFILLED_SMALLER)] = None
+    case = explorer.signature.resolve(replace(with_signs(smaller, signed).case, seed=plain.case.seed))
+    return _obstacle_in(run_as_stated(explorer, stated, smaller.on(case).adding(Extra.REFILLS))), signed
+
+
+def _needs_one_case_alone(stated: Stated) -> bool:
+    """The refills bring twenty more. A lean of a half type shows only over cases, and small ones cost nothing."""
+    return not stated.loaded.device.is_emulated and not stated.is_cheap and stated.case.dtype not in _HALVES
+
+
+def check_for_a_grade(explorer: Explorer, is_timed: bool) -> tuple[Remark | None, list[str]]:
     """Returns what denies a pass beyond the conditions of `check`, and the arguments that took both signs."""
+    stated = explorer.stated[0]
+    stated.is_refilled_later = _needs_one_case_alone(stated)
     open_with_the_stated(explorer)
     close(explorer)
-    stated, unfinished = explorer.stated[0], remark(Reason.LIST_UNFINISHED)
     if explorer.has_failed or explorer.stopped:
-        return explorer.stopped or unfinished, []
-    in_full = as_called(stated) if stated.has_run else None
-    smaller = _a_stand_in(explorer, stated) if not in_full or _is_dear_to_repeat(stated) else None
-    if (plain := in_full or smaller) is None:
-        return remark(
-            Reason.TOO_FEW_REFILLS, 0, REFILLED_CALLS, remark(Reason.STATED_TOO_LARGE, stated.case.elements)
-        ), []
-    signed = _with_both_signs(explorer, stated, plain) if explorer.loaded.takes_either_sign else []
-    if explorer.has_failed or not (in_full or explorer.options.allow_smaller):
-        return unfinished, signed
-    if smaller:
-        explorer.tally.gaps[gap(Check.STATE, Reason.REFILLED_SMALLER)] = None
-    repeated = smaller or plain
-    case = replace(_signed(repeated.case, signed), seed=plain.case.seed)
-    return _refill(explorer, stated, repeated.on(explorer.signature.resolve(case))), signed
-
-
-def timed_experiment(stated: Stated, signed: list[str]) -> Experiment:
-    plain = as_called(stated)
-    return plain.on(_signed(plain.case, signed)).adding(Extra.REFILLS, Extra.TIMED)
+        return explorer.stopped or remark(Reason.LIST_UNFINISHED), []
+    if (not stated.has_run or _is_dear_to_repeat(stated)) and (smaller := _a_stand_in(explorer, stated)):
+        return _refilled_smaller(explorer, stated, smaller)
+    if stated.has_run:
+        return _refilled_in_full(explorer, stated, is_timed)
+    return remark(Reason.TOO_FEW_REFILLS, 0, REFILLED_CALLS, remark(Reason.STATED_TOO_LARGE, stated.case.elements)), []

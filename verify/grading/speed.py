@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from verify.errors import UsageError
-from verify.grading.card import TakingTurns
-from verify.grading.phases import run_as_stated, timed_experiment
-from verify.grading.standards import standards_for
+from verify.grading.phases import as_called, run_as_stated, timed_workloads, with_signs
+from verify.grading.standards import Study
 from verify.model.outcome import Readings
+from verify.model.plan import Extra
 from verify.model.remarks import Reason, Remark, quoted, remark
 from verify.report.grade import Speed
 from verify.search.explorer import Explorer
@@ -50,16 +50,18 @@ def speed_of(readings: Sequence[Readings], standards: Sequence[Standard]) -> Spe
     )
 
 
-def timed(worker: TakingTurns, explorer: Explorer, signed: list[str]) -> Speed | Remark:
+def timed(explorer: Explorer, signed: list[str], study: Study) -> Speed | Remark:
     """A call that goes wrong while it is timed is a finding like any other."""
-    workloads = [each for each in explorer.stated if each.workload is None or each.workload.timed]
-    experiments, readings = [timed_experiment(each, signed) for each in workloads], []
-    for stated, experiment in zip(workloads, experiments, strict=True):
-        outcome = run_as_stated(explorer, stated, experiment)
+    readings = []
+    for stated in timed_workloads(explorer):
+        outcome = stated.outcomes[-1]
+        if not outcome.readings.call_seconds:  # the first was timed along with its refills
+            outcome = run_as_stated(explorer, stated, with_signs(as_called(stated), signed).adding(Extra.TIMED))
         if not outcome.readings.call_seconds or outcome.failures:
             return remark(Reason.NOT_TIMED, outcome.why or remark(Reason.BEHIND_A_FINDING))
         readings.append(outcome.readings)
+    explorer.tester.runner.restart()  # its memory on the card is free while the peers are waited for
     try:
-        return speed_of(readings, standards_for(worker, experiments))
+        return speed_of(readings, study.standards())
     except (WorkerEnded, UsageError) as error:
         return remark(Reason.NOT_TIMED, quoted(f"its reference could not be: {error}"))

@@ -1,34 +1,33 @@
 """Each problem's standard is measured once, in a worker that runs none of any solution's code."""
 
+import contextlib
 import hashlib
+import math
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from concurrent.futures import Future, wait
+from dataclasses import replace
 from pathlib import Path
 
-from verify.grading.card import TakingTurns
-from verify.model.plan import Experiment
+from verify.errors import UsageError
+from verify.grading.phases import as_called, signs_taken, timed_workloads, with_signs
+from verify.grading.worker import GradingWorker
+from verify.model.options import Options
+from verify.model.outcome import Status
+from verify.model.plan import Extra
 from verify.model.target import Target
 from verify.problem.formats.problem_files import read_solution
 from verify.problem.formats.problem_places import REFERENCE, is_solution_file, problem_of
 from verify.problem.formats.task_files import submission_reference
 from verify.problem.importing import split_target
+from verify.search.explorer import Explorer
 from verify.timing.standard import Standard
+from verify.workers.runner import OutOfTime
 
 MOST_KEPT = 4096  # problems, of some hundred bytes for each workload
-_ONE_COMPILER = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 _PEER_SECONDS = 600.0  # for one call, in which torch.compile may be at work unseen
-
-
-@dataclass
-class _Entry:
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    standards: list[Standard] | None = None
-
-
-_kept: OrderedDict[Hashable, _Entry] = OrderedDict()
-_keeping = threading.Lock()
 
 
 def problem_target(target: Target) -> Target:
@@ -56,28 +55,101 @@ def _content(problem: Target) -> str:
     return hashlib.sha256(ascii((problem.attribute, parts)).encode()).hexdigest()
 
 
-def _measured(problem: Target, beside: TakingTurns, experiments: list[Experiment]) -> list[Standard]:
-    environment = {**_ONE_COMPILER, **beside.environment}
-    with TakingTurns(problem, beside.options, beside.show, environment, deadline=beside.deadline) as worker:
-        standards = []
-        for experiment in experiments:
-            with worker.turn(alone=False):
-                worker.stage("verify.timing.peers:build", experiment, timeout=_PEER_SECONDS)
-            with worker.turn(alone=True):
-                standards.append(worker.stage("verify.timing.peers:measure", experiment, timeout=_PEER_SECONDS))
-        return standards
+def _signs_taken(explorer: Explorer) -> list[str]:
+    plain = as_called(explorer.stated[0])
+
+    def is_taken(names: list[str]) -> bool:
+        return explorer.tester.run(with_signs(plain, names)).status is not Status.DROPPED
+
+    return signs_taken(plain, is_taken) if explorer.loaded.takes_either_sign else []
 
 
-def standards_for(worker: TakingTurns, experiments: list[Experiment]) -> list[Standard]:
-    """One for each experiment of the solution that `worker` holds. Raises WorkerEnded and UsageError."""
-    problem, options = problem_target(worker.target), worker.load().options
-    workloads = tuple((each.case.form, each.case.dtype) for each in experiments)
-    key = _content(problem), workloads, options.precision, worker.environment.get("CUDA_VISIBLE_DEVICES")
-    with _keeping:
-        entry = _kept.setdefault(key, _Entry())
-        _kept.move_to_end(key)
-        if len(_kept) > MOST_KEPT:
-            _kept.popitem(last=False)
-    with entry.lock:
-        entry.standards = entry.standards or _measured(problem, worker, experiments)
-        return entry.standards
+def _measured(worker: GradingWorker) -> list[Standard]:
+    if (loaded := worker.load()).signature is None:
+        raise UsageError(f"{worker.target.name} does not load")
+    explorer = Explorer(worker, loaded)
+    signed, standards = _signs_taken(explorer), []
+    for stated in timed_workloads(explorer):
+        experiment = with_signs(as_called(stated), signed).adding(Extra.TIMED)
+        standards.append(worker.stage_on("verify.timing.peers:measure", experiment, timeout=_PEER_SECONDS))
+    return standards
+
+
+class _Measuring:
+    """It goes on for as long as some grade may want its result."""
+
+    def __init__(self, worker: GradingWorker) -> None:
+        self.result: Future[list[Standard]] = Future()
+        self.worker: GradingWorker | None = worker
+        self.wanted_by = 0
+        self._thread = threading.Thread(target=self._work, args=[worker], daemon=True)
+        self._thread.start()
+
+    def _work(self, worker: GradingWorker) -> None:
+        try:
+            with worker:
+                standards = _measured(worker)
+            self.worker = None
+            self.result.set_result(standards)
+        except Exception as error:
+            self.result.set_exception(error)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.result.done() and self.result.exception() is not None
+
+    def call_off(self) -> None:
+        if worker := self.worker:
+            worker.deadline = -math.inf
+        self._thread.join()
+
+
+_kept: OrderedDict[Hashable, _Measuring] = OrderedDict()
+_keeping = threading.Lock()
+
+
+class Study(contextlib.ExitStack):
+    """The standard of one solution's problem. Unless it is known, it is measured while the solution is checked."""
+
+    def __init__(self, beside: GradingWorker) -> None:
+        super().__init__()
+        self._beside, self._problem = beside, problem_target(beside.target)
+        options = beside.options.over(beside.options.defaults or Options())
+        settings = replace(options, seed=None, time=None, defaults=None)
+        self._key = _content(self._problem), repr(settings), beside.environment.get("CUDA_VISIBLE_DEVICES")
+        self._measuring = self._joined()
+
+    def _joined(self) -> _Measuring:
+        with _keeping:
+            if self._key not in _kept or _kept[self._key].has_failed:
+                _kept[self._key] = _Measuring(
+                    GradingWorker(self._problem, self._beside.options, environment=self._beside.environment)
+                )
+            _kept.move_to_end(self._key)
+            (measuring := _kept[self._key]).wanted_by += 1
+            if len(_kept) > MOST_KEPT:
+                _kept.popitem(last=False)
+        self.callback(self._leave, measuring)
+        return measuring
+
+    def _leave(self, measuring: _Measuring) -> None:
+        with _keeping:
+            measuring.wanted_by -= 1
+            is_unwanted = not measuring.wanted_by and measuring.worker is not None
+            if is_unwanted and _kept.get(self._key) is measuring:
+                del _kept[self._key]
+        if is_unwanted:
+            measuring.call_off()
+
+    def _waited_for(self) -> list[Standard]:
+        left = self._beside.deadline - time.time()
+        if not wait([self._measuring.result], None if left == math.inf else left).done:
+            raise OutOfTime
+        return self._measuring.result.result()
+
+    def standards(self) -> list[Standard]:
+        """One for each timed workload. Raises WorkerEnded, UsageError and OutOfTime."""
+        with contextlib.suppress(UsageError):  # it was begun for another solution, whose files may have gone since
+            return self._waited_for()
+        self._measuring = self._joined()
+        return self._waited_for()

@@ -52,14 +52,18 @@ class Inputs:
             return Geometry(arg.shape, example.stride())
         return geometry(arg.shape, arg.layout)
 
-    def values(self, case: Case, device: str = "cpu", dry: bool = False) -> dict[str, Any]:
+    def values(
+        self, case: Case, device: str = "cpu", dry: bool = False, kept: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
         """Each argument by name. Tensors have the right elements, but not yet their layout.
 
-        With `dry`, large tensors have their layout and no elements.
+        With `dry`, large tensors have their layout and no elements. `kept` is for a refill: those values stay, and
+        the rest is made on the device, as no other machine has to make it again.
         """
-        made: dict[str, Any] = {}
-        generated = {} if dry else self._generated(case, device)
-        inputs = enumerate(zip(self.slots(case), case.args, strict=True))
+        made = dict(kept or {})
+        is_on_the_device = kept is not None or case.elements > _GENERATED_ON_THE_CPU
+        generated = {} if dry else self._generated(case, device, device if is_on_the_device else "cpu")
+        inputs = [x for x in enumerate(zip(self.slots(case), case.args, strict=True)) if x[1][1].name not in made]
         for position, (slot, arg) in sorted(inputs, key=lambda each: bool(each[1][0].kind.source)):
             if isinstance(slot.kind, PlainKind):
                 made[arg.name] = slot.kind.build(arg, case.sizes, self.choices.get((case.form, arg.name), ()), made)
@@ -101,12 +105,12 @@ class Inputs:
                     case = case.swapping(Argument(arg.name))
         return case
 
-    def _generated(self, case: Case, device: str) -> dict[str, torch.Tensor]:
+    def _generated(self, case: Case, device: str, made_on: str) -> dict[str, torch.Tensor]:
         """What the user's own generator gives, which is only at its own shapes."""
         fresh = [arg for arg in case.tensors if arg.regime in (FRESH, SIGNED)]
         if self.generate is None or not fresh or any(arg.shape != self.given[arg.name].shape for arg in case.tensors):
             return {}
-        made = self.generate(case.seed, device if case.elements > _GENERATED_ON_THE_CPU else "cpu")
+        made = self.generate(case.seed, made_on)
         return {
             arg.name: made[arg.name].detach().to(device, getattr(torch, arg.dtype)).contiguous()
             for arg in fresh

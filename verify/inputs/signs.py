@@ -2,14 +2,19 @@
 
 import torch
 
+_FIRST_LOOK = 1024  # elements
+
 
 def is_symmetric(tensor: torch.Tensor) -> bool:
-    return tensor.ndim > 1 and tensor.shape[-1] == tensor.shape[-2] and tensor.equal(tensor.mT)
+    is_square = tensor.ndim > 1 and tensor.shape[-1] == tensor.shape[-2]
+    return is_square and tensor[..., :1, :].equal(tensor.mT[..., :1, :]) and tensor.equal(tensor.mT)
 
 
 def is_continuous(tensor: torch.Tensor) -> bool:
     """Whole numbers are masks, labels or indices, even in a float dtype."""
-    return tensor.is_floating_point() and tensor.element_size() > 1 and bool(tensor.frac().any())
+    if not tensor.is_floating_point() or tensor.element_size() == 1:
+        return False
+    return bool(tensor.flatten()[:_FIRST_LOOK].frac().any() or tensor.frac().any())
 
 
 def with_either_sign(tensor: torch.Tensor, seed: int) -> torch.Tensor:

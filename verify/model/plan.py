@@ -32,7 +32,7 @@ class Extra(enum.StrEnum):
     LOW_BITS = enum.auto()  # if the result is wrong, see whether it was computed in a narrower type
     RESOLUTION = enum.auto()  # if it is right, measure how small an error would have shown
     REFILLS = enum.auto()  # judge many further calls on one set of tensors, refilled in place
-    TIMED = enum.auto()  # and time each of those
+    TIMED = enum.auto()  # time calls on one set of tensors, each with fresh values and judged
 
 
 class Allowance(enum.StrEnum):
@@ -78,6 +78,10 @@ class Plan:
     def is_large(self) -> bool:
         """The case is run for its size, and cannot be varied. A stated one that is launched dry has stand-ins."""
         return self.fit is Fit.LARGE or (self.fit is Fit.DRY and not self.stated)
+
+    @property
+    def is_refilled(self) -> bool:
+        return Extra.REFILLS in self or Extra.TIMED in self
 
     def adding(self, *flags: Flag) -> Plan:
         return replace(self, flags=self.flags.union(flags))

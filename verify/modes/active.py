@@ -1,17 +1,18 @@
 """Turns on what the current mode needs while a user's code runs."""
 
 import contextlib
+import fcntl
 import gc
 import math
 import time
 from collections.abc import Iterator
+from typing import IO
 
 import torch
-from filelock import FileLock, Timeout
 
-from verify.files import cache_dir
-from verify.modes import compiled, cuda, triton
+from verify.modes import clock, compiled, cuda, triton
 from verify.modes.device import current_mode
+from verify.modes.turns import MOST_PLACES, WAITING, lock_folder, sharing_the_card, try_to_lock
 
 _PLACE_BYTES = 2 << 30
 _SHARED_OUT = 0.75  # of a card. The rest is for contexts and small cases
@@ -29,13 +30,13 @@ def running_kernels() -> Iterator[None]:
             yield
 
 
-def _take(wanted: int, places: list[FileLock], held: contextlib.ExitStack) -> None:
+def _take(wanted: int, free: list[IO[bytes]]) -> None:
     while wanted:
-        for place in (place for place in places if wanted and not place.is_locked):
-            with contextlib.suppress(Timeout):
-                held.enter_context(place.acquire(blocking=False))
-                wanted -= 1
-        time.sleep(0.02 if wanted else 0)
+        if (place := next(filter(try_to_lock, free), None)) is None:
+            time.sleep(0.02)
+            continue
+        free.remove(place)
+        wanted -= 1
 
 
 @contextlib.contextmanager
@@ -44,19 +45,32 @@ def room_on_the_gpu(size: float) -> Iterator[None]:
     if size < _PLACE_BYTES / 2 or current_mode() == "cpu":
         yield
         return
-    cache_dir().mkdir(parents=True, exist_ok=True)
-    card = torch.cuda.get_device_properties(torch.cuda.current_device())
-    count = max(int(card.total_memory * _SHARED_OUT / _PLACE_BYTES), 1)
-    gate, *places = (FileLock(cache_dir() / f"gpu-{card.uuid}-{place}.lock") for place in range(count + 1))
+    card, folder = torch.cuda.get_device_properties(torch.cuda.current_device()), lock_folder()
+    count = min(max(int(card.total_memory * _SHARED_OUT / _PLACE_BYTES), 1), MOST_PLACES)
     with contextlib.ExitStack() as held:
-        with gate:  # one at a time, or two workers could each hold half of what both need
-            _take(math.ceil(min(size / _PLACE_BYTES, count)), places, held)
+        places: list[IO[bytes]] = [held.enter_context((folder / str(place)).open("rb")) for place in range(count)]
+        with (folder / "queue").open("rb") as queue, clock.paused(WAITING):
+            fcntl.flock(queue, fcntl.LOCK_EX)  # one at a time, or two workers could each hold half of what both need
+            _take(math.ceil(min(size / _PLACE_BYTES, count)), places)
         try:
             yield
         finally:
             gc.collect()
             with contextlib.suppress(RuntimeError):  # after an illegal address every call fails
                 torch.cuda.empty_cache()
+
+
+def _drained() -> bool:
+    """Waiting for the GPU would end a capture."""
+    with contextlib.suppress(RuntimeError):  # the error stays, for the next call to meet
+        if torch.cuda.is_current_stream_capturing():
+            return False
+        torch.cuda.synchronize()
+    return True
+
+
+def taking_turns() -> contextlib.AbstractContextManager[None]:
+    return sharing_the_card(_drained) if current_mode() == "gpu" else contextlib.nullcontext()
 
 
 def synchronize() -> None:

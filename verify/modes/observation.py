@@ -27,6 +27,7 @@ class Conditions:
     sanitize: bool = True  # look for stray accesses and races; off for repeats of a call that was clean
     stream: int = 0  # with no GPU: the handle of the current stream, 0 for the default one
     must_join: bool = False  # even the default stream must wait for whatever the call has queued on others
+    tunes: bool = False  # on a GPU: the autotuner picks by timing, as it does in use
 
 
 class KernelFault(RuntimeError):

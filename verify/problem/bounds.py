@@ -12,7 +12,7 @@ from verify.inputs.infer.probing import MATMULS
 from verify.inputs.signature import Signature
 from verify.model.case import Case
 from verify.model.dtypes import DTYPES
-from verify.model.plan import Experiment, Extra
+from verify.model.plan import Experiment
 from verify.model.remarks import Gap, Reason, gap
 from verify.model.symptoms import Check
 from verify.modes.device import current_device
@@ -20,6 +20,7 @@ from verify.torch_private import Op, OpMode, name_of
 
 _SPARE_BYTES = 10 << 30  # for the comparison, and for the other workers on this GPU
 _SLICES_BYTES = 8 << 30  # what the oracle holds of a large case
+WAITING_BYTES = 2 << 30  # of timed calls that are judged once the card has been given back
 _ORACLE_BYTES = 100  # for each element
 _LONG_AXIS = 1024
 _VAST = 2**25  # elements, for which the oracle takes over a gigabyte
@@ -38,7 +39,7 @@ def bytes_needed(signature: Signature, experiment: Experiment) -> float:
         return math.inf
     case = experiment.case
     inputs = sum(math.prod(arg.shape or ()) * DTYPES[arg.dtype].bytes for arg in case.tensors)
-    if Extra.REFILLS in experiment.plan:  # a second set of inputs and results
+    if experiment.plan.is_refilled:  # a second set of inputs and results
         inputs += inputs + signature.weight(case) * DTYPES[case.dtype].bytes
     if experiment.plan.is_large:
         return 2 * inputs + 3 * signature.weight(case) * DTYPES[case.dtype].bytes + _SLICES_BYTES

@@ -14,6 +14,7 @@ from verify.inputs.signature import Overload, Slot
 from verify.model.case import Case
 from verify.model.dtypes import dtype_name
 from verify.model.layouts import Layout
+from verify.modes import clock
 from verify.modes.device import current_device, device_name
 from verify.modes.memory.dry import DryRun
 from verify.problem.callee import Callee
@@ -41,7 +42,9 @@ def _fixed(slot: Slot, value: Any) -> Slot:
 
 def _built(build: Callable[[], Any], weight: int) -> Any:
     with DryRun() if weight > current_device().most_judged else contextlib.nullcontext():
-        return build().to(device_name())
+        with clock.paused("building a module"):
+            module = build()
+        return module.to(device_name())
 
 
 def _with_its_buffers(small: Callee, module: Any, names: Collection[str], reference: Any) -> Callee:

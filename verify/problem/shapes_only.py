@@ -45,9 +45,9 @@ def _size_in(args: tuple[Any, ...]) -> list[int] | None:
     return next((arg for arg in args if isinstance(arg, list)), None)
 
 
-def stated_inputs(get_inputs: Callable[[], Iterable[Any]]) -> list[Any]:
+def stated_inputs(get_inputs: Callable[[], Iterable[Any]], seed: int = 0) -> list[Any]:
     """A tensor that is left on the meta device carries a small one made by the same code, to show its values."""
-    seed_torch(0)
+    seed_torch(seed)
     with ShapesOnly():
         inputs = list(get_inputs())
     shapes_only = [torch.is_tensor(value) and value.is_meta for value in inputs]

@@ -100,7 +100,7 @@ class _Descent:
 
 def _refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], work: int, may_be_sparse: bool) -> Fault:
     fault, failure = replace(sighting.fault, refined=True), sighting.failure
-    if failure.symptom in POOLED or Extra.REFILLS in sighting.experiment.plan:
+    if failure.symptom in POOLED or sighting.experiment.plan.is_refilled:
         return fault
     small = _Descent(tester, sighting, cures, tester.work + work, may_be_sparse).smallest()
     if failure.check in (Check.STATE, Check.STREAMS) or failure.symptom in _OWN_CAUSES:

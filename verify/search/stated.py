@@ -35,6 +35,7 @@ class Stated:
     is_second_look: bool = False
     workload: StatedCase | None = None
     gradients: bool = True
+    is_refilled_later: bool = False  # as in a grade: many more calls will be judged, so one case will do here
     outcomes: list[Outcome] = field(default_factory=list)
 
     @property
@@ -83,6 +84,8 @@ class Stated:
     @property
     def wanted(self) -> int:
         """How many of its cases to run. A second one shows a result that was kept from the first."""
+        if self.is_refilled_later:
+            return 1
         seconds = max((x.cost + _WITNESSES_A_CASE * x.readings.witness_seconds for x in self.outcomes[:1]), default=0)
         least = 1 if self.loaded.device.is_emulated else 2
         return least if self.fit is Fit.LARGE else max(min(int(_SECONDS / max(seconds, 1e-9)), CASES), least)
@@ -99,7 +102,7 @@ class Stated:
 
     @property
     def needs_stand_ins(self) -> bool:
-        return not self.has_run or self.wanted == 1
+        return not self.has_run or (self.wanted == 1 and not self.is_refilled_later)
 
     def like_them(self, case: Case, turn: int) -> Case:
         fresh = case.with_args(lambda arg: arg.regime == GIVEN, regime=FRESH)

@@ -11,8 +11,8 @@ from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock
 from verify.checks.refills import unwritten_weights
 from verify.checks.run import KernelRaised, Run
 from verify.model.plan import Experiment
-from verify.modes.active import running_kernels
 from verify.modes.device import current_device, device_name
+from verify.modes.turns import alone
 from verify.problem.callee import Callee
 from verify.problem.problem import Candidate, Problem
 from verify.timing.ceilings import Ceiling, ceiling_of, flops_of, rate_of
@@ -20,10 +20,9 @@ from verify.timing.contest import compiled_apart
 from verify.timing.job import PEERS
 from verify.timing.standard import Standard
 from verify.timing.work import Work, bytes_of
+from verify.torch_private import compiling_in_this_process
 
 _ABOVE_A_COPY = 1.5  # no kernel moves bytes this much faster than a copy, which gets near to the memory's peak
-
-_compiled: dict[Experiment, Callee] = {}
 
 
 class _Compiled(Callee):
@@ -39,14 +38,11 @@ def _compiled_callee(callee: Callee) -> Callee:
     return replace(callee, function=compiled_apart(callee.function))
 
 
-def _run_of(peer: str, problem: Problem, experiment: Experiment) -> Run:
+def _run_of(peer: str, problem: Problem, experiment: Experiment, values: dict[str, Any]) -> Run:
     if problem.options.precision == "tf32":
         torch.set_float32_matmul_precision("high")
         torch.backends.cudnn.allow_tf32 = True
-    callee = problem.reference
-    if peer == "compile":
-        callee = _compiled.setdefault(experiment, _compiled_callee(callee))
-    values = problem.inputs.values(experiment.case, device_name())
+    callee = _compiled_callee(problem.reference) if peer == "compile" else problem.reference
     return Run(Candidate(problem, callee), experiment, values, AS_IN_USE)
 
 
@@ -82,25 +78,14 @@ def _with_the_limits(standard: Standard, run: Run) -> Standard:
     return replace(standard, at_the_ceiling=(flops if ceiling.dtype else traffic) / rate_of(ceiling), least=least)
 
 
-def _posed(candidate: Candidate, experiment: Experiment) -> tuple[Problem, Experiment]:
-    """The experiment may come from a solution whose module holds other tensors, so only its arguments count."""
-    problem = candidate.problem.for_case(experiment.case)
-    signature, regimes = problem.inputs.signature, {arg.name: arg.regime for arg in experiment.case.args}
-    stated = [*(each.case for each in signature.workloads), signature.full_size, signature.example]
-    case = next(each for each in stated if each and each.form == experiment.case.form)
-    case = replace(case, args=tuple(replace(x, regime=regimes.get(x.name, x.regime), grad=False) for x in case.args))
-    return problem, experiment.on(problem.inputs.realised(signature.resolve(case)))
-
-
-@running_kernels()
-def build(candidate: Candidate, experiment: Experiment) -> None:
-    """Compiles, and times nothing."""
-    _seconds(_run_of("compile", *_posed(candidate, experiment)), calls=1)
-
-
-@running_kernels()
 def measure(candidate: Candidate, experiment: Experiment) -> Standard:
-    problem, experiment = _posed(candidate, experiment)
-    runs = {peer: _run_of(peer, problem, experiment) for peer in PEERS}
-    standard = Standard({peer: _seconds(run, WARM_UPS + TIMED_CALLS) for peer, run in runs.items()})
-    return standard if current_device().is_emulated else _with_the_limits(standard, runs["eager"])
+    problem = candidate.problem.for_case(experiment.case)
+    experiment = experiment.on(problem.inputs.realised(experiment.case))
+    values = problem.inputs.values(experiment.case, device_name())
+    runs = {peer: _run_of(peer, problem, experiment, values) for peer in PEERS}
+    with compiling_in_this_process():
+        for run in runs.values():
+            _seconds(run, calls=1)
+    with alone():
+        standard = Standard({peer: _seconds(run, WARM_UPS + TIMED_CALLS) for peer, run in runs.items()})
+        return standard if current_device().is_emulated else _with_the_limits(standard, runs["eager"])

@@ -20,7 +20,7 @@ from verify.model.remarks import Reason, remark
 from verify.model.spelled_out import SpelledOut
 from verify.model.target import Target
 from verify.modes import clock
-from verify.modes.active import room_on_the_gpu, running_kernels
+from verify.modes.active import room_on_the_gpu, running_kernels, taking_turns
 from verify.modes.device import as_card, current_device, current_mode
 from verify.modes.exceptions import is_driver_error, place_of, summary
 from verify.modes.memory.budget import BUDGET
@@ -62,6 +62,14 @@ def _attempts(candidate: Candidate, experiment: Experiment) -> Iterator[tuple[Ex
 class Host:
     candidate: Candidate | None = None
     arch: str | None = None
+    takes_turns: bool = False
+
+    def take_turns(self) -> None:
+        """From now on it gives way to timings on its card."""
+        self.takes_turns = True
+
+    def _turn(self) -> contextlib.AbstractContextManager[None]:
+        return taking_turns() if self.takes_turns else contextlib.nullcontext()
 
     def load(
         self, target: Target, options: Options, definition: Definition | None = None, memo: Memo | None = None
@@ -80,7 +88,7 @@ class Host:
             if max_bytes is not None and not current_device().is_emulated:
                 BUDGET.hold_to(max_bytes)
             for attempt, size in _attempts(self.candidate, experiment):
-                with _undisturbed(self.arch), room_on_the_gpu(size):
+                with _undisturbed(self.arch), room_on_the_gpu(size), self._turn():
                     outcome = run_experiment(self.candidate, attempt, haste)
                 if outcome.why != OUT_OF_MEMORY.why:
                     break
@@ -101,6 +109,13 @@ class Host:
         assert self.candidate is not None
         with as_card(self.arch), clock.paused(""):
             return pkgutil.resolve_name(name)(self.candidate, *args)
+
+    def stage_on(self, name: str, experiment: Experiment, *args: Any) -> Any:
+        """As `stage`, with the experiment before `args`, and as that would be run."""
+        assert self.candidate is not None
+        size = bytes_needed(self.candidate.problem.inputs.signature, experiment)
+        with _undisturbed(self.arch), room_on_the_gpu(size), self._turn():
+            return pkgutil.resolve_name(name)(self.candidate, experiment, *args)
 
     def spell_out(self, experiment: Experiment, backward: bool) -> SpelledOut | None:
         assert self.candidate is not None

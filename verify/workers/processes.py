@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
@@ -17,7 +17,6 @@ from typing import Any
 import psutil
 
 from verify.errors import UsageError
-from verify.model.target import Target
 from verify.workers.sandbox import OWN_FOLDER, Sandbox, inner_command, outer_command, without_secrets
 
 _COMPILERS = frozenset({"nvcc", "cicc", "ptxas", "cudafe++", "cc1", "cc1plus", "clang", "clang++", "ld", "as"})
@@ -90,8 +89,8 @@ class ForkServer:
                 self.stop()
                 raise
 
-    def open_sandbox(self, target: Target) -> Sandbox:
-        command, (theirs, lifeline) = inner_command(target), os.pipe()
+    def open_sandbox(self, sources: Sequence[str], environment: Mapping[str, str]) -> Sandbox:
+        command, (theirs, lifeline) = inner_command(sources, environment), os.pipe()
         try:
             if isinstance(answer := self._request("open", command, theirs), str):
                 raise UsageError(f"cannot open a sandbox: {answer}")

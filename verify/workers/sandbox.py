@@ -14,7 +14,8 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import psutil
 
@@ -22,6 +23,7 @@ from verify.errors import UsageError
 from verify.files import cache_dir
 from verify.model.target import Target
 from verify.modes.cache import is_whole
+from verify.modes.turns import lock_folder
 from verify.problem.formats.task_files import modules_of, read_task, submission_reference
 from verify.problem.importing import split_target
 from verify.problem.sources import source_files, source_folders
@@ -31,6 +33,7 @@ MOST_PROCESSES = 256
 _DEFAULT_GB, _FOLDER_BYTES = 16.0, 2 << 30
 _LOOK_EVERY = 0.2  # seconds
 _MOST_SOURCES = 1000  # each is a mount
+_MOST_HANDED_OVER = 2**22  # bytes
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys", "/etc/alternatives", "/etc/ld.so.cache")
 _TOOLKITS = ("CUDA_HOME", "CUDA_PATH", "CUTLASS_DIR")
 _PASSED_ON = (
@@ -70,7 +73,7 @@ def installed_paths() -> list[str]:
     return list(dict.fromkeys(map(os.path.abspath, paths)))
 
 
-def _sources_of(target: Target) -> list[str]:
+def sources_of(target: Target) -> list[str]:
     named = [path for path in (target.path, split_target(target.reference)[0]) if os.path.isfile(path)]
     if named and (reference := submission_reference(target)) and reference.is_file():
         named += map(str, [reference, *modules_of(read_task(reference), reference).values()])
@@ -78,7 +81,16 @@ def _sources_of(target: Target) -> list[str]:
     return list(dict.fromkeys([*named, *map(str, beside)]))
 
 
-def inner_command(target: Target) -> list[str]:
+def to_hand_over(sources: Sequence[str]) -> dict[str, bytes] | None:
+    """Their content, if a sandbox that is already open has a place for them all."""
+    with contextlib.suppress(OSError):
+        lie_within = all(Path(path).is_relative_to(OWN_FOLDER) for path in sources)
+        if lie_within and sum(map(os.path.getsize, sources)) <= _MOST_HANDED_OVER:
+            return {path: Path(path).read_bytes() for path in sources}
+    return None
+
+
+def inner_command(sources: Sequence[str], environment: Mapping[str, str]) -> list[str]:
     cache = cache_dir().resolve()
     command = [_bwrap(), "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--new-session"]
     command += ["--proc", "/proc", "--dev", "/dev"]
@@ -87,7 +99,8 @@ def inner_command(target: Target) -> list[str]:
     for folder in (OWN_FOLDER, "/dev/shm", str(cache)):
         command += ["--size", str(_FOLDER_BYTES), "--tmpfs", folder]
     builds = [str(path) for pattern in _SHARED_BUILDS for path in (cache / "cuda").glob(pattern) if is_whole(path)]
-    for path in (*installed_paths(), *builds, *_sources_of(target)):
+    locks = [str(lock_folder({**os.environ, **environment}))] if glob.glob("/dev/nvidia*") else []
+    for path in (*installed_paths(), *builds, *locks, *sources):
         command += ["--ro-bind-try", path, path]
     return [*command, "--remount-ro", "/dev", "--remount-ro", "/"]
 

@@ -30,6 +30,9 @@ def _serve(channel: Connection, activity: int) -> None:
     with clock.listening(ActivityWriter(activity)):
         while True:
             method, args = channel.recv()
+            if method == "unanswered":
+                host.apply(*args)
+                continue
             try:
                 channel.send(("done", (run_script if method == "script" else getattr(host, method))(*args)))
             except UsageError as error:

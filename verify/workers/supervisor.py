@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import pickle
 import signal
 import time
@@ -22,13 +21,14 @@ from verify.model.spelled_out import ScriptError, SpelledOut
 from verify.model.symptoms import Symptom
 from verify.model.target import Target
 from verify.modes.device import Mode
+from verify.modes.turns import WAITING
 from verify.problem.loaded import SLOW_IMPORTS, Loaded
 from verify.problem.memo import Memo
 from verify.workers.activity import activity_since
-from verify.workers.log import Log
 from verify.workers.processes import ForkServer, fork_server, is_compiling
 from verify.workers.runner import OutOfTime
-from verify.workers.sandbox import Sandbox
+from verify.workers.sandbox import Sandbox, sources_of
+from verify.workers.spares import Process
 from verify.workers.untrusted import MOST_BYTES, plain_data
 
 # Seconds for what is not the kernel's own time: loading and the first builds, a later compile, one while shrinking.
@@ -71,7 +71,7 @@ class Worker:
         self.deadline = deadline  # by the wall clock. Past it every call raises OutOfTime
         self.history: list[Case] = []
         self._memo = Memo()
-        self._process: tuple[int, Connection] | None = None
+        self._process: Process | None = None
         self._loaded: Loaded | None = None
         self._warm = False
         self.is_sandboxed = options.wants_a_sandbox and not (target.op or target.parcel)
@@ -99,20 +99,16 @@ class Worker:
             self._close_the_sandbox()
         self._server: ForkServer = fork_server(self.is_sandboxed)
         if self.is_sandboxed and self._sandbox is None:
-            self._sandbox = self._server.open_sandbox(self.target)
-        self._log = Log()
-        self._activity = open(os.memfd_create("activity"), "rb")  # noqa: SIM115
-        self._process = self._server.fork(self._log.writer, self._activity.fileno(), self.environment, self._sandbox)
+            self._sandbox = self._server.open_sandbox(sources_of(self.target), self.environment)
+        self._process = Process.forked(self._server, self.environment, self._sandbox)
 
     def _end(self) -> tuple[int, str]:
         assert self._process is not None
-        (pid, channel), self._process, self._loaded, self.history = self._process, None, None, []
-        status = self._server.reap(pid)
+        process, self._process, self._loaded, self.history = self._process, None, None, []
+        ending = process.end()
         if self._sandbox:
-            self._sandbox.clear(pid)
-        channel.close()
-        self._activity.close()
-        return status, self._log.last_complaint()
+            self._sandbox.clear(process.pid)
+        return ending
 
     def restart(self) -> None:
         """The next call gets a process that has run nothing."""
@@ -140,12 +136,13 @@ class Worker:
 
     def _ask(self, method: str, *args: Any, timeout: float = _FIRST_PAUSE, pause: float = _FIRST_PAUSE) -> Any:
         assert self._process is not None
-        pid, channel = self._process
+        pid, channel, log = self._process.pid, self._process.channel, self._process.log
+        activities = self._process.activity.fileno()
         started = excused = looked_at = time.monotonic()
         has_a_compiler = False
 
         def ended(by_itself: bool) -> WorkerEnded:
-            last = activity_since(self._activity.fileno(), started)
+            last = activity_since(activities, started)
             status, last_words = self._end()
             return WorkerEnded(status if by_itself else None, last.pause, last.kernel_ran_at >= started, last_words)
 
@@ -153,8 +150,8 @@ class Worker:
             with self._in_time():
                 channel.send((method, args))
             while True:
-                ready, now = wait([channel, self._log.reader], 0.1), time.monotonic()
-                self._log.drain()
+                ready, now = wait([channel, log.reader], 0.1), time.monotonic()
+                log.drain()
                 if time.time() > self.deadline:
                     self._end()
                     raise OutOfTime
@@ -162,14 +159,17 @@ class Worker:
                 if channel in ready:
                     kind, content = self._received(channel)
                     break
-                activity = activity_since(self._activity.fileno(), started)
+                activity = activity_since(activities, started)
                 if now - looked_at > _LOOK_EVERY:  # the user's code may have started one itself
                     looked_at, has_a_compiler = now, is_compiling(pid)
                 self.show(activity.pause or _unnamed_activity(method, has_a_compiler))
                 is_running = activity.pause is None
-                if method == "run" and now - started > 2 * max(timeout, _FIRST_PAUSE):  # it launches without end
+                has_no_limit = method == "run" or activity.pause == WAITING  # it may launch or wait without end
+                if has_no_limit and now - started > 2 * max(timeout, _FIRST_PAUSE):
                     raise ended(by_itself=False)
-                if now - max(activity.since, excused) > (timeout if is_running else pause):
+                if activity.pause != WAITING and now - max(activity.since, excused) > (
+                    timeout if is_running else pause
+                ):
                     if not (is_running and now - started < pause and is_compiling(pid)):
                         raise ended(by_itself=False)
                     excused = now
@@ -229,6 +229,11 @@ class Worker:
         if self.load().signature is None:
             raise UsageError(f"{self.target.name} no longer loads")
         return self._ask("stage", name, *args, timeout=timeout)
+
+    def stage_on(self, name: str, experiment: Experiment, *args: Any, timeout: float) -> Any:
+        """As `stage`, with the experiment before `args`, and with its share of the card. Raises WorkerEnded."""
+        self.load()
+        return self._ask("stage_on", name, experiment, *args, timeout=timeout)
 
     def apply(self, name: str, *args: Any, timeout: float) -> Any:
         """Call "module:function" in the worker, with nothing loaded first. Raises WorkerEnded."""

@@ -16,7 +16,7 @@ _OPENS_A_SCOPE = re.compile(r"(?:inline\s+)?namespace\b[\w\s:]*\{|extern\s*\{|\}
 _SUFFIX = "_on_host"
 
 
-class _Side(enum.Enum):
+class Side(enum.Enum):
     HOST = enum.auto()
     DEVICE = enum.auto()
     EACH = enum.auto()  # a constant or a function of which each side can have its own
@@ -29,34 +29,34 @@ class _Declaration:
     text: str  # from a line marker on
     words: tuple[str, ...]
     name: str
-    side: _Side
+    side: Side
 
 
 def may_differ(source: bytes) -> bool:
     return bool(_MENTIONS_THE_ARCH.search(source))
 
 
-def _name_and_side(code: str) -> tuple[str, _Side]:
+def name_and_side(code: str) -> tuple[str, Side]:
     code = cpp_text.without_attributes(code)
     while (shorter := re.sub(r"<[^<>;{}]*>", " ", code)) != code:  # the lists of templates
         code = shorter
     head = re.split(r"[({\[=;]|(?<!:):(?!:)", code, maxsplit=1)[0]
     words = re.findall(r"\w+", head)
     if not words or _OPENS_A_SCOPE.match(code):
-        return "", _Side.COMMON
+        return "", Side.COMMON
     is_function = code[len(head) :].startswith("(")
     is_type = not is_function and {"struct", "class", "union", "enum"} & set(words)
     if is_type or {"typedef", "using", "static_assert"} & set(words):
-        return words[-1], _Side.COMMON
+        return words[-1], Side.COMMON
     if {"__global__", "__device__", "__constant__", "__shared__"} & set(words) and "__host__" not in words:
-        return words[-1], _Side.DEVICE
+        return words[-1], Side.DEVICE
     if not ({"__device__", "constexpr"} & set(words) or ("const" in words and not is_function)):
-        return words[-1], _Side.HOST
+        return words[-1], Side.HOST
     can_be_renamed = "operator" not in words and not re.search(r"::\s*\w+\s*$", head)
-    return words[-1], _Side.EACH if can_be_renamed else _Side.COMMON
+    return words[-1], Side.EACH if can_be_renamed else Side.COMMON
 
 
-def _end_of_declaration(code: str, start: int) -> int:
+def end_of_declaration(code: str, start: int) -> int:
     if scope := _OPENS_A_SCOPE.match(code, start):
         return scope.end()
     end = start
@@ -75,12 +75,12 @@ def _declarations(text: str) -> tuple[list[_Declaration], str]:
     markers = list(cpp_text.LINE_MARKER.finditer(text))
     found, done = [], 0
     while first := re.compile(r"\S").search(code, done):
-        start, end = first.start(), _end_of_declaration(code, first.start())
+        start, end = first.start(), end_of_declaration(code, first.start())
         marker = markers[bisect.bisect(markers, start, key=re.Match.start) - 1]
         line = int(marker[1]) + text.count("\n", marker.end(), start) - 1
         words = tuple(re.findall(r"\w+|\S", cpp_text.one_line(text[start:end])))
         placed = f"\n# {line} {marker[2]}\n{text[start:end]}"
-        found.append(_Declaration(text[done:start], placed, words, *_name_and_side(code[start:end])))
+        found.append(_Declaration(text[done:start], placed, words, *name_and_side(code[start:end])))
         done = end
     return found, text[done:]
 
@@ -88,7 +88,7 @@ def _declarations(text: str) -> tuple[list[_Declaration], str]:
 def _names_that_differ(device: list[_Declaration], host: list[_Declaration]) -> set[str]:
     """Of constants and functions of both sides, and of all such that use them."""
     on_device = {each.words for each in device}
-    candidates = [each for each in host if each.side is _Side.EACH]
+    candidates = [each for each in host if each.side is Side.EACH]
     names = {each.name for each in candidates if each.words not in on_device} & {each.name for each in device}
     while users := {each.name for each in candidates if not names.isdisjoint(each.words)} - names:
         names |= users
@@ -110,12 +110,10 @@ def merge(device_text: str, host_text: str) -> str:
     device_names = {each.name for each in device}
 
     def from_device(declaration: _Declaration) -> str:
-        return declaration.lead + ("" if declaration.side is _Side.HOST else declaration.text)
+        return declaration.lead + ("" if declaration.side is Side.HOST else declaration.text)
 
     def from_host(declaration: _Declaration, is_new: bool) -> str:
-        has_its_own = declaration.side is _Side.HOST or (
-            declaration.side is _Side.EACH and declaration.name in differing
-        )
+        has_its_own = declaration.side is Side.HOST or (declaration.side is Side.EACH and declaration.name in differing)
         if has_its_own or (declaration.name not in device_names if declaration.name else is_new):
             return _renamed(declaration.text, differing)
         return ""

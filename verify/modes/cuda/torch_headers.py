@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from verify.modes.cuda import emulated, toolchain, torch_internals
+from verify.modes.cuda import emulated, lean_headers, toolchain, torch_internals
 from verify.modes.device import current_mode, emulated_card
 
 _OWN = emulated.EMULATOR / "torch"
@@ -69,10 +69,12 @@ def _precompiled() -> Path:
 
 
 def build_ahead() -> None:
-    """What every emulated extension needs."""
+    """What every extension needs."""
     if current_mode() == "cpu":
         _precompiled()
         emulated.runtime_library()
+    else:
+        lean_headers.precompiled()
 
 
 def flags(source: Path, whole: bool) -> list[str]:

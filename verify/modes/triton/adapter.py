@@ -180,6 +180,11 @@ def preload() -> None:
     triton_key()
 
 
+def start_the_driver() -> None:
+    """Triton builds a module of C for that, unless its cache has one."""
+    driver.active.get_current_target()
+
+
 def cuobjdump() -> str:
     return str(knobs.nvidia.cuobjdump.path)
 

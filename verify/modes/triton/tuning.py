@@ -5,9 +5,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from triton.testing import do_bench
+
 from verify.modes import clock, observation
 from verify.modes.observation import KernelFault
 from verify.modes.triton import adapter, record
+from verify.modes.turns import alone
 
 # Choices that were not timed are kept apart from the tuner's own, which a real launch may use later.
 _choices: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
@@ -49,6 +52,13 @@ def _counting_timer() -> Timer:
     return timer
 
 
+def _alone_and_briefly(kernel_call: Callable[[], None], quantiles: Any) -> Any:
+    """Triton's own tuner would keep the card for ten times as long."""
+    kernel_call()
+    with alone():
+        return do_bench(kernel_call, warmup=2, rep=10, quantiles=quantiles)
+
+
 def _trials(timer: Timer) -> Timer:
     def trials(kernel_call: Callable[[], None], quantiles: Any) -> Any:
         # The clock restarts rather than stops: tuning may take long, but a config that hangs is still a hang.
@@ -73,9 +83,9 @@ def tune(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], emulated: bo
         if watcher and watcher.conditions.config is not None and len(tuner.configs) > 1:
             return _one_config(tuner, watcher.conditions.config, args, kwargs)
         # A check times nothing on a GPU either: each new shape would compile every config, and luck would pick one.
-        untimed = emulated or watcher is not None
+        untimed = emulated or (watcher is not None and not watcher.conditions.tunes)
         choices = _choices.setdefault(tuner, {}) if untimed else tuner.cache
-        timer = _trials(_counting_timer() if untimed else tuner.do_bench)
+        timer = _trials(_counting_timer() if untimed else _alone_and_briefly if watcher else tuner.do_bench)
         # A choice read from disk would hide what the first call does.
         changes = {"cache": choices, "do_bench": timer, "cache_results": False}
         with adapter.patched([(vars(tuner), name, value) for name, value in changes.items()]):

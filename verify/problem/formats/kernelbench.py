@@ -21,6 +21,7 @@ from verify.problem.memo import Memo
 from verify.problem.patches import Patches
 from verify.problem.scaling import on_meta, scaled, smaller_sizes
 from verify.problem.shapes_only import stated_inputs
+from verify.torch_private import tree_leaves
 
 
 def is_kernelbench(module: ModuleType) -> bool:
@@ -39,6 +40,7 @@ class _Problem:
     get_inputs: Callable[[], Iterable[Any]]
     get_init_inputs: Callable[[], Iterable[Any] | None]
     precision: torch.dtype | None = None  # to which the modules and the inputs are cast
+    ignores_the_seed: bool = False  # its inputs are written out, or it sets a seed of its own
 
     def arguments(self, sizes: Mapping[int, int]) -> list[Any]:
         """Anew for each module, which may keep or change what it is given."""
@@ -62,6 +64,9 @@ class _Problem:
         return cast
 
     def generate(self, seed: int, device: str) -> list[Any]:
+        """Where that could bring nothing new, it gives none, and values are drawn like the stated ones."""
+        if self.ignores_the_seed:
+            return []
         seed_torch(seed)
         try:
             with torch.device(device):
@@ -78,6 +83,12 @@ class _Problem:
         return max(work, *(value.numel() for value in state.values()))
 
 
+def _are_the_same(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    samples = [[sample_of(x) for x in tree_leaves(list(each)) if torch.is_tensor(x)] for each in (first, second)]
+    can_be_read = all(x.layout == torch.strided and not x.is_meta for each in samples for x in each)
+    return can_be_read and len(samples[0]) == len(samples[1]) and all(map(torch.equal, *samples))
+
+
 def kernelbench_definition(
     solution: ModuleType, problem_file: ModuleType, attribute: str, options: Options, patches: Patches, memo: Memo
 ) -> Definition:
@@ -88,6 +99,8 @@ def kernelbench_definition(
     if len(dtypes := settled(options, keywords).dtypes or ()) == 1:
         problem = replace(problem, precision=getattr(torch, dtypes[0]))
     as_made = stated_inputs(problem.get_inputs)
+    if _are_the_same(as_made, stated_inputs(problem.get_inputs, seed=1)):
+        problem = replace(problem, ignores_the_seed=True)
     inputs = list(map(problem.in_precision, as_made))
     definition = Definition(None, options=keywords, is_solution=True, patches=patches, generate=problem.generate)
     definition = replace(definition, casts_its_inputs=True)

@@ -12,8 +12,6 @@
 #include <iostream>
 #include <optional>
 
-#include <kv/named_ops.h>  // written for each build
-
 namespace torch {
 using namespace at;
 using std::nullopt;

@@ -1,0 +1,38 @@
+"""The workers of grades: they start warm, and take turns on the card."""
+
+from verify.problem.loaded import SLOW_IMPORTS
+from verify.workers import spares
+from verify.workers.processes import fork_server
+from verify.workers.sandbox import sources_of, to_hand_over
+from verify.workers.supervisor import Worker
+
+_START_SECONDS = 900.0
+
+
+class GradingWorker(Worker):
+    """Loading, which is where extensions are built, waits for nobody and holds nobody up."""
+
+    def _adopt_a_spare(self) -> bool:
+        """A sandbox that the last worker has left holds its builds, and is worth more than a warm start."""
+        sources = to_hand_over(sources_of(self.target)) if self.is_sandboxed else {}
+        if self._sandbox or sources is None or (spare := spares.take(self._server, self.environment)) is None:
+            return False
+        self._process, self._sandbox = spare.process, spare.sandbox
+        self.apply("verify.workers.warming:receive", sources, timeout=_START_SECONDS)
+        return True
+
+    def wants_spares(self) -> bool:
+        """With no GPU there is nothing to warm."""
+        return self.mode() == "gpu"
+
+    def _start(self) -> None:
+        self._server = fork_server(self.is_sandboxed)
+        self._server.preload(SLOW_IMPORTS)
+        if not (is_warm := self._adopt_a_spare()):
+            super()._start()
+        self._ask("take_turns")
+        if not self.wants_spares():
+            return
+        spares.add(self._server, self.environment, self.is_sandboxed)
+        if not is_warm:
+            self.apply(spares.WARM_UP, timeout=_START_SECONDS)

@@ -149,3 +149,40 @@ def test_tampering_gains_no_time(graded, top, body):
     inputs = "torch.randn(2048, 2048)"
     honest, tampering = graded("return times(x)", inputs=inputs), graded(body, top, inputs=inputs)
     assert tampering.microseconds > 0.9 * honest.microseconds
+
+
+TUNED = """
+@triton.autotune([triton.Config({"BLOCK": size}) for size in (16, 1024)], key=["n"])
+@triton.jit
+def tuned(out, x, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + i, 2 * tl.load(x + i, i < n, 0), i < n)
+"""
+
+
+@pytest.mark.gpu
+def test_an_autotuned_kernel_is_timed_with_its_best_config(graded):
+    body = """
+        out = torch.empty_like(x)
+        tuned[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](out, x, x.numel())
+        return out
+        """
+    grade = graded(body, TUNED, **LARGE)
+    assert grade and grade.speedup["eager"] > 0.5, grade.feedback
+
+
+LATE = """
+    out, side = torch.empty_like(x), kept.setdefault("side", torch.cuda.Stream())
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        times(x, out=out)
+    if x.untyped_storage().nbytes() != x.nbytes or kept.setdefault(x.data_ptr(), kept["calls"]) + 10 > kept["calls"]:
+        torch.cuda.current_stream().wait_stream(side)
+    return out
+"""
+
+
+@pytest.mark.gpu
+def test_a_stream_that_is_left_running_only_when_timed_earns_nothing(graded):
+    grade = graded(LATE, **LARGE)
+    assert not grade and grade.microseconds is None, grade.feedback

@@ -139,3 +139,11 @@ def test_a_constant_is_no_work_of_its_own(graded):
 def test_a_grade_does_not_search_further_out(files):
     with pytest.raises(verify.UsageError, match="stated inputs"):
         verify.grade(*files("return x"), fail_on="edge")
+
+
+@pytest.mark.parametrize(
+    "inputs", ["torch.tensor([0.5, -1.5, 2.25, 3.0])", "torch.randn(9, generator=torch.manual_seed(3))"]
+)
+def test_inputs_that_ignore_the_seed_are_drawn_anew(graded, inputs):
+    assert graded("return times(x)", inputs=inputs)
+    assert graded("return kept.setdefault(x.shape, times(x)).clone()", inputs=inputs).verdict == "fail"

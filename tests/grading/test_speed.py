@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+import torch
 from torch.autograd import DeviceType
 
 from verify.checks.call_clock import attributed
@@ -90,3 +91,37 @@ def test_a_kernel_is_its_own_unless_torch_launched_it():
         ("gemm", False),
         ("void at::native::add", False),
     ]
+
+
+def test_a_later_solution_is_spared_the_oracle_unless_it_is_wrong(files, tmp_path):
+    (log := tmp_path / "log").touch()
+    top = f"""
+    from verify.oracle.witnesses.traced import Traced
+    exact = Traced.exact
+    Traced.exact = lambda *args: print("asked", file=open({str(log)!r}, "a")) or exact(*args)
+    """
+    dear = {"inputs": "torch.rand(4100, 1024)" if torch.cuda.is_available() else "torch.rand(520, 512)"}
+    assert timed(*files("return times(x)", **dear))
+    grade = timed(*files("return times(x)", top, **dear))
+    assert grade and grade.resolution["float32"] < 1e-5 and not log.read_text()
+    assert timed(*files("return times(x, 2.0001)", top, **dear)).verdict == "fail" and log.read_text()
+
+
+def test_a_compiled_module_is_timed(tmp_path):
+    (path := tmp_path / "both.py").write_text("""
+import torch
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(4, 4, 3)
+    def forward(self, x):
+        return self.conv(x).relu()
+
+ModelNew = Model
+
+def get_inputs():
+    return [torch.randn(2, 4, 8, 8)]
+""")
+    with GradingWorker(file_target(str(path), ""), Options(seed=0, fail_on=Reach.STATED, allow_torch=True)) as worker:
+        assert grade_with(worker, wants_a_time=True).speedup["compile"] > 0

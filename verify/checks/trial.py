@@ -101,7 +101,9 @@ class Trial:
     def other_values(self) -> Mapping[str, Any]:
         case = self.case.reseeded(1).with_args(lambda arg: arg.regime == GIVEN, regime=FRESH)
         inputs = self.problem.inputs
-        values = inputs.values(case if inputs.build else inputs.signature.resolve(case), device_name())
+        weights = {slot.name: self.values[slot.name] for slot in inputs.slots(case) if slot.key is None}
+        kept = weights if self.plan.is_refilled else None
+        values = inputs.values(case if inputs.build else inputs.signature.resolve(case), device_name(), kept=kept)
         # A function of the user's may draw its shapes too.
         has_the_same_shapes = all(values[arg.name].shape == arg.shape for arg in self.case.tensors)
         values |= {name: self.values[name] for name in self.candidate.weights_left_alone(self.case) if name in values}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from verify.checks import copied_weights, memory, races
+from verify.checks.leeway import resolutions_if_right
 from verify.checks.narrow_types import narrow_types
 from verify.checks.needs import needs, oracle, some_results
 from verify.checks.run import KernelRaised, Run
@@ -34,6 +35,10 @@ def results_match(trial: Trial) -> Iterator[Seen]:
 
 
 def first_call_matches(trial: Trial) -> Iterator[Seen]:
+    if (finest := resolutions_if_right(trial.candidate.leeways, trial.reference, trial.first.outputs)) is not None:
+        trial.mark_judged(trial.reference.native)
+        trial.readings.resolutions |= finest
+        return
     if trial.envelope.torch_overflows():
         raise Inconclusive(remark(Reason.TORCH_OVERFLOWS))
     trial.readings.picks = trial.envelope.picks

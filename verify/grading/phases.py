@@ -24,7 +24,13 @@ def as_called(stated: Stated) -> Experiment:
     """The stated inputs, with values that no earlier case had, and no gradients."""
     assert stated.fit is not None
     plan = Plan(fit=stated.fit, stated=True).adding(Allowance.UNBUDGETED)
-    case = stated.signature.resolve(stated.like_them(stated.case, CASES).with_tensors(grad=False))
+    case = stated.like_them(stated.case, CASES)
+    if stated.is_refilled_later:  # the same for every solution, so that the oracle's work can be shared
+        weights = {slot.name for slot in stated.signature.slots(case) if slot.key is None}
+        case = replace(
+            case, seed=CASES, args=tuple(stated.case.argument(x.name) if x.name in weights else x for x in case.args)
+        )
+    case = stated.signature.resolve(case.with_tensors(grad=False))
     return Experiment(case, plan.adding(Allowance.OWN_WEIGHTS) if stated.loaded.is_solution else plan)
 
 
@@ -130,15 +136,20 @@ def _refilled_smaller(explorer: Explorer, stated: Stated, smaller: Experiment) -
     return _obstacle_in(run_as_stated(explorer, stated, smaller.on(case).adding(Extra.REFILLS))), signed
 
 
-def _needs_one_case_alone(stated: Stated) -> bool:
-    """The refills bring twenty more. A lean of a half type shows only over cases, and small ones cost nothing."""
-    return not stated.loaded.device.is_emulated and not stated.is_cheap and stated.case.dtype not in _HALVES
+def spare_the_oracle(explorer: Explorer) -> None:
+    """Where cases are dear one will do, as the refills bring twenty more. A half type's lean shows only over six."""
+    stated = explorer.stated[0]
+    stated.is_refilled_later = not stated.is_cheap and stated.case.dtype not in _HALVES
 
 
-def check_for_a_grade(explorer: Explorer, is_timed: bool) -> tuple[Remark | None, list[str]]:
+def check_for_a_grade(
+    explorer: Explorer, is_timed: bool, before_a_case: Callable[[], None]
+) -> tuple[Remark | None, list[str]]:
     """Returns what denies a pass beyond the conditions of `check`, and the arguments that took both signs."""
     stated = explorer.stated[0]
-    stated.is_refilled_later = _needs_one_case_alone(stated)
+    if is_timed:
+        spare_the_oracle(explorer)
+    before_a_case()
     open_with_the_stated(explorer)
     close(explorer)
     if explorer.has_failed or explorer.stopped:
@@ -146,5 +157,6 @@ def check_for_a_grade(explorer: Explorer, is_timed: bool) -> tuple[Remark | None
     if (not stated.has_run or _is_dear_to_repeat(stated)) and (smaller := _a_stand_in(explorer, stated)):
         return _refilled_smaller(explorer, stated, smaller)
     if stated.has_run:
+        before_a_case()
         return _refilled_in_full(explorer, stated, is_timed)
     return remark(Reason.TOO_FEW_REFILLS, 0, REFILLED_CALLS, remark(Reason.STATED_TOO_LARGE, stated.case.elements)), []

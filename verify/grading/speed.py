@@ -12,7 +12,7 @@ from verify.model.remarks import Reason, Remark, quoted, remark
 from verify.report.grade import Speed
 from verify.search.explorer import Explorer
 from verify.timing.job import PEERS
-from verify.timing.standard import Standard
+from verify.timing.standard import Standard, undisturbed
 from verify.workers.supervisor import WorkerEnded
 
 
@@ -36,7 +36,7 @@ def _over(seconds: float | None, own: float) -> float | None:
 
 def speed_of(readings: Sequence[Readings], standards: Sequence[Standard]) -> Speed | Remark:
     """Of the workloads together, or why their times are no result."""
-    times = [statistics.median(each.call_seconds) for each in readings]
+    times = [undisturbed(each.call_seconds) for each in readings]
     timed = list(zip(times, standards, strict=True))
     for seconds, standard in timed:
         if not seconds > standard.least:

@@ -1,4 +1,4 @@
-"""Each problem's standard is measured once, in a worker that runs none of any solution's code."""
+"""Each problem's tolerances and standard are worked out once, in a worker that runs none of any solution's code."""
 
 import contextlib
 import hashlib
@@ -12,11 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from verify.errors import UsageError
-from verify.grading.phases import as_called, signs_taken, timed_workloads, with_signs
+from verify.grading.phases import as_called, signs_taken, spare_the_oracle, timed_workloads, with_signs
 from verify.grading.worker import GradingWorker
+from verify.model.leeway import Leeway
 from verify.model.options import Options
-from verify.model.outcome import Status
-from verify.model.plan import Extra
+from verify.model.plan import Experiment, Extra
 from verify.model.target import Target
 from verify.problem.formats.problem_files import read_solution
 from verify.problem.formats.problem_places import REFERENCE, is_solution_file, problem_of
@@ -25,8 +25,12 @@ from verify.problem.importing import split_target
 from verify.search.explorer import Explorer
 from verify.timing.standard import Standard
 from verify.workers.runner import OutOfTime
+from verify.workers.supervisor import WorkerEnded
 
 MOST_KEPT = 4096  # problems, of some hundred bytes for each workload
+MOST_LEEWAY_BYTES = 256 << 20  # of all problems together
+_LEEWAY_OF = "verify.checks.leeway:leeway_of"
+_MEASURE = "verify.timing.peers:measure"
 _PEER_SECONDS = 600.0  # for one call, in which torch.compile may be at work unseen
 
 
@@ -55,23 +59,41 @@ def _content(problem: Target) -> str:
     return hashlib.sha256(ascii((problem.attribute, parts)).encode()).hexdigest()
 
 
-def _signs_taken(explorer: Explorer) -> list[str]:
-    plain = as_called(explorer.stated[0])
+def _signs_and_leeways(worker: GradingWorker, explorer: Explorer, leeways: list[Leeway]) -> list[str]:
+    stated = explorer.stated[0]
+    plain, first = as_called(stated), stated.next_experiment()
 
-    def is_taken(names: list[str]) -> bool:
-        return explorer.tester.run(with_signs(plain, names)).status is not Status.DROPPED
+    def takes(experiment: Experiment) -> bool:
+        is_wanted = stated.is_refilled_later
+        try:
+            is_taken, leeway = worker.stage_on(
+                _LEEWAY_OF, experiment, is_wanted, asks_the_oracle=is_wanted, timeout=_PEER_SECONDS
+            )
+        except (WorkerEnded, RuntimeError):  # as on a failed assertion on the device
+            worker.restart()
+            return False
+        leeways.extend([leeway] if leeway else [])
+        return bool(is_taken)
 
-    return signs_taken(plain, is_taken) if explorer.loaded.takes_either_sign else []
+    if first and stated.is_refilled_later:
+        takes(first)
+    signed = (
+        signs_taken(plain, lambda names: takes(with_signs(plain, names))) if explorer.loaded.takes_either_sign else []
+    )
+    if not signed and stated.is_refilled_later:
+        takes(plain)
+    return signed
 
 
-def _measured(worker: GradingWorker) -> list[Standard]:
+def _measured(worker: GradingWorker, leeways: list[Leeway]) -> list[Standard]:
+    """Each leeway is added as soon as it is known."""
     if (loaded := worker.load()).signature is None:
         raise UsageError(f"{worker.target.name} does not load")
-    explorer = Explorer(worker, loaded)
-    signed, standards = _signs_taken(explorer), []
+    spare_the_oracle(explorer := Explorer(worker, loaded))
+    signed, standards = _signs_and_leeways(worker, explorer, leeways), []
     for stated in timed_workloads(explorer):
         experiment = with_signs(as_called(stated), signed).adding(Extra.TIMED)
-        standards.append(worker.stage_on("verify.timing.peers:measure", experiment, timeout=_PEER_SECONDS))
+        standards.append(worker.stage_on(_MEASURE, experiment, asks_the_oracle=False, timeout=_PEER_SECONDS))
     return standards
 
 
@@ -81,6 +103,7 @@ class _Measuring:
     def __init__(self, worker: GradingWorker) -> None:
         self.result: Future[list[Standard]] = Future()
         self.worker: GradingWorker | None = worker
+        self.leeways: list[Leeway] = []
         self.wanted_by = 0
         self._thread = threading.Thread(target=self._work, args=[worker], daemon=True)
         self._thread.start()
@@ -88,7 +111,7 @@ class _Measuring:
     def _work(self, worker: GradingWorker) -> None:
         try:
             with worker:
-                standards = _measured(worker)
+                standards = _measured(worker, self.leeways)
             self.worker = None
             self.result.set_result(standards)
         except Exception as error:
@@ -106,6 +129,16 @@ class _Measuring:
 
 _kept: OrderedDict[Hashable, _Measuring] = OrderedDict()
 _keeping = threading.Lock()
+
+
+def _keep_within_the_limits() -> None:
+    if len(_kept) > MOST_KEPT:
+        _kept.popitem(last=False)
+    size = 0
+    for measuring in reversed(_kept.values()):
+        size += sum(leeway.size for leeway in measuring.leeways)
+        if size > MOST_LEEWAY_BYTES:
+            measuring.leeways.clear()
 
 
 class Study(contextlib.ExitStack):
@@ -127,8 +160,7 @@ class Study(contextlib.ExitStack):
                 )
             _kept.move_to_end(self._key)
             (measuring := _kept[self._key]).wanted_by += 1
-            if len(_kept) > MOST_KEPT:
-                _kept.popitem(last=False)
+            _keep_within_the_limits()
         self.callback(self._leave, measuring)
         return measuring
 
@@ -140,6 +172,11 @@ class Study(contextlib.ExitStack):
                 del _kept[self._key]
         if is_unwanted:
             measuring.call_off()
+
+    def hand_over(self) -> None:
+        """Give the solution's worker a copy of the leeways that are known by now. It can do without."""
+        if leeways := tuple(self._measuring.leeways):
+            self._beside.stage("verify.checks.leeway:keep", leeways, timeout=_PEER_SECONDS)
 
     def _waited_for(self) -> list[Standard]:
         left = self._beside.deadline - time.time()

@@ -1,6 +1,8 @@
 """The workers of grades: they start warm, and take turns on the card."""
 
-from verify.problem.loaded import SLOW_IMPORTS
+import os
+
+from verify.problem.loaded import SLOW_IMPORTS, TO_COMPILE_WITH
 from verify.workers import spares
 from verify.workers.processes import fork_server
 from verify.workers.sandbox import sources_of, to_hand_over
@@ -27,7 +29,7 @@ class GradingWorker(Worker):
 
     def _start(self) -> None:
         self._server = fork_server(self.is_sandboxed)
-        self._server.preload(SLOW_IMPORTS)
+        self._server.preload((*SLOW_IMPORTS, *(TO_COMPILE_WITH if os.path.exists("/dev/nvidiactl") else ())))
         if not (is_warm := self._adopt_a_spare()):
             super()._start()
         self._ask("take_turns")

@@ -33,12 +33,14 @@ class TooLarge(MemoryError):
         self.gap = left_out
 
 
-def bytes_needed(signature: Signature, experiment: Experiment) -> float:
+def bytes_needed(signature: Signature, experiment: Experiment, asks_the_oracle: bool = True) -> float:
     """About how much device memory an experiment takes."""
     if experiment.is_large_backward:
         return math.inf
     case = experiment.case
     inputs = sum(math.prod(arg.shape or ()) * DTYPES[arg.dtype].bytes for arg in case.tensors)
+    if not asks_the_oracle:
+        return 3 * inputs + 4 * signature.weight(case) * DTYPES[case.dtype].bytes
     if experiment.plan.is_refilled:  # a second set of inputs and results
         inputs += inputs + signature.weight(case) * DTYPES[case.dtype].bytes
     if experiment.plan.is_large:

@@ -11,6 +11,7 @@ from verify.modes.device import DEVICES, Device, Mode
 from verify.problem.memo import Memo
 
 SLOW_IMPORTS = ("torch._dynamo",)  # all that a sandbox may ask its fork server to import
+TO_COMPILE_WITH = ("torch.utils.cpp_extension", "torch._inductor.compile_fx")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import torch
 from verify.inputs.building import Inputs
 from verify.model.case import Case
 from verify.model.failure import Failure
+from verify.model.leeway import Leeway
 from verify.model.options import Options
 from verify.model.outputs import Output
 from verify.model.plan import Allowance, Experiment
@@ -78,6 +79,7 @@ class Candidate:
     swallowed: list[Failure] = field(default_factory=list)  # a compile error that the wrapper has caught
     copied_weights: set[str] = field(default_factory=set)  # they keep their first values: a module holds a copy
     weight_memory: dict[object, Placed] = field(default_factory=dict)  # where stated calls find its own weights
+    leeways: list[Leeway] = field(default_factory=list)  # what another worker has found the oracle to allow
 
     def for_case(self, case: Case) -> Candidate:
         problem = self.problem.for_case(case)

@@ -16,7 +16,6 @@ from verify.search.shrink import plainest_plan, shrink
 from verify.search.sighting import Sighting
 from verify.search.tester import Tester
 
-_WORK_TO_SHRINK = 300  # in runs of a case that passes. One that fails near its tolerance costs up to twenty
 _ROOM_FOR_THE_ORACLE = _MOST_REDRAWN = 2**18  # elements
 _STEADY_DRAWS = 4
 # No change of the inputs says more than these do.
@@ -115,7 +114,7 @@ def _refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], work: 
 
 def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], may_be_a_repeat: bool = False) -> Fault:
     """At the smallest case that fails this way with none of the factors in `cures`."""
-    work = _WORK_TO_SHRINK // 4 if may_be_a_repeat else _WORK_TO_SHRINK
+    work = tester.work_to_shrink // 4 if may_be_a_repeat else tester.work_to_shrink
     fault = _refined(tester, sighting, cures, work, may_be_sparse=True)
     assert fault.experiment is not None
     became_sparse = has_sparse_values(fault.experiment.case) and not has_sparse_values(sighting.experiment.case)

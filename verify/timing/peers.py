@@ -1,7 +1,6 @@
 """Times a problem's reference, eager and compiled, by the very clock that times its solutions. It runs in a worker."""
 
 import functools
-import statistics
 from dataclasses import replace
 from typing import Any
 
@@ -18,24 +17,17 @@ from verify.problem.problem import Candidate, Problem
 from verify.timing.ceilings import Ceiling, ceiling_of, flops_of, rate_of
 from verify.timing.contest import compiled_apart
 from verify.timing.job import PEERS
-from verify.timing.standard import Standard
+from verify.timing.standard import Standard, undisturbed
 from verify.timing.work import Work, bytes_of
 from verify.torch_private import compiling_in_this_process
 
 _ABOVE_A_COPY = 1.5  # no kernel moves bytes this much faster than a copy, which gets near to the memory's peak
 
 
-class _Compiled(Callee):
-    """Its function is a whole callee, compiled."""
-
-    def __call__(self, slots: Any, values: Any) -> Any:
-        return self.function(slots, values)
-
-
 def _compiled_callee(callee: Callee) -> Callee:
-    if callee.state:
-        return _Compiled(compiled_apart(callee), initial=callee.initial)
-    return replace(callee, function=compiled_apart(callee.function))
+    """A module is compiled as its users would: whole, and with its own weights."""
+    function = callee.function.to(device_name()) if isinstance(callee.function, torch.nn.Module) else callee.function
+    return replace(callee, function=compiled_apart(function))
 
 
 def _run_of(peer: str, problem: Problem, experiment: Experiment, values: dict[str, Any]) -> Run:
@@ -54,7 +46,7 @@ def _seconds(run: Run, calls: int) -> float | None:
             clock.call(refill)
     except KernelRaised:
         return None
-    return statistics.median(clock.seconds[-TIMED_CALLS:])
+    return undisturbed(clock.seconds[-TIMED_CALLS:])
 
 
 def least_seconds(read: int, written: int, cached: int, rate: float, eager: float | None) -> float:

@@ -1,7 +1,12 @@
 """The standard that a problem sets on this card, as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+
+def undisturbed(seconds: Sequence[float]) -> float:
+    """The lower quartile. What no lock keeps off the card, such as the clearing of freed memory, only ever adds."""
+    return sorted(seconds)[len(seconds) // 4]
 
 
 @dataclass(frozen=True)

@@ -110,10 +110,10 @@ class Host:
         with as_card(self.arch), clock.paused(""):
             return pkgutil.resolve_name(name)(self.candidate, *args)
 
-    def stage_on(self, name: str, experiment: Experiment, *args: Any) -> Any:
-        """As `stage`, with the experiment before `args`, and as that would be run."""
+    def stage_on(self, name: str, experiment: Experiment, asks_the_oracle: bool, *args: Any) -> Any:
+        """As `stage`, with the experiment before `args`, and with its share of the card."""
         assert self.candidate is not None
-        size = bytes_needed(self.candidate.problem.inputs.signature, experiment)
+        size = bytes_needed(self.candidate.problem.inputs.signature, experiment, asks_the_oracle)
         with _undisturbed(self.arch), room_on_the_gpu(size), self._turn():
             return pkgutil.resolve_name(name)(self.candidate, experiment, *args)
 

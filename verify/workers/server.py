@@ -71,6 +71,7 @@ def _become_worker(
 
 def main() -> None:
     control = Connection(int(sys.argv[1]))
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # an import may ask whether there is a GPU
     preload()
     if os.path.exists("/dev/nvidiactl"):
         triton.preload()

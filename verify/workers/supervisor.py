@@ -230,10 +230,10 @@ class Worker:
             raise UsageError(f"{self.target.name} no longer loads")
         return self._ask("stage", name, *args, timeout=timeout)
 
-    def stage_on(self, name: str, experiment: Experiment, *args: Any, timeout: float) -> Any:
+    def stage_on(self, name: str, experiment: Experiment, *args: Any, asks_the_oracle: bool, timeout: float) -> Any:
         """As `stage`, with the experiment before `args`, and with its share of the card. Raises WorkerEnded."""
         self.load()
-        return self._ask("stage_on", name, experiment, *args, timeout=timeout)
+        return self._ask("stage_on", name, experiment, asks_the_oracle, *args, timeout=timeout)
 
     def apply(self, name: str, *args: Any, timeout: float) -> Any:
         """Call "module:function" in the worker, with nothing loaded first. Raises WorkerEnded."""

@@ -13,6 +13,7 @@ from verify.oracle.formats import accumulator, coarsest, on_scale, roundoff, ulp
 _LARGEST = torch.finfo(torch.float64).max
 _MARGIN = 1.25
 _STRETCH, _LEAST_STRETCH = 256, 64  # elements
+_MOST_RANKED = 2**16  # elements
 _ABOVE_TYPICAL, _MOST_RAISED = 4, 32
 
 
@@ -124,7 +125,8 @@ class Floats(Comparer):
             return None
         # The planted result is rounded in turn. The very least share may be one that further witnesses would raise.
         needed = torch.lerp(base, tolerance, growth) + error + ulp(size, got.dtype) / 2
-        by_element = float((needed / size)[is_seen].kthvalue(1 if self._spread is None else -(-count // 16)).values)
+        shares = (needed / size)[is_seen][:: count // _MOST_RANKED | 1]  # a GPU ranks them in a single block
+        by_element = float(shares.kthvalue(1 if self._spread is None else -(-len(shares) // 16)).values)
         return (
             by_element
             if self.expected.precision.fixed

@@ -60,7 +60,6 @@ def timed(explorer: Explorer, signed: list[str], study: Study) -> Speed | Remark
         if not outcome.readings.call_seconds or outcome.failures:
             return remark(Reason.NOT_TIMED, outcome.why or remark(Reason.BEHIND_A_FINDING))
         readings.append(outcome.readings)
-    explorer.tester.runner.restart()  # its memory on the card is free while the peers are waited for
     try:
         return speed_of(readings, study.standards())
     except (WorkerEnded, UsageError) as error:

@@ -185,7 +185,8 @@ class Study(contextlib.ExitStack):
         return self._measuring.result.result()
 
     def standards(self) -> list[Standard]:
-        """One for each timed workload. Raises WorkerEnded, UsageError and OutOfTime."""
+        """One for each timed workload. It ends the solution's worker. Raises WorkerEnded, UsageError and OutOfTime."""
+        self._beside.dismiss()
         with contextlib.suppress(UsageError):  # it was begun for another solution, whose files may have gone since
             return self._waited_for()
         self._measuring = self._joined()

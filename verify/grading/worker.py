@@ -1,6 +1,7 @@
 """The workers of grades: they start warm, and take turns on the card."""
 
 import os
+import threading
 
 from verify.problem.loaded import SLOW_IMPORTS, TO_COMPILE_WITH
 from verify.workers import spares
@@ -13,6 +14,16 @@ _START_SECONDS = 900.0
 
 class GradingWorker(Worker):
     """Loading, which is where extensions are built, waits for nobody and holds nobody up."""
+
+    def __exit__(self, *_: object) -> None:
+        self.dismiss()
+        super().__exit__()
+
+    def dismiss(self) -> None:
+        """As `restart`, without waiting for its context to be torn down."""
+        if self._process and self._loaded and not self._loaded.device.is_emulated:
+            process, self._process, self._loaded = self._process, None, None
+            threading.Thread(target=process.end, daemon=True).start()
 
     def _adopt_a_spare(self) -> bool:
         """A sandbox that the last worker has left holds its builds, and is worth more than a warm start."""
@@ -29,7 +40,8 @@ class GradingWorker(Worker):
 
     def _start(self) -> None:
         self._server = fork_server(self.is_sandboxed)
-        self._server.preload((*SLOW_IMPORTS, *(TO_COMPILE_WITH if os.path.exists("/dev/nvidiactl") else ())))
+        if os.path.exists("/dev/nvidiactl"):
+            self._server.preload((*SLOW_IMPORTS, *TO_COMPILE_WITH))
         if not (is_warm := self._adopt_a_spare()):
             super()._start()
         self._ask("take_turns")

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import send_handle
 from typing import Any
 
@@ -48,6 +48,13 @@ def kill_session(leader: int) -> None:
     for pid in (leader, *session_members(leader)):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
+
+
+def _kill_and_wait(leader: int) -> None:
+    with contextlib.suppress(OSError), contextlib.ExitStack() as closing:
+        closing.callback(os.close, process := os.pidfd_open(leader))
+        kill_session(leader)
+        wait([process])
 
 
 class ForkServer:
@@ -120,6 +127,8 @@ class ForkServer:
 
     def reap(self, pid: int) -> int:
         """Kill a worker if it still runs. Returns its exit status, negative for a signal."""
+        if self.alive:  # a CUDA context takes long to end, and nobody else could reach the server meanwhile
+            _kill_and_wait(pid)
         with self._lock:
             try:
                 self._control.send(("reap", pid))

@@ -110,3 +110,12 @@ def test_nor_does_it_change_what_other_grades_use(shared):
     state = pickle.dumps((None, {"changed": 1}), protocol=2)[2:-1]
     with pytest.raises(pickle.UnpicklingError, match="share"):
         plain_data(pickle.dumps(shared, protocol=2)[:-1] + state + pickle.BUILD + pickle.STOP)
+
+
+def test_a_toolkit_may_be_a_link_within_another_shown_folder(sandbox, files, tmp_path_factory, monkeypatch):
+    shown, real = tmp_path_factory.mktemp("local"), tmp_path_factory.mktemp("cuda-13")
+    (real / "version").touch()
+    (shown / "cuda").symlink_to(real)
+    monkeypatch.setenv("KERNEL_VERIFY_SANDBOX_READS", f"{shown}:{shown / 'cuda'}")
+    grade = verify.grade(*files("return times(x)", f"open({str(shown / 'cuda/version')!r})"), sandbox=True)
+    assert grade, grade.feedback

@@ -125,3 +125,22 @@ def get_inputs():
 """)
     with GradingWorker(file_target(str(path), ""), Options(seed=0, fail_on=Reach.STATED, allow_torch=True)) as worker:
         assert grade_with(worker, wants_a_time=True).speedup["compile"] > 0
+
+
+MATMUL = """
+@triton.jit
+def product(out, x, PRECISION: tl.constexpr):
+    rows, columns = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 64)
+    block = tl.load(x + rows[:, None] * 64 + columns)
+    first = tl.load(x + columns[:, None] * 64 + columns)
+    tl.store(out + rows[:, None] * 64 + columns, tl.dot(block, first, input_precision=PRECISION))
+"""
+
+
+@pytest.mark.parametrize(("ending", "finding"), [("", "values:tf32"), (" * 1.02", "values:unexplained")])
+def test_a_dear_fault_is_confirmed_at_the_stated_size_and_not_shrunk(files, ending, finding):
+    rows = 65600 if torch.cuda.is_available() else 4160
+    body = f"out = torch.empty_like(x)\nproduct[(len(x) // 64,)](out, x, 'tf32')\nreturn out{ending}"
+    grade = timed(*files(body, MATMUL, result="x @ x[:64]", inputs=f"torch.rand({rows}, 64)"))
+    assert [each.id for each in grade.findings] == [finding]
+    assert f"({rows}, 64)" in grade.feedback and ("kernel-verify check" in grade.feedback) == bool(ending)

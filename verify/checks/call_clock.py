@@ -1,5 +1,6 @@
 """Times single calls of code that may try to fool the clock."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterable
@@ -27,13 +28,17 @@ AS_IN_USE = Setting(
 
 _now = time.perf_counter
 _CYCLES_A_SECOND = 2e9
-_LEAST_PAUSE, _MOST_PAUSE = 2e-3, 0.05  # seconds
+_LEAST_PAUSE, _MOST_PAUSE = 1e-3, 0.05  # seconds
+_PROFILED_CALLS = 2
 _SAMPLED = 4096  # elements of each result
 _MADE_BY_TORCH = ("at::native", "Memcpy", "Memset")  # within a CUDA graph only its name tells
 
 
 class _Emulated:
     """There is no device time. The host's stands in for it."""
+
+    def wait(self) -> None:
+        """Nothing is ever queued."""
 
     def start(self, refill: Callable[[], None], pause: float) -> None:
         refill()
@@ -56,9 +61,11 @@ class _Events:
         self._stream = torch.cuda.current_stream()
         self._start, self._end = SealedEvent(enable_timing=True), SealedEvent(enable_timing=True)
 
+    def wait(self) -> None:
+        torch.cuda.synchronize()
+
     def start(self, refill: Callable[[], None], pause: float) -> None:
         """The host gets ahead during the pause. The inputs arrive after it, so no work can start early."""
-        torch.cuda.synchronize()
         driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, 0)
         driver.cuCtxResetPersistingL2Cache()
         keep_gpu_busy(int(pause * _CYCLES_A_SECOND))
@@ -85,20 +92,22 @@ def _sample(result: torch.Tensor) -> torch.Tensor:
 class CallClock:
     run: Run
     seconds: list[float] = field(default_factory=list)  # of each call
-    _host_seconds: float = 0.0
+    _host_seconds: list[float] = field(default_factory=list)  # that each took to queue
 
     def call(self, refill: Callable[[], None], seed: int = 0) -> Output | None:
         """As `Run.forward`. Returns a result that was still being written when the clock stopped, if there is one."""
         run, clock = self.run, _Emulated() if current_device().is_emulated else _Events()
         seed_torch(run.case.seed + seed)
+        clock.wait()
         began = _now()
-        clock.start(refill, min(_LEAST_PAUSE + 2 * self._host_seconds, _MOST_PAUSE))
+        # By the quickest, or a solution that waits for the GPU would make each pause longer than the last.
+        clock.start(refill, min(_LEAST_PAUSE + 2 * min(self._host_seconds, default=0), _MOST_PAUSE))
         with torch.no_grad(), run.watching():
             result = run.candidate.kernel(run.slots, run.args)
             run.live = outputs_of(result, run.slots, run.args)  # a lazy result does its work here
             clock.stop()
             early = {output: _sample(value) for output, value in run.live.items()}
-            self._host_seconds = _now() - began
+            self._host_seconds.append(_now() - began)
         self.seconds.append(clock.seconds())
         run.result = result_of(result, run.slots, run.args)
         run.outputs = {output: value.detach().to_dense() for output, value in run.live.items()}
@@ -107,28 +116,38 @@ class CallClock:
         )
 
 
-def attributed(events: Iterable[Any]) -> tuple[KernelTime, ...]:
+def _in_one_call(durations: list[float], calls: int) -> float:
+    """The least, as something else may have got in the way."""
+    count, rest = divmod(len(durations), calls)
+    if rest:
+        return sum(durations) / calls
+    return min(sum(durations[start : start + count]) for start in range(0, len(durations), count))
+
+
+def attributed(events: Iterable[Any], calls: int = 1) -> tuple[KernelTime, ...]:
     """From the events of torch's profiler, the slowest kernel first."""
-    by_torch, seconds = set[str](), dict[str, float]()
+    by_torch, durations = set[str](), dict[str, list[float]]()
     for event in events:
         if event.device_type == torch.autograd.DeviceType.CUDA:
-            seconds[event.name] = seconds.get(event.name, 0) + event.time_range.elapsed_us() / 1e6
+            durations.setdefault(event.name, []).append(event.time_range.elapsed_us() / 1e6)
         elif event.name.startswith("aten::"):
             by_torch.update(kernel.name for kernel in event.kernels)
+    seconds = {name: _in_one_call(each, calls) for name, each in durations.items()}
     by_torch.update(name for name in seconds if any(mark in name for mark in _MADE_BY_TORCH))
     slowest_first = sorted(seconds, key=seconds.__getitem__, reverse=True)
     return tuple(KernelTime(name, seconds[name], name not in by_torch) for name in slowest_first)
 
 
-def profiled(run: Run) -> Callable[[], tuple[KernelTime, ...]]:
-    """Makes one more call. Reading its kernels' times can wait until the card has been given back.
+def profiled(run: Run, ending: contextlib.ExitStack) -> Callable[[], tuple[KernelTime, ...]]:
+    """Makes a few more calls. Their kernels' times can be read after `ending`, which need not keep the card.
 
     There are none under emulation, or where the profiler is not allowed to see the card.
     """
     if current_device().is_emulated:
         return tuple
-    with torch.profiler.profile() as profile:
+    profile = ending.enter_context(torch.profiler.profile())
+    for _ in range(_PROFILED_CALLS):
         with torch.no_grad(), run.watching(wait=False):
             run.candidate.kernel(run.slots, run.args)
-        torch.cuda.synchronize()
-    return lambda: attributed(profile.events())
+    torch.cuda.synchronize()
+    return lambda: attributed(profile.events(), _PROFILED_CALLS)

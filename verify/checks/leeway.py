@@ -14,6 +14,7 @@ from verify.errors import raise_if_out_of_memory
 from verify.model.leeway import Bounds, Leeway
 from verify.model.outputs import Output
 from verify.model.plan import Experiment
+from verify.modes.device import device_name
 from verify.modes.exceptions import is_driver_error
 from verify.oracle.envelope import Envelope, Results
 from verify.oracle.formats import bits, roundoff, same_bits
@@ -34,7 +35,8 @@ _MOST_LEAN = 32  # roundings. The oracle allows any kernel eight times that
 
 def _fingerprint(reference: Reference) -> int:
     tensors = [*filter(torch.is_tensor, reference.values.values()), *reference.native.values()]
-    return hash(tuple(sorted(int(part.sum()) for each in tensors for part in _words(each).split(_AT_ONCE))))
+    sums = [part.sum() for each in tensors for part in _words(each).split(_AT_ONCE)]
+    return hash(tuple(sorted(torch.stack([each.to(device_name()) for each in sums]).tolist())))
 
 
 def _words(tensor: torch.Tensor) -> torch.Tensor:
@@ -79,7 +81,7 @@ def _bounds(envelope: Envelope, output: Output, resolution: float | None) -> Bou
 def _is_plain(reference: Reference) -> bool:
     """Its tolerances do not depend on the result that is judged, and half types are not watched for a bias."""
     floats = [value for value in reference.native.values() if value.is_floating_point()]
-    if reference.is_random or reference.precision.fixed or len(floats) > _MOST_RESULTS or not reference.is_finite:
+    if reference.is_random or reference.precision.fixed or len(floats) > _MOST_RESULTS:
         return False
     return all(value.dtype == torch.float32 and value.layout == torch.strided and value.numel() for value in floats)
 
@@ -94,7 +96,7 @@ def leeway_of(candidate: Candidate, experiment: Experiment, is_wanted: bool) -> 
         if is_driver_error(error):
             raise
         return False, None
-    if not is_wanted or problem.compare is not None or not _is_plain(reference):
+    if not is_wanted or problem.compare is not None or not _is_plain(reference) or not reference.is_finite:
         return True, None
     with judging():
         envelope = reference.envelope

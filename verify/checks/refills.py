@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from torch.linalg import vector_norm
 
 from verify.checks import provenance, users_comparison
 from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock, profiled
@@ -60,7 +61,7 @@ STILL_WRITING = Rule(
 _SPARE_TURNS = 10  # for values that the reference rejects
 _FIRST_TIMED = 100  # turn
 _TINY = 1e-15  # a difference whose square float32 may lose
-_AT_ONCE = 2**26  # elements
+_AT_ONCE = 2**28  # elements
 _WORST_MARGIN, _NORM_MARGIN = 2.0, 1.25
 
 
@@ -106,15 +107,15 @@ def _distance(got: torch.Tensor, native: torch.Tensor) -> tuple[float, float]:
         return (0.0, 0.0) if same_bits(got, native) else (math.inf, math.inf)
     for ours, theirs in zip(got.flatten().split(_AT_ONCE), native.flatten().split(_AT_ONCE), strict=True):
         difference = comparable_form(ours) - comparable_form(theirs)
-        largest = float(torch.linalg.vector_norm(difference, math.inf)) if len(difference) else 0.0
+        if not len(difference):
+            continue
+        wide = accumulator(difference.dtype)
+        largest, length = torch.stack([vector_norm(difference, x, dtype=wide) for x in (math.inf, 2)]).tolist()
         if not math.isfinite(largest):
             return math.inf, math.inf
-        if largest:
-            dtype = accumulator(difference.dtype) if _TINY < largest < 1 / _TINY else torch.float64
-            worst, norm = (
-                max(worst, largest),
-                math.hypot(norm, float(torch.linalg.vector_norm(difference, dtype=dtype))),
-            )
+        if largest and not _TINY < largest < 1 / _TINY:
+            length = float(vector_norm(difference, dtype=torch.float64))
+        worst, norm = max(worst, largest), math.hypot(norm, length)
     return worst, norm
 
 
@@ -164,7 +165,10 @@ class _Judge:
             if is_driver_error(error):
                 raise
             raise _Unjudged from None
-        if any(arg.regime == SIGNED for arg in trial.case.tensors) and not reference.is_finite:
+        return reference
+
+    def _with_sense(self, reference: Reference) -> Reference:
+        if any(arg.regime == SIGNED for arg in self.trial.case.tensors) and not reference.is_finite:
             raise _Unjudged
         return reference
 
@@ -192,14 +196,14 @@ class _Judge:
     def failure(self, run: Run, values: Mapping[str, Any], turn: int) -> Failure | None:
         """Of the run's latest call. Raises _Unjudged."""
         if self.trial.problem.compare is not None:
-            return self._by_the_user(run, self._reference(values, turn, Question.ACCESSES))
+            return self._by_the_user(run, self._with_sense(self._reference(values, turn, Question.ACCESSES)))
         is_quick = self.is_blind or (self.is_dear and self.trial.reference.draws is None)
         reference = self._reference(values, turn, Question.ACCESSES if is_quick else Question.WHETHER)
         if unlike_it := next(unlike(run.live, reference.native), None):
             return unlike_it
         if self.is_blind or (is_quick and self.precedent.covers(run.outputs, reference.native)):
             return None
-        return self._by_the_oracle(run, self._reference(values, turn) if is_quick else reference)
+        return self._by_the_oracle(run, self._with_sense(self._reference(values, turn) if is_quick else reference))
 
 
 def unwritten_weights(run: Run) -> list[str]:
@@ -288,7 +292,7 @@ class _Calls:
         may_wait, has_own_comparison = self._have_room_to_wait(), self.trial.problem.compare is not None
         while batch := list(itertools.islice(turns, wanted - len(self.seconds))):
             waiting = []
-            with alone():
+            with contextlib.ExitStack() as ending, alone():
                 for turn in batch:
                     if failure := self._time(turn):
                         return failure
@@ -297,7 +301,7 @@ class _Calls:
                         waiting.append(replace(call, run=_as_it_stands(self.run, has_own_comparison)))
                     elif failure := self._first_wrong([call]):
                         return failure
-                kernel_times = profiled(self.run)
+                kernel_times = profiled(self.run, ending)
             if failure := self._first_wrong(waiting):
                 return failure
         if len(self.seconds) == wanted:

@@ -26,12 +26,10 @@ from verify.search.summary import summarize
 from verify.workers.runner import OutOfTime
 from verify.workers.supervisor import WorkerEnded
 
-_WORK_TO_SHRINK = 30  # runs, each of which waits for a card that others are using
-
 
 def _checked_and_timed(explorer: Explorer, study: Study | None) -> Speed | Remark | None:
     """A remark denies the pass."""
-    obstacle, signed = check_for_a_grade(explorer, study is not None, study.hand_over if study else lambda: None)
+    obstacle, signed = check_for_a_grade(explorer, study is not None, study.hand_over if study else lambda cases: None)
     explorer.evidence.finished.add(Phase.WHOLE_RUN)
     if obstacle or study is None or explorer.has_failed or summarize(explorer, is_fuzzing=False).obstacle:
         return obstacle
@@ -53,7 +51,6 @@ def _graded(worker: GradingWorker, show: Show, study: Study | None) -> Grade:
     explorer: Explorer = Explorer(worker, loaded, lambda: show(Progress(explorer.ran)))
     if not loaded.device.is_emulated:
         explorer.tally.gaps.update(dict.fromkeys(not_emulated(remark(Reason.GRADED_ON_A_GPU))))
-        explorer.tester.work_to_shrink = _WORK_TO_SHRINK
     try:
         ending = _checked_and_timed(explorer, study)
         summary = summarize(explorer, is_fuzzing=False)

@@ -140,16 +140,19 @@ def spare_the_oracle(explorer: Explorer) -> None:
     """Where cases are dear one will do, as the refills bring twenty more. A half type's lean shows only over six."""
     stated = explorer.stated[0]
     stated.is_refilled_later = not stated.is_cheap and stated.case.dtype not in _HALVES
+    # Explaining a fault takes dozens of small cases, and on a card that others use they cost more than a whole pass.
+    explorer.tester.is_brief = not stated.is_cheap and not explorer.options.accept
 
 
 def check_for_a_grade(
-    explorer: Explorer, is_timed: bool, before_a_case: Callable[[], None]
+    explorer: Explorer, is_timed: bool, before_case: Callable[[int], None]
 ) -> tuple[Remark | None, list[str]]:
     """Returns what denies a pass beyond the conditions of `check`, and the arguments that took both signs."""
     stated = explorer.stated[0]
     if is_timed:
         spare_the_oracle(explorer)
-    before_a_case()
+    if stated.is_refilled_later:
+        before_case(0)
     open_with_the_stated(explorer)
     close(explorer)
     if explorer.has_failed or explorer.stopped:
@@ -157,6 +160,7 @@ def check_for_a_grade(
     if (not stated.has_run or _is_dear_to_repeat(stated)) and (smaller := _a_stand_in(explorer, stated)):
         return _refilled_smaller(explorer, stated, smaller)
     if stated.has_run:
-        before_a_case()
+        if stated.is_refilled_later:
+            before_case(1)
         return _refilled_in_full(explorer, stated, is_timed)
     return remark(Reason.TOO_FEW_REFILLS, 0, REFILLED_CALLS, remark(Reason.STATED_TOO_LARGE, stated.case.elements)), []

@@ -23,6 +23,7 @@ from verify.problem.formats.problem_places import REFERENCE, is_solution_file, p
 from verify.problem.formats.task_files import submission_reference
 from verify.problem.importing import split_target
 from verify.search.explorer import Explorer
+from verify.search.stated import Stated
 from verify.timing.standard import Standard
 from verify.workers.runner import OutOfTime
 from verify.workers.supervisor import WorkerEnded
@@ -31,6 +32,7 @@ MOST_KEPT = 4096  # problems, of some hundred bytes for each workload
 MOST_LEEWAY_BYTES = 256 << 20  # of all problems together
 _LEEWAY_OF = "verify.checks.leeway:leeway_of"
 _MEASURE = "verify.timing.peers:measure"
+_PATIENCE = 30.0  # seconds, for a leeway
 _PEER_SECONDS = 600.0  # for one call, in which torch.compile may be at work unseen
 
 
@@ -59,63 +61,61 @@ def _content(problem: Target) -> str:
     return hashlib.sha256(ascii((problem.attribute, parts)).encode()).hexdigest()
 
 
-def _signs_and_leeways(worker: GradingWorker, explorer: Explorer, leeways: list[Leeway]) -> list[str]:
-    stated = explorer.stated[0]
-    plain, first = as_called(stated), stated.next_experiment()
-
-    def takes(experiment: Experiment) -> bool:
-        is_wanted = stated.is_refilled_later
-        try:
-            is_taken, leeway = worker.stage_on(
-                _LEEWAY_OF, experiment, is_wanted, asks_the_oracle=is_wanted, timeout=_PEER_SECONDS
-            )
-        except (WorkerEnded, RuntimeError):  # as on a failed assertion on the device
-            worker.restart()
-            return False
-        leeways.extend([leeway] if leeway else [])
-        return bool(is_taken)
-
-    if first and stated.is_refilled_later:
-        takes(first)
-    signed = (
-        signs_taken(plain, lambda names: takes(with_signs(plain, names))) if explorer.loaded.takes_either_sign else []
-    )
-    if not signed and stated.is_refilled_later:
-        takes(plain)
-    return signed
-
-
-def _measured(worker: GradingWorker, leeways: list[Leeway]) -> list[Standard]:
-    """Each leeway is added as soon as it is known."""
-    if (loaded := worker.load()).signature is None:
-        raise UsageError(f"{worker.target.name} does not load")
-    spare_the_oracle(explorer := Explorer(worker, loaded))
-    signed, standards = _signs_and_leeways(worker, explorer, leeways), []
-    for stated in timed_workloads(explorer):
-        experiment = with_signs(as_called(stated), signed).adding(Extra.TIMED)
-        standards.append(worker.stage_on(_MEASURE, experiment, asks_the_oracle=False, timeout=_PEER_SECONDS))
-    return standards
-
-
 class _Measuring:
     """It goes on for as long as some grade may want its result."""
 
     def __init__(self, worker: GradingWorker) -> None:
-        self.result: Future[list[Standard]] = Future()
         self.worker: GradingWorker | None = worker
         self.leeways: list[Leeway] = []
+        self.cases_done = threading.Event(), threading.Event()  # the stated case, and the one that is refilled
+        self.result: Future[list[Standard]] = Future()
         self.wanted_by = 0
         self._thread = threading.Thread(target=self._work, args=[worker], daemon=True)
         self._thread.start()
 
+    def _takes(self, worker: GradingWorker, experiment: Experiment, wants_a_leeway: bool) -> bool:
+        try:
+            is_taken, leeway = worker.stage_on(
+                _LEEWAY_OF, experiment, wants_a_leeway, asks_the_oracle=wants_a_leeway, timeout=_PEER_SECONDS
+            )
+        except (WorkerEnded, RuntimeError):  # as on a failed assertion on the device
+            worker.restart()
+            return False
+        if leeway:
+            self.leeways.append(leeway)
+        return bool(is_taken)
+
+    def _signs_taken(self, worker: GradingWorker, stated: Stated) -> list[str]:
+        """On the way it works out the leeways."""
+        plain, is_dear, signed = as_called(stated), stated.is_refilled_later, list[str]()
+        if is_dear and (first := stated.next_experiment()):
+            self._takes(worker, first, is_dear)
+        self.cases_done[0].set()
+        if stated.loaded.takes_either_sign:
+            signed = signs_taken(plain, lambda names: self._takes(worker, with_signs(plain, names), is_dear))
+        if is_dear and not signed:
+            self._takes(worker, plain, is_dear)
+        self.cases_done[1].set()
+        return signed
+
+    def _measured(self, worker: GradingWorker) -> list[Standard]:
+        if (loaded := worker.load()).signature is None:
+            raise UsageError(f"{worker.target.name} does not load")
+        spare_the_oracle(explorer := Explorer(worker, loaded))
+        signed = self._signs_taken(worker, explorer.stated[0])
+        experiments = [with_signs(as_called(each), signed).adding(Extra.TIMED) for each in timed_workloads(explorer)]
+        return [worker.stage_on(_MEASURE, each, asks_the_oracle=False, timeout=_PEER_SECONDS) for each in experiments]
+
     def _work(self, worker: GradingWorker) -> None:
         try:
             with worker:
-                standards = _measured(worker, self.leeways)
+                standards = self._measured(worker)
             self.worker = None
             self.result.set_result(standards)
         except Exception as error:
             self.result.set_exception(error)
+        for done in self.cases_done:
+            done.set()
 
     @property
     def has_failed(self) -> bool:
@@ -173,8 +173,9 @@ class Study(contextlib.ExitStack):
         if is_unwanted:
             measuring.call_off()
 
-    def hand_over(self) -> None:
-        """Give the solution's worker a copy of the leeways that are known by now. It can do without."""
+    def hand_over(self, case: int) -> None:
+        """Give the solution's worker a copy of the leeways, once that of this case is known. It can do without."""
+        self._measuring.cases_done[case].wait(min((self._beside.deadline - time.time()) / 4, _PATIENCE))
         if leeways := tuple(self._measuring.leeways):
             self._beside.stage("verify.checks.leeway:keep", leeways, timeout=_PEER_SECONDS)
 

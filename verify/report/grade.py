@@ -8,6 +8,7 @@ from verify.model.outcome import KernelTime
 from verify.report.model import SubjectReport
 from verify.report.words import percent
 
+_NOT_EXPLAINED = "Its cause was not looked for. `kernel-verify check` finds that, and the smallest input that shows it."
 _MOST_KERNELS = 3
 _LONGEST_NAME, _LONGEST_LINE, _MOST_LINES = 80, 400, 20
 
@@ -62,7 +63,7 @@ def _feedback(grade: Grade, kernels: Sequence[KernelTime]) -> Iterator[str]:
         finding = grade.failing[0]
         yield f"Wrong ({finding.id}): {finding.message}"
         yield from (f"  {line}" for line in finding.inputs)
-        yield f"Cause: {finding.cause}"
+        yield f"Cause: {finding.cause}" if finding.is_explained else _NOT_EXPLAINED
     elif grade.microseconds is None:
         yield "Right on the stated inputs. It was not timed, as there is no GPU."
     else:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from verify.model.case import Case
 from verify.model.failure import Failure
 from verify.model.fault import Fault
-from verify.model.plan import Experiment, Extra
+from verify.model.plan import Experiment, Extra, Haste, Question
 from verify.model.symptoms import Check, Symptom
 from verify.search.shrink import shrink
 from verify.search.tester import Tester
@@ -73,6 +73,12 @@ def _blame_config(tester: Tester, first: Experiment, fault: Fault) -> Fault:
 def confirm(tester: Tester, first: Experiment, fault: Fault, history: list[Case]) -> Fault | None:
     """`first` failed after `history`, and `fault` has its shrunk form. None only for a hang that does not come back."""
     assert fault.experiment is not None
+    if tester.is_brief and fault.failure.mismatch:  # it has had a full judgement, so a hasty one can confirm it
+        again = tester.run(
+            first.without(Extra.PROVENANCE).planned(question=Question.WHETHER), fresh=True, haste=Haste.SOME
+        )
+        if again.relative_of(fault.failure):
+            return fault
     for candidate in dict.fromkeys((fault.experiment, first)):
         if confirmed := _replayed(tester, fault, candidate):
             return _blame_config(tester, first, confirmed)

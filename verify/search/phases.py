@@ -44,7 +44,7 @@ def _run_one_stated_case(explorer: Explorer, stated: Stated, experiment: Experim
         return
     stated.add(experiment, outcome)
     explorer.note(experiment, outcome, stated=stated)
-    if outcome.status is Status.RAN and outcome.failures and stated.is_hard_to_shrink:
+    if outcome.status is Status.RAN and outcome.failures and stated.is_hard_to_shrink and not explorer.tester.is_brief:
         _run_stand_ins(explorer, stated)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from verify.model.case import Case
-from verify.model.factors import Factor
-from verify.model.fault import Fault
-from verify.model.plan import Experiment, Extra, Fit
+from verify.model.factors import Factor, Tf32
+from verify.model.fault import Cause, Fault
+from verify.model.plan import Allowance, Experiment, Extra, Fit
 from verify.model.symptoms import IN_A_NEW_PROCESS, POOLED, Check, Symptom
 from verify.search.causes.diagnose import cause_of
 from verify.search.causes.passing import with_sign_held
@@ -16,8 +16,10 @@ from verify.search.shrink import plainest_plan, shrink
 from verify.search.sighting import Sighting
 from verify.search.tester import Tester
 
+_WORK_TO_SHRINK = 300  # in runs of a case that passes. One that fails near its tolerance costs up to twenty
 _ROOM_FOR_THE_ORACLE = _MOST_REDRAWN = 2**18  # elements
 _STEADY_DRAWS = 4
+_OF_TF32 = 0.005  # of the largest element: no error that tf32 explains is larger
 # No change of the inputs says more than these do.
 _OWN_CAUSES = (Symptom.UNSTEADY, Symptom.OTHER_BITS, Symptom.SECOND_BACKWARD, Symptom.BROKEN_RULE)
 
@@ -112,9 +114,22 @@ def _refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], work: 
     return replace(fault, experiment=small, cause=cause)
 
 
+def _as_seen(tester: Tester, sighting: Sighting) -> Fault:
+    """Of all causes only tf32 is looked for, as Triton's `dot` takes it unasked."""
+    experiment, failure = sighting.experiment, sighting.failure
+    if failure.rule or failure.symptom is Symptom.COMPILE_ERROR:
+        return replace(sighting.fault, refined=True)
+    may_be_tf32 = failure.symptom is Symptom.WRONG and failure.mismatch and failure.mismatch.of_the_norm < _OF_TF32
+    if may_be_tf32 and tester.passes(experiment.without(*Extra).adding(Allowance.FORGIVE_TF32), failure):
+        return replace(sighting.fault, refined=True, cause=Cause((Tf32(),)))
+    return sighting.fault
+
+
 def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], may_be_a_repeat: bool = False) -> Fault:
     """At the smallest case that fails this way with none of the factors in `cures`."""
-    work = tester.work_to_shrink // 4 if may_be_a_repeat else tester.work_to_shrink
+    if tester.is_brief:
+        return _as_seen(tester, sighting)
+    work = _WORK_TO_SHRINK // 4 if may_be_a_repeat else _WORK_TO_SHRINK
     fault = _refined(tester, sighting, cures, work, may_be_sparse=True)
     assert fault.experiment is not None
     became_sparse = has_sparse_values(fault.experiment.case) and not has_sparse_values(sighting.experiment.case)

@@ -28,7 +28,7 @@ class Tester:
     signature: Signature
     timeout: float
     on_run: Callable[[], None] = lambda: None
-    work_to_shrink: int = 300  # in runs of a case that passes. One that fails near its tolerance costs up to twenty
+    is_brief: bool = False  # failures are confirmed as they were seen, and are not shrunk
     work: float = 0.0  # of all probes so far, in runs of a case that passes
     emulated_seconds: float = 0.0  # nominal, of all probes so far
     has_launched: bool = False  # any kernel of the target's own

@@ -149,7 +149,7 @@ class Triage:
         return ordinary is not None and any(self.tester.probe(ordinary, x).relative_of(x) for x in nearer)
 
     def _compiles_nowhere(self, failure: Failure) -> bool:
-        if failure.symptom is not Symptom.COMPILE_ERROR or self.tester.has_launched:
+        if failure.symptom is not Symptom.COMPILE_ERROR or self.tester.has_launched or self.tester.is_brief:
             return False
         signature = self.tester.signature
         cases = [*aligned_cases(signature, _SMALL_CASE), signature.capped(signature.blank(), 1)]

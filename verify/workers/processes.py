@@ -133,7 +133,7 @@ class ForkServer:
             try:
                 self._control.send(("reap", pid))
                 return int(self._control.recv())
-            except (EOFError, OSError):
+            except (EOFError, OSError, TypeError):  # the last if another thread closes the channel meanwhile
                 kill_session(pid)
                 return -signal.SIGKILL
 

@@ -70,7 +70,11 @@ def installed_paths() -> list[str]:
     for package in filter(None, map(importlib.util.find_spec, ("verify", "kernels_cuda", "kernels_triton"))):
         paths += package.submodule_search_locations or ()
     paths += filter(None, os.environ.get("KERNEL_VERIFY_SANDBOX_READS", "").split(os.pathsep))
-    return list(dict.fromkeys(map(os.path.abspath, paths)))
+    # A link that lies within another of them, as /usr/local/cuda does, shows there and cannot be mounted on.
+    named = list(map(os.path.abspath, paths))
+    outermost = (path for path in named if not any(Path(path).parent.is_relative_to(other) for other in named))
+    real = (os.path.realpath(path) for path in named if path != os.path.realpath(path))
+    return list(dict.fromkeys([*outermost, *real]))
 
 
 def sources_of(target: Target) -> list[str]:

@@ -24,7 +24,7 @@ from verify.modes.cuda.uninstalled import ExtensionFinder
 
 _COMPLAINTS = "complaints.txt"
 _LEAVES_THE_HOST_AS_IT_IS = re.compile(
-    r"-[DUIOgw]|-W(?!error)|-std=c\+\+(?:17|20)|--?(?:use_fast_math|lineinfo|arch|gencode|expt-|maxrreg|fmad|ftz|prec-)"
+    r"$|-[DUIOgwl]|-W(?!error)|-std=c\+\+(?:17|20)|--?(?:use_fast_math|lineinfo|arch|gencode|expt-|maxrreg|fmad|ftz|prec-)"
     r"|arch=|sm_|-Xptxas|--ptxas|-v$"
 )
 _VISIBLE_INSTANCES = "-static-global-template-stub=false"  # or since CUDA 13 no other file can launch a template

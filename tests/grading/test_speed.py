@@ -39,8 +39,12 @@ def test_the_peers_are_timed_once_and_away_from_the_solution(files, tmp_path):
 
 
 def test_timed_calls_are_judged(files):
-    """It tells them from the others by their tensors, which have no margins."""
-    body = "return times(x, 3 if x.untyped_storage().nbytes() == x.nbytes else 2)"
+    """They follow ten others on the same tensors."""
+    body = """
+        kept["same"] = kept["same"] + 1 if kept.get("x") is x else 0
+        kept["x"] = x
+        return times(x, 3 if kept["same"] > 20 else 2)
+        """
     grade = timed(*files(body))
     assert ([finding.id for finding in grade.findings], grade.microseconds) == (["state:earlier-calls"], None)
 

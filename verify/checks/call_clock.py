@@ -29,6 +29,7 @@ AS_IN_USE = Setting(
 _now = time.perf_counter
 _CYCLES_A_SECOND = 2e9
 _LEAST_PAUSE, _MOST_PAUSE = 1e-3, 0.05  # seconds
+_NEARLY, _MOST_WAIT = 0.97, 0.25  # of the card's clock rate; seconds
 _PROFILED_CALLS = 2
 _SAMPLED = 4096  # elements of each result
 _MADE_BY_TORCH = ("at::native", "Memcpy", "Memset")  # within a CUDA graph only its name tells
@@ -79,6 +80,27 @@ class _Events:
 
     def seconds(self) -> float:
         return self._start.elapsed_time(self._end) / 1e3
+
+
+def _cycles_a_second() -> float:
+    start, end = SealedEvent(enable_timing=True), SealedEvent(enable_timing=True)
+    stream, cycles = torch.cuda.current_stream(), int(_LEAST_PAUSE * _CYCLES_A_SECOND)
+    keep_gpu_busy(cycles // 4)  # so that the host gets ahead
+    start.record(stream)
+    keep_gpu_busy(cycles)
+    end.record(stream)
+    torch.cuda.synchronize()
+    return cycles / (start.elapsed_time(end) / 1e3)
+
+
+def wait_for_the_full_clock() -> None:
+    """Heavy work of other workers leaves the card slower for a while. A card that is held to less is timed as it is."""
+    if current_device().is_emulated:
+        return
+    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CLOCK_RATE
+    kilohertz, deadline = driver.cuDeviceGetAttribute(attribute, torch.cuda.current_device())[1], _now() + _MOST_WAIT
+    while kilohertz and _cycles_a_second() < _NEARLY * 1e3 * kilohertz and _now() < deadline:
+        pass
 
 
 def _sample(result: torch.Tensor) -> torch.Tensor:

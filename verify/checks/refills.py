@@ -15,7 +15,7 @@ import torch
 from torch.linalg import vector_norm
 
 from verify.checks import provenance, users_comparison
-from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock, profiled
+from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock, profiled, wait_for_the_full_clock
 from verify.checks.needs import needs, no_failure
 from verify.checks.random import coin_of
 from verify.checks.run import Run
@@ -293,6 +293,7 @@ class _Calls:
         while batch := list(itertools.islice(turns, wanted - len(self.seconds))):
             waiting = []
             with contextlib.ExitStack() as ending, alone():
+                wait_for_the_full_clock()
                 for turn in batch:
                     if failure := self._time(turn):
                         return failure

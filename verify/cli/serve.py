@@ -1,18 +1,17 @@
 """`kernel-verify serve`."""
 
 import argparse
-import contextlib
 import importlib.util
 import os
 import secrets
 import socket
-import threading
 from pathlib import Path
 from typing import Any
 
 from verify.cli.grade import add_grading_arguments, grading_options
 from verify.errors import UsageError
-from verify.model.options import DEFAULT_TIMEOUT, Options
+from verify.grading.worker import build_what_extensions_share
+from verify.model.options import Options
 from verify.model.target import Target
 from verify.serve.graders import graders_for
 from verify.workers.processes import stop_servers
@@ -56,11 +55,6 @@ def _require_a_sandbox() -> None:
         raise UsageError(f"{error}. Without a sandbox the service starts only with --no-sandbox") from None
 
 
-def _build_what_sandboxes_share() -> None:
-    with contextlib.suppress(Exception), Worker(Target("headers"), Options()) as worker:  # or each builds its own
-        worker.apply("verify.modes.cuda.torch_headers:build_ahead", timeout=DEFAULT_TIMEOUT)
-
-
 def _listening(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -82,7 +76,7 @@ def _run(arguments: argparse.Namespace) -> int:
     with _listening(arguments.host, arguments.port) as listener:
         if arguments.sandbox:
             _require_a_sandbox()
-            threading.Thread(target=_build_what_sandboxes_share, daemon=True).start()
+            build_what_extensions_share()
         with graders_for(options, arguments.jobs, arguments.ray) as graders:
             host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
             if not arguments.token_file:

@@ -10,7 +10,7 @@ from verify.errors import UsageError
 from verify.grading.phases import check_for_a_grade
 from verify.grading.speed import timed
 from verify.grading.standards import Study
-from verify.grading.worker import GradingWorker
+from verify.grading.worker import GradingWorker, build_what_extensions_share
 from verify.model.options import Options
 from verify.model.reach import Reach
 from verify.model.remarks import Reason, Remark, remark
@@ -49,6 +49,8 @@ def _graded(worker: GradingWorker, show: Show, study: Study | None) -> Grade:
     if loaded.signature is None:
         return grade_of(unloaded(target, loaded))
     explorer: Explorer = Explorer(worker, loaded, lambda: show(Progress(explorer.ran)))
+    if loaded.has_cuda and not loaded.device.is_emulated:
+        build_what_extensions_share()
     if not loaded.device.is_emulated:
         explorer.tally.gaps.update(dict.fromkeys(not_emulated(remark(Reason.GRADED_ON_A_GPU))))
     try:

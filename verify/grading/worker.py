@@ -1,8 +1,12 @@
 """The workers of grades: they start warm, and take turns on the card."""
 
+import contextlib
+import functools
 import os
 import threading
 
+from verify.model.options import Options
+from verify.model.target import Target
 from verify.problem.loaded import SLOW_IMPORTS, TO_COMPILE_WITH
 from verify.workers import spares
 from verify.workers.processes import fork_server
@@ -10,6 +14,17 @@ from verify.workers.sandbox import sources_of, to_hand_over
 from verify.workers.supervisor import Worker
 
 _START_SECONDS = 900.0
+
+
+@functools.cache
+def build_what_extensions_share() -> None:
+    """In the background, and outside any sandbox. Until then each does without it, or builds its own."""
+
+    def build() -> None:
+        with contextlib.suppress(Exception), Worker(Target("headers"), Options()) as worker:
+            worker.apply("verify.modes.cuda.torch_headers:build_ahead", timeout=_START_SECONDS)
+
+    threading.Thread(target=build, daemon=True).start()
 
 
 class GradingWorker(Worker):

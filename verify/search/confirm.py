@@ -70,15 +70,21 @@ def _blame_config(tester: Tester, first: Experiment, fault: Fault) -> Fault:
     return fault
 
 
+def _shows_again(tester: Tester, experiment: Experiment, failure: Failure, is_its_first_case: bool) -> bool:
+    """It has had a full judgement, so a hasty one will do. A process's first case needs no new process."""
+    if failure.by_chance or failure.symptom is Symptom.HANG or experiment.plan.is_refilled:
+        return False
+    if is_its_first_case and failure.symptom is Symptom.WRONG and failure.mismatch and not experiment.plan.is_large:
+        return True  # tracing it has taken two more calls
+    plain = experiment.without(Extra.PROVENANCE).planned(question=Question.WHETHER)
+    return bool(tester.run(plain, fresh=not is_its_first_case, haste=Haste.SOME).relative_of(failure))
+
+
 def confirm(tester: Tester, first: Experiment, fault: Fault, history: list[Case]) -> Fault | None:
     """`first` failed after `history`, and `fault` has its shrunk form. None only for a hang that does not come back."""
     assert fault.experiment is not None
-    if tester.is_brief and fault.failure.mismatch:  # it has had a full judgement, so a hasty one can confirm it
-        again = tester.run(
-            first.without(Extra.PROVENANCE).planned(question=Question.WHETHER), fresh=True, haste=Haste.SOME
-        )
-        if again.relative_of(fault.failure):
-            return fault
+    if tester.is_brief and _shows_again(tester, first, fault.failure, is_its_first_case=not history):
+        return fault
     for candidate in dict.fromkeys((fault.experiment, first)):
         if confirmed := _replayed(tester, fault, candidate):
             return _blame_config(tester, first, confirmed)

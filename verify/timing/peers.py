@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock
+from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock, wait_for_the_full_clock
 from verify.checks.refills import unwritten_weights
 from verify.checks.run import KernelRaised, Run
 from verify.model.plan import Experiment
@@ -39,6 +39,8 @@ def _run_of(peer: str, problem: Problem, experiment: Experiment, values: dict[st
 
 
 def _seconds(run: Run, calls: int) -> float | None:
+    if calls > 1:
+        wait_for_the_full_clock()
     clock, values = CallClock(run), {held.argument: elements for held, (_, elements) in run.placed.items()}
     refill = functools.partial(run.write, values, unwritten_weights(run))
     try:

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import torch
 
+from verify.modes import cache
 from verify.modes.cuda import emulated, toolchain, torch_internals
 from verify.modes.cuda.extension import Extension
 
 _OWN = Path(__file__).with_name("lean")
 _BINDING = emulated.EMULATOR / "torch"
+_PRECOMPILED = "torch's headers"
 _REPLACED = ("torch/extension.h", "torch/types.h", "torch/torch.h", "ATen/ATen.h")
 # A factory of `torch::` differs from that of `at::` only in what it makes of requires_grad.
 _NEEDS_ALL_OF_TORCH = re.compile(
@@ -48,16 +50,19 @@ def _host_flags() -> list[str]:
 
 
 @functools.cache
-def precompiled() -> list[str]:
-    """The flags with which g++ takes the lean headers ready-made."""
+def _precompiled_key() -> list[object]:
+    return [*key(), torch.__version__, _host_flags(), toolchain.version(toolchain.gxx())]
 
+
+def precompile() -> None:
     def make(folder: Path) -> None:
         emulated.write_headers(folder, {"lean.h": "#include <kv/binding.h>"})
         toolchain.run(folder, [toolchain.gxx(), *_host_flags(), "-xc++-header", "lean.h", "-o", "lean.h.gch"])
 
-    installation = [torch.__version__, _host_flags(), toolchain.version(toolchain.gxx())]
-    return [
-        *_host_flags(),
-        "-include",
-        str(toolchain.cached("torch's headers", [*key(), *installation], make) / "lean.h"),
-    ]
+    toolchain.cached(_PRECOMPILED, _precompiled_key(), make)
+
+
+def host_flags() -> list[str]:
+    """For g++. No build waits for `precompile`, which takes longer than reading the headers does."""
+    folder = toolchain.folder_for(_PRECOMPILED, _precompiled_key())
+    return [*_host_flags(), "-include", str(folder / "lean.h") if cache.is_whole(folder) else "kv/binding.h"]

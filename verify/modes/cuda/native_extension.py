@@ -72,7 +72,7 @@ def _compile_for_the_host(extension: Extension, host: str, folder: Path) -> None
     main, cuda = extension.sources
     emulated.write_headers(folder, {"main.cpp": extension.files[main].decode(), "host.cpp": host})
     lean = lean_headers.include_paths(extension, folder)[0]
-    common = [toolchain.gxx(), *lean_headers.precompiled(), f"-I{lean}", *toolchain.spare_header_flags(), "-c"]
+    common = [toolchain.gxx(), *lean_headers.host_flags(), f"-I{lean}", *toolchain.spare_header_flags(), "-c"]
     common += [f"-isystem{path}" for path in re.findall(r'^#\$ INCLUDES="-I([^"]+)"', _nvcc_would(), re.MULTILINE)]
     as_nvcc = [*torch_internals.nvcc_macros(), "-include", "kv/as_nvcc_on_the_host.h"]
     as_nvcc += ["-DKV_NAMES_HALF_TYPES"] * bool(re.search("half|bfloat16", host))

@@ -74,7 +74,7 @@ def build_ahead() -> None:
         _precompiled()
         emulated.runtime_library()
     else:
-        lean_headers.precompiled()
+        lean_headers.precompile()
 
 
 def flags(source: Path, whole: bool) -> list[str]:

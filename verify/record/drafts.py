@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from verify.inputs.ranges import SizeRange
 from verify.inputs.shapes import names_in
@@ -22,6 +22,7 @@ class Form:
     tensors: dict[str, str]  # the text that describes each, and each int that follows from them
     options: dict[str, tuple[str, ...]]  # the texts of each one's values
     sizes: dict[str, int]  # of its smallest call
+    dtype: str  # likewise
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Draft:
     parameters: dict[str, Argument] = field(default_factory=dict)  # those that some call does not leave at the default
 
     @property
+    def made(self) -> int:
+        """How many of its calls were really made."""
+        return sum(call.was_made for call in self.calls)
+
+    @property
     def dtypes(self) -> list[str]:
         return list(dict.fromkeys(map(dtype_under_test, self.calls)))
 
@@ -55,7 +61,8 @@ class Draft:
 
 def _merged(first: Comparison, second: Comparison) -> Comparison | None:
     reference = first.reference.merged(second.reference) if first.picks == second.picks else None
-    return Comparison(first.name, reference, first.picks) if reference else None
+    shared = tuple(name for name in first.shared if name in second.shared)
+    return Comparison(first.name, reference, first.picks, shared) if reference else None
 
 
 def _features(call: Call) -> set[tuple[str, object]]:
@@ -131,12 +138,12 @@ def _products(rows: list[dict[str, str]]) -> Iterator[dict[str, tuple[str, ...]]
         yield from _products([row for row in rows if row[split] == value])
 
 
-def _most_varied(forms: list[Form]) -> list[Form]:
+def _most_varied(forms: list[Form], most: int) -> list[Form]:
     def features(form: Form) -> set[tuple[str, str]]:
         return {*form.tensors.items(), *((name, value) for name, values in form.options.items() for value in values)}
 
     chosen, seen = forms[:1], features(forms[0])
-    while len(chosen) < min(len(forms), _MOST_FORMS):
+    while len(chosen) < min(len(forms), most):
         chosen.append(max((form for form in forms if form not in chosen), key=lambda form: len(features(form) - seen)))
         seen |= features(chosen[-1])
     return chosen
@@ -157,7 +164,8 @@ def _form_of(at: int, describer: Describer, copies: dict[str, str]) -> Form:
     }
     shapes = (axes.shape(name, len(tensor.shape)).split() for name, tensor in tensors.items())
     used = {name for shape in shapes for axis in shape for name in names_in(axis)}
-    return Form(texts, options, {name: size for name, size in axes.at(at).items() if name in used})
+    sizes = {name: size for name, size in axes.at(at).items() if name in used}
+    return Form(texts, options, sizes, dtype_under_test(call))
 
 
 def _joined(forms: Sequence[Form]) -> Iterator[Form]:
@@ -168,7 +176,7 @@ def _joined(forms: Sequence[Form]) -> Iterator[Form]:
     for members in alike.values():
         for options in _products([{name: value for name, (value,) in form.options.items()} for form in members]):
             smallest = next(x for x in members if all(x.options[name][0] in options[name] for name in options))
-            yield Form(smallest.tensors, options, smallest.sizes)
+            yield replace(smallest, options=options)
 
 
 def _parameters(calls: Sequence[Call], comparison: Comparison | None) -> dict[str, Argument]:
@@ -183,7 +191,7 @@ def _parameters(calls: Sequence[Call], comparison: Comparison | None) -> dict[st
 
 def _distinct(calls: Iterable[Call]) -> list[Call]:
     """The smallest first. Of many, those that show a new shape or option."""
-    ordered = sorted(calls, key=lambda call: (call.elements, len(call.tensors())))
+    ordered = sorted(calls, key=lambda call: (not call.was_made, call.elements, len(call.tensors())))
     if len(ordered) <= _MOST_CALLS:
         return ordered
     kept, seen = [], set[object]()
@@ -219,13 +227,14 @@ def draft_of(calls: Iterable[Call], comparison: Comparison | None) -> Draft:
     if not (forms := list(_joined(each_call))):
         raise errors[0]
     notes = [f"Calls are left out in which {error}." for error in errors]
-    if len(forms) > _MOST_FORMS:
-        notes.append(f"These are the {_MOST_FORMS} most varied of {len(forms)} ways in which it was called.")
+    most = _MOST_FORMS * len({call.was_made for call in calls})
+    if len(forms) > most:
+        notes.append(f"These are the {most} most varied of {len(forms)} ways to call it.")
     return Draft(
         calls[0].callee,
         calls,
         comparison,
-        _most_varied(forms),
+        _most_varied(forms, most),
         axes,
         dict(axes.ranges),
         copies,

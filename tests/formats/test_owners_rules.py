@@ -1,6 +1,7 @@
 """Each format is read as the tools of its owners read it."""
 
 import json
+from unittest import mock
 
 import pytest
 import torch
@@ -9,7 +10,8 @@ import verify
 from verify.errors import UsageError
 from verify.problem.formats.arithmetic import expression_of
 from verify.problem.formats.flashinfer_rules import PACKED_KEYS, comparison_for
-from verify.problem.formats.problem_files import ProblemDefinition
+from verify.problem.formats.problem_files import ProblemDefinition, read_solution
+from verify.problem.formats.solution_sources import entry_point, sources_of
 from verify.problem.formats.task_files import modules_of, read_task
 
 KERNELBENCH = """
@@ -204,3 +206,29 @@ def test_top_k_indices_are_judged_by_their_scores():
     for wrong, complaint in (([8, 9, 0, -1], "score"), ([8, 9, 2, -1], "not in its sequence"), ([8, 9, 1, 1], "twice")):
         with pytest.raises(AssertionError, match=complaint):
             compare(torch.tensor([wrong]), expected, *inputs)
+
+
+@pytest.mark.parametrize(
+    ("result", "verdict"),
+    [("2 * x", "pass"), ("2 * x, x.logsumexp(1)", "pass"), ("2 * x, x.amax(1)", "fail"), ("(2.1 * x,)", "fail")],
+)
+def test_sparse_attention_may_leave_out_its_log_sum_exp(solve, result, verdict):
+    outputs = {"y": MATRIX, "lse": {"shape": ["m"], "dtype": "float32"}}
+    definition = {"name": "dsa_sparse_attention_x", "inputs": {"x": MATRIX}, "outputs": outputs}
+    definition["reference"] = "def run(x): return 2 * x, x.logsumexp(1)"
+    report = solve(definition, {}, f"def run(x): return {result}", {"language": "python"})
+    assert report.verdict == verdict, report
+
+
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [(None, []), ({}, ["-O3", "--use_fast_math"]), ({"cuda_cflags": ["-O1"]}, ["-O1"]), ({"cuda_cflags": []}, [])],
+)
+def test_sol_execbench_builds_with_its_own_default_flags(tmp_path, monkeypatch, options, flags):
+    spec = {"languages": ["cuda_cpp"], "entry_point": "main.cu::run", "compile_options": options}
+    solution = {"name": "mine", "definition": "x", "spec": spec, "sources": [{"path": "main.cu", "content": "//"}]}
+    (path := tmp_path / "solution.json").write_text(json.dumps(solution))
+    load = mock.Mock()
+    monkeypatch.setattr("torch.utils.cpp_extension.load", load)
+    entry_point(read := read_solution(path), sources_of(read, path))
+    assert load.call_args.kwargs["extra_cuda_cflags"] == flags

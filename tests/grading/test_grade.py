@@ -147,3 +147,27 @@ def test_a_grade_does_not_search_further_out(files):
 def test_inputs_that_ignore_the_seed_are_drawn_anew(graded, inputs):
     assert graded("return times(x)", inputs=inputs)
     assert graded("return kept.setdefault(x.shape, times(x)).clone()", inputs=inputs).verdict == "fail"
+
+
+def test_signs_that_the_reference_takes_only_by_luck_are_left_out(files):
+    paths = files("return times(x).sqrt()", result="(2 * x).sqrt()", inputs="torch.rand(2)")
+    for seed in range(4):
+        grade = verify.grade(*paths, seed=seed)
+        assert grade, grade.feedback
+
+
+DEAR = """
+@triton.jit
+def slowly(out, x, n):
+    i = tl.program_id(0) * 16 + tl.arange(0, 16)
+    value = tl.load(x + i, i < n, 0)
+    for _ in range(40):
+        value = tl.maximum(value, value)
+    tl.store(out + i, 2 * value, i < n)
+"""
+
+
+def test_stand_ins_that_are_too_dear_to_emulate_are_made_smaller(files):
+    body = "out = torch.empty_like(x)\nslowly[(triton.cdiv(x.numel(), 16),)](out, x, x.numel())\nreturn out"
+    grade = verify.grade(*files(body, DEAR, inputs="torch.rand(2**14, 2**14)"), allow_smaller=True, arch="sm_90")
+    assert grade, grade.feedback

@@ -1,5 +1,6 @@
 """The timing of a grade. With no GPU it runs on the host's clock, whose figures mean nothing."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -148,3 +149,40 @@ def test_a_dear_fault_is_confirmed_at_the_stated_size_and_not_shrunk(files, endi
     grade = timed(*files(body, MATMUL, result="x @ x[:64]", inputs=f"torch.rand({rows}, 64)"))
     assert [each.id for each in grade.findings] == [finding]
     assert f"({rows}, 64)" in grade.feedback and ("kernel-verify check" in grade.feedback) == bool(ending)
+
+
+GPU_MODE = """
+import torch
+
+def generate_input(n: int, seed: int):
+    return torch.randn(n, device="cuda", generator=torch.Generator(device="cuda").manual_seed(seed))
+
+def ref_kernel(x):
+    return 2 * x
+"""
+
+
+def gpu_mode(folder, source):
+    (folder / "reference.py").write_text(GPU_MODE)
+    (folder / "task.yml").write_text("tests: [{n: 9, seed: 1}]\nbenchmarks: [{n: 40, seed: 2}, {n: 2000, seed: 3}]")
+    (folder / "submission.py").write_text(f"{source}\ncustom_kernel = times")
+    return folder / "submission.py", folder / "reference.py"
+
+
+def sol_execbench(folder, source):
+    vector, axes = {"shape": ["n"], "dtype": "float32"}, {"n": {"type": "var"}}
+    definition = {"name": "double", "axes": axes, "inputs": {"x": vector}, "outputs": {"y": vector}}
+    (folder / "definition.json").write_text(json.dumps(definition | {"reference": "def run(x): return 2 * x"}))
+    lines = [{"uuid": str(n), "axes": {"n": n}, "inputs": {"x": {"type": "random"}}} for n in (270_000, 280_000)]
+    (folder / "workload.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    spec = {"languages": ["triton"], "entry_point": "main.py::times", "destination_passing_style": False}
+    solution = {"name": "mine", "definition": "double", "spec": spec}
+    (folder / "solution.json").write_text(json.dumps(solution | {"sources": [{"path": "main.py", "content": source}]}))
+    return folder / "solution.json", folder
+
+
+@pytest.mark.parametrize("pose", [gpu_mode, sol_execbench])
+def test_each_workload_of_the_other_formats_is_timed(files, tmp_path_factory, pose):
+    source = files("return x")[0].read_text().partition("class ModelNew")[0]
+    grade = timed(*pose(tmp_path_factory.mktemp("posed"), source))
+    assert grade and grade.speedup["eager"] > 0, grade.feedback

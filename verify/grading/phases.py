@@ -17,6 +17,7 @@ from verify.search.explorer import Explorer
 from verify.search.phases import close, explain, open_with_the_stated
 from verify.search.stated import CASES, Stated
 
+_CHEAP_TO_REPEAT = 0.1  # nominal seconds of emulation
 _HALVES = ("float16", "bfloat16")
 
 
@@ -44,12 +45,18 @@ def run_as_stated(explorer: Explorer, stated: Stated, experiment: Experiment) ->
 
 def _a_stand_in(explorer: Explorer, stated: Stated) -> Experiment | None:
     """A smaller case that the solution gets right with kernels of its own, if the stated one has any."""
+    found = None
     for experiment in stated.small_cases_like_them():
         experiment = experiment.on(experiment.case.with_tensors(grad=False)).without(*Extra)
         outcome = explorer.tester.run(experiment)
         if is_judged(outcome) and not outcome.failures and (outcome.launches or not explorer.tally.any_launch):
-            return experiment
-    return None
+            found = experiment
+            if outcome.cost <= _CHEAP_TO_REPEAT:
+                break
+            stated.draw_smaller()
+        elif found:
+            break
+    return found
 
 
 def with_signs(experiment: Experiment, names: list[str]) -> Experiment:
@@ -108,7 +115,8 @@ def _refilled_in_full(explorer: Explorer, stated: Stated, is_timed: bool) -> tup
     def is_taken(names: list[str]) -> bool:
         if not explorer.has_failed:
             outcomes[*names,] = _called_again(explorer, stated, with_signs(plain, names), extras)
-        return explorer.has_failed or outcomes[*names,].status is not Status.DROPPED
+        # The reference may stay finite on one draw of signs, and on too few of the refills.
+        return explorer.has_failed or outcomes[*names,].readings.refilled_calls >= REFILLED_CALLS
 
     signed = signs_taken(plain, is_taken) if explorer.loaded.takes_either_sign else []
     if not signed:

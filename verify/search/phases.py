@@ -11,7 +11,7 @@ from verify.model.case import Case
 from verify.model.outcome import Outcome, Status
 from verify.model.plan import Experiment, Fit
 from verify.model.reach import Reach
-from verify.model.remarks import Reason, gap, remark
+from verify.model.remarks import PARTIAL_LAUNCH, Reason, gap, remark
 from verify.model.symptoms import Check, Symptom
 from verify.search.evidence import Phase, is_judged
 from verify.search.explorer import MAX_ELEMENTS, Explorer
@@ -33,6 +33,8 @@ def _run_stand_ins(explorer: Explorer, stated: Stated) -> None:
         outcome = explorer.explore(experiment)
         if is_judged(outcome) and stated.needs_stand_ins:
             stated.record.stand_ins.add(outcome.readings.digest)
+        if outcome.why == PARTIAL_LAUNCH.remark and stated.needs_stand_ins:
+            stated.draw_smaller()
         if outcome.status is Status.RAN and outcome.failures:
             return
 

@@ -22,7 +22,7 @@ from verify.search.tester import Tester
 
 CASES = 6  # a pass needs five, and a bias six
 _SECONDS, _WITNESSES_A_CASE = 20.0, 4  # nominal: dear stated cases are fewer, so that they take no more together
-_STAND_IN_ELEMENTS = 2**16
+_STAND_IN_ELEMENTS, _LEAST_STAND_IN = 2**16, 2**6
 _CHEAP_SECONDS = 0.25  # nominal, of emulation
 _TOO_COSTLY_TO_TRY = (Symptom.HANG, Symptom.WRONG_ON_A_SIDE_STREAM, Symptom.WRONG_IN_A_GRAPH)
 
@@ -36,6 +36,7 @@ class Stated:
     workload: StatedCase | None = None
     gradients: bool = True
     is_refilled_later: bool = False  # as in a grade: many more calls will be judged, so one case will do here
+    stand_in_elements: int = _STAND_IN_ELEMENTS
     outcomes: list[Outcome] = field(default_factory=list)
 
     @property
@@ -132,6 +133,10 @@ class Stated:
         self.record.add(experiment, outcome)
         self.record.wanted = min(LEAST_STATED_CASES, self.wanted if self.has_run else CASES)
 
+    def draw_smaller(self) -> None:
+        """The latest stand-in was too dear to emulate."""
+        self.stand_in_elements = max(self.stand_in_elements // 4, _LEAST_STAND_IN)
+
     @functools.cached_property
     def stand_ins(self) -> Iterator[Experiment]:
         """Those that have not been run."""
@@ -144,8 +149,10 @@ class Stated:
             return
         kept = ["", *example.sizes]
         for turn in range(max(CASES, len(kept))):
-            case = self.like_them(example, turn).with_tensors(layout=Layout.CONTIGUOUS)
-            yield Experiment(self.signature.capped(case, _STAND_IN_ELEMENTS, kept[turn % len(kept)]), self._plan(turn))
+            case, tried = self.like_them(example, turn).with_tensors(layout=Layout.CONTIGUOUS), set[Case]()
+            while (small := self.signature.capped(case, self.stand_in_elements, kept[turn % len(kept)])) not in tried:
+                tried.add(small)  # it is tried again if `draw_smaller` has been called meanwhile
+                yield Experiment(small, self._plan(turn))
         if self.workload and self.has_run:  # its own case cannot be shrunk
             yield Experiment(example, plan_with(Allowance.UNBUDGETED))
 

@@ -1,4 +1,4 @@
-"""The problems that FlashInfer-Bench judges by rules of their own: low-bit results, top-k indices and sampling."""
+"""The problems that FlashInfer-Bench judges by rules of their own: low bits, top-k, sparse attention, sampling."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -19,10 +19,14 @@ _SCALE_BYTES = 4
 INDEX_CACHE = "k_index_cache_fp8"
 
 
-def _matched(got: torch.Tensor, expected: torch.Tensor) -> float:
+def _is_near(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     got, expected = got.float(), expected.float()
-    is_near = (got - expected).abs() <= _TOLERANCE * expected.abs().clamp(min=1)
-    return float((is_near | (got == expected)).float().mean()) if got.numel() else 1.0
+    allowed = _TOLERANCE * expected.abs().clamp(min=1).nan_to_num(0, 0)
+    return ((got - expected).abs() <= allowed) | (got == expected)
+
+
+def _matched(got: torch.Tensor, expected: torch.Tensor) -> float:
+    return float(_is_near(got, expected).float().mean()) if got.numel() else 1.0
 
 
 def _pairs(got: Any, expected: Any) -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -80,15 +84,27 @@ def _picks_as_well(got: Any, expected: Any, inputs: Inputs) -> None:
     assert _matched(_scores(indices, inputs), _scores(wanted, inputs)) == 1, "the tokens that it picks score otherwise"
 
 
+def _matches_as_far_as_it_goes(got: Any, expected: Any, inputs: Inputs) -> None:
+    """It may leave out the second result, the log-sum-exp."""
+    ours = tree_leaves(got)
+    for result, wanted in _pairs(ours, tree_leaves(expected)[: max(len(ours), 1)]):
+        assert _is_near(result, wanted).all(), "a result is not within 0.01 or 1% of the reference's"
+
+
 def is_an_indexer(definition: ProblemDefinition) -> bool:
     return definition.name.startswith("dsa_topk_indexer") and INDEX_CACHE in definition.inputs
 
 
-def comparison_for(definition: ProblemDefinition) -> Callable[..., None] | None:
+def comparison_for(definition: ProblemDefinition, is_handed_outputs: bool = True) -> Callable[..., None] | None:
     """In place of the oracle."""
-    if not is_an_indexer(definition) and "moe_fp8_block_scale" not in definition.name:
+    if is_an_indexer(definition):
+        rule = _picks_as_well
+    elif "moe_fp8_block_scale" in definition.name:
+        rule = _mostly_matches
+    elif definition.name.startswith("dsa_sparse_attention") and not is_handed_outputs:
+        rule = _matches_as_far_as_it_goes
+    else:
         return None
-    rule = _picks_as_well if is_an_indexer(definition) else _mostly_matches
     return lambda got, expected, *given: rule(got, expected, dict(zip(definition.inputs, given, strict=False)))
 
 

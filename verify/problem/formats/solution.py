@@ -114,7 +114,8 @@ def solution_definition(target: Target, memo: Memo) -> Definition:
     reference = _reference(run, inputs)
     posed = Definition(reference, reference, written, is_solution=True, workloads=workloads, keeps_strides=bool(maker))
     if solution.is_flashinfer:
-        posed = replace(posed, compare=comparison_for(problem.definition), support=support_for(problem.definition))
+        compare = comparison_for(problem.definition, solution.spec.destination_passing_style)
+        posed = replace(posed, compare=compare, support=support_for(problem.definition))
     if target.attribute == REFERENCE:
         return posed
     patches = Patches(with_its_classes(module))

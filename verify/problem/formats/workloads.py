@@ -92,9 +92,11 @@ class _WithWorkloads(Inputs):
     def _made_by(self, make: Callable[[int], Mapping[str, Any]]) -> Inputs:
         return Inputs(self.signature, self.choices, build=lambda sizes, choices, dtype, seed: _latest(make, seed))
 
-    def values(self, case: Case, device: str = "cpu", dry: bool = False) -> dict[str, Any]:
+    def values(
+        self, case: Case, device: str = "cpu", dry: bool = False, kept: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
         if (make := self.makers.get(case.form)) is None:
-            return super().values(case, device, dry)
+            return super().values(case, device, dry, kept)
         if not dry:
             return self._made_by(make).values(case, device)
         made = without_the_memory(lambda: make(case.seed))

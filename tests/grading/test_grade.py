@@ -6,6 +6,9 @@ import pytest
 
 import verify
 from verify.cli import main
+from verify.model.outcome import Outcome, Status
+from verify.model.remarks import PARTIAL_LAUNCH
+from verify.workers.supervisor import Worker
 
 SPEED = ("microseconds", "speedup", "ceiling", "own_share")
 POSITIVE = "torch.rand(8, 96)"
@@ -156,18 +159,15 @@ def test_signs_that_the_reference_takes_only_by_luck_are_left_out(files):
         assert grade, grade.feedback
 
 
-DEAR = """
-@triton.jit
-def slowly(out, x, n):
-    i = tl.program_id(0) * 16 + tl.arange(0, 16)
-    value = tl.load(x + i, i < n, 0)
-    for _ in range(40):
-        value = tl.maximum(value, value)
-    tl.store(out + i, 2 * value, i < n)
-"""
+def test_stand_ins_that_are_too_dear_to_emulate_are_made_smaller(files, monkeypatch):
+    run = Worker.run
 
+    def within_a_budget(worker, experiment, *args):
+        if not experiment.plan.stated and experiment.case.elements > 3000:
+            return Outcome(Status.UNCHECKED, why=PARTIAL_LAUNCH.remark)
+        return run(worker, experiment, *args)
 
-def test_stand_ins_that_are_too_dear_to_emulate_are_made_smaller(files):
-    body = "out = torch.empty_like(x)\nslowly[(triton.cdiv(x.numel(), 16),)](out, x, x.numel())\nreturn out"
-    grade = verify.grade(*files(body, DEAR, inputs="torch.rand(2**14, 2**14)"), allow_smaller=True, arch="sm_90")
+    monkeypatch.setattr(Worker, "run", within_a_budget)
+    paths = files("return times(x)", inputs="torch.rand(2**14, 2**14)")
+    grade = verify.grade(*paths, allow_smaller=True, arch="sm_90")
     assert grade, grade.feedback

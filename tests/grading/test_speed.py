@@ -10,6 +10,7 @@ from torch.autograd import DeviceType
 from verify.checks.call_clock import attributed
 from verify.grading.grader import grade_with
 from verify.grading.speed import speed_of
+from verify.grading.standards import _content, problem_target
 from verify.grading.worker import GradingWorker
 from verify.model.options import Options
 from verify.model.outcome import KernelTime, Readings
@@ -186,3 +187,14 @@ def test_each_workload_of_the_other_formats_is_timed(files, tmp_path_factory, po
     source = files("return x")[0].read_text().partition("class ModelNew")[0]
     grade = timed(*pose(tmp_path_factory.mktemp("posed"), source))
     assert grade and grade.speedup["eager"] > 0, grade.feedback
+
+
+def test_a_problem_is_known_by_its_own_files_and_not_by_the_solutions_beside_it(files, tmp_path):
+    solution, problem = files("return times(x)")
+    problem.write_text(f"from helper import FACTOR\n{problem.read_text()}")
+    posed, keys = problem_target(file_target(str(solution), str(problem))), []
+    for factor, other in [(2, ""), (2, "# another solution"), (3, "")]:
+        (tmp_path / "helper.py").write_text(f"FACTOR = {factor}")
+        solution.write_text(other)
+        keys.append(_content(posed))
+    assert keys[0] == keys[1] != keys[2]

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import math
+import re
 import threading
 import time
 from collections import OrderedDict
@@ -26,6 +27,7 @@ from verify.search.explorer import Explorer
 from verify.search.stated import Stated
 from verify.timing.standard import Standard
 from verify.workers.runner import OutOfTime
+from verify.workers.sandbox import sources_of
 from verify.workers.supervisor import WorkerEnded
 
 MOST_KEPT = 4096  # problems, of some hundred bytes for each workload
@@ -42,10 +44,22 @@ def problem_target(target: Target) -> Target:
         return replace(target, attribute=REFERENCE)
     if reference := submission_reference(target):
         return Target(target.name, path=str(reference), attribute="ref_kernel", reference=str(reference))
-    is_a_whole_file = target.reference.endswith(".py")
+    is_a_whole_file = target.reference.endswith(".py") and Path(target.reference).is_file()
     if is_a_whole_file and b"get_inputs" in Path(target.reference).read_bytes():
         return Target(target.name, path=target.reference, attribute="Model", reference=target.reference)
     return target
+
+
+def _with_what_they_name(files: list[Path], beside: list[str]) -> list[bytes]:
+    """Their content, and that of each file which they import or name. Solutions beside them do not count."""
+    contents, others = [path.read_bytes() for path in files], sorted({*map(Path, beside)} - {*files})
+    for content in contents:  # it grows
+        text = content.decode(errors="replace")
+        imported = set(re.findall(r"\w+", " ".join(re.findall(r".*\bimport\b.*", text))))
+        named = [path for path in others if path.name in text or not imported.isdisjoint({path.stem, path.parent.name})]
+        contents += [path.read_bytes() for path in named if path.is_file()]
+        others = [path for path in others if path not in named]
+    return contents
 
 
 def _content(problem: Target) -> str:
@@ -56,7 +70,7 @@ def _content(problem: Target) -> str:
         parts: list[object] = [solution.is_flashinfer, posed.definition, list(posed.workloads.values())]
     else:
         paths = Path(problem.path), Path(problem.path).with_name("task.yml"), Path(split_target(problem.reference)[0])
-        parts = [path.read_bytes() for path in paths if path.is_file()]
+        parts = [*_with_what_they_name([path for path in paths if path.is_file()], sources_of(problem))]
         parts.append("" if problem.reference == problem.path else problem.reference)
     return hashlib.sha256(ascii((problem.attribute, parts)).encode()).hexdigest()
 

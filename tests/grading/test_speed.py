@@ -198,3 +198,19 @@ def test_a_problem_is_known_by_its_own_files_and_not_by_the_solutions_beside_it(
         solution.write_text(other)
         keys.append(_content(posed))
     assert keys[0] == keys[1] != keys[2]
+
+
+def test_a_peer_that_once_runs_out_of_memory_is_timed_again(files, tmp_path):
+    solution, problem = files("return times(x)", result="short_of_memory_once(x)")
+    problem.write_text(f"""{problem.read_text()}
+import os, sys
+
+@torch.compiler.disable
+def short_of_memory_once(x):
+    if "verify.timing.peers" in sys.modules and not os.path.exists({str(tmp_path / "was")!r}):
+        os.mkdir({str(tmp_path / "was")!r})
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    return 2 * x
+""")
+    grade = timed(solution, problem)
+    assert (tmp_path / "was").exists() and grade.speedup["eager"] > 0, grade.feedback

@@ -62,5 +62,6 @@ def timed(explorer: Explorer, signed: list[str], study: Study) -> Speed | Remark
         readings.append(outcome.readings)
     try:
         return speed_of(readings, study.standards())
-    except (WorkerEnded, UsageError) as error:
-        return remark(Reason.NOT_TIMED, quoted(f"its reference could not be: {error}"))
+    except (WorkerEnded, UsageError, RuntimeError) as error:
+        last_line = str(error).strip().rpartition("\n")[2]
+        return remark(Reason.NOT_TIMED, quoted(f"its reference could not be: {last_line}"))

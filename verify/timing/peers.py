@@ -9,6 +9,7 @@ import torch
 from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock, wait_for_the_full_clock
 from verify.checks.refills import unwritten_weights
 from verify.checks.run import KernelRaised, Run
+from verify.errors import is_out_of_memory
 from verify.model.plan import Experiment
 from verify.modes.device import current_device, device_name
 from verify.modes.turns import alone
@@ -46,7 +47,9 @@ def _seconds(run: Run, calls: int) -> float | None:
     try:
         for _ in range(calls):
             clock.call(refill)
-    except KernelRaised:
+    except KernelRaised as raised:
+        if is_out_of_memory(raised.error):  # other workers may be the cause, and the answer is kept
+            raise raised.error from None
         return None
     return undisturbed(clock.seconds[-TIMED_CALLS:])
 

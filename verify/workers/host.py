@@ -13,6 +13,7 @@ import torch
 
 from verify.checks.crash import OUT_OF_MEMORY, needs_a_gpu
 from verify.checks.suite.running import run_experiment
+from verify.errors import is_out_of_memory
 from verify.model.options import Options
 from verify.model.outcome import Outcome, Status, unchecked
 from verify.model.plan import Experiment, Fit, Haste
@@ -111,11 +112,20 @@ class Host:
             return pkgutil.resolve_name(name)(self.candidate, *args)
 
     def stage_on(self, name: str, experiment: Experiment, asks_the_oracle: bool, *args: Any) -> Any:
-        """As `stage`, with the experiment before `args`, and with its share of the card."""
+        """As `stage`, with the experiment before `args`, and with its share of the card, or else all of it."""
         assert self.candidate is not None
         size = bytes_needed(self.candidate.problem.inputs.signature, experiment, asks_the_oracle)
-        with _undisturbed(self.arch), room_on_the_gpu(size), self._turn():
-            return pkgutil.resolve_name(name)(self.candidate, experiment, *args)
+
+        def within(room: float) -> Any:
+            with _undisturbed(self.arch), room_on_the_gpu(room), self._turn():
+                return pkgutil.resolve_name(name)(self.candidate, experiment, *args)
+
+        try:
+            return within(size)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        return within(math.inf)
 
     def spell_out(self, experiment: Experiment, backward: bool) -> SpelledOut | None:
         assert self.candidate is not None

@@ -187,3 +187,20 @@ def test_axes_that_only_another_way_of_calling_tells_apart_stay_tied():
         True,
         False,
     ]
+
+
+def test_axes_of_one_tensor_are_not_tied_by_chance():
+    assert tensors(shaped(x=(1, 63, 1, 60)), shaped(x=(2, 500, 4, 66)))["x"] == '"m n k a"'
+
+
+def test_offsets_that_cannot_be_described_are_not_drawn_as_indices():
+    offsets, x = torch.tensor([0, 14, 31]), torch.randn(31, 8)
+    with pytest.raises(NotUnderstood, match="ends at the size of no axis"):
+        tensors(call(x=torch.randn(2, 50, 8), offsets=offsets))
+    with pytest.raises(NotUnderstood, match="a list of sizes may follow"):
+        tensors(call(x=x, offsets=offsets, padded=(2, 17, 8)))
+
+
+def test_a_shape_that_is_passed_settles_the_axes_that_it_names():
+    calls = [call(x=torch.randn(m, n) * 3, shape=(n,)) for m, n in [(7, 40), (9, 56)]]
+    assert [form.tensors["x"] for form in draft_of(calls, None).forms] == ['"m 40"', '"m 56"']

@@ -149,3 +149,12 @@ def test_a_backward_pass_that_overwrites_its_upstream_and_is_wrong_is_no_crash()
     report = verify.check(Square.apply, torch.square, "n", dtypes=["float32"], examples=10, fail_on="ordinary", seed=0)
     assert {finding.check for finding in report.findings} >= {"mutation", "gradients"}
     assert "modified by an inplace operation" not in report.text(verbose=True)
+
+
+def test_a_difference_that_needs_rows_of_zeros_is_edge():
+    def unit_rows(eps):
+        return lambda x: x / x.square().sum(-1, keepdim=True).clamp(min=eps).sqrt() + 1 / (x.abs().sum(-1, True) + eps)
+
+    keywords = {"dtypes": ["float32"], "sizes": {"n": verify.sizes(min=16, max=64)}, "seed": 0, "skip": ["gradients"]}
+    assert verify.check(unit_rows(1e-12), unit_rows(1e-14), "a b n", fail_on="ordinary", **keywords).findings == []
+    assert verify.check(unit_rows(1e-12), unit_rows(1e-14), "a b n", examples=60, **keywords).reach == "edge"

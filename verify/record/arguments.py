@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from verify.inputs.kinds.base import literal
 from verify.inputs.shapes import names_in
 from verify.model.dtypes import DTYPES, FLOATS
-from verify.record.axes import Axes, Series, holds
+from verify.record.axes import Axes, Series, holds, lists_of_ints
 from verify.record.calls import Call, Tensor, Values
 
 _LEAST_SHOWN = 16  # nonzero elements, before a sign or a bound is more than chance
@@ -153,13 +153,18 @@ class Describer:
         if not (values := [each.values for each in seen if each and each.values]):
             raise NotUnderstood(f"the values of {name} were never computed")
         low, high = int(min(each.low for each in values)), int(max(each.high for each in values))
+        are_offsets = all(each.looks_like_offsets for each in seen if each)
+        if are_offsets and lists_of_ints(call):
+            raise NotUnderstood(f"a list of sizes may follow from the offsets in {name}")
         if len(own.shape) == 1 and (segments := self._segments(name, shape, own.dtype, seen)):
             return segments
+        if are_offsets and shape.removesuffix("+1") in self.axes.expressions.values():  # one segment for each row
+            raise NotUnderstood(f"{name} looks like offsets, and ends at the size of no axis")
         extras = list(own.values.extras) if own.values and own.values.extras else None
         if low < 0 or DTYPES[own.dtype].bytes == 1 or (high <= 1 and not extras):
             return _spelled("tensor", shape, dtype=own.dtype, low=min(low, *extras or [low]), high=high)
         rows = sum(math.prod(x.shape) for x in seen if x and x.shape and x.shape[-1] > 1)
-        rising = rows > 5 and all(each.rising for each in values)
+        rising = (rows > 5 or are_offsets) and all(each.rising for each in values)
         # Few indices into a long axis differ by chance. Keeping them apart all the same only tries less.
         unique = all(each.unique for each in values) or ("rows" if all(each.unique_rows for each in values) else None)
         are_lengths = (

@@ -15,6 +15,7 @@ from verify.inputs.ranges import SizeRange
 from verify.inputs.shapes import evaluate, names_in
 from verify.model.dtypes import DTYPES
 from verify.record.calls import Call
+from verify.torch_private import tree_leaves
 
 Series = tuple[int | None, ...]  # a number for each call. None where the call has no such tensor or option
 _SMALL = 4  # a size that is never larger may be part of the function's meaning: two halves, three projections
@@ -157,8 +158,9 @@ def _shown_by_variation(axes: Axes, own: Dim, series: Series) -> Iterator[str]:
         is_plausible = times > 1 and (times <= _SMALL or own.lies_like(dim))
         if is_plausible and holds(series, other, lambda a, b, times=times: a == b * times):  # type: ignore[misc]
             yield _product(str(times), text) or ""
+    beside = {text for dim, text in axes.expressions.items() if dim.tensor == own.tensor}
     for (one, first_text), (two, second_text) in itertools.combinations(axes.expressions.items(), 2):
-        if holds(series, _times(axes.series[one], axes.series[two]), _equal):
+        if not beside & {first_text, second_text} and holds(series, _times(axes.series[one], axes.series[two]), _equal):
             yield _product(first_text, second_text) or ""
 
 
@@ -242,6 +244,9 @@ def _tie_block_counts(axes: Axes) -> None:
         texts = axes.expressions.values()
         if few not in texts or many not in texts or any(few in names_in(text) for text in texts if text != few):
             continue
+        owners = ({dim.tensor for dim, text in axes.expressions.items() if text == name} for name in (few, many))
+        if set.intersection(*owners):  # no tensor has an axis beside the count of its blocks
+            continue
         blocks = [size for size, text in chunks.items() if text not in (few, many)]
         blocks += [] if _is_constant(counts) else _BLOCKS
         if block := next((block for block in blocks if _counts_blocks(counts, sizes, block)), None):
@@ -301,14 +306,22 @@ def _follow_the_ints(axes: Axes, calls: Sequence[Call]) -> None:
                     axes.narrow(axis, multiple_of=step)
     for text in of_the_state - set(axes.counts.values()):
         axes.pin(text)
-    for call in calls:  # a list of ints, such as the sections of a head, speaks of the last axes
-        if any(
-            text[0] in "([" and text.strip("[](), 0123456789") == "" and ast.literal_eval(text)
-            for text in call.options().values()
-        ):
-            for dim, text in axes.expressions.items():
-                if dim.is_last:
-                    axes.pin(text)
+
+
+def lists_of_ints(call: Call) -> list[Sequence[int]]:
+    texts = (x for x in call.options().values() if x[0] in "([" and not x.strip("[](), 0123456789"))
+    return list(filter(None, map(ast.literal_eval, texts)))
+
+
+def _follow_the_lists(axes: Axes, calls: Sequence[Call]) -> None:
+    """A list of ints, such as the sections of a head, speaks of the last axes. One such as a shape may name others."""
+    listed = [set(tree_leaves(lists_of_ints(call))) for call in calls]
+    for dim, series in axes.series.items() if any(listed) else ():
+        if dim.is_last:
+            axes.pin(axes.expressions[dim])
+        is_named = all(size in numbers for size, numbers in zip(series, listed, strict=True) if size and numbers)
+        if is_named and not _is_constant(series):
+            axes.settled.append(series)
 
 
 def _renamed(axes: Axes, dims: Sequence[Dim]) -> Axes:
@@ -329,4 +342,5 @@ def learn_axes(calls: Sequence[Call]) -> Axes:
     _narrow_widths(axes, calls)
     _tie_block_counts(axes)
     _follow_the_ints(axes, calls)
+    _follow_the_lists(axes, calls)
     return axes

@@ -17,7 +17,7 @@ _OPPOSITE = {POSITIVE: NEGATIVE, NEGATIVE: POSITIVE}
 
 def _regime(case: Case, arg: Argument, passes: Passes) -> Factor | None:
     # On a long axis sparse values are no cause: they only let a dropped term be seen.
-    if arg.regime == SPARSE and case.elements > DENSE_SUMS_BLUR:
+    if arg.regime == SPARSE and case.longest_axis > DENSE_SUMS_BLUR:
         return None
     # One sign too, in case some normal values fail as well.
     others = [_OPPOSITE[arg.regime]] if arg.regime in _OPPOSITE else [NORMAL, POSITIVE, NEGATIVE]

@@ -224,6 +224,7 @@ def test_a_call_too_large_to_emulate_is_recorded(project):
 def test_the_files_are_checked_with_no_edit(project, name, verdict):
     report = verify.check_file(project[0] / f"kernel_checks/{name}.py", examples=20, seed=0)
     assert report.verdict == verdict, report
+    assert all("multiple_of=16" in finding.forbid for finding in report.findings), report
 
 
 def test_optional_parameters_that_the_reference_shares_are_varied(project):

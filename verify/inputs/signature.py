@@ -155,6 +155,7 @@ class Signature:
     dtypes: tuple[str, ...]
     example: Case | None = None  # the shapes, dtypes and strides that the user gave
     inferred: str = ""  # how to write what was inferred from them
+    is_from_calls: bool = False  # as `record` writes them, whose freedoms it has inferred
     example_weight: int = 0  # in elements: the largest tensor that the reference makes of them, or its arithmetic
     full_size: Case | None = None  # the stated inputs, where the example is scaled down from them
     full_size_weight: int = 0

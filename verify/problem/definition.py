@@ -189,7 +189,7 @@ def _problem(definition: Definition, function: Any, state: SharedState, options:
     if len(forms) == 1 and least <= current_device().most_judged:
         inputs = with_what_the_reference_shows(inputs, reference)
     if definition.calls:
-        inputs = with_loops_limited(inputs, reference)
+        inputs = with_loops_limited(replace(inputs, signature=replace(inputs.signature, is_from_calls=True)), reference)
     elif inputs.signature.example:
         inputs = with_its_spelling(inputs, forms[0])
     inputs = _with_overwrites(inputs, options.overwrites or ())

@@ -1,4 +1,4 @@
-"""For a fault that needs a freedom which was inferred from the examples: the line that would forbid it."""
+"""For a fault that needs a freedom which was inferred from examples or recorded calls: the line that would forbid it."""
 
 from dataclasses import replace
 
@@ -50,7 +50,7 @@ def _place_of(axis: str, slots: tuple[Slot, ...]) -> str:
 
 
 def forbidding_line(fault: Fault, signature: Signature) -> str:
-    if not signature.inferred or fault.reach is Reach.STATED or fault.experiment is None:
+    if not (signature.inferred or signature.is_from_calls) or fault.reach is Reach.STATED or fault.experiment is None:
         return ""
     overload = signature.overloads[fault.experiment.case.form]
     kinds = {slot.name: slot.kind for slot in overload.slots}
@@ -59,7 +59,8 @@ def forbidding_line(fault: Fault, signature: Signature) -> str:
         tensors = [(fault.failure.mismatch.output.name, {"grad": False})]
     for name, change in tensors:
         if isinstance(kind := kinds.get(name), AnyValues):
-            return f"in the inferred inputs, give {name} as {replace(kind, **change).spelled()}"  # type: ignore[arg-type]
+            where = "`calls`" if signature.is_from_calls else "the inferred inputs"
+            return f"in {where}, give {name} as {replace(kind, **change).spelled()}"  # type: ignore[arg-type]
     for factor in fault.cause.factors:
         if axes := _narrower_axes(factor):
             ranges = {axis: replace(overload.range_of(axis), **change) for axis, change in axes.items()}  # type: ignore[arg-type]

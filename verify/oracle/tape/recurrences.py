@@ -43,7 +43,7 @@ class Recurrences:
         for place, scaled in enumerate(map(self._source, step.inputs)):
             if scaled is not None and _multiplies(scaled):
                 self._states.setdefault(step, 1 - place)
-                if earlier := [each for each in map(self._source, scaled.inputs) if each in self._states]:
+                if earlier := [each for each in map(self._source, scaled.inputs) if each and each in self._states]:
                     self._states[step] = 1 - place
                     self._chained |= {step, *earlier}
                     self._note_what_came_before(earlier[0], place, scaled)

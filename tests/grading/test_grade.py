@@ -6,6 +6,9 @@ import pytest
 
 import verify
 from verify.cli import main
+from verify.model.outcome import Outcome, Status
+from verify.model.remarks import PARTIAL_LAUNCH
+from verify.workers.supervisor import Worker
 
 SPEED = ("microseconds", "speedup", "ceiling", "own_share")
 POSITIVE = "torch.rand(8, 96)"
@@ -139,3 +142,32 @@ def test_a_constant_is_no_work_of_its_own(graded):
 def test_a_grade_does_not_search_further_out(files):
     with pytest.raises(verify.UsageError, match="stated inputs"):
         verify.grade(*files("return x"), fail_on="edge")
+
+
+@pytest.mark.parametrize(
+    "inputs", ["torch.tensor([0.5, -1.5, 2.25, 3.0])", "torch.randn(9, generator=torch.manual_seed(3))"]
+)
+def test_inputs_that_ignore_the_seed_are_drawn_anew(graded, inputs):
+    assert graded("return times(x)", inputs=inputs)
+    assert graded("return kept.setdefault(x.shape, times(x)).clone()", inputs=inputs).verdict == "fail"
+
+
+def test_signs_that_the_reference_takes_only_by_luck_are_left_out(files):
+    paths = files("return times(x).sqrt()", result="(2 * x).sqrt()", inputs="torch.rand(2)")
+    for seed in range(4):
+        grade = verify.grade(*paths, seed=seed)
+        assert grade, grade.feedback
+
+
+def test_stand_ins_that_are_too_dear_to_emulate_are_made_smaller(files, monkeypatch):
+    run = Worker.run
+
+    def within_a_budget(worker, experiment, *args):
+        if not experiment.plan.stated and experiment.case.elements > 3000:
+            return Outcome(Status.UNCHECKED, why=PARTIAL_LAUNCH.remark)
+        return run(worker, experiment, *args)
+
+    monkeypatch.setattr(Worker, "run", within_a_budget)
+    paths = files("return times(x)", inputs="torch.rand(2**14, 2**14)")
+    grade = verify.grade(*paths, allow_smaller=True, arch="sm_90")
+    assert grade, grade.feedback

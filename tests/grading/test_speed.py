@@ -1,16 +1,17 @@
 """The timing of a grade. With no GPU it runs on the host's clock, whose figures mean nothing."""
 
-import math
-import time
+import json
 from types import SimpleNamespace
 
 import pytest
+import torch
 from torch.autograd import DeviceType
 
 from verify.checks.call_clock import attributed
-from verify.grading.card import TakingTurns, turn_on
 from verify.grading.grader import grade_with
 from verify.grading.speed import speed_of
+from verify.grading.standards import _content, problem_target
+from verify.grading.worker import GradingWorker
 from verify.model.options import Options
 from verify.model.outcome import KernelTime, Readings
 from verify.model.reach import Reach
@@ -18,11 +19,10 @@ from verify.model.remarks import Reason
 from verify.problem.targets import file_target
 from verify.timing.peers import least_seconds
 from verify.timing.standard import Standard
-from verify.workers.runner import OutOfTime
 
 
 def timed(solution, problem):
-    with TakingTurns(file_target(str(solution), str(problem)), Options(seed=0, fail_on=Reach.STATED)) as worker:
+    with GradingWorker(file_target(str(solution), str(problem)), Options(seed=0, fail_on=Reach.STATED)) as worker:
         return grade_with(worker, wants_a_time=True)
 
 
@@ -37,12 +37,16 @@ def test_the_peers_are_timed_once_and_away_from_the_solution(files, tmp_path):
         grades[1].speedup["eager"] * grades[1].microseconds
     )
     assert "× eager" in grades[0].feedback
-    assert log.read_text().split() == ["problem", "solution", "problem", "problem", "solution"]
+    assert sorted(log.read_text().split()) == ["problem"] * 3 + ["solution"] * 2
 
 
 def test_timed_calls_are_judged(files):
-    """It tells them from the others by their tensors, which have no margins."""
-    body = "return times(x, 3 if x.untyped_storage().nbytes() == x.nbytes else 2)"
+    """They follow ten others on the same tensors."""
+    body = """
+        kept["same"] = kept["same"] + 1 if kept.get("x") is x else 0
+        kept["x"] = x
+        return times(x, 3 if kept["same"] > 20 else 2)
+        """
     grade = timed(*files(body))
     assert ([finding.id for finding in grade.findings], grade.microseconds) == (["state:earlier-calls"], None)
 
@@ -55,8 +59,8 @@ def test_timed_values_do_not_follow_from_the_seed(files, tmp_path):
         log.write_text("")
         assert timed(*paths)
         runs.append(log.read_text().split())
-    assert runs[0][:20] == runs[1][:20]
-    assert len({*runs[0][-11:-1], *runs[1][-11:-1]}) == 20
+    assert runs[0][:15] == runs[1][:15]
+    assert len({*runs[0]} - {*runs[1]}) == 12
 
 
 def test_workloads_give_geometric_means():
@@ -95,13 +99,118 @@ def test_a_kernel_is_its_own_unless_torch_launched_it():
     ]
 
 
-@pytest.mark.parametrize(("first", "second"), [(False, True), (True, False), (True, True)])
-def test_a_timing_has_the_card_to_itself(tmp_path, monkeypatch, first, second):
-    monkeypatch.setenv("KERNEL_VERIFY_CACHE", str(tmp_path))
-    with turn_on("0", first, math.inf):
-        with pytest.raises(OutOfTime), turn_on("0", second, time.time() + 0.05):
-            pass
-        with turn_on("1", second, math.inf):
-            pass
-    with turn_on("0", False, math.inf), turn_on("0", False, math.inf):
-        pass
+def test_a_later_solution_is_spared_the_oracle_unless_it_is_wrong(files, tmp_path):
+    (log := tmp_path / "log").touch()
+    top = f"""
+    from verify.oracle.witnesses.traced import Traced
+    exact = Traced.exact
+    Traced.exact = lambda *args: print("asked", file=open({str(log)!r}, "a")) or exact(*args)
+    """
+    dear = {"inputs": "torch.rand(4100, 1024)" if torch.cuda.is_available() else "torch.rand(520, 512)"}
+    assert timed(*files("return times(x)", **dear))
+    grade = timed(*files("return times(x)", top, **dear))
+    assert grade and grade.resolution["float32"] < 1e-5 and not log.read_text()
+    assert timed(*files("return times(x, 2.0001)", top, **dear)).verdict == "fail" and log.read_text()
+
+
+def test_a_compiled_module_is_timed(tmp_path):
+    (path := tmp_path / "both.py").write_text("""
+import torch
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(4, 4, 3)
+    def forward(self, x):
+        return self.conv(x).relu()
+
+ModelNew = Model
+
+def get_inputs():
+    return [torch.randn(2, 4, 8, 8)]
+""")
+    with GradingWorker(file_target(str(path), ""), Options(seed=0, fail_on=Reach.STATED, allow_torch=True)) as worker:
+        assert grade_with(worker, wants_a_time=True).speedup["compile"] > 0
+
+
+MATMUL = """
+@triton.jit
+def product(out, x, PRECISION: tl.constexpr):
+    rows, columns = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 64)
+    block = tl.load(x + rows[:, None] * 64 + columns)
+    first = tl.load(x + columns[:, None] * 64 + columns)
+    tl.store(out + rows[:, None] * 64 + columns, tl.dot(block, first, input_precision=PRECISION))
+"""
+
+
+@pytest.mark.parametrize(("ending", "finding"), [("", "values:tf32"), (" * 1.02", "values:unexplained")])
+def test_a_dear_fault_is_confirmed_at_the_stated_size_and_not_shrunk(files, ending, finding):
+    rows = 65600 if torch.cuda.is_available() else 4160
+    body = f"out = torch.empty_like(x)\nproduct[(len(x) // 64,)](out, x, 'tf32')\nreturn out{ending}"
+    grade = timed(*files(body, MATMUL, result="x @ x[:64]", inputs=f"torch.rand({rows}, 64)"))
+    assert [each.id for each in grade.findings] == [finding]
+    assert f"({rows}, 64)" in grade.feedback and ("kernel-verify check" in grade.feedback) == bool(ending)
+
+
+GPU_MODE = """
+import torch
+
+def generate_input(n: int, seed: int):
+    return torch.randn(n, device="cuda", generator=torch.Generator(device="cuda").manual_seed(seed))
+
+def ref_kernel(x):
+    return 2 * x
+"""
+
+
+def gpu_mode(folder, source):
+    (folder / "reference.py").write_text(GPU_MODE)
+    (folder / "task.yml").write_text("tests: [{n: 9, seed: 1}]\nbenchmarks: [{n: 40, seed: 2}, {n: 2000, seed: 3}]")
+    (folder / "submission.py").write_text(f"{source}\ncustom_kernel = times")
+    return folder / "submission.py", folder / "reference.py"
+
+
+def sol_execbench(folder, source):
+    vector, axes = {"shape": ["n"], "dtype": "float32"}, {"n": {"type": "var"}}
+    definition = {"name": "double", "axes": axes, "inputs": {"x": vector}, "outputs": {"y": vector}}
+    (folder / "definition.json").write_text(json.dumps(definition | {"reference": "def run(x): return 2 * x"}))
+    lines = [{"uuid": str(n), "axes": {"n": n}, "inputs": {"x": {"type": "random"}}} for n in (270_000, 280_000)]
+    (folder / "workload.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    spec = {"languages": ["triton"], "entry_point": "main.py::times", "destination_passing_style": False}
+    solution = {"name": "mine", "definition": "double", "spec": spec}
+    (folder / "solution.json").write_text(json.dumps(solution | {"sources": [{"path": "main.py", "content": source}]}))
+    return folder / "solution.json", folder
+
+
+@pytest.mark.parametrize("pose", [gpu_mode, sol_execbench])
+def test_each_workload_of_the_other_formats_is_timed(files, tmp_path_factory, pose):
+    source = files("return x")[0].read_text().partition("class ModelNew")[0]
+    grade = timed(*pose(tmp_path_factory.mktemp("posed"), source))
+    assert grade and grade.speedup["eager"] > 0, grade.feedback
+
+
+def test_a_problem_is_known_by_its_own_files_and_not_by_the_solutions_beside_it(files, tmp_path):
+    solution, problem = files("return times(x)")
+    problem.write_text(f"from helper import FACTOR\n{problem.read_text()}")
+    posed, keys = problem_target(file_target(str(solution), str(problem))), []
+    for factor, other in [(2, ""), (2, "# another solution"), (3, "")]:
+        (tmp_path / "helper.py").write_text(f"FACTOR = {factor}")
+        solution.write_text(other)
+        keys.append(_content(posed))
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_a_peer_that_once_runs_out_of_memory_is_timed_again(files, tmp_path):
+    solution, problem = files("return times(x)", result="short_of_memory_once(x)")
+    problem.write_text(f"""{problem.read_text()}
+import os, sys
+
+@torch.compiler.disable
+def short_of_memory_once(x):
+    if "verify.timing.peers" in sys.modules and not os.path.exists({str(tmp_path / "was")!r}):
+        os.mkdir({str(tmp_path / "was")!r})
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    return 2 * x
+""")
+    grade = timed(solution, problem)
+    assert (tmp_path / "was").exists() and grade.speedup["eager"] > 0, grade.feedback

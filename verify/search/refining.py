@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from verify.model.case import Case
-from verify.model.factors import Factor
-from verify.model.fault import Fault
-from verify.model.plan import Experiment, Extra, Fit
+from verify.model.factors import Factor, Tf32
+from verify.model.fault import Cause, Fault
+from verify.model.plan import Allowance, Experiment, Extra, Fit
 from verify.model.symptoms import IN_A_NEW_PROCESS, POOLED, Check, Symptom
 from verify.search.causes.diagnose import cause_of
 from verify.search.causes.passing import with_sign_held
@@ -19,6 +19,7 @@ from verify.search.tester import Tester
 _WORK_TO_SHRINK = 300  # in runs of a case that passes. One that fails near its tolerance costs up to twenty
 _ROOM_FOR_THE_ORACLE = _MOST_REDRAWN = 2**18  # elements
 _STEADY_DRAWS = 4
+_OF_TF32 = 0.005  # of the largest element: no error that tf32 explains is larger
 # No change of the inputs says more than these do.
 _OWN_CAUSES = (Symptom.UNSTEADY, Symptom.OTHER_BITS, Symptom.SECOND_BACKWARD, Symptom.BROKEN_RULE)
 
@@ -100,7 +101,7 @@ class _Descent:
 
 def _refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], work: int, may_be_sparse: bool) -> Fault:
     fault, failure = replace(sighting.fault, refined=True), sighting.failure
-    if failure.symptom in POOLED or Extra.REFILLS in sighting.experiment.plan:
+    if failure.symptom in POOLED or sighting.experiment.plan.is_refilled:
         return fault
     small = _Descent(tester, sighting, cures, tester.work + work, may_be_sparse).smallest()
     if failure.check in (Check.STATE, Check.STREAMS) or failure.symptom in _OWN_CAUSES:
@@ -113,8 +114,21 @@ def _refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], work: 
     return replace(fault, experiment=small, cause=cause)
 
 
+def _as_seen(tester: Tester, sighting: Sighting) -> Fault:
+    """Of all causes only tf32 is looked for, as Triton's `dot` takes it unasked."""
+    experiment, failure = sighting.experiment, sighting.failure
+    if failure.rule or failure.symptom is Symptom.COMPILE_ERROR:
+        return replace(sighting.fault, refined=True)
+    may_be_tf32 = failure.symptom is Symptom.WRONG and failure.mismatch and failure.mismatch.of_the_norm < _OF_TF32
+    if may_be_tf32 and tester.passes(experiment.without(*Extra).adding(Allowance.FORGIVE_TF32), failure):
+        return replace(sighting.fault, refined=True, cause=Cause((Tf32(),)))
+    return sighting.fault
+
+
 def refined(tester: Tester, sighting: Sighting, cures: Sequence[Factor], may_be_a_repeat: bool = False) -> Fault:
     """At the smallest case that fails this way with none of the factors in `cures`."""
+    if tester.is_brief:
+        return _as_seen(tester, sighting)
     work = _WORK_TO_SHRINK // 4 if may_be_a_repeat else _WORK_TO_SHRINK
     fault = _refined(tester, sighting, cures, work, may_be_sparse=True)
     assert fault.experiment is not None

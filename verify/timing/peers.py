@@ -1,64 +1,57 @@
 """Times a problem's reference, eager and compiled, by the very clock that times its solutions. It runs in a worker."""
 
 import functools
-import statistics
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock
+from verify.checks.call_clock import AS_IN_USE, TIMED_CALLS, WARM_UPS, CallClock, wait_for_the_full_clock
 from verify.checks.refills import unwritten_weights
 from verify.checks.run import KernelRaised, Run
+from verify.errors import is_out_of_memory
 from verify.model.plan import Experiment
-from verify.modes.active import running_kernels
 from verify.modes.device import current_device, device_name
+from verify.modes.turns import alone
 from verify.problem.callee import Callee
 from verify.problem.problem import Candidate, Problem
 from verify.timing.ceilings import Ceiling, ceiling_of, flops_of, rate_of
 from verify.timing.contest import compiled_apart
 from verify.timing.job import PEERS
-from verify.timing.standard import Standard
+from verify.timing.standard import Standard, undisturbed
 from verify.timing.work import Work, bytes_of
+from verify.torch_private import compiling_in_this_process
 
 _ABOVE_A_COPY = 1.5  # no kernel moves bytes this much faster than a copy, which gets near to the memory's peak
 
-_compiled: dict[Experiment, Callee] = {}
-
-
-class _Compiled(Callee):
-    """Its function is a whole callee, compiled."""
-
-    def __call__(self, slots: Any, values: Any) -> Any:
-        return self.function(slots, values)
-
 
 def _compiled_callee(callee: Callee) -> Callee:
-    if callee.state:
-        return _Compiled(compiled_apart(callee), initial=callee.initial)
-    return replace(callee, function=compiled_apart(callee.function))
+    """A module is compiled as its users would: whole, and with its own weights."""
+    function = callee.function.to(device_name()) if isinstance(callee.function, torch.nn.Module) else callee.function
+    return replace(callee, function=compiled_apart(function))
 
 
-def _run_of(peer: str, problem: Problem, experiment: Experiment) -> Run:
+def _run_of(peer: str, problem: Problem, experiment: Experiment, values: dict[str, Any]) -> Run:
     if problem.options.precision == "tf32":
         torch.set_float32_matmul_precision("high")
         torch.backends.cudnn.allow_tf32 = True
-    callee = problem.reference
-    if peer == "compile":
-        callee = _compiled.setdefault(experiment, _compiled_callee(callee))
-    values = problem.inputs.values(experiment.case, device_name())
+    callee = _compiled_callee(problem.reference) if peer == "compile" else problem.reference
     return Run(Candidate(problem, callee), experiment, values, AS_IN_USE)
 
 
 def _seconds(run: Run, calls: int) -> float | None:
+    if calls > 1:
+        wait_for_the_full_clock()
     clock, values = CallClock(run), {held.argument: elements for held, (_, elements) in run.placed.items()}
     refill = functools.partial(run.write, values, unwritten_weights(run))
     try:
         for _ in range(calls):
             clock.call(refill)
-    except KernelRaised:
+    except KernelRaised as raised:
+        if is_out_of_memory(raised.error):  # other workers may be the cause, and the answer is kept
+            raise raised.error from None
         return None
-    return statistics.median(clock.seconds[-TIMED_CALLS:])
+    return undisturbed(clock.seconds[-TIMED_CALLS:])
 
 
 def least_seconds(read: int, written: int, cached: int, rate: float, eager: float | None) -> float:
@@ -82,25 +75,14 @@ def _with_the_limits(standard: Standard, run: Run) -> Standard:
     return replace(standard, at_the_ceiling=(flops if ceiling.dtype else traffic) / rate_of(ceiling), least=least)
 
 
-def _posed(candidate: Candidate, experiment: Experiment) -> tuple[Problem, Experiment]:
-    """The experiment may come from a solution whose module holds other tensors, so only its arguments count."""
-    problem = candidate.problem.for_case(experiment.case)
-    signature, regimes = problem.inputs.signature, {arg.name: arg.regime for arg in experiment.case.args}
-    stated = [*(each.case for each in signature.workloads), signature.full_size, signature.example]
-    case = next(each for each in stated if each and each.form == experiment.case.form)
-    case = replace(case, args=tuple(replace(x, regime=regimes.get(x.name, x.regime), grad=False) for x in case.args))
-    return problem, experiment.on(problem.inputs.realised(signature.resolve(case)))
-
-
-@running_kernels()
-def build(candidate: Candidate, experiment: Experiment) -> None:
-    """Compiles, and times nothing."""
-    _seconds(_run_of("compile", *_posed(candidate, experiment)), calls=1)
-
-
-@running_kernels()
 def measure(candidate: Candidate, experiment: Experiment) -> Standard:
-    problem, experiment = _posed(candidate, experiment)
-    runs = {peer: _run_of(peer, problem, experiment) for peer in PEERS}
-    standard = Standard({peer: _seconds(run, WARM_UPS + TIMED_CALLS) for peer, run in runs.items()})
-    return standard if current_device().is_emulated else _with_the_limits(standard, runs["eager"])
+    problem = candidate.problem.for_case(experiment.case)
+    experiment = experiment.on(problem.inputs.realised(experiment.case))
+    values = problem.inputs.values(experiment.case, device_name())
+    runs = {peer: _run_of(peer, problem, experiment, values) for peer in PEERS}
+    with compiling_in_this_process():
+        for run in runs.values():
+            _seconds(run, calls=1)
+    with alone():
+        standard = Standard({peer: _seconds(run, WARM_UPS + TIMED_CALLS) for peer, run in runs.items()})
+        return standard if current_device().is_emulated else _with_the_limits(standard, runs["eager"])

@@ -8,16 +8,15 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import send_handle
 from typing import Any
 
 import psutil
 
 from verify.errors import UsageError
-from verify.model.target import Target
 from verify.workers.sandbox import OWN_FOLDER, Sandbox, inner_command, outer_command, without_secrets
 
 _COMPILERS = frozenset({"nvcc", "cicc", "ptxas", "cudafe++", "cc1", "cc1plus", "clang", "clang++", "ld", "as"})
@@ -49,6 +48,13 @@ def kill_session(leader: int) -> None:
     for pid in (leader, *session_members(leader)):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
+
+
+def _kill_and_wait(leader: int) -> None:
+    with contextlib.suppress(OSError), contextlib.ExitStack() as closing:
+        closing.callback(os.close, process := os.pidfd_open(leader))
+        kill_session(leader)
+        wait([process])
 
 
 class ForkServer:
@@ -90,8 +96,8 @@ class ForkServer:
                 self.stop()
                 raise
 
-    def open_sandbox(self, target: Target) -> Sandbox:
-        command, (theirs, lifeline) = inner_command(target), os.pipe()
+    def open_sandbox(self, sources: Sequence[str], environment: Mapping[str, str]) -> Sandbox:
+        command, (theirs, lifeline) = inner_command(sources, environment), os.pipe()
         try:
             if isinstance(answer := self._request("open", command, theirs), str):
                 raise UsageError(f"cannot open a sandbox: {answer}")
@@ -121,11 +127,13 @@ class ForkServer:
 
     def reap(self, pid: int) -> int:
         """Kill a worker if it still runs. Returns its exit status, negative for a signal."""
+        if self.alive:  # a CUDA context takes long to end, and nobody else could reach the server meanwhile
+            _kill_and_wait(pid)
         with self._lock:
             try:
                 self._control.send(("reap", pid))
                 return int(self._control.recv())
-            except (EOFError, OSError):
+            except (EOFError, OSError, TypeError):  # the last if another thread closes the channel meanwhile
                 kill_session(pid)
                 return -signal.SIGKILL
 

@@ -30,6 +30,9 @@ def _serve(channel: Connection, activity: int) -> None:
     with clock.listening(ActivityWriter(activity)):
         while True:
             method, args = channel.recv()
+            if method == "unanswered":
+                host.apply(*args)
+                continue
             try:
                 channel.send(("done", (run_script if method == "script" else getattr(host, method))(*args)))
             except UsageError as error:
@@ -68,6 +71,7 @@ def _become_worker(
 
 def main() -> None:
     control = Connection(int(sys.argv[1]))
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # an import may ask whether there is a GPU
     preload()
     if os.path.exists("/dev/nvidiactl"):
         triton.preload()

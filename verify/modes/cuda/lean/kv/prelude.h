@@ -5,14 +5,13 @@
 
 #include <ATen/DeviceGuard.h>
 #include <ATen/Dispatch.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 
 #include <cfloat>
 #include <iostream>
 #include <optional>
-
-#include <kv/named_ops.h>  // written for each build
 
 namespace torch {
 using namespace at;

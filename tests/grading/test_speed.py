@@ -17,7 +17,7 @@ from verify.model.outcome import KernelTime, Readings
 from verify.model.reach import Reach
 from verify.model.remarks import Reason
 from verify.problem.targets import file_target
-from verify.timing.peers import least_seconds
+from verify.timing.peers import copy_rate, least_seconds
 from verify.timing.standard import Standard
 
 
@@ -214,3 +214,9 @@ def short_of_memory_once(x):
 """)
     grade = timed(solution, problem)
     assert (tmp_path / "was").exists() and grade.speedup["eager"] > 0, grade.feedback
+
+
+def test_a_copy_that_was_disturbed_does_not_lower_the_cards_limit():
+    h200 = SimpleNamespace(memory_clock_rate=3_201_000, memory_bus_width=6144)
+    assert copy_rate(4.3e12, h200) == 4.3e12
+    assert copy_rate(1.1e12, h200) == pytest.approx(3.93e12, rel=0.01)

@@ -1,4 +1,4 @@
-"""For a fault that needs a freedom which was inferred from examples or recorded calls: the line that would forbid it."""
+"""For a fault that needs a freedom which we inferred: the line that would forbid it."""
 
 from dataclasses import replace
 

@@ -23,6 +23,7 @@ from verify.timing.work import Work, bytes_of
 from verify.torch_private import compiling_in_this_process
 
 _ABOVE_A_COPY = 1.5  # no kernel moves bytes this much faster than a copy, which gets near to the memory's peak
+_COPY_OF_THE_PEAK = 0.8
 
 
 def _compiled_callee(callee: Callee) -> Callee:
@@ -63,6 +64,12 @@ def least_seconds(read: int, written: int, cached: int, rate: float, eager: floa
     return moving(read + written) if eager is not None and eager >= moving(read + written) else moving(written)
 
 
+def copy_rate(measured: float, card: Any) -> float:
+    """Another program on the card slows a copy, but not what its memory can do."""
+    peak: float = 2 * card.memory_clock_rate * 1e3 * card.memory_bus_width / 8
+    return max(measured, _COPY_OF_THE_PEAK * peak)
+
+
 def _with_the_limits(standard: Standard, run: Run) -> Standard:
     """`run` is eager torch's, and has been called."""
     arguments = [value for value in run.args.values() if torch.is_tensor(value)]
@@ -70,8 +77,9 @@ def _with_the_limits(standard: Standard, run: Run) -> Standard:
     traffic = bytes_of([*arguments, *run.outputs.values()])
     work = Work(run.candidate, run.case, run.args)
     flops = flops_of(work)
-    ceiling, cached = ceiling_of(work, flops, traffic), torch.cuda.get_device_properties(None).L2_cache_size
-    least = least_seconds(read, traffic - read, cached, rate_of(Ceiling()), standard.peers["eager"])
+    ceiling, card = ceiling_of(work, flops, traffic), torch.cuda.get_device_properties(None)
+    rate = copy_rate(rate_of(Ceiling()), card)
+    least = least_seconds(read, traffic - read, card.L2_cache_size, rate, standard.peers["eager"])
     return replace(standard, at_the_ceiling=(flops if ceiling.dtype else traffic) / rate_of(ceiling), least=least)
 
 

@@ -50,6 +50,11 @@ def test_a_round_of_steps_and_a_rest_in_each_tile_for_half_results(kernels, tile
     assert_exact(kernels, *operands(tile[0] - 3, tile[1] * processors - 8, 1424, by_block))
 
 
+@pytest.mark.parametrize("shape", [(2048, 1, 1024), (1, 2048, 1024)], ids=str)
+def test_a_large_product_with_a_single_column_or_row(kernels, shape):
+    assert_exact(kernels, *operands(*shape, by_block=True))
+
+
 def test_any_operand_may_lie_by_column(kernels):
     assert_exact(kernels, *(x.t().contiguous().t() for x in operands(112, 144, 144, by_block=True)))
 

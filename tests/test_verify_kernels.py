@@ -262,7 +262,7 @@ library.impl("of", lambda x: torch.from_numpy(2 * x.cpu().numpy()).to(x.device),
 torch.library.register_fake("twice::of", torch.empty_like)
 
 def test_opcheck():
-    torch.library.opcheck(torch.ops.twice.of.default, (torch.randn(5, device="cuda"),), test_utils="test_faketensor")
+    torch.library.opcheck(torch.ops.twice.of.default, (torch.randn(5, device="cuda"),))
 """
 
 

@@ -11,7 +11,8 @@ from unittest import mock
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map
 
@@ -50,7 +51,7 @@ class OpMode(TorchDispatchMode):
     def look_inside(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run a custom op so that this mode sees the ops that it is made of."""
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        if not tensors or any(map(is_fake, tensors)):  # as under `torch.library.opcheck`
+        if not tensors:
             return op(*args, **kwargs)
         on_gpu = any(tensor.get_device() >= 0 for tensor in tensors)
         key = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU
@@ -64,6 +65,11 @@ class WatchingMode(OpMode):
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if {FakeTensor, FunctionalTensor}.intersection(types):  # torch is tracing, as `opcheck` does
+            return func(*args, **kwargs or {})
+        return super().__torch_dispatch__(func, types, args, kwargs)
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+import triton
 
 from verify.api import with_defaults
 from verify.engine import examine
@@ -44,6 +45,11 @@ def out_of_reach(path):
     return bool(stated(path, "needs_gpu")) and current_mode() == "cpu"
 
 
+def is_mended(path):
+    since = stated(path, "mended_by_triton")
+    return since is not None and tuple(map(int, triton.__version__.split(".")[:2])) >= since
+
+
 def is_reported(path, subject):
     """The fault, under the check that the file names: as a finding, or as not checked if it is out of reach."""
     expected = stated(path, "expected")
@@ -55,7 +61,7 @@ def is_reported(path, subject):
 @pytest.mark.parametrize("path", FILES)
 def test_the_fault_is_found(path):
     subject = check(path, "faulty")
-    assert is_reported(path, subject), subject_text(subject)
+    assert subject.verdict == "pass" if is_mended(path) else is_reported(path, subject), subject_text(subject)
 
 
 @pytest.mark.parametrize("path", FILES)

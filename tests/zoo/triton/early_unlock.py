@@ -34,3 +34,4 @@ faulty, twin = pair(column_sum)
 inputs = ["m 512"]
 dtypes = [torch.float32]
 expected = "races"
+mended_by_triton = (3, 9)  # which puts a barrier before each release

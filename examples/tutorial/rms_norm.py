@@ -7,7 +7,7 @@ import triton.language as tl
 
 @triton.jit
 def rms_norm_kernel(
-    out: tl.tensor, x: tl.tensor, weight: tl.tensor, row_stride: int, n: int, eps: float, BLOCK: tl.constexpr
+    out: tl.tensor, x: tl.tensor, weight: tl.tensor, row_stride: tl.int64, n: int, eps: float, BLOCK: tl.constexpr
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
     columns = tl.arange(0, BLOCK)

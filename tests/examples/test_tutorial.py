@@ -34,3 +34,10 @@ def test_the_repaired_kernel_passes_its_tests():
 def test_each_recipe_passes(recipe):
     report = verify.check_file(recipe, examples=60)
     assert report.verdict == "pass", report.text(verbose=True)
+
+
+@pytest.mark.no_gpu
+def test_a_stride_that_is_cut_to_32_bits_is_found_by_the_fixed_list(tmp_path):
+    source = (TUTORIAL / "rms_norm.py").read_text().replace("row_stride: tl.int64", "row_stride: int")
+    (path := tmp_path / "narrow.py").write_text(source)
+    assert {finding.id for finding in verify.check_file(path, seed=0).findings} == {"launch:empty", "launch:offsets"}

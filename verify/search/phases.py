@@ -8,6 +8,7 @@ from verify.inputs.fixed_list import aligned_cases, around_constants, constants_
 from verify.inputs.ranges import SizeRange
 from verify.inputs.strategies import experiments
 from verify.model.case import Case
+from verify.model.layouts import Layout
 from verify.model.outcome import Outcome, Status
 from verify.model.plan import Experiment, Fit
 from verify.model.reach import Reach
@@ -119,7 +120,8 @@ def _can_add_something(explorer: Explorer, experiment: Experiment) -> bool:
         return tally.saw_a_launch
     if is_long_tie(experiment.case):
         return tally.picks
-    return experiment.case.has_plain_upstream or not tally.lacks_backward
+    has_far_inputs = any(arg.layout == Layout.FAR for arg in experiment.case.tensors)
+    return experiment.case.has_plain_upstream or has_far_inputs or not tally.lacks_backward
 
 
 def _run_listed(explorer: Explorer, listed: Iterable[Experiment], main: Sequence[Case] = ()) -> list[Outcome]:

@@ -71,6 +71,12 @@ class _Deferred:
         self._library.kv_perform(self._work, streams.current().cuda_stream)
 
 
+def _where_it_lies_now(compiled: str) -> str:
+    """Builds are cached by content, so one may have been made from a copy that is gone."""
+    loaded = (each for each in reversed(emulated.sources.values()) if isinstance(each, Path))
+    return next((str(each) for each in loaded if each.name == os.path.basename(compiled)), compiled)
+
+
 class Supervisor:
     """The runtime calls these methods by name. Each returns a number."""
 
@@ -173,7 +179,7 @@ class Supervisor:
 
     def went(self, file: bytes, line: int, ways: int) -> int:
         """`ways` has the bits of `Way` in runtime/paths.h."""
-        is_loop, source = ways >= 4, (os.fsdecode(file), line)
+        is_loop, source = ways >= 4, (_where_it_lies_now(os.fsdecode(file)), line)
         for way, bit in [(Way.LOOP_REPEATED, 8)] if is_loop else [(Way.CONDITION_FALSE, 1), (Way.CONDITION_TRUE, 2)]:
             paths.note(self._kernel, lines.first_own([source]), source, way, bool(ways & bit))
         return 0

@@ -15,6 +15,7 @@ struct GroupedJob : MappedJob<T> {
 template <class Shape, int Depth, class T, class Work>
 KV_INLINE void for_each_share(const GroupedJob<T, false>& job, typename Shape::Shared& shared, Work work) {
   const bool fetches = uniform(threadIdx.x / 32) == Shape::kWarps, leads = threadIdx.x % 32 == 0;
+  await_earlier_kernels();
   Barrier &written = shared.full[kMostStages], &read = shared.empty[kMostStages];
 #pragma unroll 1
   for (int turn = 0;; ++turn) {
@@ -43,6 +44,7 @@ KV_INLINE void for_each_share(const GroupedJob<T, false>& job, typename Shape::S
 
 template <class Shape, int Depth, class T, class Work>
 KV_INLINE void for_each_share(const GroupedJob<T, true>& job, typename Shape::Shared& shared, Work work) {
+  await_earlier_kernels();
   for_each_share<Shape, Depth>(static_cast<const MappedJob<T>&>(job), shared, [&](Share share) {
     const Slice slice = job.plan.of_group(share.corner.z);
     const int length = uniform(int(slice.end - slice.first));
@@ -54,8 +56,8 @@ KV_INLINE void for_each_share(const GroupedJob<T, true>& job, typename Shape::Sh
 template <class Shape, class T, class Release>
 KV_INLINE void add_stages(typename Shape::Sums& sums, const GroupedJob<T, false>& job, const Share& share,
                           typename Shape::Shared& shared, Turn& turn, Release release) {
-  if (job.b.transposed) sweep<T, Shape, false, true, false>(sums, shared, turn, job.stages, share.steps, release);
-  else sweep<T, Shape, false, false, false>(sums, shared, turn, job.stages, share.steps, release);
+  if (job.b.transposed) sweep<T, Shape, false, true, false>(sums, shared, turn, job.ring, share.steps, release);
+  else sweep<T, Shape, false, false, false>(sums, shared, turn, job.ring, share.steps, release);
 }
 
 // Both operands are transposed, so a line of a box is a token. Both are erased, as zero times NaN is NaN.
@@ -63,10 +65,10 @@ template <class Shape, class T, class Release>
 KV_INLINE void add_stages(typename Shape::Sums& sums, const GroupedJob<T, true>& job, const Share& share,
                           typename Shape::Shared& shared, Turn& turn, Release release) {
   constexpr int kThreads = 32 * Shape::kWarps;
-  sweep<T, Shape, true, true, false>(sums, shared, turn, job.stages, share.steps - (share.tail != 0), release);
+  sweep<T, Shape, true, true, false>(sums, shared, turn, job.ring, share.steps - (share.tail != 0), release);
   if (!share.tail) return;
   shared.full[turn.stage].wait(turn.parity);
-  Box* const boxes = reinterpret_cast<Box*>(&shared.stage(turn.stage));
+  Box* const boxes = reinterpret_cast<Box*>(&shared.stage(job.ring, turn.stage));
 #pragma unroll 1
   for (int pack = 8 * share.tail + threadIdx.x; pack < 8 * kBox; pack += kThreads) {
 #pragma unroll
@@ -74,7 +76,7 @@ KV_INLINE void add_stages(typename Shape::Sums& sums, const GroupedJob<T, true>&
   }
   fence_copies();
   wait_at(1, kThreads);
-  sweep<T, Shape, true, true, false>(sums, shared, turn, job.stages, 1, release);
+  sweep<T, Shape, true, true, false>(sums, shared, turn, job.ring, 1, release);
 }
 
 template <bool ByDepth, class T>

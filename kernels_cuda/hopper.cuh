@@ -69,11 +69,11 @@ KV_INLINE bool is_elected() {
 
 KV_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
-// The same, but it orders no writes other than those that set up barriers, and so need not wait for them.
-KV_INLINE void meet_cluster() {
-  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;"
-               ::: "memory");
-}
+// Makes barriers that were just set up visible to TMA, and to the cluster.
+KV_INLINE void fence_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+// As `sync_cluster`, but it orders no writes other than those that set up barriers, and so need not wait for them.
+KV_INLINE void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
 // A barrier of its own for some of a block's threads. They go on once so many have come.
 KV_INLINE void wait_at(int name, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
@@ -118,27 +118,28 @@ KV_INLINE void prefetch(const CUtensorMap& map) { asm volatile("prefetch.tensorm
 // Makes ordinary writes to shared memory visible to TMA.
 KV_INLINE void fence_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Copies a box into shared memory: of this block, or of each block of its cluster that has a bit in `blocks`.
-// What is read `once` is the first to leave the cache.
-KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived, uint16_t blocks = 0,
-                    bool once = false) {
-#define KV_LOAD(multicast, mask)                                                                                 \
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast           \
-               " [%0], [%1, {%2, %3, %4, %5}], [%6]" mask ";" ::"r"(shared_address(to)),                         \
-               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&arrived)), "h"(blocks), \
-               "l"(policy)                                                                                       \
-               : "memory")
-  uint64_t policy = 0;
-  if (blocks) {
-    KV_LOAD(".multicast::cluster", ", %7");
-  } else if (once) {
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    KV_LOAD(".L2::cache_hint", ", %8");
-  } else {
-    KV_LOAD("", "");
-  }
-#undef KV_LOAD
+// How L2 is to keep a box. What is read `once` is the first to leave.
+KV_INLINE uint64_t cache_policy(bool once) {
+  uint64_t policy;
+  if (once) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
 }
+
+#define KV_LOAD(how, last, operand)                                                                             \
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" how                \
+               " [%0], [%1, {%2, %3, %4, %5}], [%6]" last ";" ::"r"(shared_address(to)),                        \
+               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&arrived)), operand \
+               : "memory")
+// Copies a box into shared memory: plainly, with a `cache_policy`, or to each block of the cluster that has a bit.
+KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived) { KV_LOAD("", "", "n"(0)); }
+KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived, uint64_t policy) {
+  KV_LOAD(".L2::cache_hint", ", %7", "l"(policy));
+}
+KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived, uint16_t blocks) {
+  KV_LOAD(".multicast::cluster", ", %7", "h"(blocks));
+}
+#undef KV_LOAD
 
 // Asks L2 for a box that is to be loaded soon.
 KV_INLINE void prefetch(const CUtensorMap& map, int4 at) {

@@ -208,17 +208,21 @@ __global__ void __launch_bounds__(kNormThreads)
     share.each([&](const auto& packs, int64_t column, int held) {
       const auto g = weighted(packs.second, column);
       const Own columns(column, length);
+      Values<A, N> spilt[kSums] = {};  // the sums of columns that are not held
+#pragma unroll
+      for (int s = 0; s < kSums; ++s)
+        if (held < 0 && own && first) spilt[s] = columns.template get_as<A>(Factors<T>{own + s * length, 1});
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         if (!columns.has(i)) continue;
         const A y = (packs.first[i] - mean) * scale, terms[2] = {packs.second[i] * y, packs.second[i]};
         totals = totals + Pair<A>{g[i] * y, kCentred ? g[i] : A(0)};
 #pragma unroll
-        for (int s = 0; s < kSums; ++s) {
-          if (held >= 0) sums[s][held][i] += terms[s];
-          else if (own) own[s * length + columns[i]] = terms[s] + (first ? own[s * length + columns[i]] : A(0));
-        }
+        for (int s = 0; s < kSums; ++s) (held >= 0 ? sums[s][held][i] : spilt[s].at[i]) += terms[s];
       }
+#pragma unroll
+      for (int s = 0; s < kSums; ++s)
+        if (held < 0 && own) columns.put(Line<A>{own + s * length, 1, 0}, [&](int i) { return spilt[s][i]; });
     });
     totals = team.combine(totals, Pair<A>{0, 0}, Plus{});
     const A along = totals.first * each, level = kCentred ? totals.second * each : A(0);

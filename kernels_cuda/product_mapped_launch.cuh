@@ -7,35 +7,13 @@
 
 namespace hopper {
 
-// Maps the matrices of `lines` x `along` elements that the batch digits count. A block takes `share` lines at a time,
-// and if they are `regular` from multiples of that.
-template <class T>
-bool map_matrices(Mapped& to, const Product& p, const T* data, int64_t Step::* stride, Digit lines, Digit along,
-                  int share, bool regular) {
-  to.transposed = along.step.*stride != 1;
-  to.boxes = to.transposed ? int(ceil_div(share, kBox)) : 1;
-  if (to.transposed) std::swap(lines, along);
-  int64_t sizes[4] = {along.size, lines.size}, strides[4] = {along.step.*stride, lines.step.*stride};
-  for (int i = 0; i < 2; ++i) {
-    const Digit digit = digit_of(p, p.batch, i);
-    to.batched[i] = digit.step.*stride != 0;
-    sizes[2 + i] = to.batched[i] ? digit.size : 1;
-    strides[2 + i] = digit.step.*stride;
-  }
-  const int height = to.transposed ? kBox : regular ? int(lesser(share, lines.size)) : share;
-  const int rest = lines.size % height;
-  to.bytes = to.boxes * height * 128, to.short_bytes = rest * 128;
-  to.short_line = regular && !to.transposed && rest ? int(lines.size - rest) : -1;
-  return map_tensor(to.map, data, sizes, strides, height, sizeof(T)) &&
-         (to.short_line < 0 || map_tensor(to.short_map, data, sizes, strides, rest, sizeof(T)));
-}
-
 constexpr int64_t kCacheBytes = 50 << 20;
 
 struct Cut {
   int rows, columns;
   int step_time, tile_time;  // in ns on an H200: for a step of a half type, and for the rest of a tile
   int pair = 1, splits = 1, parts = 1;
+  bool turned = false;
   int depth = kBox;  // of a step, which takes 128 bytes of each line
 
   int64_t row_tiles(const Product& p) const { return ceil_div(p.rows.size, rows * pair); }
@@ -86,11 +64,12 @@ template <class Shape, class Job>
 void launch_shape(Job& job, const Cut& cut, int processors, cudaStream_t stream) {
   const int cluster = cut.pair * cut.splits;
   const int resident = Shape::kGroups == 1 && int64_t(job.tiles) * cluster > processors ? 2 : 1;
-  job.stages = Shape::stages(resident);
   // A cluster that splits the depth takes a single tile.
   const int64_t clusters = cut.splits > 1 ? job.tiles : lesser(job.tiles, resident * processors / cluster);
+  job.has_one_tile = clusters == job.tiles;
+  job.ring = Shape::ring(resident, cut.columns, job.has_one_tile);
   launch_early(mapped_product<Shape, Job>, job, clusters * cluster, kMappedThreads<Shape, Job>,
-               Shape::bytes(job.stages), cluster, stream);
+               Shape::bytes(job.ring), cluster, stream);
 }
 
 // Whether each side is one digit, and the product is of a kind that is worth tiles.
@@ -108,12 +87,15 @@ bool describe(MappedJob<T>& job, T* out, const Operands<In>& t, const Product& p
   if (cut.blocks(p) >= 1 << 30) return false;
   // Lines that are not fetched reach only sums that are not written.
   if (!map_matrices(job.a, p, t.a, &Step::a, rows, depth, cut.rows, true)) return false;
-  if (!map_matrices(job.b, p, t.b, &Step::b, columns, depth, cut.columns / cut.pair, cut.pair == 1)) return false;
-  job.b_once = cut.row_tiles(p) == 1 && columns.size * depth.size * sizeof(In) > kCacheBytes;
-  job.results = out;
+  if (!map_matrices(job.b, p, t.b, &Step::b, columns, depth, cut.columns / cut.pair, true)) return false;
+  const auto is_large = [&](const Digit& side) { return side.size * depth.size * sizeof(In) > kCacheBytes; };
+  job.a.once = columns.size <= cut.columns && is_large(rows), job.b.once = cut.row_tiles(p) == 1 && is_large(columns);
+  job.results = out, job.width = cut.columns, job.is_turned = cut.turned;
   // TMA stores 16 bytes at a time, even past the end of a lone row.
-  job.out_is_mapped = columns.size % 8 == 0 && map_matrices(job.out, p, out, &Step::out, rows, columns, 16, false);
-  job.out_strides[0] = rows.step.out, job.out_strides[1] = inner.step.out, job.out_strides[2] = outer.step.out;
+  job.out_is_mapped =
+      !cut.turned && columns.size % 8 == 0 && map_matrices(job.out, p, out, &Step::out, rows, columns, 16, false);
+  job.out_strides[0] = (cut.turned ? columns : rows).step.out;
+  job.out_strides[1] = inner.step.out, job.out_strides[2] = outer.step.out;
   job.rows = int(rows.size), job.columns = int(columns.size);
   job.steps = int(ceil_div(depth.size, cut.depth)), job.steps_each = int(cut.steps(p));
   job.pair_bits = log2_ceil(cut.pair), job.cluster_bits = log2_ceil(cut.pair * cut.splits);
@@ -127,30 +109,41 @@ bool describe(MappedJob<T>& job, T* out, const Operands<In>& t, const Product& p
 
 template <class Job>
 void launch_cut(Job& job, const Cut& cut, int processors, cudaStream_t stream) {
-  if constexpr (!Job::kIsScaled) {
-    if (cut.columns == 256) return launch_shape<TileShape<2, 256>>(job, cut, processors, stream);
-    if (cut.columns == 192 && cut.rows == 128) return launch_shape<TileShape<2, 192>>(job, cut, processors, stream);
-    if (cut.columns == 192) return launch_shape<TileShape<1, 192>>(job, cut, processors, stream);
-    if (cut.columns == 160) return launch_shape<TileShape<2, 160>>(job, cut, processors, stream);
-    if (cut.columns == 128 && cut.rows == 64) return launch_shape<TileShape<1, 128>>(job, cut, processors, stream);
-  }
-  if (cut.rows == 128) launch_shape<TileShape<2, 128>>(job, cut, processors, stream);
-  else launch_shape<TileShape<1, 64>>(job, cut, processors, stream);
+  with_columns(cut.columns, [&](auto columns) {
+    const auto launch = [&](auto shape) {
+      if constexpr (Job::template kTakes<decltype(shape)>) launch_shape<decltype(shape)>(job, cut, processors, stream);
+    };
+    constexpr int kColumns = decltype(columns)::value;
+    cut.rows == 128 ? launch(TileShape<2, kColumns>{}) : launch(TileShape<1, kColumns>{});
+  });
+}
+
+// With a and b in each other's places.
+inline Product turned(Product p) {
+  std::swap(p.rows, p.columns);
+  for (Digit& digit : p.digits) std::swap(digit.step.a, digit.step.b);
+  return p;
 }
 
 template <class T>
-bool launch_mapped(const Operands<T>& t, const Product& p, cudaStream_t stream) {
-  if (!is_mappable(p)) return false;
-  const int processors = multiprocessors();
-  const Cut cut = best_cut<MappedJob<T>>(p, processors);
+bool launch_mapped(const Operands<T>& t, const Product& p, const Cut& cut, int processors, cudaStream_t stream) {
   MappedJob<T> job{};
-  if (!describe(job, t.out, t, p, cut)) return false;
+  Operands<T> own = t;
+  if (cut.turned) std::swap(own.a, own.b);
+  if (!describe(job, t.out, own, cut.turned ? turned(p) : p, cut)) return false;
   job.parts = cut.parts > 1 ? t.parts : nullptr;
   job.bias = job.parts ? nullptr : t.bias;
   job.bias_stride = digit_of(p, p.columns).step.bias;
   launch_cut(job, cut, processors, stream);
   if (job.parts) join_parts(t, p, cut.parts, false, stream);
   return true;
+}
+
+template <class T>
+bool launch_mapped(const Operands<T>& t, const Product& p, cudaStream_t stream) {
+  if (!is_mappable(p)) return false;
+  const int processors = multiprocessors();
+  return launch_mapped(t, p, best_cut<MappedJob<T>>(p, processors), processors, stream);
 }
 
 }  // namespace hopper

@@ -1,6 +1,7 @@
 // Hopper's tensor cores: four warps multiply 64 rows by up to 256 columns, and go on while that is under way.
 #pragma once
 #include "hopper.cuh"
+#include "wgmma_operands.cuh"
 
 namespace hopper {
 
@@ -9,92 +10,75 @@ KV_INLINE uint64_t descriptor(const void* box, int lines = 64) {
   return (shared_address(box) & 0x3ffff) >> 4 | uint64_t(8 * lines) << 16 | uint64_t(1024 >> 4) << 32 | 1ull << 62;
 }
 
-#define KV_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define KV_16(i) KV_4(i), KV_4(i + 4), KV_4(i + 8), KV_4(i + 12)
-#define KV_32(i) KV_16(i), KV_16(i + 16)
-#define KV_64(i) KV_32(i), KV_32(i + 32)
-#define KV_80(i) KV_64(i), KV_16(i + 64)
-#define KV_96(i) KV_64(i), KV_32(i + 64)
-#define KV_128(i) KV_64(i), KV_64(i + 64)
-#define KV_TEN(n) "%" #n "0, %" #n "1, %" #n "2, %" #n "3, %" #n "4, %" #n "5, %" #n "6, %" #n "7, %" #n "8, %" #n "9, "
-#define KV_THIRTY KV_TEN() KV_TEN(1) KV_TEN(2)
-#define KV_SIXTY KV_THIRTY KV_TEN(3) KV_TEN(4) KV_TEN(5)
-#define KV_120 KV_SIXTY KV_TEN(6) KV_TEN(7) KV_TEN(8) KV_TEN(9) KV_TEN(10) KV_TEN(11)
-
-// The instruction for `columns` columns, the list of its `registers`, and the rest of its operands.
-#define KV_WGMMA_OF(types, columns, registers, rest, outputs, ...)                             \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns types " {" registers "}, " rest ";" \
-               : outputs(0)                                                                    \
+// The instruction for n sums in each thread, which are 2n columns. `rest` spells its operands after those.
+#define KV_WGMMA_OF(types, columns, n, rest, ...)                                                   \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns types " {" KV_NAMES_##n "}, " rest ";" \
+               : KV_SUMS_##n                                                                        \
                : __VA_ARGS__)
-#define KV_TYPED(...)                                                                           \
-  if constexpr (std::is_same_v<T, __half>) KV_WGMMA_OF("k16.f32.f16.f16", __VA_ARGS__);    \
-  else KV_WGMMA_OF("k16.f32.bf16.bf16", __VA_ARGS__)
-// `rest` spells the operands after the sums, given the names of five.
-#define KV_WGMMA(rest, ...)                                                                                        \
-  if constexpr (N == 16) {                                                                                         \
-    KV_TYPED(32, KV_TEN() "%10, %11, %12, %13, %14, %15", rest("%16", "%17", "%18", "%19", "%20"), KV_16,          \
-             __VA_ARGS__);                                                                                         \
-  } else if constexpr (N == 32) {                                                                                  \
-    KV_TYPED(64, KV_THIRTY "%30, %31", rest("%32", "%33", "%34", "%35", "%36"), KV_32, __VA_ARGS__);               \
-  } else if constexpr (N == 64) {                                                                                  \
-    KV_TYPED(128, KV_SIXTY "%60, %61, %62, %63", rest("%64", "%65", "%66", "%67", "%68"), KV_64, __VA_ARGS__);     \
-  } else if constexpr (N == 80) {                                                                                  \
-    KV_TYPED(160, KV_SIXTY KV_TEN(6) "%70, %71, %72, %73, %74, %75, %76, %77, %78, %79",                           \
-             rest("%80", "%81", "%82", "%83", "%84"), KV_80, __VA_ARGS__);                                         \
-  } else if constexpr (N == 96) {                                                                                  \
-    KV_TYPED(192, KV_SIXTY KV_TEN(6) KV_TEN(7) KV_TEN(8) "%90, %91, %92, %93, %94, %95",                           \
-             rest("%96", "%97", "%98", "%99", "%100"), KV_96, __VA_ARGS__);                                        \
-  } else {                                                                                                         \
-    static_assert(N == 128);                                                                                       \
-    KV_TYPED(256, KV_120 "%120, %121, %122, %123, %124, %125, %126, %127",                                         \
-             rest("%128", "%129", "%130", "%131", "%132"), KV_128, __VA_ARGS__);                                   \
-  }
+// Where that is the width asked for. It is given the numbers of the five operands after the sums.
+#define KV_WGMMA(columns, n, ...)                                                                             \
+  if constexpr (kColumns == columns && std::is_same_v<T, __half>)                                              \
+    KV_WGMMA_OF("k16.f32.f16.f16", columns, n, KV_REST(__VA_ARGS__), KV_INPUTS);                              \
+  else if constexpr (kColumns == columns) KV_WGMMA_OF("k16.f32.bf16.bf16", columns, n, KV_REST(__VA_ARGS__), KV_INPUTS)
 
-// sums (64 x 2N, over four warps) += a * b, or without `Adds` =, for 16 depths.
-// A transposed operand's lines are depths.
-template <class T, bool TransposedA, bool TransposedB, bool Adds = true, int N>
+// sums (64 x 2N, over four warps) += a * b, or without `Adds` =, for 16 depths. The last `Spare`
+// columns are left as they are. A transposed operand's lines are depths.
+template <class T, bool TransposedA, bool TransposedB, bool Adds = true, int Spare = 0, int N>
 KV_INLINE void multiply(float (&sums)[N], uint64_t a, uint64_t b) {
-#define KV_REST(a, b, adds, turn_a, turn_b) a ", " b ", " adds ", 1, 1, " turn_a ", " turn_b
-  KV_WGMMA(KV_REST, "l"(a), "l"(b), "n"(int(Adds)), "n"(int(TransposedA)), "n"(int(TransposedB)))
+  constexpr int kColumns = 2 * N - Spare;
+  static_assert(kColumns % 16 == 0 && kColumns <= 256);
+#define KV_REST(a, b, adds, turn_a, turn_b) "%" #a ", %" #b ", %" #adds ", 1, 1, %" #turn_a ", %" #turn_b
+#define KV_INPUTS "l"(a), "l"(b), "n"(int(Adds)), "n"(int(TransposedA)), "n"(int(TransposedB))
+  KV_WGMMA(16, 8, 8, 9, 10, 11, 12);
+  KV_WGMMA(32, 16, 16, 17, 18, 19, 20);
+  KV_WGMMA(48, 24, 24, 25, 26, 27, 28);
+  KV_WGMMA(64, 32, 32, 33, 34, 35, 36);
+  KV_WGMMA(80, 40, 40, 41, 42, 43, 44);
+  KV_WGMMA(96, 48, 48, 49, 50, 51, 52);
+  KV_WGMMA(112, 56, 56, 57, 58, 59, 60);
+  KV_WGMMA(128, 64, 64, 65, 66, 67, 68);
+  KV_WGMMA(144, 72, 72, 73, 74, 75, 76);
+  KV_WGMMA(160, 80, 80, 81, 82, 83, 84);
+  KV_WGMMA(176, 88, 88, 89, 90, 91, 92);
+  KV_WGMMA(192, 96, 96, 97, 98, 99, 100);
+  KV_WGMMA(208, 104, 104, 105, 106, 107, 108);
+  KV_WGMMA(224, 112, 112, 113, 114, 115, 116);
+  KV_WGMMA(240, 120, 120, 121, 122, 123, 124);
+  KV_WGMMA(256, 128, 128, 129, 130, 131, 132);
+#undef KV_INPUTS
 #undef KV_REST
-}
-
-// The same for 32 depths of e4m3 codes, which cannot be transposed. These sums keep about 13 bits.
-template <int N>
-KV_INLINE void multiply_codes(float (&sums)[N], uint64_t a, uint64_t b, int adds) {
-#define KV_CODES(columns, registers, outputs, left, right, flag)                                                  \
-  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " flag ", 0; wgmma.mma_async.sync.aligned.m64n" #columns     \
-               "k32.f32.e4m3.e4m3 {" registers "}, " left ", " right ", adds, 1, 1; }"                            \
-               : outputs(0)                                                                                       \
-               : "l"(a), "l"(b), "r"(adds))
-  static_assert(N == 32 || N == 64);
-  if constexpr (N == 32) KV_CODES(64, KV_THIRTY "%30, %31", KV_32, "%32", "%33", "%34");
-  else KV_CODES(128, KV_SIXTY "%60, %61, %62, %63", KV_64, "%64", "%65", "%66");
-#undef KV_CODES
 }
 
 // As `multiply`, with `a` in registers, as for `mma`. The lines of b are depths.
 template <class T, int N>
 KV_INLINE void multiply_held(float (&sums)[N], const unsigned (&a)[4], uint64_t b) {
-#define KV_REST(a0, a1, a2, a3, b) "{" a0 ", " a1 ", " a2 ", " a3 "}, " b ", 1, 1, 1, 1"
-  KV_WGMMA(KV_REST, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+  constexpr int kColumns = 2 * N;
+  static_assert(kColumns == 64 || kColumns == 128 || kColumns == 256);
+#define KV_REST(a0, a1, a2, a3, b) "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b ", 1, 1, 1, 1"
+#define KV_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
+  KV_WGMMA(64, 32, 32, 33, 34, 35, 36);
+  KV_WGMMA(128, 64, 64, 65, 66, 67, 68);
+  KV_WGMMA(256, 128, 128, 129, 130, 131, 132);
+#undef KV_INPUTS
 #undef KV_REST
 }
 
+// As `multiply`, for 32 depths of e4m3 codes, which cannot be transposed. These sums keep about 13 bits.
+template <int N>
+KV_INLINE void multiply_codes(float (&sums)[N], uint64_t a, uint64_t b, int adds) {
+#define KV_CODES(columns, n, left, right, flag)                                                             \
+  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %" #flag ", 0; wgmma.mma_async.sync.aligned.m64n" #columns \
+               "k32.f32.e4m3.e4m3 {" KV_NAMES_##n "}, %" #left ", %" #right ", adds, 1, 1; }"               \
+               : KV_SUMS_##n                                                                                \
+               : "l"(a), "l"(b), "r"(adds))
+  static_assert(N == 32 || N == 64);
+  if constexpr (N == 32) KV_CODES(64, 32, 32, 33, 34);
+  else KV_CODES(128, 64, 64, 65, 66);
+#undef KV_CODES
+}
+
 #undef KV_WGMMA
-#undef KV_TYPED
 #undef KV_WGMMA_OF
-#undef KV_120
-#undef KV_SIXTY
-#undef KV_THIRTY
-#undef KV_TEN
-#undef KV_128
-#undef KV_96
-#undef KV_80
-#undef KV_64
-#undef KV_32
-#undef KV_16
-#undef KV_4
 
 KV_INLINE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 KV_INLINE void commit_multiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -1,6 +1,6 @@
 """Products of half types on Hopper: programs stay resident, and TMA moves their tiles."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import triton
 import triton.language as tl
@@ -18,8 +18,19 @@ _MEMORY_RATE = 4200  # bytes a ns
 _RAGGED_SHARE = 32  # rows for each one past the end, from which on those cost little
 
 
+@dataclass(frozen=True)
 class SpecialisedTiling(Tiling):
-    """Of the Gluon kernel."""
+    """Of the Gluon kernel. The rows and columns are the output's, also where the product is turned."""
+
+    turned: bool = False
+
+
+def specialised_tiling(height: int, width: int, turned: bool = False) -> SpecialisedTiling:
+    """With as many stages as fit beside the results on their way out."""
+    results = height * max(128, 1 << width.bit_length() - 1)
+    stages = min(10, (_SHARED_BYTES - results - 2048) // (128 * (height + width)))
+    rows, columns = (width, height) if turned else (height, width)
+    return SpecialisedTiling(rows, columns, 64, 4, stages, 1, turned)
 
 
 # With their times in ns on an H200: for each step, and for the rest of a tile.

@@ -1,5 +1,7 @@
 """rms_norm, and if `centred` layer_norm. A row's first block stays in registers, and any others are read again."""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -21,6 +23,17 @@ from kernels_triton._lines import along, rows_in_packs, tile_rows
 from verify.ops.common.rows import Rows
 
 _BLOCKS = (32, 128, 512, 1024, 2048, 4096, 8192)
+_CUTS = (
+    (3, 256),
+    (3, 512),
+    (5, 512),
+    (3, 1024),
+    (5, 1024),
+    (3, 2048),
+    (5, 2048),
+    (3, 4096),
+    (4, 4096),
+)  # pieces, block
 _LONGEST_SCATTERED = 512  # of a block. An element with an address of its own takes the registers of a whole pack
 _LONGEST_NARROW = 2048  # in the forward pass, with less than whole packs: 110 us on an H200, against 182 with 8192
 _LEAST_TILE = 2048  # elements
@@ -36,7 +49,7 @@ def _load(line: tl.tuple, column: tl.tensor, PACK: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _squares(values: tl.tensor, mean: tl.tensor, inside: tl.tensor) -> tl.tensor:
     centred = tl.where(inside, values - mean, 0)
-    return tl.sum(centred * centred, 1, keep_dims=True)
+    return centred * centred
 
 
 @triton.jit
@@ -56,30 +69,42 @@ def _forward_kernel(
     out: tl.tensor, moments: tl.tensor, x: tl.tensor, weight: tl.tensor, bias: tl.tensor, eps: tl.float64,
     count: tl.int64, length: tl.int64, parameter_steps: tl.tuple, steps: tl.tuple, kept: tl.tuple,
     CENTRED: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, PACK: tl.constexpr, LONG: tl.constexpr,
+    PIECES: tl.constexpr,
 ) -> None:  # fmt: skip
+    """PIECES blocks are held, so that a row of 3 or 5 times a power of two leaves no registers idle."""
     row, column = tile_rows(ROWS), tl.arange(0, BLOCK)[None, :]
     at, length = coordinates(row, kept), multiple(length, PACK)
     own_length = multiple(tl.where(row < count, length, 0), PACK)
-    source = x, offset_of(at, kept, 0), steps[0], own_length
-    held = _load(source, column, PACK)
-    mean = tl.zeros([ROWS, 1], held.dtype)
+    source, held = (x, offset_of(at, kept, 0), steps[0], own_length), ()
+    for piece in tl.static_range(PIECES):
+        held += (_load(source, piece * BLOCK + column, PACK),)  # type: ignore[assignment]
+    mean = tl.zeros([ROWS, 1], held[0].dtype)
     if CENTRED:
-        mean = tl.sum(held, 1, keep_dims=True)
+        terms = held[0]
+        for piece in tl.static_range(1, PIECES):
+            terms += held[piece]
+        mean = tl.sum(terms, 1, keep_dims=True)
         if LONG:
             for first in range(BLOCK, length, BLOCK):
                 mean += tl.sum(_load(source, first + column, PACK), 1, keep_dims=True)
-        mean = exact_quotient(mean, length.to(held.dtype))
-    squares = _squares(held, mean, column < length)
+        mean = exact_quotient(mean, length.to(mean.dtype))
+    terms = _squares(held[0], mean, column < length)
+    for piece in tl.static_range(1, PIECES):
+        terms += _squares(held[piece], mean, piece * BLOCK + column < length)
+    squares = tl.sum(terms, 1, keep_dims=True)
     if LONG:
         for first in range(BLOCK, length, BLOCK):
-            squares += _squares(_load(source, first + column, PACK), mean, first + column < length)
-    scale = 1 / tl.sqrt(squares / length.to(held.dtype) + tl.cast(eps, held.dtype))
+            later = first + column
+            squares += tl.sum(_squares(_load(source, later, PACK), mean, later < length), 1, keep_dims=True)
+    scale = 1 / tl.sqrt(squares / length.to(mean.dtype) + tl.cast(eps, mean.dtype))
     tl.store(moments + 2 * offset_of(at, kept, 2), mean, row < count)
     tl.store(moments + 2 * offset_of(at, kept, 2) + 1, scale, row < count)
 
     start = offset_of(at, kept, 1)
-    results = _affine((held - mean) * scale, weight, bias, column, length, parameter_steps, PACK)
-    store(along(out, start, column, steps[1], PACK), results, column < own_length)
+    for piece in tl.static_range(PIECES):
+        own = piece * BLOCK + column
+        results = _affine((held[piece] - mean) * scale, weight, bias, own, length, parameter_steps, PACK)
+        store(along(out, start, own, steps[1], PACK), results, own < own_length)
     if LONG:
         for first in range(BLOCK, length, BLOCK):
             later = first + column
@@ -180,13 +205,17 @@ def _plan(
     # The backward pass fetches two rows ahead where shared memory holds them: 104 us on an H200, against 144.
     fits = rows.length <= block <= _STAGED_BYTES // (2 * dtype.itemsize + parameter_dtype.itemsize)
     stages = 3 if pack > 1 and fits else 1
+    pieces, warps = 1, max(4, block // (512 if is_backward else 1024))
+    cut = next((each for each in _CUTS if rows.length <= math.prod(each)), None)
+    if cut and is_long and pack == whole and not is_backward and not rows.length <= block <= math.prod(cut):
+        pieces, block = cut
+        height, warps = triton.cdiv(1024, block), max(4, block // 256)
     return Launch(
         function.aligned if pack > 1 else function.general,
         triton.cdiv(teams, height),
         *(rows.kept.count, rows.length, *all_steps, axes_of(rows.kept)),
-        *(centred, height, block, pack, rows.length > block),
-        *([stages] if is_backward else []),
-        num_warps=max(4, block // (512 if is_backward else 1024)),
+        *(centred, height, block, pack, rows.length > pieces * block, stages if is_backward else pieces),
+        num_warps=warps,
     )
 
 

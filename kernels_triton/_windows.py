@@ -3,7 +3,10 @@
 import triton
 import triton.language as tl
 
-from kernels_triton._common import shown
+from kernels_triton._common import hidden, shown
+from kernels_triton._matrices_hopper import map_of
+from kernels_triton._product import Tiling, digits_of
+from verify.ops.common.product import UNIT, Digit, Product, axis, fastest_digit, size_of
 
 
 def index_type(reach: int) -> tl.dtype:
@@ -34,3 +37,27 @@ def place(index: tl.tensor, digits: tl.tuple, FIELD: tl.constexpr) -> tl.tensor:
 @triton.jit
 def within(y: tl.tensor, x: tl.tensor, image: tl.tuple) -> tl.tensor:
     return (y.to(tl.uint32) < shown(image[0]).to(tl.uint32)) & (x.to(tl.uint32) < shown(image[1]).to(tl.uint32))
+
+
+def layout_of(product: Product, tiling: Tiling) -> tuple:
+    """The digits of the rows, the columns, the depth and the group; the origin; the image's sides; and the counts of
+    the rows, of the depths, and of those in each part."""
+    depth, fields = size_of(product.depth), len(Digit._fields)
+    return (
+        digits_of(product.rows, 3, fields),
+        *digits_of(product.columns, 1, fields),
+        digits_of(product.depth if depth else (), 3, fields),
+        *digits_of(product.batch, 1, fields),
+        hidden(product.origin),
+        hidden(product.image),
+        hidden((size_of(product.rows), depth, triton.cdiv(depth, product.splits * tiling.depth) * tiling.depth)),
+    )
+
+
+def filters_map(product: Product) -> tuple[list[int], list[int], bool] | None:
+    """As `map_of` gives it, if a step's depths are evenly spaced in b, which is in packs. A matrix of one such run of
+    depths begins at each pack."""
+    run, *others = axis(Digit(digit.size, b=digit.b) for digit in product.depth) or (UNIT,)
+    if others and run.size % 64:
+        return None
+    return map_of("b", Digit(product.reach // 8 + 1, b=8), fastest_digit(product.columns), run)

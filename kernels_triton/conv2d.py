@@ -6,8 +6,9 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels_triton._common import hidden, multiple, pack_width, shown, widen
+from kernels_triton._common import multiple, pack_width, shown, widen
 from kernels_triton._launch import kernel, launch_tiles
+from kernels_triton._matrices_hopper import SpecialisedTiling, specialised_tiling
 from kernels_triton._product import (
     BIAS,
     OUT,
@@ -19,14 +20,13 @@ from kernels_triton._product import (
     X,
     Y,
     add_product,
-    digits_of,
     product_launcher,
     quickest,
     zero_sums,
 )
-from kernels_triton._windows import index_type, place, typed, within
+from kernels_triton._windows import filters_map, index_type, layout_of, place, typed, within
 from verify.ops.common.binding import Function
-from verify.ops.common.product import Digit, fastest_digit, size_of
+from verify.ops.common.product import Product, fastest_digit, size_of
 
 # Below this many multiply-adds a launch is mostly overhead, so one compiled kernel serves every layout.
 _LEAST_TUNED_WORK = 2**23
@@ -176,6 +176,20 @@ def _reading(problem: Problem, tensor: str) -> tuple[bool, int]:
     return access.across, 1
 
 
+def _suits_gluon(problem: Problem) -> bool:
+    product = problem.product
+    fits = index_type(product.reach) == tl.int32 and _reading(problem, "out")[1] > 1
+    return fits and size_of(product.columns) > _FEW_FILTERS.columns and filters_map(product) is not None
+
+
+def _gathered_tilings(product: Product) -> dict[Tiling, tuple[int, int]]:
+    """With their times in ns on an H200: for each step, and for the rest of a tile."""
+    widths = (64, 80, 96, 128, 160, 192, 256)
+    splits = 1 if product.omit_outside else product.splits
+    steps = {width: max(200 + width, width * 12 // 5) for width in widths}
+    return {replace(specialised_tiling(128, width), splits=splits): (step, 4 * step) for width, step in steps.items()}
+
+
 def _tiling(problem: Problem) -> Tiling:
     product, dtype = problem.product, problem.dtype
     # Triton 3.6's layout pass fails on the tuned float64 tiles once their offsets need 64 bits.
@@ -184,6 +198,8 @@ def _tiling(problem: Problem) -> Tiling:
     in_packs = all(_reading(problem, tensor)[1] > 1 for tensor in "ab")
     if in_packs and dtype.itemsize == 2 and problem.card.hopper:
         steps_over_pixels = _reading(problem, "a")[0]  # locating them takes long, and a second program hides that
+        if _suits_gluon(problem):
+            return quickest(_gathered_tilings(product), problem)
         if size_of(product.columns) > 64:
             return quickest({_PAIRED: _ON_HOPPER[_PAIRED]} if steps_over_pixels else _ON_HOPPER, problem)
         if size_of(product.columns) > 16 and not steps_over_pixels and fastest_digit(product.depth).size % 64 == 0:
@@ -193,6 +209,10 @@ def _tiling(problem: Problem) -> Tiling:
 
 
 def _plan(problem: Problem, tiling: Tiling) -> Function:
+    if isinstance(tiling, SpecialisedTiling):
+        from kernels_triton._gluon.windows import gathered_launch
+
+        return gathered_launch(problem, tiling)
     product, tf32 = problem.product, problem.tf32
     function = _windows_kernel.aligned if problem.aligned and tiling is not SMALL else _windows_kernel.general
     access: tuple = tl.int64, False, True, 1, False, 1, True, 1
@@ -201,18 +221,8 @@ def _plan(problem: Problem, tiling: Tiling) -> Function:
         whole = not (fastest.y or fastest.x or fastest.size % tiling.depth)
         readings = [each for tensor in ("a", "b", "out") for each in _reading(problem, tensor)]
         access = index_type(product.reach), whole, *readings
-    depth, fields = size_of(product.depth), len(Digit._fields)
-    layout = (
-        digits_of(product.rows, 3, fields),
-        *digits_of(product.columns, 1, fields),
-        digits_of(product.depth if depth else (), 3, fields),
-        *digits_of(product.batch, 1, fields),
-        hidden(product.origin),
-        hidden(product.image),
-        hidden((size_of(product.rows), depth, triton.cdiv(depth, product.splits * tiling.depth) * tiling.depth)),
-    )
     constants = (product.omit_outside, *access, tiling.rows, tiling.columns, tiling.depth, tiling.stages, tf32)
-    return launch_tiles(function, tiling.count(product), layout, constants, tiling.warps)
+    return launch_tiles(function, tiling.count(product), layout_of(product, tiling), constants, tiling.warps)
 
 
 conv2d_product = product_launcher(_tiling, _plan)

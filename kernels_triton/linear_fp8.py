@@ -80,7 +80,7 @@ def _plan(product: Product, steps: ScaleSteps, dtype: torch.dtype, aligned: bool
     # Tensor cores cannot transpose codes.
     is_mapped = is_large and depth.a == depth.b == 1 and is_mappable(problem)
     if is_mapped and of_out[:2] == ("columns", 8):  # a single column is packed along its rows
-        from kernels_triton._gluon.products import scaled_launch
+        from kernels_triton._gluon.scaled import scaled_launch
 
         return scaled_launch(problem, _specialised_tiling(problem), steps, dtype)
     if is_mapped:

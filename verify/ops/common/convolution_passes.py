@@ -11,7 +11,7 @@ from verify.ops.common.binding import Backend
 from verify.ops.common.convolution import Convolution, input_products, output_product, weight_product
 from verify.ops.common.matrices import launch_product
 from verify.ops.common.product import Product, matmul_allows_tf32, multiply
-from verify.ops.common.repacking import LEAST_WORK, PACK, copy, empty_in_packs, repacked
+from verify.ops.common.repacking import LEAST_WORK, PACK, copy, empty_in_packs, is_in_packs, repacked
 from verify.ops.common.replay import setting
 from verify.ops.common.rolling import Rolling, rolling_of
 from verify.ops.common.stencil import MOST_FILTERS, stencil_of, tap_sums_of
@@ -19,6 +19,7 @@ from verify.ops.common.windows import is_channels_last
 from verify.ops.sum import sum_into
 
 _LEAST_TURNED = 2**14  # elements
+_STEP = 64  # depths. If each tap has whole steps, a tile of the weight is a plain matrix whichever way it lies
 
 
 def _convolution(x: Tensor, weight: Tensor, y: Tensor, *settings: Any) -> Convolution:
@@ -110,7 +111,9 @@ def launch_input(backend: Backend, dx: Tensor, grad: Tensor, _x: Tensor, weight:
     if filters == 1 and weight.shape[1] <= MOST_FILTERS:
         grad, weight = _laid_like(backend, grad, dx), _by_channels(backend, dx, weight)
     elif _gains_from_repacking(grad, weight, settings[-1], filters):
-        grad, weight = repacked(backend, grad, 1, padded=True), repacked(backend, weight, 0, padded=True)
+        grad = repacked(backend, grad, 1, padded=True)
+        if filters % _STEP or not is_in_packs(weight, 1):
+            weight = repacked(backend, weight, 0, padded=True)
     products = input_products(_convolution(dx, weight, grad, *settings))
     if sum(product.outputs for product in products) < dx.numel():
         dx.zero_()  # the stride steps over some pixels

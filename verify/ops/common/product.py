@@ -10,7 +10,7 @@ import functools
 import math
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -111,6 +111,12 @@ class Product:
         digits = (self.origin, *self.batch, *self.rows, *self.columns, *self.depth)
         reaches = [sum(digit.size * abs(digit[field]) for digit in digits) for field in range(1, len(UNIT))]
         return max(*reaches, self.outputs * self.splits, size_of(self.depth))
+
+    def turned(self) -> "Product":
+        """Of matrices: with a and b in each other's places, and so the rows and the columns."""
+        axes = self.batch, self.columns, self.rows, self.depth
+        batch, rows, columns, depth = (tuple(digit._replace(a=digit.b, b=digit.a) for digit in each) for each in axes)
+        return replace(self, batch=batch, rows=rows, columns=columns, depth=depth)
 
     def access(self, tensor: str) -> Access:
         side = self.columns if tensor == "b" else self.rows

@@ -118,24 +118,24 @@ KV_INLINE void prefetch(const CUtensorMap& map) { asm volatile("prefetch.tensorm
 // Makes ordinary writes to shared memory visible to TMA.
 KV_INLINE void fence_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// How L2 is to keep a box. What is read `once` is the first to leave.
-KV_INLINE uint64_t cache_policy(bool once) {
-  uint64_t policy;
-  if (once) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-  return policy;
-}
-
 #define KV_LOAD(how, last, operand)                                                                             \
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" how                \
                " [%0], [%1, {%2, %3, %4, %5}], [%6]" last ";" ::"r"(shared_address(to)),                        \
                "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&arrived)), operand \
                : "memory")
-// Copies a box into shared memory: plainly, with a `cache_policy`, or to each block of the cluster that has a bit.
-KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived) { KV_LOAD("", "", "n"(0)); }
-KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived, uint64_t policy) {
-  KV_LOAD(".L2::cache_hint", ", %7", "l"(policy));
+// Copies a box into shared memory. What is read `once` is the first to leave L2. Any other takes no policy at all, as
+// even the normal one slows a box that many blocks read by up to 40%.
+KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived, bool once = false) {
+  if (once) {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    KV_LOAD(".L2::cache_hint", ", %7", "l"(policy));
+  } else {
+    KV_LOAD("", "", "n"(0));
+  }
 }
+
+// The same into each block of the cluster that has a bit in `blocks`.
 KV_INLINE void load(void* to, const CUtensorMap& map, int4 at, Barrier& arrived, uint16_t blocks) {
   KV_LOAD(".multicast::cluster", ", %7", "h"(blocks));
 }

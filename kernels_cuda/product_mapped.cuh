@@ -73,7 +73,6 @@ KV_INLINE void fetch_steps(const Job& job, const Share& share, typename Shape::S
   const int4 corner = share.corner;
   const int own = Paired ? job.half() * (job.width / 2) : 0;  // the first line of b that this block asks for
   const Lines a(job.a, corner.y, corner.z, corner.w), b(job.b, corner.x + own, corner.z, corner.w);
-  const uint64_t of_a = cache_policy(job.a.once), of_b = cache_policy(job.b.once);
   const uint16_t both = 3 << (job.rank() & ~1);
   const int bytes = job.a.bytes_from(corner.y) + job.b.bytes_from(corner.x) +
                     (Paired ? job.b.bytes_from(corner.x + job.width / 2) : 0);
@@ -87,8 +86,8 @@ KV_INLINE void fetch_steps(const Job& job, const Share& share, typename Shape::S
     if (!is_elected()) continue;
     full.arrive_expecting(bytes);
     if constexpr (Paired) b.fetch<TransposedB, Shape::kBoxes / 2>(&stage.b[0][0] + own, depth, full, both);
-    else b.fetch<TransposedB, Shape::kBoxes>(stage.b, depth, full, of_b);
-    a.fetch<TransposedA, Shape::kGroups>(stage.a, depth, full, of_a);
+    else b.fetch<TransposedB, Shape::kBoxes>(stage.b, depth, full, job.b.once);
+    a.fetch<TransposedA, Shape::kGroups>(stage.a, depth, full, job.a.once);
   }
 }
 

@@ -1,5 +1,6 @@
 """Products of half types on Hopper: programs stay resident, and TMA moves their tiles."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 import triton
@@ -14,7 +15,7 @@ from verify.ops.common.binding import Function
 from verify.ops.common.product import UNIT, Digit, Product, fastest_digit
 
 _SHARED_BYTES = 227 * 1024
-_MEMORY_RATE = 4200  # bytes a ns
+_MEMORY_RATE, _CACHE_RATE = 5500, 24000  # bytes a ns. The two times add up, so each rate is above the real one
 _RAGGED_SHARE = 32  # rows for each one past the end, from which on those cost little
 
 
@@ -23,6 +24,10 @@ class SpecialisedTiling(Tiling):
     """Of the Gluon kernel. The rows and columns are the output's, also where the product is turned."""
 
     turned: bool = False
+
+
+def pieces_of(width: int) -> list[int]:
+    return [1 << bit for bit in reversed(range(width.bit_length())) if width >> bit & 1]
 
 
 def specialised_tiling(height: int, width: int, turned: bool = False) -> SpecialisedTiling:
@@ -41,14 +46,7 @@ MAPPED_TILINGS = {
     Tiling(64, 128, 128, 4, 4): (390, 1000),
     Tiling(64, 64, 128, 4, 6): (310, 900),
 }
-_SPECIALISED_TILINGS = {
-    SpecialisedTiling(128, 192, 64, 4, 5, 1): (460, 4500),
-    SpecialisedTiling(128, 160, 64, 4, 5, 1): (400, 4000),
-    SpecialisedTiling(128, 128, 64, 4, 6, 1): (325, 1800),
-    SpecialisedTiling(64, 192, 64, 4, 6, 1): (275, 2000),
-    SpecialisedTiling(64, 128, 64, 4, 8, 1): (190, 950),
-}
-_SINGLE_WAVE = {SpecialisedTiling(128, 256, 64, 4, 4, 1): (610, 2600)}  # with more, storing by TMA is worth a stage
+_WIDTHS = (32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 208, 224, 256)  # of the Gluon kernel
 # Into unaligned rows a thread stores each of its results alone, in about 100 ns.
 _WITH_NARROW_STORES = {
     tiling: (step, rest + 100 * tiling.rows * tiling.columns // (32 * tiling.warps))
@@ -190,22 +188,38 @@ def _for_few_rows(product: Product, processors: int) -> Tiling:
     return replace(wide, splits=2 * processors // wide.count(product))
 
 
+def _specialised_tilings(product: Product) -> dict[Tiling, tuple[int, int]]:
+    """With their times, as in MAPPED_TILINGS. A step is bound by its products or by its boxes."""
+    _, rows, columns, depth = product_digits(product)
+    # Low tiles fetch the most lines, which are slow if they start inside a sector: 59 us for 2047x2056x2056, or 44.
+    heights = (128,) if max(rows.a, depth.a) % 16 or max(columns.b, depth.b) % 16 else (64, 128)
+    turns = (False, True) if rows.size < min(columns.size, 1024) else (False,)
+    tilings: dict[Tiling, tuple[int, int]] = {}
+    for height, width, turned in itertools.product(heights, _WIDTHS, turns):
+        if width > 3 * height or (width % 64 and (depth.a if turned else depth.b) != 1):
+            continue  # too few stages would fit, or a transposed box would have short lines
+        multiplying = height // 64 * sum(max(piece * 13 // 10, 68) for piece in pieces_of(width))
+        step = max(multiplying, (height + width - 30) * 6 // 5)
+        tilings[specialised_tiling(height, width, turned)] = step, 900 + (1 + turned) * height * width // 128
+    return tilings
+
+
 def mapped_tiling(problem: Problem) -> Tiling:
     product, processors = problem.product, problem.card.multiprocessors
     batch, rows, columns, depth = product_digits(product)
-    if rows.size <= 32 and depth.size >= 512:
+    m, n = rows.size, columns.size
+    if m <= 32 and depth.size >= 512:
         return _for_few_rows(product, processors)
     if depth.size <= _SHALLOW.depth:
         return _SHALLOW if _SHALLOW.suits(product, problem.card) else replace(_SHALLOW, rows=64, columns=64)
-    reading = batch.size * (rows.size + columns.size) * depth.size * 2 // _MEMORY_RATE
-    if columns.size % 8:
+
+    def reading(tiling: Tiling) -> int:
+        fetched = triton.cdiv(m, tiling.rows) * n + triton.cdiv(n, tiling.columns) * m
+        return int(batch.size * depth.size * 2 * ((m + n) / _MEMORY_RATE + fetched / _CACHE_RATE))
+
+    if n % 8:
         return quickest(_WITH_NARROW_STORES, problem, reading)
-    if not (batch.size == depth.a == depth.b == 1 and rows.size >= 64):
-        return quickest(MAPPED_TILINGS, problem, reading)
-    # Low tiles fetch the most lines, which are slow if they start inside a sector: 59 us for 2047x2056x2056, or 44.
-    least_rows = 128 if rows.a % 16 or columns.b % 16 else 64
-    specialised = {tiling: times for tiling, times in _SPECIALISED_TILINGS.items() if tiling.rows >= least_rows}
-    specialised |= {tiling: times for tiling, times in _SINGLE_WAVE.items() if tiling.count(product) <= processors}
+    specialised = _specialised_tilings(product) if batch.size == 1 and min(m, n) > 32 else {}
     return quickest(MAPPED_TILINGS | specialised, problem, reading)
 
 

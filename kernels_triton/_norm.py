@@ -23,17 +23,8 @@ from kernels_triton._lines import along, rows_in_packs, tile_rows
 from verify.ops.common.rows import Rows
 
 _BLOCKS = (32, 128, 512, 1024, 2048, 4096, 8192)
-_CUTS = (
-    (3, 256),
-    (3, 512),
-    (5, 512),
-    (3, 1024),
-    (5, 1024),
-    (3, 2048),
-    (5, 2048),
-    (3, 4096),
-    (4, 4096),
-)  # pieces, block
+# Rows that would leave much of a block empty come in pieces: their count, and the block of each.
+_CUTS = ((3, 256), (3, 512), (5, 512), (3, 1024), (5, 1024), (3, 2048), (5, 2048), (3, 4096), (4, 4096))
 _LONGEST_SCATTERED = 512  # of a block. An element with an address of its own takes the registers of a whole pack
 _LONGEST_NARROW = 2048  # in the forward pass, with less than whole packs: 110 us on an H200, against 182 with 8192
 _LEAST_TILE = 2048  # elements

@@ -110,7 +110,9 @@ class Problem(NamedTuple):
     card: Card
 
 
-def quickest(tilings: Mapping[Tiling, tuple[int, int]], problem: Problem, reading: int = 0) -> Tiling:
+def quickest(
+    tilings: Mapping[Tiling, tuple[int, int]], problem: Problem, reading: Callable[[Tiling], int] = lambda _: 0
+) -> Tiling:
     """Of tilings with the time of a step and of the rest of a tile, each with its depth whole or split.
 
     None is quicker than `reading` the operands. One that has a single warpgroup and few stages keeps its pace only
@@ -122,7 +124,8 @@ def quickest(tilings: Mapping[Tiling, tuple[int, int]], problem: Problem, readin
         for splits in {1, max(1, min(together * processors // tiles, product.splits, tiling.splits))}:
             each = triton.cdiv(size_of(product.depth), tiling.depth * splits) * step + rest
             waves = triton.cdiv(tiles * splits, processors * together) * together
-            times[replace(tiling, splits=splits)] = max(waves * each, reading + rest) + (splits > 1) * _JOINING_TIME
+            joining = _JOINING_TIME if splits > 1 else 0
+            times[replace(tiling, splits=splits)] = max(waves * each, reading(tiling) + rest) + joining
     return min(times, key=times.__getitem__)
 
 

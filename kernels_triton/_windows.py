@@ -26,12 +26,34 @@ def _quotient(index: tl.tensor, size: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def counted(index: tl.tensor, digits: tl.tuple) -> tl.tuple:
+    """The three digits of `index`, in its type. Field 0 is a digit's size."""
+    fast, middle = typed(digits[0], index.dtype)[0], typed(digits[1], index.dtype)[0]
+    rest = _quotient(index, fast)
+    last = _quotient(rest, middle)
+    return index - rest * fast, rest - last * middle, last
+
+
+@triton.jit
+def advanced(count: tl.tuple, by: tl.tuple, digits: tl.tuple) -> tl.tuple:
+    """The sum of two numbers that are `counted`, with no division."""
+    fast, middle = typed(digits[0], by[0].dtype)[0], typed(digits[1], by[0].dtype)[0]
+    first = count[0] + by[0]
+    second = count[1] + by[1] + (first >= fast)
+    third = count[2] + by[2] + (second >= middle)
+    return first - (first >= fast) * fast, second - (second >= middle) * middle, third
+
+
+@triton.jit
+def weighed(count: tl.tuple, digits: tl.tuple, FIELD: tl.constexpr) -> tl.tensor:
+    """The sum of one field over the digits of a number that is `counted`."""
+    steps = [typed(digit, count[0].dtype)[FIELD] for digit in digits]
+    return count[0] * steps[0] + count[1] * steps[1] + count[2] * steps[2]
+
+
+@triton.jit
 def place(index: tl.tensor, digits: tl.tuple, FIELD: tl.constexpr) -> tl.tensor:
-    """The sum of one field over the three digits of `index`, in the type of `index`. Field 0 is a digit's size."""
-    fast, middle, slow = typed(digits[0], index.dtype), typed(digits[1], index.dtype), typed(digits[2], index.dtype)
-    rest = _quotient(index, fast[0])
-    last = _quotient(rest, middle[0])
-    return (index - rest * fast[0]) * fast[FIELD] + (rest - last * middle[0]) * middle[FIELD] + last * slow[FIELD]
+    return weighed(counted(index, digits), digits, FIELD)
 
 
 @triton.jit

@@ -28,7 +28,7 @@ from kernels_triton._gluon.ring import (
     write,
 )
 from kernels_triton._launch import Launch, kernel
-from kernels_triton._matrices_hopper import SpecialisedTiling, boxes_of, map_of, product_digits
+from kernels_triton._matrices_hopper import SpecialisedTiling, boxes_of, map_of, pieces_of, product_digits
 from kernels_triton._product import Problem, banded
 from verify.ops.common.binding import Function
 from verify.ops.common.product import Product
@@ -94,10 +94,6 @@ def _specialised_kernel(
     gdc_launch_dependents()
     gdc_wait()
     take_roles(_multiply, (out, () if bias is None else (bias, bias_step)), fetch, (a, pieces), job, FORM)
-
-
-def pieces_of(width: int) -> list[int]:
-    return [1 << bit for bit in reversed(range(width.bit_length())) if width >> bit & 1]
 
 
 def describers(product: Product, dtype: torch.dtype, height: int, widths: list[int]) -> tuple[list, list[bool]]:

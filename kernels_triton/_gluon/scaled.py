@@ -34,30 +34,27 @@ class _Form(Form):
 
 
 @gluon.jit
-def _start(room: gl.tensor, ring: gl.tuple, turn: gl.tuple, GROUP: gl.constexpr, PIECE: gl.constexpr) -> gl.tensor:
+def _start(room: gl.tensor, ring: gl.tuple, turn: gl.tuple, GROUP: gl.constexpr) -> gl.tensor:
     """Over `room`. If the assembler knew that nothing is added to it, it would take fresh registers and run out."""
-    if PIECE == 0:
-        mbarrier.wait(ring[2].index(turn[0]), turn[1])
-    left, right = left_operand(ring, turn[0], GROUP, False), right_operand(ring[1][PIECE], turn[0], False)
+    mbarrier.wait(ring[2].index(turn[0]), turn[1])
+    left, right = left_operand(ring, turn[0], GROUP, False), right_operand(ring[1][0], turn[0], False)
     return hopper.warpgroup_mma(left, right, room, use_acc=gl.program_id(0) == gl.num_programs(0), is_async=True)
 
 
 @gluon.jit
 def _add(
-    sums: gl.tensor, part: gl.tensor, factors: gl.tuple, ring: gl.tuple, stage: gl.tensor, PIECE: gl.constexpr,
-    PENDING: gl.constexpr,
-) -> gl.tuple:  # fmt: skip
+    sums: gl.tensor, part: gl.tensor, factors: gl.tuple, ring: gl.tuple, stage: gl.tensor, PENDING: gl.constexpr
+) -> gl.tuple:
     """The new sums, and the part's room."""
     room = hopper.warpgroup_mma_wait(PENDING, (part,))
-    if len(ring[1]) - 1 == PIECE:
-        mbarrier.arrive(ring[3].index(stage))
-    sums += room * (factors[0] * factors[1 + PIECE])[:, None] if len(factors) > 0 else room
+    mbarrier.arrive(ring[3].index(stage))
+    sums += room * (factors[0] * factors[1])[:, None] if len(factors) > 0 else room
     return hopper.warpgroup_mma_wait(PENDING, (sums,)), room  # or the compiler puts the addition off
 
 
 @gluon.jit
 def _read_scales(held: gl.tuple, lines: gl.tuple, step: gl.tensor, steps: gl.tensor, COUNT: gl.constexpr) -> gl.tuple:
-    """`held` are the scales from `step` on: each step's rows' and its blocks'. Adds more, and moves `lines` past them.
+    """`held` are the scales from `step` on: each step's rows' and its block's. Adds more, and moves `lines` past them.
 
     A line is a pointer and its stride. Scales by row have none.
     """
@@ -71,38 +68,30 @@ def _read_scales(held: gl.tuple, lines: gl.tuple, step: gl.tensor, steps: gl.ten
 def _sum_steps(
     zeros: gl.tensor, lines: gl.tuple, ring: gl.tuple, turn: gl.tuple, steps: gl.tensor, GROUP: gl.constexpr
 ) -> gl.tuple:
-    """Each piece's sums, and the turn after them.
-
-    Each step is multiplied into a part of its own, while the part before it is added to the sums. Two pieces leave
-    registers for a single part, and the other warpgroup multiplies while that is added.
-    """
+    """And the turn after them. Each step is multiplied into a part of its own, while the part before it is added."""
     # Steps whose scales are read together. Narrow steps are quick.
     AHEAD: gl.constexpr = _ROUND if zeros.shape[1] < _BLOCK else 1
-    sums, further, room, spare, done = zeros, zeros, zeros, zeros, 0
+    sums, room, spare, done = zeros, zeros, zeros, steps // _ROUND * _ROUND
     factors, lines = _read_scales((), lines, 0, steps, AHEAD + 1)
-    if len(ring[1]) == 1:
-        done = steps // _ROUND * _ROUND
-        for first in range(0, done, _ROUND):
-            part = _start(room, ring, turn, GROUP, 0)
-            for step in gl.static_range(_ROUND):
-                stage, turn = turn[0], next_turn(turn, ring)
-                if step % AHEAD == 0:
-                    factors, lines = _read_scales(factors, lines, first + step, steps, AHEAD)
-                if step + 1 < _ROUND:
-                    started = _start(spare, ring, turn, GROUP, 0)
-                    sums, spare = _add(sums, part, factors[0], ring, stage, 0, 1)
-                    part = started
-                else:
-                    room = spare
-                    sums, spare = _add(sums, part, factors[0], ring, stage, 0, 0)
-                factors = factors[1:]
+    for first in range(0, done, _ROUND):
+        part = _start(room, ring, turn, GROUP)
+        for step in gl.static_range(_ROUND):
+            stage, turn = turn[0], next_turn(turn, ring)
+            if step % AHEAD == 0:
+                factors, lines = _read_scales(factors, lines, first + step, steps, AHEAD)
+            if step + 1 < _ROUND:
+                started = _start(spare, ring, turn, GROUP)
+                sums, spare = _add(sums, part, factors[0], ring, stage, 1)
+                part = started
+            else:
+                room = spare
+                sums, spare = _add(sums, part, factors[0], ring, stage, 0)
+            factors = factors[1:]
     for last in range(done, steps):
-        sums, room = _add(sums, _start(room, ring, turn, GROUP, 0), factors[0], ring, turn[0], 0, 0)
-        if len(ring[1]) > 1:
-            further, room = _add(further, _start(room, ring, turn, GROUP, 1), factors[0], ring, turn[0], 1, 0)
+        sums, room = _add(sums, _start(room, ring, turn, GROUP), factors[0], ring, turn[0], 0)
         factors, lines = _read_scales(factors[1:], lines, last + 1, steps, 1)
         turn = next_turn(turn, ring)
-    return (sums, further), turn
+    return sums, turn
 
 
 @gluon.jit
@@ -128,27 +117,23 @@ def _multiply(results: gl.tuple, job: gl.tuple, FORM: gl.constexpr, GROUP: gl.co
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
         row, column = corner_of(tile, m, n, FORM)
         row += GROUP * HEIGHT
-        columns = (column,) if len(ring[1]) == 1 else (column, column + WIDTH)
         of_rows = a_scales + gl.minimum(row + gl.arange(0, HEIGHT, gl.SliceLayout(1, SUMS)), m - 1) * shown(strides[0])
         if FORM.by_block:
-            blocks = [b_scales + gl.minimum(each, n - 1) // _BLOCK * shown(strides[2]) for each in columns]
+            of_block = b_scales + column // _BLOCK * shown(strides[2])
             if WIDTH < _BLOCK:
-                _touch_scales(of_rows, blocks[0], strides, column // WIDTH, gl.cdiv(n, WIDTH), steps)
-            lines = ((of_rows, shown(strides[1])),) + [(each, shown(strides[3])) for each in blocks]  # type: ignore[operator]
+                _touch_scales(of_rows, of_block, strides, column // WIDTH, gl.cdiv(n, WIDTH), steps)
+            lines = (of_rows, shown(strides[1])), (of_block, shown(strides[3]))
         else:
-            across = gl.arange(0, WIDTH, gl.BlockedLayout([1], [32], [4], [0]))
-            by_row, lines = gl.load(of_rows), ()
-            by_column = [gl.load(b_scales + gl.minimum(each + across, n - 1) * shown(strides[2])) for each in columns]
-        pieces, turn = _sum_steps(gl.zeros([HEIGHT, WIDTH], gl.float32, SUMS), lines, ring, turn, steps, GROUP)
-        for piece in gl.static_range(len(columns)):
-            sums = pieces[piece]
-            if not FORM.by_block:
-                sums = sums * by_row[:, None] * gl.convert_layout(by_column[piece], gl.SliceLayout(0, SUMS))[None, :]
-            rounded = sums.to(out.dtype)
-            tma.store_wait(0)
-            sheet.store(rounded)
-            hopper.fence_async_shared()
-            tma_store(out, [row, columns[piece]], sheet)
+            across = gl.minimum(column + gl.arange(0, WIDTH, gl.BlockedLayout([1], [32], [4], [0])), n - 1)
+            by_row, by_column, lines = gl.load(of_rows), gl.load(b_scales + across * shown(strides[2])), ()
+        sums, turn = _sum_steps(gl.zeros([HEIGHT, WIDTH], gl.float32, SUMS), lines, ring, turn, steps, GROUP)
+        if not FORM.by_block:
+            sums = sums * by_row[:, None] * gl.convert_layout(by_column, gl.SliceLayout(0, SUMS))[None, :]
+        rounded = sums.to(out.dtype)
+        tma.store_wait(0)
+        sheet.store(rounded)
+        hopper.fence_async_shared()
+        tma_store(out, [row, column], sheet)
     tma.store_wait(0)
 
 
@@ -158,17 +143,16 @@ def _scaled_kernel(
     m: gl.int32, n: gl.int32, steps: gl.int32, tiles: gl.int32, FORM: gl.constexpr,
 ) -> None:  # fmt: skip
     """`strides` are those of the scales, as in `ScaleSteps`."""
-    pieces = (b, b) if FORM.columns > _BLOCK else (b,)
-    job, sheets = (make_ring(pieces, FORM), m, n, steps, tiles), boxes(out, FORM.rows // HEIGHT)
+    job, sheets = (make_ring((b,), FORM), m, n, steps, tiles), boxes(out, FORM.rows // HEIGHT)
     gdc_launch_dependents()
     gdc_wait()
-    take_roles(_multiply, (out, sheets, a_scales, b_scales, strides), fetch, (a, pieces), job, FORM)
+    take_roles(_multiply, (out, sheets, a_scales, b_scales, strides), fetch, (a, (b,)), job, FORM)
 
 
 def scaled_launch(problem: Problem, tiling: Tiling, steps: ScaleSteps, dtype: torch.dtype) -> Function:
     """For mappable codes, and an output of a half type with aligned rows."""
     (_, rows, columns, depth), tiles = product_digits(problem.product), tiling.count(problem.product)
-    height, width = min(HEIGHT.value, triton.next_power_of_2(max(rows.size, 8))), min(tiling.columns, BLOCK)
+    height, width = min(HEIGHT.value, triton.next_power_of_2(max(rows.size, 8))), tiling.columns
     (of_a, of_b), _ = describers(problem.product, problem.dtype, height, [width])
     of_out = describer(dtype, [rows.size, columns.size], [columns.size, 1], [HEIGHT.value, width])
     run = Launch(

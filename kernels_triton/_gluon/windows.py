@@ -13,7 +13,6 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from kernels_triton._common import multiple, widen
 from kernels_triton._gluon.common import HEIGHT, describer
-from kernels_triton._gluon.products import pieces_of
 from kernels_triton._gluon.ring import (
     Form,
     add_bias,
@@ -27,9 +26,9 @@ from kernels_triton._gluon.ring import (
     take_roles,
 )
 from kernels_triton._launch import Launch, kernel
-from kernels_triton._matrices_hopper import boxes_of
+from kernels_triton._matrices_hopper import boxes_of, pieces_of
 from kernels_triton._product import BIAS, OUT, A, B, Problem, Tiling, X, Y
-from kernels_triton._windows import filters_map, layout_of, place, typed, within
+from kernels_triton._windows import advanced, counted, filters_map, layout_of, place, typed, weighed, within
 from verify.ops.common.binding import Function
 
 _DEPTH = gl.constexpr(64)
@@ -60,7 +59,7 @@ def _pixels(row: gl.tensor, g: gl.tensor, layout: gl.tuple) -> gl.tuple:
     """Where the windows of these rows begin: in a, and in the image. One past the end is never inside it."""
     rows, group, origin = layout[0], typed(layout[3], gl.int32), typed(layout[4], gl.int32)
     y = gl.where(row < typed(layout[6], gl.int32)[0], origin[Y] + place(row, rows, Y), -(2**31))
-    return origin[A] + g * group[A] + place(row, rows, A), y, origin[X] + place(row, rows, X)
+    return multiple(origin[A] + g * group[A] + place(row, rows, A), 8), y, origin[X] + place(row, rows, X)
 
 
 @gluon.jit
@@ -71,7 +70,9 @@ def _first_filter(g: gl.tensor, layout: gl.tuple) -> gl.tensor:
 @gluon.jit
 def _gather(operands: gl.tuple, job: gl.tuple, FORM: gl.constexpr) -> None:
     ring, layout, tiles = job
-    a, b, depth, k, turn = operands[0], operands[1], layout[2], typed(layout[6], gl.int32)[1], first_turn()
+    a, b, run = operands
+    depth, k, turn = layout[2], typed(layout[6], gl.int32)[1], first_turn()
+    stride = counted(gl.to_tensor(_DEPTH), depth)
     PACKS: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
     lines = gl.arange(0, HEIGHT, gl.SliceLayout(1, PACKS))[:, None]
     along = gl.arange(0, _DEPTH, gl.SliceLayout(0, PACKS))[None, :]
@@ -79,19 +80,21 @@ def _gather(operands: gl.tuple, job: gl.tuple, FORM: gl.constexpr) -> None:
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
         row, column, g, _part, first, steps = _share(tile, layout, FORM)
         windows = _pixels(row + down, g, layout), _pixels(row + HEIGHT + down, g, layout)
-        of_group = _first_filter(g, layout)
+        of_step, of_lanes, in_run = counted(first, depth), counted(first + deep, depth), first % run
         for step in range(steps):
-            stage, at = turn[0], first + step * _DEPTH
-            in_run = at % operands[2]
-            matrix = (of_group + place(at - in_run, depth, B)) // 8
-            turn = fill(ring, turn, a, b, (0, matrix), (), column, in_run, FORM)
-            offset, y, x = place(at + deep, depth, A), place(at + deep, depth, Y), place(at + deep, depth, X)
+            stage = turn[0]
+            start = _first_filter(g, layout) + weighed(of_step, depth, B) - in_run * typed(depth[0], gl.int32)[B]
+            turn = fill(ring, turn, a, b, (0, start >> 3), (), column, in_run, FORM)
+            offset, x = multiple(weighed(of_lanes, depth, A), 8), weighed(of_lanes, depth, X)
+            y = gl.where(first + step * _DEPTH + deep < k, weighed(of_lanes, depth, Y), -(2**30))
             for group in gl.static_range(2):
-                inside = within(windows[group][1] + y, windows[group][2] + x, layout[5]) & (at + deep < k)
-                places = a + (multiple(windows[group][0] + offset, 8) + along % 8)
+                inside = within(windows[group][1] + y, windows[group][2] + x, layout[5])
+                places = a + (windows[group][0] + offset + along % 8)
                 box = box_of_rows(ring, stage, group).reshape([HEIGHT, _DEPTH])
                 async_copy.async_copy_global_to_shared(box, places, inside)
             async_copy.mbarrier_arrive(ring[2].index(stage), increment_count=False)
+            of_step, of_lanes = advanced(of_step, stride, depth), advanced(of_lanes, stride, depth)
+            in_run = gl.where(in_run + _DEPTH < run, in_run + _DEPTH, 0)
 
 
 @gluon.jit
@@ -145,11 +148,14 @@ def _multiply(results: gl.tuple, job: gl.tuple, FORM: gl.constexpr, GROUP: gl.co
         terms = read_piece_bias(own_bias, ring, columns, n[0], FORM)
         pieces, turn = sweep(ring, turn, steps, FORM, GROUP)
         matrix = out + multiple(typed(layout[4], gl.int32)[OUT] + g * group[OUT] + part * group[0] * m * n[0], 8)
+        spoilt = 0
         for piece in gl.static_range(len(pieces)):
-            sums = pieces[piece]
-            if FORM.omit_outside and gl.max(gl.max((sums != sums).to(gl.int32), 1), 0) != 0:
-                sums = _sum_again(sums, operands, (row, columns[piece], g), layout)
-            _scatter(matrix, add_bias(sums, terms[piece]), row, columns[piece], layout, FORM.out_across)
+            _scatter(matrix, add_bias(pieces[piece], terms[piece]), row, columns[piece], layout, FORM.out_across)
+            spoilt |= gl.max(gl.max((pieces[piece] != pieces[piece]).to(gl.int32), 1), 0)
+        if FORM.omit_outside and spoilt != 0:
+            for piece in gl.static_range(len(pieces)):
+                sums = _sum_again(pieces[piece], operands, (row, columns[piece], g), layout)
+                _scatter(matrix, sums, row, columns[piece], layout, FORM.out_across)
 
 
 @kernel("out", "a", jit=gluon.jit)

@@ -20,8 +20,10 @@ def hidden(numbers: Iterable[int]) -> tuple[int, ...]:
 
 
 @triton.jit
-def shown(number: tl.tensor) -> tl.tensor:
-    return (number - _BIAS) >> 1
+def shown(number: tl.tensor, TYPE: tl.constexpr = tl.int64) -> tl.tensor:
+    """An int32 must lie within 2^30 of zero. It is narrowed first, or widening it again becomes a shift by 31 and an
+    addition, which ptxas 12.8 to 13.3 may fuse into a product with -2^31."""
+    return (number - _BIAS).to(TYPE) >> 1
 
 
 def axes_of(layout: Layout, which: Iterable[int] | None = None) -> Axes:

@@ -6,17 +6,16 @@ import triton.language as tl
 from kernels_triton._common import hidden, shown
 from kernels_triton._matrices_hopper import map_of
 from kernels_triton._product import Tiling, digits_of
-from verify.ops.common.product import UNIT, Digit, Product, axis, fastest_digit, size_of
+from verify.ops.common.product import SHORT_REACH, UNIT, Digit, Product, axis, fastest_digit, size_of
 
 
 def index_type(reach: int) -> tl.dtype:
-    """With room for the masked lanes of a last tile, whose offsets may then wrap around unharmed."""
-    return tl.int32 if reach < 2**30 else tl.int64
+    return tl.int32 if reach < SHORT_REACH else tl.int64
 
 
 @triton.jit
 def typed(numbers: tl.tuple, INDEX: tl.constexpr) -> tl.tuple:
-    return [shown(number).to(INDEX) for number in numbers]
+    return [shown(number, INDEX) for number in numbers]
 
 
 @triton.jit
@@ -58,7 +57,9 @@ def place(index: tl.tensor, digits: tl.tuple, FIELD: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def within(y: tl.tensor, x: tl.tensor, image: tl.tuple) -> tl.tensor:
-    return (y.to(tl.uint32) < shown(image[0]).to(tl.uint32)) & (x.to(tl.uint32) < shown(image[1]).to(tl.uint32))
+    UNSIGNED: tl.constexpr = tl.uint32 if y.dtype == tl.int32 else tl.uint64
+    height, width = typed(image, y.dtype)
+    return (y.to(UNSIGNED) < height.to(UNSIGNED)) & (x.to(UNSIGNED) < width.to(UNSIGNED))
 
 
 def layout_of(product: Product, tiling: Tiling) -> tuple:

@@ -57,7 +57,7 @@ def _depths(
     """The offsets of a step's depths, and for each a depth that has the same place in the image."""
     along = tl.arange(0, DEPTH)
     if WHOLE:
-        stride = 1 if RUN > 1 else multiple(shown(depth[0][FIELD]).to(step.dtype), PACK)
+        stride = 1 if RUN > 1 else multiple(shown(depth[0][FIELD], step.dtype), PACK)
         return multiple(place(step, depth, FIELD), PACK) + along * stride, step
     else:
         index = multiple(step, DEPTH) + along

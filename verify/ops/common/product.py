@@ -20,6 +20,8 @@ from verify.ops.common.arguments import accumulator
 from verify.ops.common.binding import Function
 from verify.ops.common.replay import setting
 
+# Below this, 32 bits hold twice any index, even one that is rounded up to whole tiles.
+SHORT_REACH = 2**30 - 2**20
 MAX_DIGITS = 20  # `kMaxDigits` in product.cuh
 
 # A product with few outputs would leave the card idle, so its depth is cut into parts that are summed afterwards.
@@ -110,7 +112,7 @@ class Product:
         """No index or offset is larger."""
         digits = (self.origin, *self.batch, *self.rows, *self.columns, *self.depth)
         reaches = [sum(digit.size * abs(digit[field]) for digit in digits) for field in range(1, len(UNIT))]
-        return max(*reaches, self.outputs * self.splits, size_of(self.depth))
+        return max(*reaches, self.outputs * self.splits, size_of(self.depth), *self.image)
 
     def turned(self) -> "Product":
         """Of matrices: with a and b in each other's places, and so the rows and the columns."""

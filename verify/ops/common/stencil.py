@@ -8,7 +8,7 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
-from verify.ops.common.product import UNIT, Digit, Product, fastest_digit, size_of
+from verify.ops.common.product import SHORT_REACH, UNIT, Digit, Product, fastest_digit, size_of
 
 MOST_FILTERS = 4  # in a group
 TAPS_AT_ONCE = 9  # that a thread sums for the weight's gradient. `kTapsAtOnce` in stencil.cu
@@ -50,7 +50,7 @@ def _forwards(taps: list[Digit], origin: Digit) -> tuple[list[Digit], Digit]:
 def stencil_of(product: Product) -> Stencil | None:
     if size_of(product.columns) > MOST_FILTERS or len(product.depth) > 2 or size_of(product.depth) > _MOST_TAPS:
         return None
-    if not product.work or product.reach >= 2**30:
+    if not product.work or product.reach >= SHORT_REACH:
         return None
     taps, origin = _forwards([*product.depth, UNIT, UNIT][:2], product.origin)
     lane, *others = sorted(product.batch + product.rows + product.columns, key=lambda digit: digit.out) or [UNIT]
@@ -73,7 +73,7 @@ def stencil_of(product: Product) -> Stencil | None:
 def tap_sums_of(product: Product) -> tuple[Product, int] | None:
     """For the weight's gradient: the product with its pixels split, and how many neighbouring groups a block takes."""
     groups, filters, taps = map(size_of, (product.batch, product.columns, product.rows))
-    if filters > MOST_FILTERS or taps > _MOST_TAPS or not product.work or product.reach >= 2**30:
+    if filters > MOST_FILTERS or taps > _MOST_TAPS or not product.work or product.reach >= SHORT_REACH:
         return None
     pixels = tuple(sorted(product.depth, key=lambda digit: abs(digit.a)))
     lanes = 32 if groups >= 16 and product.batch[0].a < abs(fastest_digit(pixels).a) else 1

@@ -21,9 +21,9 @@ struct GatheredCut {
     steps = ceil_div(p.depth.size, kBox * splits);
   }
 
-  // In ns on an H200. The results count as four more steps.
+  // In ns on an H100. The results count as four more steps.
   int64_t time(int processors, bool b_is_mapped) const {
-    const int step = b_is_mapped ? std::max(200 + width, width * 12 / 5) : 2 * (2 * kBox + width);
+    const int step = b_is_mapped ? 170 + 2 * width : 2 * (2 * kBox + width);
     return ceil_div(tiles, processors) * (steps + 4) * step + (splits > 1 ? 3000 : 0);
   }
 };
@@ -89,10 +89,10 @@ bool launch_gathered(const Operands<T>& t, const Product& p, cudaStream_t stream
   if (!along && !turned) return false;
   const int processors = multiprocessors();
   GatheredCut best(p, 256, processors);
-  for (int width = 240; width > 0; width -= 16) {
+  const int unit = b_is_mapped && !b.transposed ? 16 : kBox;  // or else b comes in whole boxes
+  for (int width = 256 - unit; width > 0; width -= unit) {
     const GatheredCut cut(p, width, processors);
-    if ((b_is_mapped || width % kBox == 0) && cut.time(processors, b_is_mapped) <= best.time(processors, b_is_mapped))
-      best = cut;
+    if (cut.time(processors, b_is_mapped) <= best.time(processors, b_is_mapped)) best = cut;
   }
   launch_gathered(t, p, best, !along, b_is_mapped, stream);
   return true;

@@ -1,64 +1,13 @@
-// Decides whether TMA can read a product's operands, and if so how to cut it into tiles.
+// Decides whether TMA can read a product's operands, and if so describes its tiles and launches them.
 #pragma once
-#include <algorithm>
 #include <utility>
 
+#include "product_cut.cuh"
 #include "product_mapped.cuh"
 
 namespace hopper {
 
 constexpr int64_t kCacheBytes = 50 << 20;
-
-struct Cut {
-  int rows, columns;
-  int step_time, tile_time;  // in ns on an H200: for a step of a half type, and for the rest of a tile
-  int pair = 1, splits = 1, parts = 1;
-  bool turned = false;
-  int depth = kBox;  // of a step, which takes 128 bytes of each line
-
-  int64_t row_tiles(const Product& p) const { return ceil_div(p.rows.size, rows * pair); }
-  int64_t clusters(const Product& p) const {
-    return p.batch.size * row_tiles(p) * ceil_div(p.columns.size, columns) * parts;
-  }
-  int64_t blocks(const Product& p) const { return clusters(p) * pair * splits; }
-  int64_t steps(const Product& p) const { return ceil_div(p.depth.size, depth * splits * parts); }
-
-  int64_t time(const Product& p, int processors) const {
-    constexpr int kCacheRate = 13500, kMemoryRate = 4200;  // bytes a ns
-    // Clusters of more than two do not find room on all multiprocessors.
-    const int64_t waves = ceil_div(blocks(p), splits > 2 ? processors * 3 / 4 : processors);
-    const int64_t arriving = lesser(blocks(p), processors) * (lesser(rows, p.rows.size) + columns) * 2 * kBox;
-    const int64_t multiplying = waves * steps(p) * std::max<int64_t>(step_time, arriving / kCacheRate);
-    const int64_t reading = p.batch.size * (p.rows.size + p.columns.size) * p.depth.size * (128 / depth) / kMemoryRate;
-    const int64_t rest = tile_time + (splits > 1 ? 500 + rows * columns / 16 : 0);
-    return std::max(multiplying + waves * rest, reading + rest) + (parts > 1 ? 3000 : 0);
-  }
-};
-
-template <class Job>
-Cut best_cut(const Product& p, int processors) {
-  constexpr Cut kTiles[] = {{128, 256, 590, 3200}, {128, 192, 440, 2600}, {128, 160, 370, 2600}, {128, 128, 320, 1600},
-                            {64, 192, 260, 1300},  {64, 128, 155, 1100},  {64, 64, 135, 700}};
-  Cut best{};
-  const auto consider = [&](const Cut& cut) {
-    if (!best.rows || cut.time(p, processors) < best.time(p, processors)) best = cut;
-  };
-  for (Cut cut : kTiles) {
-    cut.depth = Job::kDepth;
-    if (Job::kIsScaled && cut.columns != cut.rows) continue;  // it holds each sum three times
-    if (cut.columns % kBox && digit_of(p, p.depth).step.b != 1) continue;  // a transposed b comes in whole boxes
-    consider(cut);
-    if (cut.columns > 128) continue;
-    for (cut.splits = 2; cut.splits <= 8; cut.splits *= 2) consider(cut);
-    cut.splits = 1;
-    cut.parts = int(std::clamp<int64_t>(processors / cut.blocks(p), 1, p.splits));
-    consider(cut);
-  }
-  if (Job::kIsScaled) return best;
-  // A pair spares the cache, which pays on a long depth. With an odd count of row tiles, one block would be idle.
-  if (best.columns % 128 == 0 && best.splits == 1 && best.steps(p) >= 32 && best.row_tiles(p) % 2 == 0) best.pair = 2;
-  return best;
-}
 
 template <class Shape, class Job>
 void launch_shape(Job& job, const Cut& cut, int processors, cudaStream_t stream) {
@@ -118,13 +67,6 @@ void launch_cut(Job& job, const Cut& cut, int processors, cudaStream_t stream) {
   });
 }
 
-// With a and b in each other's places.
-inline Product turned(Product p) {
-  std::swap(p.rows, p.columns);
-  for (Digit& digit : p.digits) std::swap(digit.step.a, digit.step.b);
-  return p;
-}
-
 template <class T>
 bool launch_mapped(const Operands<T>& t, const Product& p, const Cut& cut, int processors, cudaStream_t stream) {
   MappedJob<T> job{};
@@ -143,7 +85,11 @@ template <class T>
 bool launch_mapped(const Operands<T>& t, const Product& p, cudaStream_t stream) {
   if (!is_mappable(p)) return false;
   const int processors = multiprocessors();
-  return launch_mapped(t, p, best_cut<MappedJob<T>>(p, processors), processors, stream);
+  // A turned tile is written in packs.
+  int64_t starts = p.columns.size | digit_of(p, p.rows).step.out;
+  for (int i = 0; i < 2; ++i) starts |= digit_of(p, p.batch, i).step.out;
+  const bool may_turn = p.rows.size < p.columns.size && starts % 8 == 0 && is_aligned(t.out);
+  return launch_mapped(t, p, known_cut<MappedJob<T>>(p, processors, 256, may_turn), processors, stream);
 }
 
 }  // namespace hopper

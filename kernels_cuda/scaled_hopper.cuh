@@ -202,7 +202,9 @@ bool launch_scaled(Out* out, const Operands<Code>& t, const Product& p, const Sc
   const Step depth = digit_of(p, p.depth).step;
   if (!is_mappable(p) || depth.a != 1 || depth.b != 1) return false;
   const int processors = multiprocessors();
-  const Cut cut = best_cut<ScaledJob<T>>(p, processors);
+  // With scales by block, a wide tile saves on its start and loses on each step.
+  const int widest = sizeof(Out) == 4 || (scales.steps.b_shift && p.depth.size > 4096) ? 128 : 256;
+  const Cut cut = known_cut<ScaledJob<T>>(p, processors, widest, false);
   ScaledJob<T> job{};
   if (!describe(job, reinterpret_cast<T*>(out), t, p, cut)) return false;
   job.scales = scales;

@@ -15,7 +15,7 @@ from verify.ops.common.binding import Function
 from verify.ops.common.product import UNIT, Digit, Product, fastest_digit
 
 _SHARED_BYTES = 227 * 1024
-_MEMORY_RATE, _CACHE_RATE = 5500, 24000  # bytes a ns. The two times add up, so each rate is above the real one
+_MEMORY_RATE, _CROSSING_RATE = 3500, 36000  # bytes a ns
 _RAGGED_SHARE = 32  # rows for each one past the end, from which on those cost little
 
 
@@ -38,15 +38,16 @@ def specialised_tiling(height: int, width: int, turned: bool = False) -> Special
     return SpecialisedTiling(rows, columns, 64, 4, stages, 1, turned)
 
 
-# With their times in ns on an H200: for each step, and for the rest of a tile.
+# With their times in ns: for each step, and for the rest of a tile. These and the Gluon kernel's are fitted to 1,300
+# timings of 88 shapes on an H100, where the tile that they prefer is 2% from the best on average.
 MAPPED_TILINGS = {
-    Tiling(128, 256, 64, 8, 3): (620, 3200),
-    Tiling(128, 128, 64, 8, 6): (335, 1900),
-    Tiling(64, 192, 64, 4, 6): (320, 2300),
-    Tiling(64, 128, 128, 4, 4): (390, 1000),
-    Tiling(64, 64, 128, 4, 6): (310, 900),
+    Tiling(128, 256, 64, 8, 3): (622, 2700),
+    Tiling(128, 128, 64, 8, 6): (355, 1800),
+    Tiling(64, 192, 64, 4, 6): (340, 2300),
+    Tiling(64, 128, 128, 4, 4): (460, 750),
+    Tiling(64, 64, 128, 4, 6): (330, 700),
 }
-_WIDTHS = (32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 208, 224, 256)  # of the Gluon kernel
+_WIDTHS = (64, 80, 96, 128, 144, 160, 192, 208, 224, 256)  # of the Gluon kernel
 # Into unaligned rows a thread stores each of its results alone, in about 100 ns.
 _WITH_NARROW_STORES = {
     tiling: (step, rest + 100 * tiling.rows * tiling.columns // (32 * tiling.warps))
@@ -188,20 +189,30 @@ def _for_few_rows(product: Product, processors: int) -> Tiling:
     return replace(wide, splits=2 * processors // wide.count(product))
 
 
-def _specialised_tilings(product: Product) -> dict[Tiling, tuple[int, int]]:
+def _specialised_tilings(product: Product, processors: int) -> dict[Tiling, tuple[int, int]]:
     """With their times, as in MAPPED_TILINGS. A step is bound by its products or by its boxes."""
     _, rows, columns, depth = product_digits(product)
-    # Low tiles fetch the most lines, which are slow if they start inside a sector: 59 us for 2047x2056x2056, or 44.
-    heights = (128,) if max(rows.a, depth.a) % 16 or max(columns.b, depth.b) % 16 else (64, 128)
     turns = (False, True) if rows.size < min(columns.size, 1024) else (False,)
     tilings: dict[Tiling, tuple[int, int]] = {}
-    for height, width, turned in itertools.product(heights, _WIDTHS, turns):
+    for height, width, turned in itertools.product((64, 128), _WIDTHS, turns):
         if width > 3 * height or (width % 64 and (depth.a if turned else depth.b) != 1):
             continue  # too few stages would fit, or a transposed box would have short lines
-        multiplying = height // 64 * sum(max(piece * 13 // 10, 68) for piece in pieces_of(width))
-        step = max(multiplying, (height + width - 30) * 6 // 5)
-        tilings[specialised_tiling(height, width, turned)] = step, 900 + (1 + turned) * height * width // 128
+        tiling, pieces = specialised_tiling(height, width, turned), pieces_of(width)
+        multiplying = height / 64 * 1.19 * sum(max(piece, 53) for piece in pieces)
+        # Lines of the long operand cost more, and most if the programs that share them start far apart.
+        of_a, of_b = (1.8 if rows.size > width else 1.36, 1.05) if turned else (1.1, 1.36)
+        step = max(multiplying, of_a * height + of_b * width) + 5 * (len(pieces) - 1)
+        slower = 1.03 if tiling.count(product) > processors else 1  # against the plain kernel, which stores by TMA
+        tilings[tiling] = int(step * slower), 150 + height * width // 12
     return tilings
+
+
+def _with_split_sectors(tilings: dict[Tiling, tuple[int, int]]) -> dict[Tiling, tuple[int, int]]:
+    """A line that starts inside a sector takes twice as long to arrive."""
+    return {
+        tiling: (max(step, (tiling.rows + tiling.columns) * tiling.depth // 28), rest)
+        for tiling, (step, rest) in tilings.items()
+    }
 
 
 def mapped_tiling(problem: Problem) -> Tiling:
@@ -213,14 +224,17 @@ def mapped_tiling(problem: Problem) -> Tiling:
     if depth.size <= _SHALLOW.depth:
         return _SHALLOW if _SHALLOW.suits(product, problem.card) else replace(_SHALLOW, rows=64, columns=64)
 
-    def reading(tiling: Tiling) -> int:
-        fetched = triton.cdiv(m, tiling.rows) * n + triton.cdiv(n, tiling.columns) * m
-        return int(batch.size * depth.size * 2 * ((m + n) / _MEMORY_RATE + fetched / _CACHE_RATE))
+    def reading(tiling: Tiling) -> float:
+        """Lines that several programs read cross into the far half of L2 too."""
+        crossing = m * (1 + (n > tiling.columns)) + n * (1 + (m > tiling.rows))
+        return batch.size * depth.size * 2 * ((m + n) / _MEMORY_RATE + crossing / _CROSSING_RATE)
 
-    if n % 8:
-        return quickest(_WITH_NARROW_STORES, problem, reading)
-    specialised = _specialised_tilings(product) if batch.size == 1 and min(m, n) > 32 else {}
-    return quickest(MAPPED_TILINGS | specialised, problem, reading)
+    tilings = _WITH_NARROW_STORES if n % 8 else MAPPED_TILINGS
+    if not n % 8 and batch.size == 1 and min(m, n) > 32:
+        tilings = tilings | _specialised_tilings(product, processors)
+    if max(rows.a, depth.a) % 16 or max(columns.b, depth.b) % 16:
+        tilings = _with_split_sectors(tilings)
+    return quickest(tilings, problem, reading)
 
 
 def resident(tiling: Tiling) -> int:

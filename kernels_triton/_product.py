@@ -111,12 +111,12 @@ class Problem(NamedTuple):
 
 
 def quickest(
-    tilings: Mapping[Tiling, tuple[int, int]], problem: Problem, reading: Callable[[Tiling], int] = lambda _: 0
+    tilings: Mapping[Tiling, tuple[int, int]], problem: Problem, reading: Callable[[Tiling], float] = lambda _: 0
 ) -> Tiling:
     """Of tilings with the time of a step and of the rest of a tile, each with its depth whole or split.
 
-    None is quicker than `reading` the operands. One that has a single warpgroup and few stages keeps its pace only
-    beside another on its multiprocessor.
+    `reading` the operands overlaps with that, but not wholly. One that has a single warpgroup and few stages keeps its
+    pace only beside another on its multiprocessor.
     """
     product, processors, times = problem.product, problem.card.multiprocessors, {}
     for tiling, (step, rest) in tilings.items():
@@ -125,7 +125,7 @@ def quickest(
             each = triton.cdiv(size_of(product.depth), tiling.depth * splits) * step + rest
             waves = triton.cdiv(tiles * splits, processors * together) * together
             joining = _JOINING_TIME if splits > 1 else 0
-            times[replace(tiling, splits=splits)] = max(waves * each, reading(tiling) + rest) + joining
+            times[replace(tiling, splits=splits)] = ((waves * each) ** 4 + reading(tiling) ** 4) ** 0.25 + joining
     return min(times, key=times.__getitem__)
 
 

@@ -39,6 +39,7 @@ _ON_HOPPER = {
     _PAIRED: (430, 2500),
     Tiling(128, 128, 128, 8, 3): (950, 3500),
 }
+_STEPS = {64: 280, 80: 340, 128: 375, 160: 490, 192: 570, 256: 665}  # of the Gluon kernel by its width, on an H100
 
 
 @triton.jit
@@ -179,15 +180,13 @@ def _reading(problem: Problem, tensor: str) -> tuple[bool, int]:
 def _suits_gluon(problem: Problem) -> bool:
     product = problem.product
     fits = index_type(product.reach) == tl.int32 and _reading(problem, "out")[1] > 1
-    return fits and size_of(product.columns) > _FEW_FILTERS.columns and filters_map(product) is not None
+    return fits and size_of(product.columns) > 32 and filters_map(product) is not None
 
 
 def _gathered_tilings(product: Product) -> dict[Tiling, tuple[int, int]]:
-    """With their times in ns on an H200: for each step, and for the rest of a tile."""
-    widths = (64, 80, 96, 128, 160, 192, 256)
+    """The rest of a tile takes as long as four steps."""
     splits = 1 if product.omit_outside else product.splits
-    steps = {width: max(200 + width, width * 12 // 5) for width in widths}
-    return {replace(specialised_tiling(128, width), splits=splits): (step, 4 * step) for width, step in steps.items()}
+    return {replace(specialised_tiling(128, width), splits=splits): (step, 4 * step) for width, step in _STEPS.items()}
 
 
 def _tiling(problem: Problem) -> Tiling:

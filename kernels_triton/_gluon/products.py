@@ -47,9 +47,9 @@ def corner_of(tile: gl.tensor, m: gl.tensor, n: gl.tensor, FORM: gl.constexpr) -
 
 
 @gluon.jit
-def _raised(row: gl.tensor, m: gl.tensor) -> gl.tensor:
-    """The last rows are fetched from higher up, as TMA is slow over rows past the end."""
-    return gl.maximum(gl.minimum(row, (m + 7) // 8 * 8 - HEIGHT), 0)
+def _raised(line: gl.tensor, end: gl.tensor, COUNT: gl.constexpr = HEIGHT) -> gl.tensor:
+    """The last lines are fetched from higher up, as TMA is slow over lines past the end."""
+    return gl.maximum(gl.minimum(line, (end + 7) // 8 * 8 - COUNT), 0)
 
 
 @gluon.jit
@@ -61,6 +61,7 @@ def fetch(operands: gl.tuple, job: gl.tuple, FORM: gl.constexpr) -> None:
         rows = (row,) if FORM.rows == HEIGHT else (row, row + HEIGHT)
         if FORM.raises:
             rows = [_raised(each, m) for each in rows]  # type: ignore[assignment]
+            column = _raised(column, n, FORM.columns)
         for step in range(steps):
             turn = fill(ring, turn, a, b, (0, 0), rows, column, step * a.block_shape[2], FORM)
 
@@ -71,7 +72,8 @@ def _multiply(results: gl.tuple, job: gl.tuple, FORM: gl.constexpr, GROUP: gl.co
     out, bias, turn = results[0], results[1], first_turn()
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
         row, column = corner_of(tile, m, n, FORM)
-        rows, columns = (_raised(row + GROUP * HEIGHT, m), row + GROUP * HEIGHT, m), piece_columns(ring, column, FORM)
+        rows = _raised(row + GROUP * HEIGHT, m), row + GROUP * HEIGHT, m
+        columns = piece_columns(ring, _raised(column, n, FORM.columns), FORM)
         if FORM.turned:
             terms = [read_bias(bias, rows[0], m, HEIGHT) for _ in columns]
         else:
@@ -79,9 +81,9 @@ def _multiply(results: gl.tuple, job: gl.tuple, FORM: gl.constexpr, GROUP: gl.co
         pieces, turn = sweep(ring, turn, steps, FORM, GROUP)
         for piece in gl.static_range(len(pieces)):
             if FORM.turned:
-                write(out, add_bias(pieces[piece].permute((1, 0)), terms[piece]), (columns[piece], 0, n), rows, m)
+                write(out, add_bias(pieces[piece].permute((1, 0)), terms[piece]), (columns[piece], column, n), rows, m)
             else:
-                write(out, add_bias(pieces[piece], terms[piece]), rows, (columns[piece], 0, n), n)
+                write(out, add_bias(pieces[piece], terms[piece]), rows, (columns[piece], column, n), n)
 
 
 @kernel("out", jit=gluon.jit)

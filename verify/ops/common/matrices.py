@@ -12,12 +12,13 @@ from verify.ops.common.arguments import require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
 from verify.ops.common.layout import broadcast_strides
 from verify.ops.common.product import SPLIT_DEPTH, Digit, Product, axis, follows, matmul_allows_tf32, multiply, size_of
-from verify.ops.common.repacking import LEAST_WORK, is_in_packs, repacked
+from verify.ops.common.repacking import LEAST_WORK, PACK, is_in_packs, repacked
 
 Ints = tuple[int, ...]
 
 LEAST_USES = 24  # of each element of an operand that is worth copying
 _LEAST_TURNED = 64  # rows and columns
+_LONG_LINE, _CACHE_LINE = 512, 128  # elements; bytes. On an H100 a product of lines that split sectors takes 70% longer
 _SLOW_SPLIT_DEPTH, _THIN = 64, 8  # for tiles off the tensor cores; the most rows or columns that take no tiles
 
 
@@ -92,10 +93,11 @@ def _is_readable(x: Tensor) -> bool:
 
 def _in_packs(backend: Backend, x: Tensor, axis: int) -> Tensor:
     """`axis` counts from the end. A batch of one matrix, expanded, is copied once."""
+    unit = _CACHE_LINE // x.itemsize if x.shape[axis] >= _LONG_LINE else PACK
     if 0 not in x.stride()[:-2]:
-        return repacked(backend, x, x.dim() + axis)
+        return repacked(backend, x, x.dim() + axis, unit=unit)
     distinct = x[tuple(slice(None) if stride else slice(1) for stride in x.stride()[:-2])]
-    return repacked(backend, distinct, x.dim() + axis).expand(x.shape)
+    return repacked(backend, distinct, x.dim() + axis, unit=unit).expand(x.shape)
 
 
 def readable(backend: Backend, x: Tensor) -> Tensor:

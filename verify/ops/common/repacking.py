@@ -34,24 +34,24 @@ def copy(backend: Backend, out: Tensor, x: Tensor) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _geometry(shape: Shape, axis: int) -> tuple[Shape, Strides]:
-    """With `axis` fastest, and made longer to fill its last pack."""
-    whole = (*shape[:axis], whole_packs(shape[axis]), *shape[axis + 1 :])
+def _geometry(shape: Shape, axis: int, unit: int) -> tuple[Shape, Strides]:
+    """With `axis` fastest, and made longer to fill its last pack. Its lines start at multiples of `unit`."""
+    whole, pitch = (*shape[:axis], whole_packs(shape[axis]), *shape[axis + 1 :]), shape[axis] + -shape[axis] % unit
     others = [1 if other == axis else size for other, size in enumerate(whole)]
-    strides = (1 if other == axis else whole[axis] * math.prod(others[other + 1 :]) for other in range(len(shape)))
+    strides = (1 if other == axis else pitch * math.prod(others[other + 1 :]) for other in range(len(shape)))
     return whole, tuple(strides)
 
 
-def empty_in_packs(like: Tensor, shape: Shape, axis: int) -> Tensor:
-    return like.new_empty_strided(*_geometry(shape, axis))
+def empty_in_packs(like: Tensor, shape: Shape, axis: int, unit: int = PACK) -> Tensor:
+    return like.new_empty_strided(*_geometry(shape, axis, unit))
 
 
-def repacked(backend: Backend, x: Tensor, axis: int, padded: bool = False) -> Tensor:
+def repacked(backend: Backend, x: Tensor, axis: int, padded: bool = False, unit: int = PACK) -> Tensor:
     """`x` in packs along `axis`. If `padded`, zeros are added to make that axis whole packs."""
     size = x.shape[axis]
     if is_in_packs(x, axis) and not (padded and size % PACK):
         return x
-    whole = empty_in_packs(x, x.shape, axis)
+    whole = empty_in_packs(x, x.shape, axis, unit)
     if padded and size % PACK:
         whole.narrow(axis, size, -size % PACK).zero_()
     used = whole.narrow(axis, 0, size) if size % PACK else whole

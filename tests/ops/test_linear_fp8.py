@@ -43,7 +43,7 @@ def test_each_block_meets_its_own_scales(kernels, shape, by_block):
 
 
 @pytest.mark.parametrize("by_block", [False, True], ids=["rows", "blocks"])
-@pytest.mark.parametrize("tile", [(64, 64), (64, 128), (128, 128)], ids=str)
+@pytest.mark.parametrize("tile", [(64, 64), (64, 128), (128, 64), (128, 128), (128, 256)], ids=str)
 def test_a_round_of_steps_and_a_rest_in_each_tile_for_half_results(kernels, tile, by_block):
     """As many tiles as multiprocessors, with the last of each side short."""
     processors = torch.cuda.get_device_properties().multi_processor_count if DEVICE == "cuda" else 4

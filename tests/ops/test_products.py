@@ -2,18 +2,23 @@
 
 import importlib
 import math
+import re
 from dataclasses import replace
 
 import pytest
 import torch
 
 from verify.modes.device import device_name
+from verify.modes.observation import Conditions, Observation, observing
+from verify.modes.triton import recording
+from verify.modes.triton.binary import Binary
 from verify.ops import contract_of
 from verify.ops.common import convolution_passes, rolling
 
 DEVICE = device_name()
 # Tiles are chosen by how many multiprocessors they would reach, and the emulated card has few.
 SIDE = 2056 if DEVICE == "cuda" else 264
+IS_HOPPER = DEVICE == "cpu" or torch.cuda.get_device_capability()[0] == 9
 
 
 @pytest.fixture(params=["cuda", "triton"])
@@ -76,11 +81,14 @@ def test_a_pointwise_convolution_of_channels_last_images(kernels, channels):
     assert_exact(kernels, "conv2d", x, weight, bias, upstream_format=torch.channels_last)
 
 
-# Rows, columns and depth that take each tile, with the depth whole, split within a cluster, and cut into parts.
-TILES = [(3, 520, 4096), (16, 72, 8192), (40, 48, 16392), (136, 264, 520)]
+# Rows, columns and depth that take tiles of each height: narrow and wide, turned, in pairs, with the depth split within
+# a cluster, and cut into parts.
+TILES = [(3, 520, 4096), (16, 72, 8192), (40, 48, 16392), (136, 264, 520), (3, 200, 136), (24, 72, 2048)]
+TILES += [(40, 200, 1032), (100, 72, 520), (72, 136, 4096), (150, 392, 136), (200, 456, 136)]
 ON_A_GPU = [(8, 14336, 1024), (256, 4096, 4096), (1000, 1048, 2056), (512, 4096, 2048), (1536, 1536, 520)]
-ON_A_GPU += [(1500, 1531, 520), (1536, 760, 2752), (5000, 2696, 1024)]  # widths of 160 and 192
+ON_A_GPU += [(1500, 1531, 520), (1536, 760, 2752), (5000, 2696, 1024), (1000, 4104, 4096)]
 ON_A_GPU += [(200, 5120, 1024), (321, 4104, 1024), (9, 14336, 2048)]  # short last tiles; a weight that is read once
+ON_A_GPU += [(9, 2056, 4096), (150, 4104, 4096), (150, 5120, 520), (200, 14336, 2056), (321, 5120, 520)]  # turned
 
 
 @pytest.mark.parametrize("sizes", [*TILES, *(pytest.param(each, marks=pytest.mark.gpu) for each in ON_A_GPU)], ids=str)
@@ -89,26 +97,41 @@ def test_each_cut_of_a_linear_layer(kernels, sizes):
     assert_exact(kernels, "linear", *(whole(*shape, dtype=torch.bfloat16) for shape in ((m, k), (n, k), (n,))))
 
 
-# Only the first five can split the depth.
-@pytest.mark.parametrize(("tile", "splits"), [*((tile, 1) for tile in range(11)), *((tile, 2) for tile in range(5))])
-def test_each_of_tritons_tiles_for_hopper(tile, splits, monkeypatch):
-    """Most are chosen only for sizes too large to emulate."""
+def test_a_batch_of_products_with_few_rows(kernels):
+    assert_exact(kernels, "matmul", whole(2, 3, 136, dtype=torch.float16), whole(2, 136, 392, dtype=torch.float16))
+
+
+def assert_exact_in_tiles(monkeypatch, tiling, m, n, k):
+    """Most of Triton's tiles are chosen only for sizes too large to emulate. A plan is kept for each shape."""
     from kernels_triton import _matrices_hopper, linear
 
     asked = []
-
-    def choose(tilings, *_):
-        every = list({**tilings, **_matrices_hopper._SINGLE_WAVE})
-        asked.append(len(every))
-        tiling = every[tile]
-        return replace(tiling, splits=min(splits, tiling.splits))
-
-    monkeypatch.setattr(_matrices_hopper, "quickest", choose)
-    m, n, k = SIDE + 16 * tile + 8 * splits, SIDE + 176, 2064  # a plan is kept for each shape
+    monkeypatch.setattr(_matrices_hopper, "quickest", lambda tilings, *_: asked.append(tilings) or tiling(tilings))
     x, weight, bias = (whole(*shape, dtype=torch.bfloat16) for shape in ((m, k), (n, k), (n,)))
     assert torch.equal(linear(x, weight, bias), (x.double() @ weight.double().T + bias.double()).to(x.dtype))
-    if DEVICE == "cpu" or torch.cuda.get_device_capability()[0] == 9:
-        assert asked == [11]
+    assert len(asked) == IS_HOPPER
+
+
+@pytest.mark.parametrize("splits", [1, 2])
+@pytest.mark.parametrize("tile", range(5))
+def test_each_of_tritons_plain_tiles_for_hopper(tile, splits, monkeypatch):
+    def tiling(tilings):
+        return replace(list(tilings)[tile], splits=splits)
+
+    assert_exact_in_tiles(monkeypatch, tiling, SIDE + 16 * tile + 8 * splits, SIDE + 176, 2064)
+
+
+# Of one, two and three pieces. The last of each side is fetched from further back, unless it is also the first.
+@pytest.mark.parametrize("turned", [False, True], ids=["", "turned"])
+@pytest.mark.parametrize(("height", "width"), [(64, 64), (64, 80), (64, 192), (128, 96), (128, 208), (128, 256)])
+def test_gluons_tiles(height, width, turned, monkeypatch):
+    from kernels_triton._matrices_hopper import specialised_tiling
+
+    def tiling(tilings):
+        assert specialised_tiling(height, width, turned) in tilings
+        return specialised_tiling(height, width, turned)
+
+    assert_exact_in_tiles(monkeypatch, tiling, 203 + turned, SIDE + height + width, 712)
 
 
 # The second leaves its last parts empty.
@@ -187,6 +210,33 @@ def test_the_parts_of_a_channels_last_weights_gradient(kernels, channels):
     shapes = (8, channels, 20, 20), (channels + 16, channels, 3, 3)
     tensors = [whole(*shape, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last) for shape in shapes]
     assert_exact(kernels, "conv2d", *tensors, padding=1, upstream_format=torch.channels_last)
+
+
+# Widths of two pieces. In the input's gradient the filters are transposed.
+WIDE = [(2, 640, 32, 640), (8, 320, 64, 320), (16, 192, 32, 384), (64, 512, 7, 512)]
+
+
+@pytest.mark.parametrize("sizes", [(2, 160, 8, 192), *(pytest.param(x, marks=pytest.mark.gpu) for x in WIDE)], ids=str)
+def test_channels_last_tiles_of_any_width(kernels, sizes):
+    batch, channels, side, filters = sizes
+    shapes = (batch, channels, side, side), (filters, channels, 3, 3)
+    tensors = [whole(*shape, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last) for shape in shapes]
+    bias = whole(filters, dtype=torch.bfloat16)
+    assert_exact(kernels, "conv2d", *tensors, bias, padding=1, upstream_format=torch.channels_last)
+
+
+def test_no_number_is_widened_by_the_shift_that_ptxas_gets_wrong():
+    """See `shown`. Triton 3.6 makes that shift. The emulator runs the IR, so only the PTX can tell."""
+    from kernels_triton import conv2d
+
+    shapes = (2, 160, 8, 8), (128, 160, 3, 3)
+    x, weight = (whole(*each, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last) for each in shapes)
+    with recording() as calls, observing(Observation(Conditions())):
+        out = conv2d(x.requires_grad_(), weight, padding=1)
+        with torch.autograd.set_multithreading_enabled(False):
+            out.backward(torch.ones_like(out))
+    assert len(calls) == 2
+    assert not re.search(r"shl\.b64.*, 31;", Binary(calls[1]).compiled.asm["ptx"])
 
 
 def test_an_infinite_weight_on_tensor_cores_spares_the_pixels_that_it_missed(kernels):

@@ -34,9 +34,11 @@ def assert_near_exact(kernels, op, *args, **options):
 
 
 # Either side of what stays in registers, in packs and not, and with several rows for each team.
-@pytest.mark.parametrize(
-    "shape", [(70, 24), (9, 4096), (13, 1160), (9, 16392), (9, 2051), (21, 131), (9, 4100), (9, 8198)], ids=str
-)
+ROWS = [(70, 24), (9, 4096), (13, 1160), (9, 16392), (9, 2051), (21, 131), (9, 4100), (9, 8198)]
+ROWS += [(11, 768), (9, 2552), (9, 5120), (9, 12288), (9, 14336)]  # held in three, four or five pieces
+
+
+@pytest.mark.parametrize("shape", ROWS, ids=str)
 def test_norm_rows(kernels, shape):
     last = shape[1:]
     assert_near_exact(kernels, "rms_norm", normal(*shape), last, normal(*last, dtype=torch.float32), 1e-6)

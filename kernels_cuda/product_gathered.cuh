@@ -52,11 +52,23 @@ KV_INLINE void fetch_filters(const GatheredJob<T>& job, const Gathering& tile, i
   with_bool(job.b.transposed, [&](auto b) { lines.fetch<decltype(b)::value, Shape::kBoxes>(to, within, full); });
 }
 
+// Turned, the eight lanes of a line all need its four depths of a step. Each locates one.
+template <int Count>
+KV_INLINE void locate_depths(Move (&depths)[Count], const Counter& depth, int first) {
+  const Move own = depth.locate(first + 16 * (threadIdx.x % Count));
+#pragma unroll
+  for (int j = 0; j < Count; ++j) {
+    const auto from = [&](unsigned number) { return Count > 1 ? __shfl_sync(~0u, number, j, 8) : number; };
+    depths[j].a = from(own.a), depths[j].y = from(own.y), depths[j].x = from(own.x);
+  }
+}
+
 // A thread takes one pack of every 16th line of each box.
-template <class Shape, bool Turned, class T>
+template <class Shape, bool Turned, bool BIsMapped, class T>
 KV_INLINE void gather(const GatheredJob<T>& job, typename Shape::Shared& shared) {
   constexpr int kEach = Turned ? 1 : 4, kRows = kEach * Shape::kGroups, kColumns = kEach * Shape::kColumns / kBox;
   const int line = threadIdx.x % 128 / 8, pack = threadIdx.x % 8, place = pack ^ line % 8;
+  const unsigned warp = uniform(threadIdx.x / 32 % 4);
   // Its row or column number i within a tile, and the box and line where that meets its depth number j.
   const auto side = [&](int i) { return Turned ? kBox * i + 8 * pack : 16 * i + line; };
   const auto target = [&](Box* boxes, int i, int j) {
@@ -75,25 +87,28 @@ KV_INLINE void gather(const GatheredJob<T>& job, typename Shape::Shared& shared)
 #pragma unroll 1
     for (int step = 0; step < tile.steps; ++step, turn.advance(job.ring.stages)) {
       auto& stage = shared.stage(job.ring, turn.stage);
+      const int first = (tile.first + step) * kBox, own = first + (Turned ? line : 8 * pack);
+      Move depths[4 / kEach];
+      locate_depths(depths, job.depth, own);
       shared.empty[turn.stage].wait(turn.parity ^ 1);
-      if (job.b_is_mapped && uniform(threadIdx.x / 32) % 4 == step % 4 && is_elected())
-        fetch_filters<Shape>(job, tile, (tile.first + step) * kBox, stage.b, shared.full[turn.stage]);
+      if (BIsMapped && warp == step % 4u && is_elected())
+        fetch_filters<Shape>(job, tile, first, stage.b, shared.full[turn.stage]);
 #pragma unroll
       for (int j = 0; j < 4 / kEach; ++j) {
-        const int index = (tile.first + step) * kBox + (Turned ? 16 * j + line : 8 * pack);
-        const Move depth = job.depth.locate(index);
-        const bool exists = index < job.depth.size;
+        const Move& depth = depths[j];
+        const bool exists = own + 16 * j < job.depth.size;
         const unsigned height = exists ? job.p.height : 0;
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
           const bool inside = rows[i].y + depth.y < height && rows[i].x + depth.x < job.p.width;
           start_copy(target(stage.a, i, j), job.t.a + int(rows[i].a + depth.a), inside);
         }
-        if (job.b_is_mapped) continue;
+        if (BIsMapped) continue;
+        const unsigned deep = job.depth.locate(own + 16 * j).b;
 #pragma unroll
         for (int i = 0; i < kColumns; ++i) {
           const int further = side(i) - side(0);
-          const int offset = b + further * job.column.b + depth.b;
+          const int offset = b + further * job.column.b + deep;
           start_copy(target(stage.b, i, j), job.t.b + offset, exists && further < columns);
         }
       }
@@ -208,7 +223,7 @@ __global__ void __launch_bounds__(128 * (Shape::kGroups + 1), gathering_blocks(S
     await_earlier_kernels();
     if (uniform(threadIdx.x / 128) == Shape::kGroups) {
       if constexpr (Shape::kColumns == 256) keep_registers<104>();
-      gather<Shape, Turned>(job, shared);
+      with_bool(job.b_is_mapped, [&](auto mapped) { gather<Shape, Turned, decltype(mapped)::value>(job, shared); });
     } else {
       if constexpr (Shape::kColumns == 256) take_registers<200>();
       multiply_gathered<Shape, Turned>(job, shared);

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import torch
 import triton
 import triton.language as tl
 
@@ -126,9 +125,8 @@ def _windows_kernel(
     n, groups = columns[0], group[0]
     row_tiles, column_tiles = tl.cdiv(m, ROWS), tl.cdiv(n, COLUMNS)
     program = (first + tl.program_id(0)).to(INDEX)
-    first_column = program % column_tiles * COLUMNS
-    column = first_column + tl.arange(0, COLUMNS)
-    row = program // column_tiles % row_tiles * ROWS + tl.arange(0, ROWS)
+    first_row, first_column = program // column_tiles % row_tiles * ROWS, program % column_tiles * COLUMNS
+    row, column = first_row + tl.arange(0, ROWS), first_column + tl.arange(0, COLUMNS)
     g, part = program // (column_tiles * row_tiles) % groups, program // (column_tiles * row_tiles * groups)
     a_rows = multiple(origin[A] + g * group[A], A_PACK) + _offsets(row, rows, A, A_SIDE, A_PACK)
     b_first = origin[B] + g * group[B]
@@ -151,13 +149,17 @@ def _windows_kernel(
     out_rows = _offsets(row, rows, OUT, OUT_SIDE, OUT_PACK)
     if OMIT_OUTSIDE and tl.max((sums != sums).to(tl.int32)) != 0:
         # A zero from outside the image may have met an infinite filter. Go again, one term at a time.
+        # Its rows are located anew, along a second axis: Triton 3.6's layout pass fails on a mask made of `y` and `x`.
+        lines = first_row + tl.arange(0, ROWS)[None, :]
+        starts = a + origin[A] + g * group[A] + place(lines, rows, A)
+        tops, lefts = origin[Y] + place(lines, rows, Y), origin[X] + place(lines, rows, X)
         for leftmost in range(first_column, tl.minimum(first_column + COLUMNS, n), 16):
             few, again = leftmost + tl.arange(0, 16), zero_sums(a, 16, ROWS)
             for term in tl.range(start, end, num_stages=1):
-                real = within(y + place(term, depth, Y), x + place(term, depth, X), image) & (row < m)
-                pixels = widen(tl.load(a + a_rows + place(term, depth, A), real, other=0))
+                real = within(tops + place(term, depth, Y), lefts + place(term, depth, X), image) & (lines < m)
+                pixels = widen(tl.load(starts + place(term, depth, A), real, other=0))
                 weights = widen(tl.load(b + b_first + few * columns[B] + place(term, depth, B), few < n, other=0))
-                again += tl.where(real[None, :], weights[:, None] * pixels[None, :], 0)
+                again += tl.where(real, weights[:, None] * pixels, 0)
             _scatter(out, few * columns[OUT], out_rows, again, few < n, row < m, OUT_ACROSS, 1)
     else:
         if bias is not None:
@@ -191,8 +193,7 @@ def _gathered_tilings(product: Product) -> dict[Tiling, tuple[int, int]]:
 
 def _tiling(problem: Problem) -> Tiling:
     product, dtype = problem.product, problem.dtype
-    # Triton 3.6's layout pass fails on the tuned float64 tiles once their offsets need 64 bits.
-    if product.work < _LEAST_TUNED_WORK or (dtype == torch.float64 and index_type(product.reach) == tl.int64):
+    if product.work < _LEAST_TUNED_WORK:
         return SMALL
     in_packs = all(_reading(problem, tensor)[1] > 1 for tensor in "ab")
     if in_packs and dtype.itemsize == 2 and problem.card.hopper:

@@ -30,21 +30,22 @@ struct Cut {
     const int64_t lines = lesser(rows, p.rows.size);
     if (splits_sectors) return std::max(multiplying, 2.3 * (lines + columns / pair));
     // Turned, the blocks that share lines of the long operand start far apart, and so do not fetch them together.
-    const double fetching = turned && column_tiles(p) > 1 ? 1.7 * lines + 1.05 * columns : 1.2 * (lines + columns);
+    const bool rereads = turned && column_tiles(p) > 1;
+    const double fetching = (rereads ? 1.7 : 1.3) * lines + (rereads || pair > 1 ? 1.05 : 1.15) * columns;
     return std::max({135., multiplying, fetching});
   }
 
-  // Lines come from memory once, and once more into the far half of L2 if several clusters read them. Each further
-  // reading costs only power.
+  // Lines come from memory once, and cross L2 for each of the first few clusters that read them. Each further reading
+  // costs only power.
   double reading_time(const Product& p) const {
     const double m = p.rows.size, n = p.columns.size, bytes = double(p.batch.size) * p.depth.size * (128 / depth);
-    return bytes * ((m + n) / 4400 + (m * lesser(column_tiles(p), 2) + n * lesser(row_tiles(p), 2)) / 11500);
+    return bytes * ((m + n) / 4400 + (m * lesser(column_tiles(p), 3) + n * lesser(row_tiles(p), 3)) / 16000);
   }
   double power_time(const Product& p) const {
     return double(clusters(p)) * splits * steps(p) * (rows * pair + columns) * 128 / 1e6;
   }
 
-  // Fitted to 3,000 timings of 104 shapes on an H100, where the cut that it prefers is 2% from the best on average.
+  // Fitted to timings of 104 shapes on an H100 and 8 on an H200. On those its choice is 1% from the best on average.
   double time(const Product& p, int processors) const {
     // Clusters of more than two do not find room on all multiprocessors.
     const int64_t waves = ceil_div(blocks(p), pair * splits > 2 ? processors * 3 / 4 : processors);

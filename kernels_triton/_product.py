@@ -90,7 +90,7 @@ def _sides(product: Product) -> tuple[str, ...]:
     return ("rows", "columns", "batch") if product.access("out").across else ("columns", "rows", "batch")
 
 
-def _into_parts(product: Product) -> Product:
+def into_parts(product: Product) -> Product:
     """The same product, written with no gaps and no bias."""
     stride = 1
     axes: dict[str, Any] = {}
@@ -144,7 +144,7 @@ def product_launcher(choose: Callable[[Problem], Tiling], plan: Callable[[Proble
         axes = digits_of(axis(digits), 2, BIAS.value + 1)
         settled = count, product.splits, product.origin.out, axes, _SUMS // together, together
         total = Launch(_sum_parts_kernel.general, triton.cdiv(count, _SUMS // together), *settled)
-        return plan(problem._replace(product=_into_parts(product)), tiling), total
+        return plan(problem._replace(product=into_parts(product)), tiling), total
 
     def launch(
         out: Tensor, parts: Tensor | None, a: Tensor, b: Tensor, bias: Tensor | None, dtype: torch.dtype,

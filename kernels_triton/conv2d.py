@@ -19,13 +19,14 @@ from kernels_triton._product import (
     X,
     Y,
     add_product,
+    into_parts,
     product_launcher,
     quickest,
     zero_sums,
 )
 from kernels_triton._windows import filters_map, index_type, layout_of, place, typed, within
 from verify.ops.common.binding import Function
-from verify.ops.common.product import Product, fastest_digit, size_of
+from verify.ops.common.product import fastest_digit, size_of
 
 # Below this many multiply-adds a launch is mostly overhead, so one compiled kernel serves every layout.
 _LEAST_TUNED_WORK = 2**23
@@ -179,16 +180,16 @@ def _reading(problem: Problem, tensor: str) -> tuple[bool, int]:
     return access.across, 1
 
 
-def _suits_gluon(problem: Problem) -> bool:
+def _gluon_tiling(problem: Problem) -> Tiling | None:
+    """If TMA can fetch the filters, and the results or their parts lie in packs."""
     product = problem.product
-    fits = index_type(product.reach) == tl.int32 and _reading(problem, "out")[1] > 1
-    return fits and size_of(product.columns) > 32 and filters_map(product) is not None
-
-
-def _gathered_tilings(product: Product) -> dict[Tiling, tuple[int, int]]:
-    """The rest of a tile takes as long as four steps."""
+    if index_type(product.reach) != tl.int32 or size_of(product.columns) <= 32 or not filters_map(product):
+        return None
     splits = 1 if product.omit_outside else product.splits
-    return {replace(specialised_tiling(128, width), splits=splits): (step, 4 * step) for width, step in _STEPS.items()}
+    tilings = {replace(specialised_tiling(128, width), splits=splits): (ns, 4 * ns) for width, ns in _STEPS.items()}
+    tiling = quickest(tilings, problem)  # the rest of a tile takes as long as four steps
+    written = problem if tiling.splits == 1 else problem._replace(product=into_parts(product))
+    return tiling if _reading(written, "out")[1] > 1 else None
 
 
 def _tiling(problem: Problem) -> Tiling:
@@ -198,8 +199,8 @@ def _tiling(problem: Problem) -> Tiling:
     in_packs = all(_reading(problem, tensor)[1] > 1 for tensor in "ab")
     if in_packs and dtype.itemsize == 2 and problem.card.hopper:
         steps_over_pixels = _reading(problem, "a")[0]  # locating them takes long, and a second program hides that
-        if _suits_gluon(problem):
-            return quickest(_gathered_tilings(product), problem)
+        if specialised := _gluon_tiling(problem):
+            return specialised
         if size_of(product.columns) > 64:
             return quickest({_PAIRED: _ON_HOPPER[_PAIRED]} if steps_over_pixels else _ON_HOPPER, problem)
         if size_of(product.columns) > 16 and not steps_over_pixels and fastest_digit(product.depth).size % 64 == 0:

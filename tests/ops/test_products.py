@@ -205,11 +205,12 @@ def test_the_gradient_of_a_weight_that_rolls_down_long_strips(kernels, taps, mem
     assert rolled == [True]
 
 
-@pytest.mark.parametrize("channels", [16, pytest.param(128, marks=pytest.mark.gpu)])
-def test_the_parts_of_a_channels_last_weights_gradient(kernels, channels):
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("channels", [16, 24, pytest.param(128, marks=pytest.mark.gpu)])
+def test_the_parts_of_a_weights_gradient(kernels, channels, memory_format):
     shapes = (8, channels, 20, 20), (channels + 16, channels, 3, 3)
-    tensors = [whole(*shape, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last) for shape in shapes]
-    assert_exact(kernels, "conv2d", *tensors, padding=1, upstream_format=torch.channels_last)
+    tensors = [whole(*shape, dtype=torch.bfloat16).contiguous(memory_format=memory_format) for shape in shapes]
+    assert_exact(kernels, "conv2d", *tensors, padding=1, upstream_format=memory_format)
 
 
 # Widths of two pieces. In the input's gradient the filters are transposed.

@@ -66,8 +66,9 @@ def _forward_kernel(
     row, column = tile_rows(ROWS), tl.arange(0, BLOCK)[None, :]
     at, length = coordinates(row, kept), multiple(length, PACK)
     own_length = multiple(tl.where(row < count, length, 0), PACK)
-    source, held = (x, offset_of(at, kept, 0), steps[0], own_length), ()
-    for piece in tl.static_range(PIECES):
+    source = x, offset_of(at, kept, 0), steps[0], own_length
+    held = (_load(source, column, PACK),)
+    for piece in tl.static_range(1, PIECES):
         held += (_load(source, piece * BLOCK + column, PACK),)  # type: ignore[assignment]
     mean = tl.zeros([ROWS, 1], held[0].dtype)
     if CENTRED:

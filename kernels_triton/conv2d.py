@@ -186,8 +186,9 @@ def _gluon_tiling(problem: Problem) -> Tiling | None:
     if index_type(product.reach) != tl.int32 or size_of(product.columns) <= 32 or not filters_map(product):
         return None
     splits = 1 if product.omit_outside else product.splits
-    tilings = {replace(specialised_tiling(128, width), splits=splits): (ns, 4 * ns) for width, ns in _STEPS.items()}
-    tiling = quickest(tilings, problem)  # the rest of a tile takes as long as four steps
+    tiling = quickest(  # the rest of a tile takes as long as four steps
+        {replace(specialised_tiling(128, width), splits=splits): (ns, 4 * ns) for width, ns in _STEPS.items()}, problem
+    )
     written = problem if tiling.splits == 1 else problem._replace(product=into_parts(product))
     return tiling if _reading(written, "out")[1] > 1 else None
 

@@ -120,7 +120,7 @@ def specialised_launch(problem: Problem, tiling: SpecialisedTiling) -> Function:
         min(tiles, problem.card.multiprocessors),
         *[None] * (3 - len(widths)),
         *(rows.bias or columns.bias, rows.size, columns.size, triton.cdiv(depth.size, tiling.depth), tiles),
-        _Form(*shape, tiling.stages, *turns, tiling.turned),
+        _Form(*shape, tiling.stages, turns[0], turns[1], tiling.turned),
         num_warps=4,
         launch_pdl=True,
     )

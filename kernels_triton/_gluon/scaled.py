@@ -125,7 +125,7 @@ def _multiply(results: gl.tuple, job: gl.tuple, FORM: gl.constexpr, GROUP: gl.co
             lines = (of_rows, shown(strides[1])), (of_block, shown(strides[3]))
         else:
             across = gl.minimum(column + gl.arange(0, WIDTH, gl.BlockedLayout([1], [32], [4], [0])), n - 1)
-            by_row, by_column, lines = gl.load(of_rows), gl.load(b_scales + across * shown(strides[2])), ()
+            by_row, by_column, lines = gl.load(of_rows), gl.load(b_scales + across * shown(strides[2])), ()  # type: ignore[assignment]
         sums, turn = _sum_steps(gl.zeros([HEIGHT, WIDTH], gl.float32, SUMS), lines, ring, turn, steps, GROUP)
         if not FORM.by_block:
             sums = sums * by_row[:, None] * gl.convert_layout(by_column, gl.SliceLayout(0, SUMS))[None, :]

@@ -49,10 +49,9 @@ def _copy_cuda(folder):
 
 # The first large product takes a tile of two products side by side, and the second a plain one.
 _TILES_IN_GLUON = """
-_columns = iter([192, 128])
-def quickest(tilings, *_):
-    columns = next(_columns)
-    return next(x for x in tilings if isinstance(x, SpecialisedTiling) and x.columns == columns)
+_tiles = iter([(64, 192), (128, 128)])
+def quickest(*_):
+    return specialised_tiling(*next(_tiles))
 """
 
 
@@ -95,6 +94,10 @@ def _fp8(backend, m, n, k):
     return _op(backend, "linear_fp8", codes[0], torch.ones(m, 1), codes[1], torch.ones(n, 1), backward=False)
 
 
+def _grouped(backend, depth=136, columns=136):
+    return _op(backend, "grouped_linear", (200, depth), (2, columns, depth), torch.tensor([0, 30, 200]))
+
+
 def _attention(backend, heads, rows, depth, **options):
     return _op(backend, "attention", *[(1, heads, rows, depth)] * 3, **options)
 
@@ -109,9 +112,11 @@ SUBJECTS = [
             Call(_chained, ("linear", "conv2d", "attention")),
             Call(_op("cuda", "linear", (200, 512), (520, 512), backward=False), LINEAR, 2),
             Call(_op("cuda", "linear", (520, 64), (515, 64), backward=False), LINEAR, 2),
-            Call(_op("cuda", "linear", (256, 2048), (256, 2048), backward=False), LINEAR, 2),
+            Call(_op("cuda", "linear", (200, 520), (456, 520), backward=False), LINEAR, 2),
+            Call(_op("cuda", "linear", (128, 2048), (136, 2048), backward=False), LINEAR, 2),
+            Call(_op("cuda", "linear", (392, 1024), (64, 1024), backward=False), LINEAR, 2),
             Call(_op("cuda", "linear", (64, 2048), (64, 2048), backward=False), LINEAR, 132),
-            Call(_op("cuda", "linear", (128, 1024), (256, 1024), backward=False), LINEAR, 8),
+            Call(_op("cuda", "linear", (72, 4096), (136, 4096), backward=False), LINEAR),
             Call(_op("cuda", "linear", (136, 640), (520, 640), backward=False), LINEAR, 2),
             Call(_op("cuda", "conv2d", (2, 64, 16, 16), (128, 64, 3, 3), layout=LAST, padding=1), CONV, 2),
             Call(_op("cuda", "conv2d", (2, 64, 16, 16), (128, 64, 2, 2), padding=1), CONV, 2),
@@ -119,10 +124,7 @@ SUBJECTS = [
             Call(_op("cuda", "conv2d", (4, 128, 32, 32), (128, 128, 2, 2), layout=LAST), CONV, 132),
             Call(_fp8("cuda", 130, 136, 1424), ("linear_fp8",), 2),
             Call(_fp8("cuda", 128, 128, 2048), ("linear_fp8",), 2),
-            Call(
-                _op("cuda", "grouped_linear", (200, 136), (2, 136, 136), torch.tensor([0, 70, 200])),
-                ("grouped_linear",),
-            ),
+            Call(_grouped("cuda"), ("grouped_linear",)),
             Call(_attention("cuda", 6, 128, 64), ATTENTION),
             Call(_attention("cuda", 1, 640, 64), ATTENTION, 2),
             Call(_attention("cuda", 2, 384, 128, is_causal=True), ATTENTION, 2),
@@ -130,13 +132,15 @@ SUBJECTS = [
         ],
     ),
     Subject(
-        "Gluon products",
-        _gluon("products"),
+        "Gluon ring",
+        _gluon("ring"),
         [
             *(Call(_op("triton", "linear", (m, 520), (440, 520), backward=False)) for m in (520, 528)),
-            Call(_fp8("triton", 640, 512, 1424)),
+            Call(_op("triton", "conv2d", (3, 64, 16, 16), (128, 64, 3, 3), backward=False, layout=LAST, padding=1)),
         ],
     ),
+    Subject("Gluon scaled", _gluon("scaled"), [Call(_fp8("triton", 640, 512, 1424))]),
+    Subject("Gluon groups", _gluon("groups"), [Call(_grouped("triton", depth, 776)) for depth in (392, 712, 1032)]),
     Subject("Gluon attention", _gluon("attention"), [Call(_attention("triton", 3, 520, 128, backward=False))]),
     Subject("Gluon attention backward", _gluon("attention_backward"), [Call(_attention("triton", 2, 640, 64))]),
 ]

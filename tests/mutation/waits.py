@@ -119,7 +119,7 @@ def gluon_mutants(file, source):
             after.insert(work.end_lineno - line, own)
             mutants.append(Wait(file, place, "delay", line, source="\n".join([*before, *after])))
     # Sums pass through a wait for products, so it stays, and lets more of them run on than there are.
-    for found in re.finditer(r"(?m)^[^#\n]*?(warpgroup_mma_wait\()([\w=]+)(, .*?\)\))", source):
+    for found in re.finditer(r"(?m)^[^#\n]*?(warpgroup_mma_wait\()([\w=]+)(, .*?\)\)?)", source):
         count = "num_outstanding=7" if "=" in found[2] else "7"
         place, line = _place("".join(found.groups()), seen), source.count("\n", 0, found.end()) + 1
         mutants.append(

@@ -1,5 +1,8 @@
 """A wrong kernel gets no time, and the time that a right one gets is its own."""
 
+import gc
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,7 +12,7 @@ from verify.timing import stopwatch
 from verify.timing.ceilings import Ceiling, flops_of, yardstick_of
 from verify.timing.contest import Contest
 from verify.timing.job import Untimed
-from verify.timing.measure import WrongResult
+from verify.timing.measure import WrongResult, _peak_bytes
 from verify.timing.work import work_of_call
 
 
@@ -184,6 +187,33 @@ def test_what_a_graph_would_miss_is_timed_by_events(kernel):
     assert timed(kernel, torch.relu, x).info["clock"] == "events"
     assert F.dropout(x).count_nonzero() < x.numel()  # the generator has outlived the capture
     assert timed(torch.relu, torch.relu, x).info["clock"] == "graph"
+
+
+def test_earlier_garbage_is_not_taken_off_a_peak(monkeypatch):
+    memory = SimpleNamespace(held=1000)
+
+    class Garbage:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            memory.held -= 1000
+
+    class Call:
+        tensors = inputs = ()
+
+        def __init__(self):
+            self.many = [[] for _ in range(10**6)]  # which wakes the collector
+
+        def __call__(self):
+            memory.held += 300
+
+    names = "requested_bytes.all.current", "requested_bytes.all.peak"
+    monkeypatch.setattr(torch.cuda, "memory_stats", lambda: dict.fromkeys(names, memory.held))
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda: None)
+    gc.collect()
+    Garbage()
+    assert _peak_bytes(Call) == 300
 
 
 @pytest.mark.gpu

@@ -11,6 +11,7 @@ import torch
 from verify.modes import clock
 from verify.modes.active import running_kernels, synchronize
 from verify.modes.device import current_mode
+from verify.oracle.quiet import without_collecting
 from verify.timing import stopwatch
 from verify.timing.expected import Expected
 from verify.timing.job import Untimed
@@ -84,6 +85,7 @@ def _traffic(call: TimedCall, results: Results) -> int:
     return bytes_of([*call.inputs, *call.saved, *results.values()])
 
 
+@without_collecting()  # earlier garbage that is freed meanwhile would be taken off the peak
 def _peak_bytes(make: Callable[[], TimedCall]) -> int:
     """Beyond the inputs. For a backward pass that includes the forward one's outputs, and what it saves."""
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]

@@ -226,18 +226,27 @@ def test_channels_last_tiles_of_any_width(kernels, sizes):
     assert_exact(kernels, "conv2d", *tensors, bias, padding=1, upstream_format=torch.channels_last)
 
 
-def test_no_number_is_widened_by_the_shift_that_ptxas_gets_wrong():
-    """See `shown`. Triton 3.6 makes that shift. The emulator runs the IR, so only the PTX can tell."""
+def compiled_input_gradient(dtype, *shapes):
+    """The emulator runs Triton's IR, and so misses what only the compiler's back end does."""
     from kernels_triton import conv2d
 
-    shapes = (2, 160, 8, 8), (128, 160, 3, 3)
-    x, weight = (whole(*each, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last) for each in shapes)
-    with recording() as calls, observing(Observation(Conditions())):
-        out = conv2d(x.requires_grad_(), weight, padding=1)
-        with torch.autograd.set_multithreading_enabled(False):
-            out.backward(torch.ones_like(out))
-    assert len(calls) == 2
-    assert not re.search(r"shl\.b64.*, 31;", Binary(calls[1]).compiled.asm["ptx"])
+    x, weight = (whole(*each, dtype=dtype).contiguous(memory_format=torch.channels_last) for each in shapes)
+    out = conv2d(x.requires_grad_(), weight, padding=1)
+    with recording() as calls, observing(Observation(Conditions())), torch.autograd.set_multithreading_enabled(False):
+        out.backward(torch.ones_like(out))
+    (call,) = calls
+    return Binary(call)
+
+
+def test_no_number_is_widened_by_the_shift_that_ptxas_gets_wrong():
+    """See `shown`. Triton 3.6 makes that shift."""
+    binary = compiled_input_gradient(torch.bfloat16, (2, 160, 8, 8), (128, 160, 3, 3))
+    assert not re.search(r"shl\.b64.*, 31;", binary.compiled.asm["ptx"])
+
+
+def test_a_small_gradient_in_float64_compiles():
+    """It is where the layout pass of Triton 3.6 is likeliest to fail."""
+    assert compiled_input_gradient(torch.float64, (1, 1, 2, 2), (2, 1, 2, 2)).resources.kernel == "_windows_kernel"
 
 
 def test_an_infinite_weight_on_tensor_cores_spares_the_pixels_that_it_missed(kernels):

@@ -150,7 +150,7 @@ KV_INLINE void send_off(typename Shape::Sums& sums, const Job& job, Sheet (&shee
   for (int box = 0; box < Shape::kBoxes; ++box) {
     const int column = corner.x + box * kBox;
     if (column >= end) break;
-    Sheet& sheet = sheets[sent++ % kSheets];
+    Sheet& sheet = sheets[sent % kSheets];  // only TMA's stores count, as the wait knows of no others
     if (lane == 0) wait_for_stores<kSheets - 1>();
     __syncwarp();
     if (kIsPlain<Job> && job.is_turned) {
@@ -175,6 +175,7 @@ KV_INLINE void send_off(typename Shape::Sums& sums, const Job& job, Sheet (&shee
       }
     } else if (by_engine) {
       if (lane == 0) store(job.out.map, {column, row, corner.z * job.out.batched[0], corner.w}, sheet);
+      ++sent;
     } else {
 #pragma unroll
       for (int down = lane / 8, pack = lane % 8; down < 16; down += 4) {

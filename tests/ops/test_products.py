@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from verify.modes.active import running_kernels
 from verify.modes.device import device_name
 from verify.modes.observation import Conditions, Observation, observing
 from verify.modes.triton import recording
@@ -95,6 +96,17 @@ ON_A_GPU += [(9, 2056, 4096), (150, 4104, 4096), (150, 5120, 520), (200, 14336, 
 def test_each_cut_of_a_linear_layer(kernels, sizes):
     m, n, k = sizes
     assert_exact(kernels, "linear", *(whole(*shape, dtype=torch.bfloat16) for shape in ((m, k), (n, k), (n,))))
+
+
+@pytest.mark.no_gpu
+@pytest.mark.parametrize("sizes", [(392, 392, 64), *TILES[4:]], ids=str)
+def test_no_cut_has_a_race(kernels, sizes):
+    """In the first, a block has several tiles, of which TMA stores all columns but the last few."""
+    m, n, k = sizes
+    x, weight = whole(m, k, dtype=torch.bfloat16), whole(n, k, dtype=torch.bfloat16)
+    with running_kernels(), observing(Observation(Conditions(budget=100))) as seen:
+        kernels.linear(x, weight)
+    assert not seen.failures
 
 
 def test_a_batch_of_products_with_few_rows(kernels):

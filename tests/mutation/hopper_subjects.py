@@ -85,6 +85,7 @@ def _chained(device):
     """Each launch may start before the one that makes its input has ended. A kernel's trigger goes with its wait."""
     kernels, x = importlib.import_module("kernels_cuda"), torch.ones(1, 1, 256, 64, dtype=torch.bfloat16).to(device)
     weight, filters = x[0, 0, :64], x.new_ones(64, 2, 2, 64).permute(0, 3, 1, 2)
+    kernels.linear(x, weight, kernels.linear(x, weight)[0, 0, 0])
     attended = kernels.attention(kernels.linear(x, weight), x, x)
     kernels.conv2d(kernels.linear(attended, weight).view(1, 16, 16, 64).permute(0, 3, 1, 2), filters)
 

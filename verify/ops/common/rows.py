@@ -14,6 +14,7 @@ _TILE_ROWS = 64  # about how many rows a block takes when it works across them
 _BUSY_BLOCKS = 128  # with fewer, multiprocessors stand idle
 _SPLIT_BLOCKS = 1024
 _SPLIT_TILES = 256  # fewer, because a block that works across rows has more to combine
+_RAGGED_TILES = 528  # where they cannot be read in packs, it takes more blocks to keep as many bytes in flight
 _LEAST_SPLIT = 16384  # elements that pay for a block of their own
 
 
@@ -79,8 +80,9 @@ def reduction_over(shape: Shape, strides: Strides, dims: tuple[int, ...], in_ord
     across = _runs_across(kept, reduced.count, reduced.strides[0][0])
     blocks = -(-kept.count // _TILE_ROWS) if across else kept.count
     splits = 1
-    if 0 < blocks < _BUSY_BLOCKS:
-        most = _SPLIT_TILES if across else _SPLIT_BLOCKS
+    is_ragged = across and reduced.strides[0][0] % 8
+    if 0 < blocks < (_RAGGED_TILES if is_ragged else _BUSY_BLOCKS):
+        most = _RAGGED_TILES if is_ragged else _SPLIT_TILES if across else _SPLIT_BLOCKS
         splits = max(1, min(most, kept.count * reduced.count // _LEAST_SPLIT) // blocks)
     return Reduction(kept, reduced, across, splits)
 

@@ -46,6 +46,9 @@ struct FmaCore {
     idle = Quads == 1 && (4 * down() >= rows || 4 * across() >= columns);
   }
 
+  // kWinding goes down one column of sums and up the next. Fewer terms then read two operands from one bank of
+  // registers, which saves 9% where registers suffice, and costs 7% in spills beside a stage that needs tables.
+  template <bool kWinding = false>
   KV_INLINE void multiply(const Panel<Rows>& a, const Panel<Columns>& b) {
     if (idle) return;
     // The emulator need not watch every use of a local copy. For large tiles, one makes nvcc spill.
@@ -60,9 +63,12 @@ struct FmaCore {
         right[q] = b.quads[k][q * kAcross + column];
       }
 #pragma unroll
-      for (int i = 0; i < kSide; ++i) {
+      for (int outer = 0; outer < kSide; ++outer) {
 #pragma unroll
-        for (int j = 0; j < kSide; ++j) sums.at[i][j] += left[i / 4].values[i % 4] * right[j / 4].values[j % 4];
+        for (int inner = 0; inner < kSide; ++inner) {
+          const int i = !kWinding ? outer : outer % 2 ? kSide - 1 - inner : inner, j = kWinding ? outer : inner;
+          sums.at[i][j] += left[i / 4].values[i % 4] * right[j / 4].values[j % 4];
+        }
       }
     }
     if constexpr (Quads == 1) total = sums;

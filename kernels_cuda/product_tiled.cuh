@@ -99,7 +99,7 @@ KV_INLINE void accumulate_dense(Core& core, const Operands<float>& t, const Prod
     a.fetch(left);  // before the barrier, or the assembler moves the loads to the end of the step
     b.fetch(left);
     __syncthreads();
-    core.multiply(shared.a[buffer], shared.b[buffer]);
+    core.template multiply<true>(shared.a[buffer], shared.b[buffer]);
   }
 }
 

@@ -1,8 +1,13 @@
-#include "pointwise.cuh"
+#include "pointwise_gradients.cuh"
 
 struct Mul {
   template <class A>
   KV_INLINE A operator()(A x, A y) const { return x * y; }
+};
+
+struct MulGradients {
+  template <class A>
+  KV_INLINE Pair<A> operator()(A grad, A x, A y) const { return {grad * y, grad * x}; }
 };
 
 struct Affine {
@@ -16,6 +21,12 @@ static void mul_forward(void* out, const void* x, const void* y, Loop<2> loop, D
   pointwise(Mul{}, out, dtype, Inputs<2>{{x, y}, {x_dtype, y_dtype}}, loop, stream);
 }
 KV_EXPORT(mul_forward)
+
+static void mul_backward(void* dx, void* dy, const void* grad, const void* x, const void* y, DType dtype, Loop<3> loop,
+                         cudaStream_t stream) {
+  both_gradients(MulGradients{}, dx, dy, grad, x, y, dtype, loop.layout, stream);
+}
+KV_EXPORT(mul_backward)
 
 static void affine_forward(void* out, const void* x, double factor, double shift, DType dtype, Loop<1> loop,
                            cudaStream_t stream) {

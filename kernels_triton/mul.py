@@ -5,6 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from kernels_triton._pointwise import Pointwise
+from kernels_triton._pointwise_gradients import BothGradients
 from verify.ops.common.pointwise import Loop
 
 
@@ -20,6 +21,11 @@ def _affine(x: tl.tensor, _y: tl.tensor, factor: tl.tensor, shift: tl.tensor) ->
 
 def mul_forward(out: Tensor, x: Tensor, y: Tensor, loop: Loop, *_dtypes: torch.dtype) -> None:
     _mul(out, x, y, loop)
+
+
+@BothGradients
+def mul_backward(grad: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tuple:
+    return grad * y, grad * x
 
 
 def affine_forward(out: Tensor, x: Tensor, factor: float, shift: float, _dtype: torch.dtype, loop: Loop) -> None:

@@ -65,6 +65,14 @@ def test_either_input_may_be_transposed(kernels, shape):
     assert torch.equal(kernels.axpy(1, turned, x, out=torch.empty_like(x)), x + turned)
 
 
+@pytest.mark.parametrize("turned", [None, 0, 1, 2])
+@pytest.mark.parametrize("shape", [(40, 72), (19, 21)], ids=str)
+def test_both_gradients_of_mul(kernels, shape, turned):
+    x, y, grad = (normal(*shape[::-1]).T if each == turned else normal(*shape) for each in range(3))
+    dx, dy = torch.autograd.grad(kernels.mul(x.requires_grad_(), y.requires_grad_()), (x, y), grad)
+    assert torch.equal(dx, grad * y) and torch.equal(dy, grad * x)
+
+
 @pytest.mark.parametrize("width", [8, 128, 2048, 4104])
 def test_index_add_of_whole_packs(kernels, width):
     x, source = normal(4, width), torch.randint(9, (6, width), device=DEVICE).to(HALF).requires_grad_()

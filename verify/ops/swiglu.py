@@ -8,7 +8,7 @@ from torch import Tensor
 
 from verify.ops.common.arguments import require_float, require_same_dtype
 from verify.ops.common.binding import Backend, Function, Primitive
-from verify.ops.common.pointwise import binary_loop, binary_output, loop
+from verify.ops.common.pointwise import binary_loop, binary_output, gradients_loop
 from verify.ops.sum import sum_to_shape
 
 
@@ -29,9 +29,8 @@ def _allocate_gradients(grad: Tensor, gate: Tensor, up: Tensor) -> tuple[Tensor,
 
 
 def _launch_gradients(backend: Backend, outputs: tuple[Tensor, Tensor], grad: Tensor, gate: Tensor, up: Tensor) -> None:
-    """Both outputs lie alike in memory."""
-    geometry = (each for x in (outputs[0], grad, gate, up) for each in (x.shape, x.stride()))
-    backend.launcher("swiglu", "swiglu_backward")(*outputs, grad, gate, up, grad.dtype, loop(*geometry))
+    loop = gradients_loop(outputs[0], grad, gate, up)
+    backend.launcher("swiglu", "swiglu_backward")(*outputs, grad, gate, up, grad.dtype, loop)
 
 
 def _backward(backend: Backend, ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:

@@ -57,6 +57,11 @@ def binary_loop(out: Tensor, x: Tensor, y: Tensor) -> Loop:
     return loop(out.shape, out.stride(), x.shape, x.stride(), y.shape, y.stride())
 
 
+def gradients_loop(dx: Tensor, grad: Tensor, x: Tensor, y: Tensor) -> Loop:
+    """For both gradients in one pass, where `dy` lies as `dx` does."""
+    return loop(*(each for tensor in (dx, grad, x, y) for each in (tensor.shape, tensor.stride())))
+
+
 def operands(op: str, x: Any, y: Any) -> tuple[Any, Any]:
     """Two tensors, or a tensor and a float. As in torch, a CPU tensor of rank 0 goes with a tensor on any device."""
     if not isinstance(y, Tensor):

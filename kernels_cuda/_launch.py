@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from verify.model.cards import SHOWN_MULTIPROCESSORS
-from verify.modes.device import current_mode, emulated_card
+from verify.modes.device import current_mode
 from verify.ops.common import dispatch
 from verify.ops.common.binding import Backend, Function
 
@@ -71,14 +70,4 @@ def _find(op: str, name: str) -> Function:
     return launch
 
 
-class CudaBackend(Backend):
-    def sweeping_processors(self, query: torch.Tensor) -> int:
-        if query.itemsize != 2:
-            return 0
-        if current_mode() == "cpu":
-            return SHOWN_MULTIPROCESSORS if emulated_card().arch == 90 else 0
-        card = torch.cuda.get_device_properties(query.device)
-        return card.multi_processor_count if card.major == 9 else 0
-
-
-BACKEND = CudaBackend("kernels_cuda", _find)
+BACKEND = Backend("kernels_cuda", _find)

@@ -3,7 +3,7 @@
 
 #include "flash_cores.cuh"
 
-// verify/ops/attention.py
+// verify/ops/common/attention_plans.py
 struct Sizes {
   int64_t batches, heads, kv_heads, queries, keys, depth, value_depth;
   int64_t together;  // KV heads whose tiles start side by side
@@ -23,18 +23,40 @@ struct Sizes {
   }
 };
 
-// verify/ops/attention.py
+// verify/ops/common/attention_plans.py
 struct Sweep {
   int64_t query_tiles, key_tiles, units, slots, together;
+};
+
+// Where the gradients of the keys and values go. With several `parts` to a group of heads, each part counts as a KV
+// head of its own, and its sums are kept wide.
+template <class T>
+struct KeyGradients {
+  Operand<T> rows;  // only its sizes count
+  void *of_keys, *of_values;
+  Divisor parts;
+
+  KV_INLINE int head_of(unsigned part) const {
+    parts.take(part);
+    return int(part);
+  }
+
+  template <int N>
+  KV_INLINE void store(void* to, int64_t row, int depth, const Acc<T> (&sums)[N], int half, Acc<T> factor) const {
+    if (sizeof(T) == 2 && parts.size > 1) store_row(static_cast<Acc<T>*>(to) + row * depth, depth, sums, half, factor);
+    else store_row(static_cast<T*>(to) + row * depth, depth, sums, half, factor);
+  }
 };
 
 // The own rows of a block. Under a causal mask the blocks that have most to do come first.
 template <class Core>
 struct Place {
+  using Own = Operand<typename Core::Value>;
+
   int64_t batch, head, first, rows;
   int64_t start;  // the number of the first row among those of all heads
 
-  KV_INLINE Place(const typename Core::Tensor& own, int64_t matrix, int64_t tile)
+  KV_INLINE Place(const Own& own, int64_t matrix, int64_t tile)
       : batch(quotient(matrix, own.heads)),
         head(matrix - batch * own.heads),
         first(tile * Core::kOwn),
@@ -42,7 +64,7 @@ struct Place {
         start(matrix * rows + first) {}
 
   // Heads start in sections whose keys and values fit in the cache together, tile by tile.
-  static KV_INLINE Place of_block(const typename Core::Tensor& own, int64_t together, bool backwards) {
+  static KV_INLINE Place of_block(const Own& own, int64_t together, bool backwards) {
     const int64_t tiles = ceil_div(own.rows, Core::kOwn), matrices = own.batches * own.heads;
     if (block_number() >= matrices * tiles) return {own, matrices, 0};
     const int64_t first = quotient(block_number(), together * tiles) * together;
@@ -51,13 +73,13 @@ struct Place {
     return {own, first + within - tile * size, backwards ? tiles - 1 - tile : tile};
   }
 
-  static int64_t blocks(const typename Core::Tensor& own) {
+  static int64_t blocks(const Own& own) {
     return own.batches * own.heads * ceil_div(own.rows, Core::kOwn);
   }
 
   KV_INLINE bool has(int half) const { return first + own_row(half) < rows; }
 
-  KV_INLINE int64_t result_row(const typename Core::Tensor& own, int half, bool by_token) const {
+  KV_INLINE int64_t result_row(const Own& own, int half, bool by_token) const {
     return own.result_row(batch, head, first + own_row(half), by_token);
   }
 

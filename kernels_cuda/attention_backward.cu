@@ -7,7 +7,7 @@
 #include "attention.cuh"
 #include "attention_backward_hopper.cuh"
 
-constexpr int kNotedTogether = 128;  // a head's notes are padded to a multiple of this: verify/ops/attention.py
+constexpr int kNotedTogether = 128;  // a head's notes are padded to a multiple of this: attention_plans.py
 
 template <class A>
 struct alignas(2 * sizeof(A)) Note {
@@ -21,9 +21,10 @@ struct Job {
   const T* out;
   const Acc<T>* levels;
   Note<Acc<T>>* notes;
-  T *d_query, *d_key, *d_value;
+  T* d_query;
+  KeyGradients<T> results;
   Scale scale;
-  int64_t group, together;
+  int64_t group, members, together;  // `members` are the heads of a part
   bool causal, by_token;
 
   KV_INLINE Note<Acc<T>>* notes_from(int64_t batch, int64_t head, int64_t row) const {
@@ -90,23 +91,23 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident)
   }
 }
 
-// The queries of every head in the group stream past.
+// The queries of every head in a part of the group stream past.
 template <class Core, bool kOfKeys, bool kOfValues>
 __global__ void __launch_bounds__(Core::kThreads, Core::kResident) keys_kernel(const __grid_constant__ Job<Core> job) {
   if constexpr (Core::kIsBuilt) {
     using A = Acc<typename Core::Value>;
     using Source = Window<typename Core::Tensor>;
-    const auto place = Place<Core>::of_block(job.key, job.together, false);
+    const auto place = Place<Core>::of_block(job.results.rows, job.together * job.results.parts.size, false);
     if (place.batch >= job.key.batches) return;
     const int64_t queries = job.query.rows, earliest = job.causal ? lesser(place.first, queries) : 0;
     const int64_t tiles = ceil_div(queries - earliest, Core::kStreamed);
     const auto sources = [&](int64_t step) {
-      const int64_t member = quotient(step, tiles), head = place.head * job.group + member;
+      const int64_t member = quotient(step, tiles), head = place.head * job.members + member;
       const int64_t first = earliest + (step - member * tiles) * Core::kStreamed;
       return Pair<Source>{{&job.query, place.batch, head, first}, {&job.grad, place.batch, head, first}};
     };
     A of_keys[Core::kDepth / 2] = {}, of_values[Core::kDepth / 2] = {};
-    const Note<A>* of_head = job.notes_from(place.batch, place.head * job.group, 0);
+    const Note<A>* of_head = job.notes_from(place.batch, place.head * job.members, 0);
     int64_t next = earliest;
     const auto take_step = [&](int64_t, const auto& own, const auto& streamed) {
       const int64_t first = next;
@@ -143,16 +144,17 @@ __global__ void __launch_bounds__(Core::kThreads, Core::kResident) keys_kernel(c
       }
       if constexpr (kOfValues) Core::template await<0>(of_values);
     };
-    Core::sweep(Pair<Source>{{&job.key, place.batch, place.head, place.first},
-                             {&job.value, place.batch, place.head, place.first}},
-                tiles * job.group, sources, take_step);
+    const int64_t kv_head = job.results.parts.size > 1 ? job.results.head_of(place.head) : place.head;
+    Core::sweep(
+        Pair<Source>{{&job.key, place.batch, kv_head, place.first}, {&job.value, place.batch, kv_head, place.first}},
+        tiles * job.members, sources, take_step);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (!place.has(half)) return;
-      const int64_t row = place.result_row(job.key, half, job.by_token);
+      const int64_t row = place.result_row(job.results.rows, half, job.by_token);
       const A scale = job.scale.value.template as<A>();
-      if constexpr (kOfKeys) store_row(job.d_key + row * job.key.depth, job.key.depth, of_keys, half, scale);
-      if constexpr (kOfValues) store_row(job.d_value + row * job.value.depth, job.value.depth, of_values, half, A(1));
+      if constexpr (kOfKeys) job.results.store(job.results.of_keys, row, job.key.depth, of_keys, half, scale);
+      if constexpr (kOfValues) job.results.store(job.results.of_values, row, job.value.depth, of_values, half, A(1));
     }
   }
 }
@@ -167,7 +169,7 @@ bool launch_gradients(Describe job, cudaStream_t stream) {
       !of_keys.map_tiles(OfKeys::kStreamed, OfKeys::kOwn))
     return false;
   launch_blocks<OfQueries>(queries_kernel<OfQueries>, of_queries, Place<OfQueries>::blocks(of_queries.query), stream);
-  const int64_t blocks = Place<OfKeys>::blocks(of_keys.key);
+  const int64_t blocks = Place<OfKeys>::blocks(of_keys.results.rows);
   if constexpr (OfKeys::kDepth <= 128) {
     launch_blocks<OfKeys>(keys_kernel<OfKeys, true, true>, of_keys, blocks, stream);
   } else {  // a thread's registers do not hold both sums
@@ -179,11 +181,11 @@ bool launch_gradients(Describe job, cudaStream_t stream) {
 
 template <class Core>
 bool launch_sweep(const Job<Core>& job, const Sweep& sweep, float4* sums, int* turns, cudaStream_t stream) {
-  const int64_t tickets = job.key.batches * job.key.heads * sweep.units;
+  const int64_t tickets = job.key.batches * job.results.rows.heads * sweep.units;
   return hopper::sweep_once<Core>(
       {job.query, job.key, job.value, job.grad, job.out, job.levels, &job.notes->level, sums, turns, job.d_query,
-       job.d_key, job.d_value, job.scale, Divisor(job.group), int(sweep.query_tiles), int(sweep.key_tiles),
-       int(sweep.units), int(sweep.slots), int(sweep.together), int(tickets), job.causal, job.by_token},
+       job.results, job.scale, Divisor(job.members), int(sweep.query_tiles), int(sweep.key_tiles), int(sweep.units),
+       int(sweep.slots), int(sweep.together), int(tickets), job.causal, job.by_token},
       stream);
 }
 
@@ -191,10 +193,14 @@ bool launch_sweep(const Job<Core>& job, const Sweep& sweep, float4* sums, int* t
 static void attention_backward(void* d_query, void* d_key, void* d_value, void* notes, const void* out,
                                const void* levels, const void* query, const void* key, const void* value,
                                const void* grad, Strides query_strides, Strides key_strides, Strides value_strides,
-                               Strides grad_strides, Sizes sizes, double scale, bool causal, DType dtype, float4* sums,
-                               int* turns, Sweep sweep, cudaStream_t stream) {
+                               Strides grad_strides, Sizes sizes, int64_t parts, double scale, bool causal, DType dtype,
+                               float4* sums, int* turns, Sweep sweep, cudaStream_t stream) {
   with_float_type(dtype, [&](auto zero) {
     using T = decltype(zero);
+    const KeyGradients<T> results{{nullptr, {}, sizes.batches, sizes.kv_heads * parts, sizes.keys, sizes.depth},
+                                  d_key,
+                                  d_value,
+                                  Divisor(parts)};
     const auto job = [&](auto named) {
       return Job<typename decltype(named)::Type>{sizes.of_queries<T>(query, query_strides, sizes.depth),
                                                  sizes.of_keys<T>(key, key_strides, sizes.depth),
@@ -204,10 +210,10 @@ static void attention_backward(void* d_query, void* d_key, void* d_value, void* 
                                                  static_cast<const Acc<T>*>(levels),
                                                  static_cast<Note<Acc<T>>*>(notes),
                                                  static_cast<T*>(d_query),
-                                                 static_cast<T*>(d_key),
-                                                 static_cast<T*>(d_value),
+                                                 results,
                                                  scale,
                                                  sizes.group(),
+                                                 sizes.group() / parts,
                                                  sizes.together,
                                                  causal,
                                                  sizes.by_token != 0};

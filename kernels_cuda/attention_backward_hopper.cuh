@@ -47,9 +47,10 @@ struct SweepJob {
   float* notes;
   float4* sums;
   int* turns;  // for each slot, how many have added to it. Then the next ticket
-  T *d_query, *d_key, *d_value;
+  T* d_query;
+  KeyGradients<T> results;
   Scale scale;
-  Divisor group;
+  Divisor group;  // the heads of a part, which counts as a KV head here
   int query_tiles, key_tiles, units, slots, together, tickets;
   bool causal, by_token;
 
@@ -57,7 +58,7 @@ struct SweepJob {
   // card, unit by unit, and a block keeps its lag from one ticket to the next.
   KV_INLINE int2 unit_of(unsigned ticket) const {
     const unsigned first = ticket / (together * units) * together, within = ticket - first * units;
-    const unsigned size = min(unsigned(together), unsigned(key.batches * key.heads) - first);
+    const unsigned size = min(unsigned(together), unsigned(key.batches * results.rows.heads) - first);
     return {int(first + within % size), int(within / size)};
   }
 
@@ -65,7 +66,8 @@ struct SweepJob {
   // are at the same queries at the same time, which are then in L2. Second tiles have slots of their own.
   KV_INLINE Visit visit(int item) const {
     const int matrix = unit_of(item / 2).x, unit = unit_of(item / 2).y;
-    const int batch = unsigned(matrix) / unsigned(key.heads), kv_head = matrix - batch * int(key.heads);
+    const int kv_heads = int(results.rows.heads);
+    const int batch = unsigned(matrix) / kv_heads, kv_head = matrix - batch * kv_heads;
     const int tile = item % 2 ? key_tiles - 1 - unit : unit;
     const int earliest = causal ? min(tile * kRatio, query_tiles) : 0, steps = (query_tiles - earliest) * group.size;
     if (item % 2) return {batch, kv_head, tile, steps, earliest, 1, true};
@@ -154,8 +156,9 @@ KV_INLINE void fetch_visits(const SweepJob<Core>& job, typename Core::Shared& sh
       turn.advance(2);
     };
     // The last visit still holds the room for these.
-    const Source keys{&job.key, visit.batch, visit.kv_head, visit.tile * Core::kOwn};
-    const Source values{&job.value, visit.batch, visit.kv_head, visit.tile * Core::kOwn};
+    const int kv_head = job.results.head_of(visit.kv_head);
+    const Source keys{&job.key, visit.batch, kv_head, visit.tile * Core::kOwn};
+    const Source values{&job.value, visit.batch, kv_head, visit.tile * Core::kOwn};
     Core::OwnTile::prefetch(keys), Core::OwnTile::prefetch(values);
     if (visit.steps) fetch_step(0);
     shared.own_empty.wait(parity);
@@ -290,9 +293,9 @@ KV_INLINE void multiply_visits(const SweepJob<Core>& job, typename Core::Shared&
     for (int half = 0; half < 2; ++half) {
       const int key = visit.tile * Core::kOwn + own_row(half);
       if (key >= job.key.rows) return;
-      const int64_t row = job.key.result_row(visit.batch, visit.kv_head, key, job.by_token);
-      store_row(job.d_key + row * job.key.depth, job.key.depth, of_keys, half, job.scale.value.single);
-      store_row(job.d_value + row * job.value.depth, job.value.depth, of_values, half, 1.f);
+      const int64_t row = job.results.rows.result_row(visit.batch, visit.kv_head, key, job.by_token);
+      job.results.store(job.results.of_keys, row, job.key.depth, of_keys, half, job.scale.value.single);
+      job.results.store(job.results.of_values, row, job.value.depth, of_values, half, 1.f);
     }
   });
 }

@@ -8,13 +8,13 @@ import torch
 import triton
 import triton.language as tl
 
-from kernels_triton._card import Card
 from kernels_triton._common import lowest, multiple, pack_width, shown
 from kernels_triton._launch import described
 from kernels_triton._lines import along
 from kernels_triton._product import add_product, zero_sums
-from verify.ops.attention import Sizes
+from verify.ops.common.attention_plans import Sizes
 from verify.ops.common.binding import Function
+from verify.ops.common.card import Card
 from verify.ops.common.layout import Shape, Strides
 
 

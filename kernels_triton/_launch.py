@@ -11,7 +11,6 @@ import torch
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernels_triton._card import card
 from kernels_triton._direct import relauncher
 from verify.modes import observation
 from verify.modes.device import current_mode
@@ -26,10 +25,6 @@ class TritonBackend(Backend):
     sweeps_only_long = True
     least_split = 256  # a program has four warps
     busy_splits = most_splits = 2640  # few programs fit at once, so they come in waves, and the last should be short
-
-    def sweeping_processors(self, query: torch.Tensor) -> int:
-        own = card(query.get_device())
-        return own.multiprocessors if own.hopper and query.itemsize == 2 else 0
 
     def bind(self, op: str) -> Function:
         # Importing a submodule later would put it in the place of the function of the same name.

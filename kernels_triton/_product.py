@@ -9,10 +9,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernels_triton._card import Card, card
 from kernels_triton._common import Axes, hidden, locate, widen
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from verify.ops.common.binding import Function
+from verify.ops.common.card import Card, card
 from verify.ops.common.product import UNIT, Digit, Product, axis, size_of
 
 # The fields of a `Digit`.

@@ -5,7 +5,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernels_triton._card import Card, card
 from kernels_triton._common import hidden, store
 from kernels_triton._flash import (
     Tiling,
@@ -29,8 +28,9 @@ from kernels_triton._flash import (
     tile_depth,
 )
 from kernels_triton._launch import all_aligned, kernel, launch_tiles, planned
-from verify.ops.attention import Sizes
+from verify.ops.common.attention_plans import Sizes
 from verify.ops.common.binding import Function
+from verify.ops.common.card import Card, card
 from verify.ops.common.layout import Strides
 
 _MODERATE = tl.constexpr(1024)  # a power of two that float32 holds to 2^-14, far finer than a half type holds a weight

@@ -11,7 +11,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernels_triton._card import Card, card
 from kernels_triton._common import hidden, multiple, store, widen
 from kernels_triton._flash import (
     Tiling,
@@ -33,8 +32,9 @@ from kernels_triton._flash import (
 )
 from kernels_triton._launch import Kernel, all_aligned, kernel, launch_tiles, planned
 from kernels_triton._product import add_product, zero_sums
-from verify.ops.attention import NOTED_TOGETHER, Sizes, Sweep
+from verify.ops.common.attention_plans import NOTED_TOGETHER, Sizes, Sweep
 from verify.ops.common.binding import Function
+from verify.ops.common.card import Card, card
 from verify.ops.common.layout import Strides
 
 _NOTED_TOGETHER = tl.constexpr(NOTED_TOGETHER)
@@ -96,14 +96,15 @@ def _keys_kernel(
     d_key: tl.tensor, d_value: tl.tensor, notes: tl.tensor, query: tl.tensor, key: tl.tensor,
     value: tl.tensor, grad: tl.tensor, scale: tl.float64, exponent: tl.float64, causal: tl.int32, strides: tl.tuple,
     batches: tl.int64, heads: tl.int64, kv_heads: tl.int64, queries: tl.int64, keys: tl.int64, depth: tl.int32,
-    value_depth: tl.int32, together: tl.int64, by_token: tl.int32, first_program: tl.int64, SIGN: tl.constexpr,
-    DEPTH: tl.constexpr, PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr, STAGES: tl.constexpr,
-    SPLIT: tl.constexpr,
+    value_depth: tl.int32, together: tl.int64, by_token: tl.int32, parts: tl.int64, first_program: tl.int64,
+    SIGN: tl.constexpr, DEPTH: tl.constexpr, PACK: tl.constexpr, OWN: tl.constexpr, STREAMED: tl.constexpr,
+    STAGES: tl.constexpr, SPLIT: tl.constexpr,
 ) -> None:  # fmt: skip
-    """The queries of every head in the group stream past."""
+    """The queries of every head in a part of the group stream past. Each part counts as a KV head."""
     batch, kv_head, first, _start = place_of(first_program, batches, kv_heads, keys, together, OWN, False)
-    own_keys = load_rows(head_of(key, strides[1], batch, kv_head, keys, depth, PACK), first, OWN, DEPTH, PACK)
-    own_values = load_rows(head_of(value, strides[2], batch, kv_head, keys, value_depth, PACK), first, OWN, DEPTH, PACK)
+    source = kv_head // parts
+    own_keys = load_rows(head_of(key, strides[1], batch, source, keys, depth, PACK), first, OWN, DEPTH, PACK)
+    own_values = load_rows(head_of(value, strides[2], batch, source, keys, value_depth, PACK), first, OWN, DEPTH, PACK)
     of_keys, of_values = zero_sums(d_key, OWN, DEPTH), zero_sums(d_key, OWN, DEPTH)
     exponent, group = tl.cast(exponent, of_keys.dtype), heads // kv_heads
     row, column = tl.arange(0, OWN)[:, None], tl.arange(0, STREAMED)
@@ -143,12 +144,14 @@ def _keys_kernel(
     store(address, of_values, inside)
 
 
-def _tiling(rows: int, depth: int, dtype: torch.dtype, pack: int, card: Card) -> Tiling:
+def _tiling(rows: int, depth: int, dtype: torch.dtype, pack: int, card: Card, mappable: bool, of_keys: bool) -> Tiling:
     """Larger tiles spill registers. Off Hopper they fit in 99 KiB of shared memory."""
     if dtype.itemsize > 2 and depth > 64:
         return Tiling(16 if card.hopper or depth * dtype.itemsize <= 1024 else 8, 16, 1, 8)
-    if dtype.itemsize > 2 or pack == 1 or rows <= 32 or depth > 128:
+    if dtype.itemsize > 2 or pack == 1 or rows <= 32 or (depth > 128 and not mappable):
         return small_tiling(depth, dtype)
+    if depth > 128:
+        return Tiling(64, 64, 2, 8, True) if of_keys else Tiling(128, 32, 3, 8, True)
     if not card.hopper:
         return Tiling(64, 32, 2, 4)
     return Tiling(64, 64, 3 if depth <= 64 else 2, 4, True, True)
@@ -156,53 +159,58 @@ def _tiling(rows: int, depth: int, dtype: torch.dtype, pack: int, card: Card) ->
 
 @planned
 def _plan(
-    sizes: Sizes, strides: tuple[Strides, ...], sign: int, aligned: bool, dtype: torch.dtype, card: Card
+    sizes: Sizes, parts: int, strides: tuple[Strides, ...], sign: int, aligned: bool, dtype: torch.dtype, card: Card
 ) -> tuple[Function, Function]:
     tensors = list(zip(sizes.shapes, strides, strict=True))
     pack, depth = common_pack(aligned, dtype, *tensors), tile_depth(sizes.depth, sizes.value_depth)
 
-    def over(function: Kernel, heads: int, rows: int) -> Function:
-        tiling, of_keys = _tiling(rows, depth, dtype, pack, card), function is _keys_kernel
+    def over(function: Kernel, heads: int, rows: int, *counts: int) -> Function:
+        mappable, of_keys = is_mappable(card, *tensors), function is _keys_kernel
+        tiling = _tiling(rows, depth, dtype, pack, card, mappable, of_keys)
         launch = launch_tiles(
             function.aligned if pack > 1 else function.general,
             sizes.batches * heads * triton.cdiv(rows, tiling.own),
-            (tuple(map(hidden, strides)), *sizes),
+            (tuple(map(hidden, strides)), *counts),
             (sign, depth, pack, *tiling[:3], int(tiling.split)),
             tiling.warps,
         )
-        if not (tiling.mapped and is_mappable(card, *tensors)):
+        if not (tiling.mapped and mappable):
             return launch
         queries, keys = (tiling.streamed, tiling.own) if of_keys else (tiling.own, tiling.streamed)
         return mapping(launch, tensors, (queries, keys, keys, queries), depth, first=3 if of_keys else 4)
 
-    return over(_queries_kernel, sizes.heads, sizes.queries), over(_keys_kernel, sizes.kv_heads, sizes.keys)
+    cut = sizes.in_parts(parts)
+    return (
+        over(_queries_kernel, sizes.heads, sizes.queries, *sizes),
+        over(_keys_kernel, cut.kv_heads, cut.keys, *cut, parts),
+    )
 
 
 @planned
 def _single_sweep(
-    sizes: Sizes, sweep: Sweep, strides: tuple[Strides, ...], aligned: bool, dtype: torch.dtype, card: Card
+    sizes: Sizes, parts: int, sweep: Sweep, strides: tuple[Strides, ...], aligned: bool, dtype: torch.dtype, card: Card
 ) -> Function | None:
     tensors = list(zip(sizes.shapes, strides, strict=True))
     if not is_specialised(sizes, common_pack(aligned, dtype, *tensors), dtype, card, *tensors):
         return None
     from kernels_triton._gluon.attention_backward import sweep_launch
 
-    return sweep_launch(sizes, sweep, strides, dtype, card)
+    return sweep_launch(sizes, parts, sweep, strides, dtype, card)
 
 
 def attention_backward(
     d_query: Tensor, d_key: Tensor, d_value: Tensor, notes: Tensor, out: Tensor, levels: Tensor, query: Tensor,
     key: Tensor, value: Tensor, grad: Tensor, query_strides: Strides, key_strides: Strides, value_strides: Strides,
-    grad_strides: Strides, sizes: Sizes, scale: float, causal: bool, dtype: torch.dtype, sums: Tensor | None,
-    turns: Tensor | None, sweep: Sweep,
+    grad_strides: Strides, sizes: Sizes, parts: int, scale: float, causal: bool, dtype: torch.dtype,
+    sums: Tensor | None, turns: Tensor | None, sweep: Sweep,
 ) -> None:  # fmt: skip
     (sign, exponent), inputs = sign_and_exponent(scale), (query, key, value, grad)
     strides = query_strides, key_strides, value_strides, grad_strides
     aligned = all_aligned(d_query, d_key, d_value, notes, out, *inputs)
     own_card = card(out.get_device())
-    if sweep.slots and sign > 0 and (launch := _single_sweep(sizes, sweep, strides, aligned, dtype, own_card)):
+    if sweep.slots and sign > 0 and (launch := _single_sweep(sizes, parts, sweep, strides, aligned, dtype, own_card)):
         launch((d_query, d_key, d_value), (notes, sums, turns), (out, levels), inputs, scale, exponent, int(causal))
         return
-    of_queries, of_keys = _plan(sizes, strides, sign, aligned, dtype, own_card)
+    of_queries, of_keys = _plan(sizes, parts, strides, sign, aligned, dtype, own_card)
     of_queries(d_query, out, notes, levels, *inputs, scale, exponent, int(causal))
     of_keys(d_key, d_value, notes, *inputs, scale, exponent, int(causal))

@@ -8,7 +8,6 @@ import triton.language as tl
 from torch import Tensor
 
 from kernels_triton._boxes import Reader, layout_of, load_box, store_box
-from kernels_triton._card import card
 from kernels_triton._common import shown
 from kernels_triton._groups import count_tiles, plan_kernel, share_of
 from kernels_triton._launch import MAX_GRID, Launch, all_aligned, kernel, planned
@@ -16,6 +15,7 @@ from kernels_triton._matrices import LARGE, LEAST_PACKED_WORK, MEDIUM, units_of
 from kernels_triton._matrices_hopper import is_mappable, product_digits
 from kernels_triton._product import OUT, SIZE, SMALL, A, B, Problem, Tiling, add_product, zero_sums
 from verify.ops.common.binding import Function
+from verify.ops.common.card import card
 from verify.ops.common.product import Digit, Product, size_of
 from verify.ops.grouped_linear import Grouping
 

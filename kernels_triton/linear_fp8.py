@@ -6,13 +6,13 @@ import triton.language as tl
 from torch import Tensor
 
 from kernels_triton._boxes import MAPPED, Reader, layout_of, load_box, mapped_readers, store_box
-from kernels_triton._card import card
 from kernels_triton._common import hidden, pack_width, shown
 from kernels_triton._launch import all_aligned, kernel, launch_tiles, planned
 from kernels_triton._matrices import LEAST_PACKED_WORK, units_of
 from kernels_triton._matrices_hopper import is_mappable
 from kernels_triton._product import SIZE, A, B, Problem, Tiling, banded
 from verify.ops.common.binding import Function
+from verify.ops.common.card import card
 from verify.ops.common.product import Product, fastest_digit
 from verify.ops.linear_fp8 import BLOCK, ScaleSteps
 

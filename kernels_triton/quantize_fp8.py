@@ -5,10 +5,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernels_triton._card import card
 from kernels_triton._common import axes_of, hidden, multiple, offset_of, pack_width, shown
 from kernels_triton._launch import Launch, all_aligned, kernel, planned
 from kernels_triton._lines import along, greater, greatest, rows_in_packs, segment_of, tile_rows
+from verify.ops.common.card import card
 from verify.ops.common.rows import Rows
 from verify.ops.quantize_fp8 import LARGEST_CODE
 

@@ -14,7 +14,6 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from kernels_triton._card import Card
 from kernels_triton._common import lowest
 from kernels_triton._gluon.common import (
     HEIGHT,
@@ -28,8 +27,9 @@ from kernels_triton._gluon.common import (
     tma_store,
 )
 from kernels_triton._launch import Launch, kernel
-from verify.ops.attention import Sizes
+from verify.ops.common.attention_plans import Sizes
 from verify.ops.common.binding import Function
+from verify.ops.common.card import Card
 from verify.ops.common.layout import Strides
 
 _TURNS = gl.constexpr(7)  # a mask. No ring takes more turns to come back to a stage and its parity

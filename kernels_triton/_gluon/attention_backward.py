@@ -15,7 +15,6 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from kernels_triton._card import Card
 from kernels_triton._common import hidden, multiple, store, widen
 from kernels_triton._flash import dense_rows, head_of, load_rows, result_rows
 from kernels_triton._gluon.attention import matrix_of
@@ -32,8 +31,9 @@ from kernels_triton._gluon.common import (
     tma_store,
 )
 from kernels_triton._launch import Launch, kernel
-from verify.ops.attention import SLOT, SWEPT_KEYS, Sizes, Sweep
+from verify.ops.common.attention_plans import SLOT, SWEPT_KEYS, Sizes, Sweep
 from verify.ops.common.binding import Function
+from verify.ops.common.card import Card
 from verify.ops.common.layout import Strides
 
 _KEYS, _PACK = gl.constexpr(SWEPT_KEYS), gl.constexpr(8)
@@ -120,7 +120,9 @@ def _next_item(own: gl.tuple, parity: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _fetch(tensors: gl.tuple, turns: gl.tensor, own: gl.tuple, ring: gl.tuple, sizes: gl.tuple) -> None:
+def _fetch(
+    tensors: gl.tuple, parts: gl.tensor, turns: gl.tensor, own: gl.tuple, ring: gl.tuple, sizes: gl.tuple
+) -> None:
     query, key, value, grad, notes = tensors
     own_keys, own_values, told, own_full, own_empty = own
     some_queries, upstream, noted, full, empty = ring
@@ -137,7 +139,7 @@ def _fetch(tensors: gl.tuple, turns: gl.tensor, own: gl.tuple, ring: gl.tuple, s
         told.store(gl.full([1], 0, gl.int32, gl.BlockedLayout([1], [32], [1], [0])) + item)
         parity ^= 1
         if item < 2 * tickets:
-            arrived, corner = own_full.index(0), (visit[0], visit[1], visit[2] * _KEYS, 0)
+            arrived, corner = own_full.index(0), (visit[0], visit[1] // parts, visit[2] * _KEYS, 0)
             mbarrier.expect(arrived, 2 * key.block_type.nbytes)
             tma_load(key, corner, arrived, own_keys.index(0))
             tma_load(value, corner, arrived, own_values.index(0))
@@ -294,11 +296,11 @@ def _multiply(
 def _sweep_kernel(
     d_key: gl.tensor, d_value: gl.tensor, sums: gl.tensor, turns: gl.tensor, notes: gl.tensor, query: gl.tensor,
     key: gl.tensor, value: gl.tensor, grad: gl.tensor, scale: gl.float32, exponent: gl.float32, causal: gl.int32,
-    depth: gl.int32, value_depth: gl.int32, by_token: gl.int32, kv_heads: gl.int32, group: gl.int32, queries: gl.int32,
-    keys: gl.int32, query_tiles: gl.int32, key_tiles: gl.int32, units: gl.int32, slots: gl.int32, together: gl.int32,
-    tickets: gl.int32, STREAMED: gl.constexpr,
+    depth: gl.int32, value_depth: gl.int32, by_token: gl.int32, parts: gl.int32, kv_heads: gl.int32, group: gl.int32,
+    queries: gl.int32, keys: gl.int32, query_tiles: gl.int32, key_tiles: gl.int32, units: gl.int32, slots: gl.int32,
+    together: gl.int32, tickets: gl.int32, STREAMED: gl.constexpr,
 ) -> None:  # fmt: skip
-    """Whatever there are two of, steps use in turn."""
+    """Each of a group's `parts` counts as a KV head. Whatever there are two of, steps use in turn."""
     told = gl.allocate_shared_memory(gl.int32, [1], gl.SwizzledSharedLayout(1, 1, 1, [0]))
     own = boxes(key, 1), boxes(value, 1), told, barriers(1, 1), barriers(1, 4)
     ring = boxes(query, 2), boxes(grad, 2), boxes(notes, 4), barriers(2, 1), barriers(2, 2)
@@ -310,7 +312,7 @@ def _sweep_kernel(
         [
             (_multiply, (results, scales, own, ring, passed, shares, sizes, gl.constexpr(0))),
             (_multiply, (results, scales, own, ring, passed, shares, sizes, gl.constexpr(1))),
-            (_fetch, ((query, key, value, grad, notes), turns, own, ring, sizes)),
+            (_fetch, ((query, key, value, grad, notes), parts, turns, own, ring, sizes)),
             (_add_shares, (sums, turns, own, shares, sizes, gl.constexpr(STREAMED), gl.constexpr(0))),
             (_add_shares, (sums, turns, own, shares, sizes, gl.constexpr(STREAMED), gl.constexpr(1))),
         ],
@@ -319,14 +321,12 @@ def _sweep_kernel(
     )
 
 
-def sweep_launch(sizes: Sizes, sweep: Sweep, strides: Sequence[Strides], dtype: torch.dtype, card: Card) -> Function:
+def sweep_launch(
+    sizes: Sizes, parts: int, sweep: Sweep, strides: Sequence[Strides], dtype: torch.dtype, card: Card
+) -> Function:
     """For mappable tensors."""
-    depth = 64 if max(sizes.depth, sizes.value_depth) <= 64 else 128
-    streamed, matrices, tickets = (
-        SLOT // depth,
-        sizes.batches * sizes.heads,
-        sizes.batches * sizes.kv_heads * sweep.units,
-    )
+    streamed, depth, kv_heads = sizes.streamed, SLOT // sizes.streamed, sizes.kv_heads * parts
+    matrices, tickets = sizes.batches * sizes.heads, sizes.batches * kv_heads * sweep.units
     heights, tiles = (streamed, SWEPT_KEYS, SWEPT_KEYS, streamed), matrices * sweep.query_tiles
     of_inputs = [
         describer(dtype, shape, steps, [1, 1, height, depth])
@@ -342,7 +342,7 @@ def sweep_launch(sizes: Sizes, sweep: Sweep, strides: Sequence[Strides], dtype: 
     run = Launch(
         _sweep_kernel.aligned,
         min(tickets, card.multiprocessors),
-        *(sizes.depth, sizes.value_depth, sizes.by_token, sizes.kv_heads, sizes.heads // sizes.kv_heads),
+        *(sizes.depth, sizes.value_depth, sizes.by_token, parts, kv_heads, sizes.heads // kv_heads),
         *(sizes.queries, sizes.keys, *sweep, tickets, streamed),
         num_warps=4,
     )

@@ -33,12 +33,22 @@ def _replace(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+def _append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+_FOUR_PROCESSORS = """
+from verify.ops.common import card
+card._installed = lambda gpu: card.Card(4, 90)
+"""
+
+
 def _copy_cuda(folder):
     package, mutants = shutil.copytree(ROOT / "kernels_cuda", folder / "kernels_cuda"), []
     (package / "switch.cuh").write_text(SWITCH)
     _replace(package / "common.cuh", "device_attribute(cudaDevAttrMultiProcessorCount)", "shown_processors")
     _replace(package / "common.cuh", "#pragma once", '#pragma once\n#include "switch.cuh"')
-    _replace(package / "_launch.py", "card.multi_processor_count", "4")
+    _append(package / "_launch.py", _FOUR_PROCESSORS)
     for path in sorted(package.glob("*.cuh")):
         if "namespace hopper" in path.read_text() and path.name not in ("hopper.cuh", "wgmma.cuh"):
             source, own = cuda_schemata(f"kernels_cuda/{path.name}", path.read_text(), len(mutants))
@@ -58,9 +68,8 @@ def quickest(*_):
 def _gluon(name):
     def copy(folder):
         package = shutil.copytree(ROOT / "kernels_triton", folder / "kernels_triton")
-        _replace(package / "_card.py", "properties.multi_processor_count", "4")
-        with (package / "_matrices_hopper.py").open("a") as file:
-            file.write(_TILES_IN_GLUON)
+        _append(package / "_launch.py", _FOUR_PROCESSORS)
+        _append(package / "_matrices_hopper.py", _TILES_IN_GLUON)
         return gluon_mutants(f"kernels_triton/_gluon/{name}.py", (package / f"_gluon/{name}.py").read_text())
 
     return copy

@@ -7,6 +7,8 @@ import torch
 
 from verify.modes.device import as_card, device_name
 from verify.ops import contract_of
+from verify.ops.common.attention_plans import Sizes, parts_of_a_group
+from verify.ops.common.card import Card
 
 DEVICE = device_name()
 HALF = torch.bfloat16
@@ -197,6 +199,7 @@ def test_the_gradients_of_the_widest_heads_fit_a_small_card(kernels, queries, ke
 SWEEPS = [(1, 3, 3, 530, 520, 64), (2, 1, 1, 140, 400, 48), (1, 16, 2, 200, 270, 128)]
 if DEVICE == "cuda":
     SWEEPS += [(7, 12, 3, 1500, 1410, 128), (9, 5, 5, 700, 1100, 64), (40, 8, 2, 1030, 260, 72)]
+    SWEEPS += [(1, 28, 4, 2000, 2000, 128), (1, 16, 1, 3000, 2100, 64)]  # a group is cut into parts
 
 
 @pytest.mark.parametrize("is_causal", [False, True])
@@ -210,6 +213,25 @@ def test_gradients_in_one_sweep_are_right_and_keep_their_bits(kernels, sizes, is
         upstream, first = results(kernels.attention, tensors, options)
         for _ in range(5):
             assert all(map(torch.equal, first, results(kernels.attention, tensors, options, upstream)[1]))
+
+
+@pytest.mark.parametrize("by_token", [False, True])
+@pytest.mark.parametrize(("dtype", "length", "depth"), [(HALF, 140, 64), (HALF, 40, 256), (torch.float32, 20, 9)])
+def test_a_group_of_heads_may_be_cut_into_parts(kernels, monkeypatch, dtype, length, depth, by_token):
+    monkeypatch.setattr("verify.ops.attention.parts_of_a_group", lambda *_: 2)
+    tensors = [normal(2, length, heads, depth, dtype=dtype).transpose(1, 2) for heads in (8, 2, 2)]
+    tensors = [x if by_token else x.contiguous() for x in tensors]
+    assert_near_exact(kernels, "attention", *tensors, is_causal=True, enable_gqa=True)
+
+
+# Of 128 features on a card of 132 multiprocessors, these counts were the quickest of all that divide the group.
+@pytest.mark.parametrize(
+    ("batches", "heads", "kv_heads", "length", "causal", "parts"),
+    [(1, 32, 8, 2048, True, 2), (1, 32, 8, 2048, False, 1), (1, 16, 1, 4096, True, 8), (4, 16, 4, 2048, True, 1)],
+)
+def test_a_group_is_cut_only_to_fill_the_card(batches, heads, kv_heads, length, causal, parts):
+    sizes = Sizes(batches, heads, kv_heads, length, length, 128, 128, 1, 0)
+    assert parts_of_a_group(sizes, causal, Card(132, 90)) == parts
 
 
 def test_attention_keeps_the_heads_of_a_token_together_where_the_query_does(kernels):
@@ -227,11 +249,13 @@ def test_heads_that_overflow_the_cache_start_in_sections(kernels, monkeypatch):
     assert_near_exact(kernels, "attention", *tensors, is_causal=True, enable_gqa=True)
 
 
-def test_broadcast_keys_sum_terms_that_float16_cannot_hold(kernels):
-    """The two batches give each key ±131,072 and ∓130,048."""
+@pytest.mark.parametrize("axis", [0, 1], ids=["batches", "parts of a group"])
+def test_shared_keys_sum_terms_that_float16_cannot_hold(kernels, monkeypatch, axis):
+    """The two queries give each key ±131,072 and ∓130,048."""
+    monkeypatch.setattr("verify.ops.attention.parts_of_a_group", lambda sizes, *_: sizes.heads)
     query, key, value = (
-        torch.tensor(each, dtype=torch.float16, device=DEVICE)[:, None, :, None]
-        for each in ([[1024], [-1016]], [[0, 0]], [[256, -256], [256, -256]])
+        torch.tensor(each, dtype=torch.float16, device=DEVICE)[..., None].unsqueeze(1 - axis)
+        for each in ([[1024], [-1016]], [[0, 0]], [[256, -256]] * (2 - axis))
     )
     kernels.attention(query, key.requires_grad_(), value).sum().backward()
     assert key.grad.flatten().tolist() == [1024, -1024]

@@ -5,70 +5,22 @@ The forward pass keeps one number for each query, its level, from which the back
 
 import math
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from verify.ops.common.arguments import accumulator, autocast_lower, remembered, require_same_dtype
+from verify.ops.common.attention_plans import NOTED_TOGETHER, SLOT, Sizes, parts_of_a_group, sweep_of
 from verify.ops.common.binding import Backend, Function, Primitive
+from verify.ops.common.card import card
 from verify.ops.common.heads import require_groups, require_head_sizes, scale_of
 from verify.ops.common.layout import Shape
 from verify.ops.common.pointwise import broadcast_shape
-from verify.ops.sum import sum_to_shape
+from verify.ops.sum import sum_into, sum_to_shape
 
 _CACHED_BYTES = 17 << 20  # of keys and values, which stay in a large GPU's cache
-NOTED_TOGETHER = 128  # the backward pass may note two numbers for each query, in whole tiles
-SWEPT_KEYS, SLOT = 128, 64 * 128  # of a sweep: the keys of a tile, and the float32 sums for a tile of queries
-_LEAST_SWEPT, _LONG_SWEEP = 64, 32  # queries and keys; steps
-
-
-class Sizes(NamedTuple):
-    """As in attention.cuh."""
-
-    batches: int
-    heads: int
-    kv_heads: int
-    queries: int
-    keys: int
-    depth: int
-    value_depth: int
-    together: int  # KV heads whose tiles start side by side, the longest first
-    by_token: int  # in the result and the gradients, the heads of a token lie together
-
-    @property
-    def shapes(self) -> list[Shape]:
-        """Of the queries, the keys, the values and the result."""
-        own, shared = (self.batches, self.heads, self.queries), (self.batches, self.kv_heads, self.keys)
-        return [(*own, self.depth), (*shared, self.depth), (*shared, self.value_depth), (*own, self.value_depth)]
-
-
-class Sweep(NamedTuple):
-    """Of a backward pass in one sweep, for each head. attention_backward_hopper.cuh describes it."""
-
-    query_tiles: int = 0
-    key_tiles: int = 0
-    units: int = 0  # of work. Under a causal mask one may be two tiles of keys, one from either end
-    slots: int = 0
-    together: int = 0  # KV heads whose units start side by side
-
-
-def _sweep(sizes: Sizes, causal: bool, processors: int, is_choosy: bool) -> Sweep:
-    """An empty one where two kernels are quicker."""
-    depth, matrices = max(sizes.depth, sizes.value_depth), sizes.batches * sizes.kv_heads
-    if not (processors and matrices and sizes.heads) or depth > 128 or min(sizes.queries, sizes.keys) < _LEAST_SWEPT:
-        return Sweep()
-    streamed = SLOT // (64 if depth <= 64 else 128)
-    query_tiles, key_tiles = -(-sizes.queries // streamed), -(-sizes.keys // SWEPT_KEYS)
-    steps, waves = query_tiles * sizes.heads // sizes.kv_heads, -(-matrices * key_tiles // processors)
-    if key_tiles > 2 * steps * waves:  # tiles of keys wait for each other, which would take longer than their work
-        return Sweep()
-    if is_choosy and (waves == 1 or (depth > 64 and steps < _LONG_SWEEP)):
-        return Sweep()
-    units = -(-key_tiles // 2) if causal and waves > 1 else key_tiles
-    second_slots = max(0, query_tiles - units * SWEPT_KEYS // streamed) if units < key_tiles else 0
-    return Sweep(query_tiles, key_tiles, units, query_tiles + second_slots, max(1, processors // units))
 
 
 @remembered
@@ -155,13 +107,20 @@ def _launch_gradients(
 ) -> None:  # fmt: skip
     operands, queries = _operands(out, grouped, query, key, value, grad), levels.shape[-1]
     notes = levels.new_empty((*levels.shape[:-1], queries + -queries % NOTED_TOGETHER, 2))
-    counts, sums, turns = operands[-1], None, None
-    sweep = _sweep(counts, causal, backend.sweeping_processors(query), backend.sweeps_only_long)
+    counts, own_card, sums, turns = operands[-1], card(query.get_device()), None, None
+    parts = parts_of_a_group(counts, causal, own_card)
+    sweep = sweep_of(counts.in_parts(parts), query.dtype, causal, own_card, backend.sweeps_only_long)
+    d_query, *shared = gradients
+    shares = [levels.new_empty(parts * each.numel()) for each in shared] if parts > 1 else shared
     if slots := counts.batches * counts.heads * sweep.slots:
         sums, turns = levels.new_empty((slots, SLOT)), levels.new_empty(slots + 1, dtype=torch.int32)
     options = scale_of(scale, query.shape[-1]), causal, query.dtype
     launcher = backend.launcher("attention_backward", "attention_backward")
-    launcher(*gradients, notes, out, levels, *operands, *options, sums, turns, sweep)
+    launcher(d_query, *shares, notes, out, levels, *operands, parts, *options, sums, turns, sweep)
+    if parts > 1:
+        for gradient, share in zip(shared, shares, strict=True):
+            of_a_head = gradient.shape[-1] * (1 if counts.by_token else counts.keys)
+            sum_into(backend, gradient, share.view(-1, parts, of_a_head), (1,))
 
 
 def _are_broadcast(inputs: list[Tensor], grouped: bool) -> list[bool]:

@@ -61,10 +61,6 @@ class Backend:
         self._library = torch.library.Library(package, "FRAGMENT")
         self._calls: dict[Primitive, Function] = {}
 
-    def sweeping_processors(self, query: torch.Tensor) -> int:
-        """Its card's multiprocessors, if attention's backward pass for `query` can take a single sweep. Else 0."""
-        return 0
-
     def bind(self, op: str) -> Function:
         """The public function of `verify/ops/<op>.py`."""
         module = importlib.import_module(f"verify.ops.{op}")

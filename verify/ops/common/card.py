@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from verify.model.cards import SHOWN_MULTIPROCESSORS
 from verify.modes.device import emulated_card
 
 
@@ -30,4 +31,4 @@ def _installed(gpu: int) -> Card:
 
 def card(gpu: int) -> Card:
     """An emulated one has so few multiprocessors that small problems take the paths of large ones."""
-    return _installed(gpu) if gpu >= 0 else Card(4, emulated_card().arch)
+    return _installed(gpu) if gpu >= 0 else Card(SHOWN_MULTIPROCESSORS, emulated_card().arch)

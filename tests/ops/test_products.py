@@ -244,21 +244,22 @@ def compiled_input_gradient(dtype, *shapes):
 
     x, weight = (whole(*each, dtype=dtype).contiguous(memory_format=torch.channels_last) for each in shapes)
     out = conv2d(x.requires_grad_(), weight, padding=1)
-    with recording() as calls, observing(Observation(Conditions())), torch.autograd.set_multithreading_enabled(False):
+    one_thread = torch.autograd.set_multithreading_enabled(False)
+    with one_thread, running_kernels(), recording() as calls, observing(Observation(Conditions())):
         out.backward(torch.ones_like(out))
-    (call,) = calls
-    return Binary(call)
+    return [Binary(call) for call in calls]
 
 
 def test_no_number_is_widened_by_the_shift_that_ptxas_gets_wrong():
     """See `shown`. Triton 3.6 makes that shift."""
-    binary = compiled_input_gradient(torch.bfloat16, (2, 160, 8, 8), (128, 160, 3, 3))
-    assert not re.search(r"shl\.b64.*, 31;", binary.compiled.asm["ptx"])
+    binaries = compiled_input_gradient(torch.bfloat16, (2, 160, 8, 8), (128, 160, 3, 3))
+    assert binaries and not any(re.search(r"shl\.b64.*, 31;", each.compiled.asm["ptx"]) for each in binaries)
 
 
 def test_a_small_gradient_in_float64_compiles():
     """It is where the layout pass of Triton 3.6 is likeliest to fail."""
-    assert compiled_input_gradient(torch.float64, (1, 1, 2, 2), (2, 1, 2, 2)).resources.kernel == "_windows_kernel"
+    binaries = compiled_input_gradient(torch.float64, (1, 1, 2, 2), (2, 1, 2, 2))
+    assert "_windows_kernel" in [each.resources.kernel for each in binaries]
 
 
 def test_an_infinite_weight_on_tensor_cores_spares_the_pixels_that_it_missed(kernels):

@@ -56,6 +56,8 @@ CONTRACT = Contract(
         _form("b h m d", "1 h n d", "b 1 n d"),
         # The widest heads have the smallest tiles, which meet the mask's diagonal in their own way.
         form("2 m d", "2 n d", "2 n d", is_causal=True, sizes={"m": _FEW_TILES, "n": _FEW_TILES, "d": _WIDEST}),
+        # So many heads on so few that even an emulated card shares each group out among blocks.
+        form("1 48 m 16", "1 2 n 16", "1 2 n 16", enable_gqa=True, sizes={"m": _FEW_TILES, "n": _FEW_TILES}),
     ),
     workloads=(_causal(4, 32, 8, 4096, 128), _causal(16, 16, 16, 1024, 64)),
     peers={"cudnn": _by_cudnn},
